@@ -1,0 +1,16 @@
+// Small string helpers.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace omos {
+
+// The non-empty pieces between any of the `separators`.
+std::vector<std::string> split(std::string_view text, std::string_view separators);
+std::string join(const std::vector<std::string>& pieces, std::string_view separator);
+// A C++ symbol as its source spells it; any other name unchanged.
+std::string demangled(std::string_view symbol);
+
+}  // namespace omos

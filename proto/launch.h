@@ -1,0 +1,64 @@
+// The launch protocol: fixed-layout messages between loader and daemon, on a SOCK_SEQPACKET socket.
+//
+// The loader sends `launch`. Without a valid image the daemon starts a build and answers `miss` at
+// once, unless the request says `wait`. After a miss the loader either sends `fell_back`, which
+// gets no answer, and runs the original; or sends `launch` again with `wait`. The daemon hangs up
+// after an image, unless its manifest is a `menu` or `assumes_unset`.
+#pragma once
+
+#include <cstdint>
+
+#include "proto/reasons.h"
+
+namespace omos::launch {
+
+// Every message of every version starts with these two words.
+constexpr uint32_t magic = 0x534f4d4f;  // "OMOS"
+constexpr uint32_t version = 1;
+
+constexpr uint32_t max_request_size = 32768;
+constexpr uint32_t max_reply_size = 131072;
+
+enum class Verb : uint32_t { launch, fell_back };
+
+enum RequestFlag : uint32_t {
+  wait = 1,    // answer when the build has ended
+  in_job = 2,  // a descendant under --children: a program gets an image only once it runs again
+};
+
+// Followed by NUL-terminated strings: the file as an absolute path, the working folder (empty if it
+// has none), then the keyed variables as NAME=VALUE, in the environment's order. Keyed are
+// LD_LIBRARY_PATH, LD_PRELOAD, LD_BIND_NOW, GLIBC_TUNABLES and its MALLOC_ aliases, and OMOS_PATH.
+// If an image assumes that a variable is unset and it is not, the loader asks again with
+// OMOS_SET=NAME added after all earlier variables.
+struct Request {
+  uint32_t magic;
+  uint32_t version;
+  Verb verb;
+  uint32_t flags;
+  Reason reason;  // for fell_back
+  uint32_t variable_count;
+  uint64_t root_mount;  // statx("/"): differs in another mount namespace
+  uint64_t root_inode;  // and this in a chroot
+  uint64_t stack_limit;
+};
+
+enum class Outcome : uint32_t {
+  image,          // a Manifest follows; the regions come as SCM_RIGHTS
+  miss,           // no image yet
+  refused,        // there will be none
+  other_version,  // the daemon is leaving, so that the loader can start its own
+};
+
+// After `miss` and `refused` come three NUL-terminated strings: a message, and the executable and
+// argv[0] to fall back to. The last two are empty where the daemon knows of no harmless fallback.
+struct Reply {
+  uint32_t magic;
+  uint32_t version;
+  Outcome outcome;
+  Reason reason;
+  uint32_t status;  // to exit with, where the loader may not fall back
+  uint32_t region_count;
+};
+
+}  // namespace omos::launch

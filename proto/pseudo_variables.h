@@ -1,0 +1,18 @@
+// Variables that a launch request carries for OMOS itself. None is taken from the environment, and
+// like the others each is part of the image's key.
+#pragma once
+
+namespace omos::launch {
+
+// Which of a multiplex's programs to build, in answer to a manifest that is a `menu`.
+constexpr char program_variable[] = "OMOS_PROGRAM";
+
+// From libomos: the text of a blueprint, which stands in for the request's file. The image's
+// regions are then shared libraries, to be given to dlopen in order.
+constexpr char text_variable[] = "OMOS_TEXT";
+// The text of a blueprint to apply to that one, or to the file, which is its $1.
+constexpr char wrapper_variable[] = "OMOS_WITH";
+// BUILD-ID:PATH of the executable that will load it. The id is hexadecimal, and may be empty.
+constexpr char client_variable[] = "OMOS_CLIENT";
+
+}  // namespace omos::launch
