@@ -1,0 +1,73 @@
+// One cached result of a build, an image or a refusal, and the key that it is found by.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/error.h"
+#include "cache/freshness.h"
+#include "proto/launch_settings.h"
+#include "proto/reasons.h"
+
+namespace omos::cache {
+
+struct RegionName {
+  std::string digest;
+  uint64_t size = 0;
+  bool huge = false;
+};
+
+// Two words of an image that hold a file's device and inode, and their values there.
+struct RecordedIdentity {
+  std::string path;
+  uint64_t address = 0;
+  uint64_t device = 0;
+  uint64_t inode = 0;
+};
+
+struct Refusal {
+  Reason reason = Reason::unsupported;
+  Status status = Status::failed;
+  std::string message;
+  std::string fallback_executable;
+  std::string fallback_name;
+};
+
+struct Entry {
+  LaunchSettings launch;
+  bool depends_on_working_folder = false;
+  std::vector<Dependency> dependencies;
+
+  std::string manifest;
+  std::vector<RegionName> regions;
+  std::vector<RecordedIdentity> identities;
+  std::optional<Refusal> refusal;  // instead of those three
+
+  // Modules that the build linked, relative to the state folder. A debugger reads them.
+  std::vector<std::string> derived_files;
+  std::vector<std::string> warnings;
+  int64_t built_ns = 0;
+  double build_seconds = 0;
+  std::string rebuilt_for;  // the input whose change made its predecessor stale
+
+  // Kept in columns of the index, and not encoded.
+  std::string id;
+  int64_t used_ns = 0;
+  uint64_t hits = 0;
+
+  std::string key() const;
+};
+
+// Most images hold in any working folder. A launch seeks one of those first, then one of its own.
+enum class KeyScope { any_folder, this_folder };
+std::string key_of(const LaunchSettings& launch, KeyScope scope);
+
+// An absolute path without its empty and "." parts. ".." stays, since it may follow a link.
+std::string tidy_path(std::string_view path);
+
+std::string encode_entry(const Entry& entry);
+std::optional<Entry> decode_entry(const std::string& bytes);
+
+}  // namespace omos::cache

@@ -1,0 +1,66 @@
+// The cache's tables: entries, the regions that they use, and when each was last used.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "cache/database.h"
+#include "cache/entry.h"
+
+namespace omos::cache {
+
+struct EntryHeading {
+  std::string id;
+  std::string file;
+  bool foreign = false;  // built by another version, or for another processor or kernel
+  uint64_t bytes = 0;    // of its record
+};
+
+struct IndexTotals {
+  uint64_t images = 0;
+  uint64_t refusals = 0;
+  uint64_t bytes = 0;  // of the regions, each once, and of the entries' own records
+};
+
+class Index {
+ public:
+  // Throws DamagedIndex, also for another schema. Only entries of `platform` are ever returned.
+  Index(const std::string& path, std::string platform);
+  Transaction transaction() { return Transaction(database_); }
+  void check_integrity();
+
+  std::string id_of(const std::string& key) const;
+  // Nothing if it is absent or fails its checksum.
+  std::optional<Entry> entry(const std::string& id);
+  std::string report(const std::string& id);
+  std::vector<EntryHeading> headings();  // least recently used first
+  IndexTotals totals();
+
+  void insert(const Entry& entry, const std::string& report);
+  void save_use(const Entry& entry);
+  void save_stamps(const Entry& entry);
+  // Returns the digests of the regions that it used.
+  std::vector<std::string> remove(const std::string& id);
+
+  // A seal is what a region's file looked like when its content was last known to be right.
+  std::string seal(const std::string& digest);
+  void set_seal(const RegionName& region, const std::string& seal);
+  std::vector<RegionName> regions();
+  std::vector<std::string> users_of(const std::string& digest);
+  // Forgets the region unless an entry uses it, and says whether it did.
+  bool release(const std::string& digest);
+  std::vector<std::string> derived_files_in_use();  // sorted
+
+  // When the address window was drawn; 0 in a new index.
+  int64_t drawn_ns();
+  void set_drawn_ns(int64_t time);
+  void shrink();
+
+ private:
+  Database database_;
+  std::string platform_;
+};
+
+}  // namespace omos::cache
