@@ -1,0 +1,27 @@
+// The forms in which the loader is started, reduced to one.
+#pragma once
+
+#include "bootstrap-loader/process.h"
+
+namespace omos::bare {
+
+struct Invocation {
+  const char* file = nullptr;    // the blueprint or executable
+  const char* script = nullptr;  // what the caller named; not `file` in the form `#!omos NAME`
+  const char* name = nullptr;    // argv[0], if the caller chose it
+  // What execve was given, where that stays the program's AT_EXECFN and process name.
+  const char* executed_path = nullptr;
+  size_t first_argument = 0;  // the index of the program's argv[1] among the loader's arguments
+  bool is_launcher = false;   // `file` is an ELF launcher, and `name` was its argv[0]
+  bool traps = false;
+
+  const char* job = nullptr;  // proto/job.h
+  bool is_exec = false;       // a job's execve of `file`, with nothing changed
+  size_t script_index = 0;
+  long descriptor = -1;  // open on `file`, and ours to close
+};
+
+// Exits after --help, --version or a mistake.
+Invocation read_command_line(const Process& process);
+
+}  // namespace omos::bare

@@ -1,0 +1,44 @@
+// The socket to the daemon: where it is, whose it is, and the messages on it.
+#pragma once
+
+#include "bootstrap-loader/patience.h"
+#include "bootstrap-loader/request.h"
+#include "proto/manifest.h"
+
+namespace omos::bare {
+
+struct SocketPath {
+  const char* path;
+  bool is_default;  // then its folder is ours alone, and no link
+};
+
+SocketPath socket_path(const Process& process, const launch::Request& request);
+
+struct Answer {
+  launch::Reply reply;
+  Text body;  // what follows the Reply, and then a NUL
+  const int* regions;
+  size_t region_count;
+  bool lacks_regions;  // the process had no room for all of them
+
+  void close_regions() const;
+};
+
+class Connection {
+ public:
+  enum class State { open, absent, full, foreign, unusable };
+
+  State open(SocketPath socket, uint64_t user);
+  void close();
+  bool send(const LaunchRequest& request, launch::Verb verb, uint32_t flags, Reason reason) const;
+  bool wait(Patience& patience) const { return patience.wait_for(socket_); }
+  // Whether the daemon has read all that was sent.
+  bool is_heard() const;
+  // False if the daemon hung up. What this version cannot read counts as Outcome::other_version.
+  bool receive(Answer& answer) const;
+
+ private:
+  long socket_ = -1;
+};
+
+}  // namespace omos::bare

@@ -1,0 +1,122 @@
+// Rewrites the initial stack in place, tells the kernel, and jumps.
+//
+// Upwards from %rsp lie argc, argv, envp, the auxiliary vector, AT_RANDOM's bytes, AT_PLATFORM's
+// string, a gap, and then without gaps the argument strings and the environment's.
+#include "bootstrap-loader/handover.h"
+
+#include <sys/prctl.h>
+
+namespace omos::bare {
+namespace {
+
+uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
+const char* end_of(const char* text) { return text + std::strlen(text) + 1; }
+
+const Elf64_auxv_t* end_of(const Elf64_auxv_t* entry) {
+  while (entry->a_type != AT_NULL) ++entry;
+  return entry + 1;
+}
+
+void set_auxiliary(const Process& process, uint64_t type, uint64_t value) {
+  for (Elf64_auxv_t* entry = process.auxiliary; entry->a_type != AT_NULL; ++entry)
+    if (entry->a_type == type) entry->a_un.a_val = value;
+}
+
+// Moves all that lies below the argument strings down, if need be, so that it ends before `limit`.
+Process make_room(const Process& process, const char* limit) {
+  const uint64_t platform = process.auxiliary_value(AT_PLATFORM);
+  const uint64_t random = process.auxiliary_value(AT_RANDOM);
+  const uint64_t end =
+      platform ? address_of(end_of(reinterpret_cast<const char*>(platform))) : random + 16;
+  if (end <= address_of(limit)) return process;
+  const uint64_t distance = (end - address_of(limit) + 15) & ~uint64_t{15};
+  set_auxiliary(process, AT_PLATFORM, platform - distance);
+  set_auxiliary(process, AT_RANDOM, random - distance);
+  uint64_t* const stack = process.stack - distance / sizeof(uint64_t);
+  std::memmove(stack, process.stack, end - address_of(process.stack));
+  return Process(stack);
+}
+
+// The heap of a program that is not position-independent follows it, below 4 GiB, and old code that
+// keeps pointers in 32 bits relies on that. The kernel's choice for the loader lends its
+// randomness.
+void describe_layout(const Image& image, prctl_mm_map& map) {
+  constexpr uint64_t low_limit = uint64_t{1} << 32;
+  constexpr uint64_t heap_spread = 32 << 20;
+  const uint64_t entry = image.manifest().entry;
+  uint64_t low_end = 0;
+  for (const launch::Mapping& mapping : image.mappings()) {
+    const uint64_t end = mapping.address + mapping.size;
+    if (mapping.address <= entry && entry < end) {
+      map.start_code = mapping.address;
+      map.end_code = end;
+    }
+    if (end < low_limit && end > low_end) low_end = end;
+  }
+  const uint64_t heap = sys(SYS_brk, 0);
+  map.start_brk = map.brk = entry < low_limit ? low_end + heap % heap_spread : heap;
+  // Older kernels want the data to end before the heap.
+  map.start_data = map.end_data = map.end_code < map.brk ? map.end_code : map.brk - 1;
+}
+
+}  // namespace
+
+Process replace_arguments(const Process& process, size_t first_argument, const char* name) {
+  // argv[0] must end where argv[1] begins: /proc/PID/cmdline and setproctitle rely on it.
+  const size_t name_size = std::strlen(name) + 1;
+  char* const new_name =
+      const_cast<char*>(end_of(process.arguments[first_argument - 1])) - name_size;
+  const Process moved = make_room(process, new_name);
+  std::memmove(new_name, name, name_size);
+
+  // The vectors close up towards argc, which so keeps its 16-byte alignment.
+  const char** const kept = moved.arguments + first_argument;
+  std::memmove(static_cast<void*>(moved.arguments + 1), static_cast<const void*>(kept),
+               address_of(end_of(moved.auxiliary)) - address_of(static_cast<const void*>(kept)));
+  moved.arguments[0] = new_name;
+  *moved.stack = moved.argument_count - first_argument + 1;
+  return Process(moved.stack);
+}
+
+void assume_identity(const Process& process, const Image& image, const char* executed_path) {
+  const launch::Manifest& manifest = image.manifest();
+  // The environment's strings end where the kernel put its own AT_EXECFN.
+  const uint64_t strings_end = process.auxiliary_value(AT_EXECFN);
+  set_auxiliary(process, AT_PHDR, manifest.program_headers);
+  set_auxiliary(process, AT_PHNUM, manifest.program_header_count);
+  set_auxiliary(process, AT_BASE, manifest.interpreter_base);
+  set_auxiliary(process, AT_ENTRY, manifest.entry);
+  set_auxiliary(process, AT_EXECFN, address_of(executed_path));
+  sys(SYS_prctl, PR_SET_NAME, c_string(last_part(executed_path)));
+
+  // This call sets all fields or none. It needs no privilege while the executable stays as it is,
+  // and fails harmlessly on a kernel without checkpoint and restore.
+  prctl_mm_map map = {};
+  describe_layout(image, map);
+  map.start_stack = address_of(process.stack);
+  map.arg_start = address_of(process.arguments[0]);
+  map.arg_end = map.env_start = address_of(end_of(process.arguments[process.argument_count - 1]));
+  map.env_end = strings_end;
+  map.auxv = reinterpret_cast<__u64*>(process.auxiliary);
+  map.auxv_size = address_of(end_of(process.auxiliary)) - address_of(process.auxiliary);
+  map.exe_fd = -1;
+  sys(SYS_prctl, PR_SET_MM, PR_SET_MM_MAP, &map, sizeof map);
+}
+
+void enter(const Process& process, const launch::Manifest& manifest, bool traps) {
+  // gdb takes the trap for the exec that it expects of a wrapper.
+  asm volatile(
+      "mov %[stack], %%rsp\n"
+      "xor %%ebp, %%ebp\n"
+      "test %[traps], %[traps]\n"
+      "jz 1f\n"
+      "int3\n"
+      "1: jmp *%[resume]"
+      :
+      : [stack] "S"(process.stack), [resume] "c"(manifest.resume), [traps] "b"(traps),
+        "a"(manifest.entry), "d"(0L)
+      : "memory");
+  __builtin_unreachable();
+}
+
+}  // namespace omos::bare

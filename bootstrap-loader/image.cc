@@ -1,0 +1,184 @@
+// Maps, repairs and protects an image.
+#include "bootstrap-loader/image.h"
+
+#include <sys/mman.h>
+
+#include <bit>
+
+namespace omos::bare {
+namespace {
+
+constexpr uint64_t page_size = 4096;
+
+// False if `rest` is too short.
+template <typename Record>
+bool take(Text& rest, size_t count, std::span<const Record>& records) {
+  if (count > rest.size() / sizeof(Record)) return false;
+  records = {reinterpret_cast<const Record*>(rest.data()), count};
+  rest.remove_prefix(records.size_bytes());
+  return true;
+}
+
+bool map_one(const launch::Mapping& mapping, const Answer& answer) {
+  if (mapping.flags & launch::copied)
+    return sys(SYS_pread64, answer.regions[mapping.region], mapping.address, mapping.size,
+               mapping.page_offset * page_size) == static_cast<long>(mapping.size);
+  const bool is_anonymous = mapping.region == launch::anonymous_region;
+  const int flags = MAP_PRIVATE | (is_anonymous ? MAP_ANONYMOUS : 0) |
+                    (mapping.flags & launch::overlay ? MAP_FIXED : MAP_FIXED_NOREPLACE);
+  const long address = sys(SYS_mmap, mapping.address, mapping.size, mapping.protection, flags,
+                           is_anonymous ? -1 : answer.regions[mapping.region],
+                           is_anonymous ? 0 : mapping.page_offset * page_size);
+  if (static_cast<uint64_t>(address) != mapping.address) {
+    // Before Linux 4.17 the address is only a hint.
+    if (address > 0) sys(SYS_munmap, address, mapping.size);
+    return false;
+  }
+  if (mapping.flags & launch::huge) sys(SYS_madvise, address, mapping.size, MADV_HUGEPAGE);
+  return true;
+}
+
+uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
+
+uint64_t keyed_variable(const Process& process, size_t index) {
+  for (const char** entry = process.environment; *entry; ++entry)
+    if (is_keyed(*entry) && index-- == 0) return address_of(*entry);
+  return 0;
+}
+
+uint64_t random_word(const Process& process, size_t index) {
+  uint64_t word = 0;
+  const auto* bytes = reinterpret_cast<const char*>(process.auxiliary_value(AT_RANDOM));
+  std::memcpy(&word, bytes + index * sizeof word, sizeof word);
+  return word;
+}
+
+uint64_t fresh_random_word() {
+  constexpr int nonblocking = 1;
+  uint64_t word = 0;
+  return sys(SYS_getrandom, &word, sizeof word, nonblocking) > 0 ? word : __builtin_ia32_rdtsc();
+}
+
+}  // namespace
+
+bool Image::parse(Text body) {
+  std::span<const launch::Manifest> manifest;
+  std::span<const char> strings;
+  if (!take(body, 1, manifest)) return false;
+  manifest_ = manifest.data();
+  if (!take(body, manifest_->mapping_count, mappings_) ||
+      !take(body, manifest_->protection_count, protections_) ||
+      !take(body, manifest_->call_count, calls_) || !take(body, manifest_->strings_size, strings) ||
+      !take(body, manifest_->fixup_count, fixups_) || mappings_.empty() != is_menu())
+    return false;
+  Text rest(strings.data(), strings.size());
+  name_ = take_piece(rest, 0).data();
+  executed_path_ = rest.data();
+  const bool is_complete = rest.ends_with('\0');
+  take_piece(rest, 0);
+  unset_variables_ = rest;
+  return is_complete;
+}
+
+// A region that ends early would kill the program with SIGBUS, long after we could fall back.
+bool Image::has_sound_regions(const Answer& answer, uint64_t user) const {
+  uint32_t pages[launch::max_regions];
+  if (answer.region_count > launch::max_regions) return false;
+  for (size_t index = 0; index < answer.region_count; ++index) {
+    const struct stat status = status_of(answer.regions[index]);
+    if (status.st_uid != user) return false;
+    pages[index] = (status.st_size + page_size - 1) / page_size;
+  }
+  for (const launch::Mapping& mapping : mappings_) {
+    if (mapping.region == launch::anonymous_region) continue;
+    if (mapping.region >= answer.region_count ||
+        mapping.page_offset + mapping.size / page_size > pages[mapping.region])
+      return false;
+  }
+  return true;
+}
+
+bool Image::map(const Answer& answer) const {
+  for (size_t index = 0; index < mappings_.size(); ++index) {
+    if (map_one(mappings_[index], answer)) continue;
+    while (index-- > 0) sys(SYS_munmap, mappings_[index].address, mappings_[index].size);
+    return false;
+  }
+  return true;
+}
+
+// After a failure the mappings must stay: the kernel may already hold addresses in them.
+bool Image::repeat_calls() {
+  for (const launch::Call& call : calls_) {
+    const uint64_t* words = call.arguments;
+    const long result = sys(static_cast<long>(call.number), words[0], words[1], words[2], words[3]);
+    if (call.number == SYS_set_tid_address) thread_id_ = result;
+    if (result < 0 && call.number != SYS_rseq) return false;
+  }
+  return true;
+}
+
+const char* Image::load(const Answer& answer, uint64_t user) {
+  if (answer.lacks_regions) return "the process may not open enough files to receive its image";
+  if (!has_sound_regions(answer, user)) return "the cache is damaged, or belongs to another user";
+  if (!map(answer)) return "its image cannot be mapped in this process";
+  if (!repeat_calls()) return "a system call of ld.so's fails in this process";
+  return nullptr;
+}
+
+uint64_t Image::value_of(const launch::Fixup& fixup, const Process& process) const {
+  switch (fixup.source) {
+    case launch::Source::constant:
+      return 0;
+    case launch::Source::stack:
+      return address_of(process.stack);
+    case launch::Source::environment:
+      return address_of(static_cast<const void*>(process.environment));
+    case launch::Source::auxiliary:
+      return address_of(process.auxiliary);
+    case launch::Source::first_argument:
+      return address_of(process.arguments[0]);
+    case launch::Source::variable:
+      return keyed_variable(process, fixup.index);
+    case launch::Source::auxiliary_value:
+      return process.auxiliary_value(fixup.index);
+    case launch::Source::argument_count:
+      return process.argument_count;
+    case launch::Source::thread_id:
+      return thread_id_;
+    case launch::Source::canary:
+      return random_word(process, 0) & ~uint64_t{0xff};
+    case launch::Source::pointer_guard:
+      return random_word(process, 1);
+    case launch::Source::random:
+      return fresh_random_word();
+  }
+  return 0;
+}
+
+void Image::repair(const Process& process, const char* job) const {
+  for (const launch::Fixup& fixup : fixups_) {
+    const uint64_t value = value_of(fixup, process) + fixup.addend;
+    auto* const word = reinterpret_cast<void*>(fixup.address);
+    if (fixup.size == 4)
+      std::memcpy(word, &value, 4);
+    else
+      std::memcpy(word, &value, 8);
+  }
+  const uint64_t guard = random_word(process, 1);
+  for (uint64_t* word : std::span(reinterpret_cast<uint64_t* const*>(manifest_->mangled_table),
+                                  manifest_->mangled_count))
+    *word = std::rotl(*word ^ guard, 17);
+  if (job && manifest_->runtime_state)
+    *reinterpret_cast<const char**>(manifest_->runtime_state) = job;
+}
+
+bool Image::protect(const Process& process) const {
+  for (const launch::Protection& range : protections_)
+    if (sys(SYS_mprotect, range.address, range.size, range.protection) != 0) return false;
+  return !(manifest_->flags & launch::executable_stack) ||
+         sys(SYS_mprotect, address_of(process.stack) & ~(page_size - 1), page_size,
+             PROT_READ | PROT_WRITE | PROT_EXEC | PROT_GROWSDOWN) == 0;
+}
+
+}  // namespace omos::bare

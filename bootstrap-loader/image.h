@@ -1,0 +1,45 @@
+// Turns the daemon's answer into a running program, as proto/manifest.h describes.
+#pragma once
+
+#include <span>
+
+#include "bootstrap-loader/connection.h"
+
+namespace omos::bare {
+
+class Image {
+ public:
+  // False if the manifest is damaged.
+  bool parse(Text body);
+  // Maps the image and repeats ld.so's system calls. Returns what went wrong, or null.
+  const char* load(const Answer& answer, uint64_t user);
+  // Writes the words that belong to this process, whose stack is now the program's.
+  void repair(const Process& process, const char* job) const;
+  bool protect(const Process& process) const;
+
+  const launch::Manifest& manifest() const { return *manifest_; }
+  std::span<const launch::Mapping> mappings() const { return mappings_; }
+  bool is_menu() const { return (manifest_->flags & launch::menu) != 0; }
+  const char* name() const { return name_; }
+  const char* executed_path() const { return executed_path_; }
+
+  Text unset_variables() const { return unset_variables_; }  // names, each ending in NUL
+
+ private:
+  bool has_sound_regions(const Answer& answer, uint64_t user) const;
+  bool map(const Answer& answer) const;
+  bool repeat_calls();
+  uint64_t value_of(const launch::Fixup& fixup, const Process& process) const;
+
+  const launch::Manifest* manifest_ = nullptr;
+  std::span<const launch::Mapping> mappings_;
+  std::span<const launch::Protection> protections_;
+  std::span<const launch::Call> calls_;
+  std::span<const launch::Fixup> fixups_;
+  const char* name_ = nullptr;
+  const char* executed_path_ = nullptr;
+  Text unset_variables_;
+  long thread_id_ = 0;
+};
+
+}  // namespace omos::bare

@@ -1,0 +1,71 @@
+// What the kernel puts on a new process's stack: argc, argv, envp and the auxiliary vector.
+#pragma once
+
+#include <elf.h>
+
+#include "bootstrap-loader/system.h"
+
+namespace omos::bare {
+
+struct Process {
+  explicit Process(uint64_t* initial_stack)
+      : stack(initial_stack),
+        argument_count(*stack),
+        arguments(reinterpret_cast<const char**>(stack + 1)),
+        environment(arguments + argument_count + 1) {
+    const char** end = environment;
+    while (*end) ++end;
+    auxiliary = reinterpret_cast<Elf64_auxv_t*>(end + 1);
+  }
+
+  // 0 if the entry is absent.
+  uint64_t auxiliary_value(uint64_t type) const {
+    for (const Elf64_auxv_t* entry = auxiliary; entry->a_type != AT_NULL; ++entry)
+      if (entry->a_type == type) return entry->a_un.a_val;
+    return 0;
+  }
+  const char* executed_path() const {
+    return reinterpret_cast<const char*>(auxiliary_value(AT_EXECFN));
+  }
+
+  // Null if it is unset.
+  const char* find_variable(Text name) const {
+    for (const char** entry = environment; *entry; ++entry) {
+      size_t size = 0;
+      while (size < name.size() && (*entry)[size] == name[size]) ++size;
+      if (size == name.size() && (*entry)[size] == '=') return *entry + size + 1;
+    }
+    return nullptr;
+  }
+  // Followed by a NUL. Empty if it is unset, and in a privileged process, which trusts none.
+  Text variable(Text name) const {
+    const char* value = find_variable(name);
+    return value && !auxiliary_value(AT_SECURE) ? value : "";
+  }
+  bool is_switched_on(Text name) const {
+    const Text value = variable(name);
+    return !value.empty() && value != "0";
+  }
+
+  uint64_t* stack;
+  size_t argument_count;
+  const char** arguments;
+  const char** environment;
+  Elf64_auxv_t* auxiliary;
+};
+
+}  // namespace omos::bare
+
+// Defines the entry point of a freestanding program. It calls `function` with the initial stack,
+// after stepping over `room` bytes below it.
+#define OMOS_ENTRY_POINT(function, room) \
+  asm(".pushsection .text\n"             \
+      ".globl _start\n"                  \
+      "_start:\n"                        \
+      "  xor %ebp, %ebp\n"               \
+      "  mov %rsp, %rdi\n"               \
+      "  sub $" #room                    \
+      ", %rsp\n"                         \
+      "  call " #function                \
+      "\n"                               \
+      ".popsection")

@@ -1,0 +1,148 @@
+// Sorts the environment into what keys an image and what rules one out, and writes the request.
+#include "bootstrap-loader/request.h"
+
+#include <sys/resource.h>
+
+#include "bootstrap-loader/arena.h"
+#include "bootstrap-loader/names.h"
+
+namespace omos::bare {
+namespace {
+
+constexpr char keyed_names[] =
+    "LD_LIBRARY_PATH LD_PRELOAD LD_BIND_NOW GLIBC_TUNABLES OMOS_PATH MALLOC_CHECK_ MALLOC_TOP_PAD_ "
+    "MALLOC_PERTURB_ MALLOC_MMAP_THRESHOLD_ MALLOC_TRIM_THRESHOLD_ MALLOC_MMAP_MAX_ "
+    "MALLOC_ARENA_MAX MALLOC_ARENA_TEST";
+
+// All the others that some version of ld.so reads.
+constexpr char loader_names[] =
+    "LD_ASSUME_KERNEL LD_AUDIT LD_BIND_NOT LD_DEBUG LD_DEBUG_OUTPUT LD_DYNAMIC_WEAK LD_HWCAP_MASK "
+    "LD_ORIGIN_PATH LD_POINTER_GUARD LD_PREFER_MAP_32BIT_EXEC LD_PROFILE LD_PROFILE_OUTPUT "
+    "LD_SHOW_AUXV LD_TRACE_LOADED_OBJECTS LD_TRACE_PRELINKING LD_USE_LOAD_BIAS LD_VERBOSE LD_WARN";
+
+// Empty for an entry without a value, which ld.so ignores.
+Text name_of(const char* variable) {
+  size_t size = 0;
+  while (variable[size] != 0 && variable[size] != '=') ++size;
+  return {variable, variable[size] == '=' ? size : 0};
+}
+
+// The daemon would find its own files under such a path.
+bool is_of_this_process(Text path) {
+  return path.starts_with("/proc/") || path.starts_with("/dev/fd/") || path.starts_with("/dev/std");
+}
+
+bool lists_path_of_this_process(Text variable) {
+  while (!variable.empty()) {
+    if (is_of_this_process(variable)) return true;
+    const size_t separator = variable.find_first_of("=:; ");
+    variable = separator == Text::npos ? Text() : from(variable, separator + 1);
+  }
+  return false;
+}
+
+// Null if the file has no path that means the same to the daemon.
+const char* path_for_daemon(const char* file, Text folder) {
+  if (is_of_this_process(file)) {
+    const char* target = follow_links(file);
+    const bool is_same = same_file(status_of(target), status_of(file));
+    return is_same && !is_of_this_process(target) ? target : nullptr;
+  }
+  Text path = file;
+  if (path.starts_with('/')) return file;
+  while (path.starts_with("./")) path = from(path, path.find_first_not_of('/', 1));
+  return folder.empty() ? nullptr : join({folder, folder == "/" ? "" : "/", path});
+}
+
+void describe_process(launch::Request& message) {
+  struct statx root = {};
+  if (sys(SYS_statx, AT_FDCWD, "/", 0, STATX_MNT_ID | STATX_INO, &root) != 0)
+    root.stx_ino = status_of("/").st_ino;
+  message.root_mount = root.stx_mnt_id;
+  message.root_inode = root.stx_ino;
+  rlimit stack = {};
+  sys(SYS_prlimit64, 0, RLIMIT_STACK, nullptr, &stack);
+  message.stack_limit = stack.rlim_cur;
+}
+
+}  // namespace
+
+bool is_keyed(const char* variable) {
+  return Text("LGMO").find(*variable) != Text::npos && is_listed(name_of(variable), keyed_names);
+}
+
+LaunchRequest make_request(const Process& process, const char* file) {
+  LaunchRequest request;
+  const auto obstruct = [&](Reason reason, const char* obstacle) {
+    request.obstacle = obstacle;
+    request.obstacle_reason = reason;
+    return request;
+  };
+  if (process.auxiliary_value(AT_SECURE))
+    return obstruct(Reason::privileged, "a process in secure-execution mode gets no image");
+  const Text folder = working_folder();
+  request.file = path_for_daemon(file, folder);
+  if (!request.file) return obstruct(Reason::other_root, "the daemon cannot reach this file");
+
+  size_t size = sizeof(launch::Request) + std::strlen(request.file) + folder.size() + 2;
+  for (const char** entry = process.environment; *entry; ++entry) {
+    if (is_keyed(*entry)) {
+      size += std::strlen(*entry) + 1;
+      if (lists_path_of_this_process(*entry))
+        obstruct(Reason::other_root, join({"the daemon cannot reach a file in ", name_of(*entry)}));
+    } else if (**entry == 'L' && is_listed(name_of(*entry), loader_names)) {
+      obstruct(Reason::loader_variable, join({name_of(*entry), " asks for ld.so's own work"}));
+    }
+  }
+  if (size > launch::max_request_size)
+    return obstruct(Reason::unsupported, "its path and ld.so's variables are too long to send");
+
+  request.size = size;
+  request.message = reinterpret_cast<launch::Request*>(allocate(size));
+  *request.message = {launch::magic, launch::version};
+  describe_process(*request.message);
+  char* end = append(reinterpret_cast<char*>(request.message + 1), request.file) + 1;
+  end = append(end, folder) + 1;
+  for (const char** entry = process.environment; *entry; ++entry) {
+    if (!is_keyed(*entry)) continue;
+    end = append(end, *entry) + 1;
+    ++request.message->variable_count;
+  }
+  return request;
+}
+
+void add_variable(Text name, Text value, LaunchRequest& request) {
+  const size_t size = request.size + name.size() + value.size() + 2;
+  if (size > launch::max_request_size) {
+    request.obstacle = "too many variables select its image";
+    return;
+  }
+  char* message = static_cast<char*>(std::memcpy(allocate(size), request.message, request.size));
+  append(append(append(message + request.size, name), "="), value);
+  request.message = reinterpret_cast<launch::Request*>(message);
+  request.size = size;
+  ++request.message->variable_count;
+}
+
+bool declare_set_variables(const Process& process, Text names, LaunchRequest& request) {
+  constexpr char prefix[] = "OMOS_SET=";
+  char* message = nullptr;
+  for (Text name = take_piece(names, 0); !name.empty(); name = take_piece(names, 0)) {
+    if (!process.find_variable(name)) continue;
+    if (request.size + sizeof prefix + name.size() > launch::max_request_size) {
+      request.obstacle = "too many variables select its image";
+      return true;
+    }
+    if (!message) {
+      message = allocate(launch::max_request_size);
+      request.message =
+          static_cast<launch::Request*>(std::memcpy(message, request.message, request.size));
+    }
+    request.size = append(append(message + request.size, prefix), name) + 1 - message;
+    ++request.message->variable_count;
+  }
+  if (message) release_from(message + request.size);
+  return message != nullptr;
+}
+
+}  // namespace omos::bare
