@@ -1,0 +1,52 @@
+// The m-graph: a blueprint with its names resolved and its lets and calls expanded.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/bytes.h"
+#include "server/blueprint/names.h"
+#include "server/blueprint/operators.h"
+#include "server/blueprint/reader.h"
+
+namespace omos {
+
+struct Node;
+using NodePtr = std::shared_ptr<const Node>;
+
+// One use of a blueprint file.
+struct Inclusion {
+  std::string path;  // real
+  std::shared_ptr<const Inclusion> parent;
+};
+
+// An operator's operands are those of its usage, with Op::list for a list of modules. An
+// Op::blueprint has its body as its one operand.
+struct Node {
+  Op op = Op::list;
+  std::string text;     // a value, or the name of a file or blueprint as it was spelled
+  std::string path;     // of a file or blueprint
+  uint64_t number = 0;  // an integer; the same number marks an Op::within and its Op::it
+  std::vector<NodePtr> operands;
+  Location where;
+  std::shared_ptr<const Inclusion> inclusion;  // where it was written
+  size_t tree_size = 1;                        // counting shared nodes each time they are used
+  size_t height = 0;
+
+  const std::string& text_at(size_t operand) const { return operands.at(operand)->text; }
+};
+
+// The blueprint that a file holds; nothing if it is an input for the linker or loader.
+using BlueprintFinder = std::optional<std::string_view> (*)(Bytes contents);
+
+// `file` is absolute. `wrapper`, unless it is empty, is the text of a blueprint whose $1 that is.
+NodePtr build_graph(const std::string& file, const Namespace& names, BlueprintFinder find_blueprint,
+                    InputLog& inputs, std::string_view wrapper = {});
+// For a blueprint that is in no file.
+NodePtr build_graph_of_text(const std::string& file, std::string_view text,
+                            std::string_view wrapper, const Namespace& names,
+                            BlueprintFinder find_blueprint, InputLog& inputs);
+
+}  // namespace omos

@@ -1,0 +1,210 @@
+// The s-expression reader and its diagnostics.
+#include "server/blueprint/reader.h"
+
+#include <algorithm>
+#include <charconv>
+
+namespace omos {
+namespace {
+
+constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+constexpr std::string_view no_break_space = "\xc2\xa0";
+
+bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
+bool is_control(char c) { return static_cast<uint8_t>(c) < ' ' || c == '\x7f'; }
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool starts_character(char c) { return (static_cast<uint8_t>(c) & 0xc0) != 0x80; }
+
+size_t line_start(const Location& where) {
+  const std::string_view before = std::string_view(where.source->text).substr(0, where.offset);
+  return before.rfind('\n') + 1;
+}
+
+// Without a byte-order mark, and with every line ended by \n alone.
+std::string normalized(std::string_view text) {
+  if (text.starts_with(byte_order_mark)) text.remove_prefix(byte_order_mark.size());
+  std::string result;
+  result.reserve(text.size());
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text.substr(i, 2) == "\r\n") continue;
+    result += text[i] == '\r' ? '\n' : text[i];
+  }
+  return result;
+}
+
+class Reader {
+ public:
+  explicit Reader(std::shared_ptr<const SourceText> source)
+      : source_(std::move(source)), text_(source_->text) {}
+
+  std::vector<Form> read_all() {
+    if (text_.starts_with("#!")) skip_line();
+    std::vector<Form> forms;
+    while (skip_blanks()) {
+      if (text_[next_] == ')') fail_at(here(), "this ) closes nothing", "remove it, or add its (");
+      forms.push_back(read_form(0));
+    }
+    return forms;
+  }
+
+ private:
+  Location here() const { return {source_, next_}; }
+  std::string_view rest() const { return text_.substr(next_); }
+  void skip_line() { next_ = std::min(text_.find('\n', next_), text_.size()); }
+
+  // Whether any text is left.
+  bool skip_blanks() {
+    while (next_ < text_.size()) {
+      if (text_[next_] == ';')
+        skip_line();
+      else if (is_space(text_[next_]))
+        ++next_;
+      else if (rest().starts_with(no_break_space))
+        next_ += no_break_space.size();
+      else
+        return true;
+    }
+    return false;
+  }
+
+  Form read_form(size_t depth) {
+    if (++form_count_ > max_nodes)
+      fail_at(here(), "more than a million expressions", "name a folder or an archive instead");
+    if (text_[next_] == '(') return read_list(depth + 1);
+    return text_[next_] == '"' ? read_string() : read_atom();
+  }
+
+  Form read_list(size_t depth) {
+    Form list{.kind = Form::Kind::list, .where = here()};
+    if (depth > max_nesting)
+      fail_at(list.where, "more than 1000 levels of nesting", "merge takes any number of operands");
+    ++next_;
+    while (skip_blanks()) {
+      if (text_[next_] == ')') {
+        ++next_;
+        return list;
+      }
+      list.items.push_back(read_form(depth));
+    }
+    fail_at(list.where, "this ( is never closed", "add the missing )");
+  }
+
+  Form read_string() {
+    Form string{.kind = Form::Kind::string, .where = here()};
+    for (++next_; next_ < text_.size();) {
+      const char c = text_[next_++];
+      if (c == '"') return string;
+      if (c != '\\')
+        string.text += c;
+      else if (next_ < text_.size())
+        string.text += read_escape();
+      if (string.text.ends_with('\0'))
+        fail_at({source_, next_ - 1}, "a string cannot hold a zero byte", "remove it");
+    }
+    fail_at(string.where, "this string is never closed", "add the missing \"");
+  }
+
+  // After a backslash. One lone digit stays as it is written, so that "\1" can name a group.
+  std::string read_escape() {
+    constexpr std::string_view letters = "abfnrtv\\\"'?";
+    constexpr std::string_view meanings = "\a\b\f\n\r\t\v\\\"'?";
+    const Location backslash{source_, next_ - 1};
+    const char c = text_[next_++];
+    if (c == '\n') return "";
+    if (const size_t known = letters.find(c); known != std::string_view::npos)
+      return {meanings[known]};
+    if (is_digit(c) && (rest().empty() || !is_digit(text_[next_]))) return {'\\', c};
+
+    if (c != 'x') --next_;
+    const std::string_view digits = rest().substr(0, c == 'x' ? 2 : 3);
+    uint8_t byte = 0;
+    const auto [end, error] =
+        std::from_chars(digits.begin(), digits.end(), byte, c == 'x' ? 16 : 8);
+    if (error != std::errc())
+      fail_at(backslash, "unknown escape in a string", "write \\\\ for a backslash");
+    next_ += end - digits.begin();
+    return {static_cast<char>(byte)};
+  }
+
+  Form read_atom() {
+    Form atom{.kind = Form::Kind::word, .where = here()};
+    if (rest().starts_with("“") || rest().starts_with("”"))
+      fail_at(here(), "a typographic quotation mark", "write strings between plain \" marks");
+    for (; next_ < text_.size() && !rest().starts_with(no_break_space); ++next_) {
+      const char c = text_[next_];
+      if (is_space(c) || c == '(' || c == ')' || c == '"' || c == ';') break;
+      if (is_control(c))
+        fail_at(here(), fmt::format("unexpected byte {:#04x}", static_cast<int>(c)),
+                "a blueprint is UTF-8 text");
+      atom.text += c;
+    }
+    const bool is_hex = atom.text.starts_with("0x") || atom.text.starts_with("0X");
+    const std::string_view digits = std::string_view(atom.text).substr(is_hex ? 2 : 0);
+    const auto [end, error] =
+        std::from_chars(digits.begin(), digits.end(), atom.number, is_hex ? 16 : 10);
+    if (digits.empty() || end != digits.end()) return atom;
+    if (error != std::errc())
+      fail_at(atom.where, "this number does not fit in 64 bits",
+              "if it is a name, put it in quotes");
+    atom.kind = Form::Kind::integer;
+    return atom;
+  }
+
+  std::shared_ptr<const SourceText> source_;
+  std::string_view text_;
+  size_t next_ = 0;
+  size_t form_count_ = 0;
+};
+
+}  // namespace
+
+std::string Location::describe() const {
+  const char* text = source->text.data();
+  return fmt::format("{}:{}:{}", source->path, std::count(text, text + offset, '\n') + 1,
+                     std::count_if(text + line_start(*this), text + offset, starts_character) + 1);
+}
+
+void fail_at(const Location& where, std::string_view cause, std::string_view remedy,
+             Status status) {
+  if (!where.source) throw Error(status, std::string(cause));
+  constexpr size_t context = 100;  // bytes of a long line that are shown on each side of the caret
+  const std::string& text = where.source->text;
+  size_t start = std::max(line_start(where), where.offset - std::min(where.offset, context));
+  size_t end = std::min({text.find('\n', where.offset), where.offset + context, text.size()});
+  while (start < where.offset && !starts_character(text[start])) ++start;
+  while (end > where.offset && !starts_character(text[end])) --end;
+
+  std::string line = text.substr(start, end - start);
+  std::replace_if(line.begin(), line.end(), is_control, ' ');
+  const std::string indent(std::count_if(&text[start], &text[where.offset], starts_character), ' ');
+  throw Error(status, fmt::format("{}: {}\n  {}\n  {}^{}{}", where.describe(), cause, line, indent,
+                                  remedy.empty() ? "" : "\n  ", remedy));
+}
+
+std::vector<Form> read_forms(std::string path, std::string_view text) {
+  if (text.size() > max_blueprint_size)
+    fail("{}: neither an ELF file nor a blueprint, which holds at most 16 MiB of text", path);
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
+    fail("{}: this is UTF-16 text; save the blueprint as UTF-8", path);
+  if (text.substr(0, 512).find('\0') != std::string_view::npos)
+    fail("{}: neither an ELF file nor a blueprint, which is UTF-8 text", path);
+  return Reader(std::make_shared<SourceText>(SourceText{std::move(path), normalized(text)}))
+      .read_all();
+}
+
+std::string string_literal(std::string_view text) {
+  std::string literal = "\"";
+  for (const char c : text) {
+    if (c == '"' || c == '\\')
+      literal += {'\\', c};
+    else if (c == '\n')
+      literal += "\\n";
+    else if (is_control(c))
+      literal += fmt::format("\\{:03o}", static_cast<int>(c));
+    else
+      literal += c;
+  }
+  return literal + '"';
+}
+
+}  // namespace omos

@@ -1,0 +1,153 @@
+// Starts ld.so in a tracee, as the kernel would, and runs it to the capture point.
+#include "server/capture/loader_run.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/mman.h>
+
+#include <algorithm>
+
+#include "base/text.h"
+#include "server/image/refusal.h"
+
+namespace omos {
+namespace {
+
+// Tracer and tracee take turns, which is faster where neither wakes another CPU.
+class CpuPin {
+ public:
+  explicit CpuPin(int cpu) : is_pinned_(::sched_getaffinity(0, sizeof allowed_, &allowed_) == 0) {
+    if (is_pinned_) stay_on_cpu(cpu);
+  }
+  CpuPin(const CpuPin&) = delete;
+  CpuPin& operator=(const CpuPin&) = delete;
+  ~CpuPin() {
+    if (is_pinned_) ::sched_setaffinity(0, sizeof allowed_, &allowed_);
+  }
+
+ private:
+  cpu_set_t allowed_{};
+  bool is_pinned_;
+};
+
+void map_or_fail(Range range, int protection, int flags, int fd, uint64_t offset) {
+  if (range.size() == 0) return;
+  void* wanted = reinterpret_cast<void*>(range.start.value);
+  if (::mmap(wanted, range.size(), protection, MAP_PRIVATE | flags, fd,
+             static_cast<off_t>(offset)) != wanted)
+    fail_errno("cannot map {:#x}", range.start.value);
+}
+
+void map_like_the_kernel(const LoadedModule& module) {
+  const Fd fd = open_file(module.file->elf->path(), O_RDONLY);
+  map_or_fail(module.span(), PROT_NONE, MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0);
+  for (const Elf64_Phdr& segment : loaded_segments(*module.file->elf)) {
+    const Range pages = moved(pages_of(segment), module.base);
+    const Address file_end = module.base + segment.p_vaddr + segment.p_filesz;
+    const Address zeros{align_up(file_end.value, page_size)};
+    const int protection = protection_of(segment);
+    map_or_fail(pages, protection, MAP_FIXED | MAP_ANONYMOUS, -1, 0);
+    if (segment.p_filesz == 0) continue;
+    map_or_fail({pages.start, zeros}, protection, MAP_FIXED, fd.get(),
+                align_down(segment.p_offset, page_size));
+    if (segment.p_memsz > segment.p_filesz && (protection & PROT_WRITE) != 0)
+      std::memset(reinterpret_cast<void*>(file_end.value), 0, zeros - file_end);
+  }
+}
+
+// ld.so's entry is: [f3 0f 1e fa  endbr64]  48 89 e7  mov %rsp,%rdi;  e8 rel32  call _dl_start.
+Address return_from_dl_start(const LoadedModule& interpreter) {
+  const ElfModule& elf = *interpreter.file->elf;
+  uint64_t address = elf.header().e_entry;
+  if (text_of(elf.bytes_at(address, 4)) == "\xf3\x0f\x1e\xfa") address += 4;
+  if (text_of(elf.bytes_at(address, 4)) != "\x48\x89\xe7\xe8")
+    refuse(Reason::unexplained, "{} does not start by calling _dl_start", interpreter.file->path);
+  return interpreter.base + address + 8;
+}
+
+// ld.so finds the executable's $ORIGIN by a raw readlink, when first needed; in a launched image
+// that would name the bootstrap loader. A preload that does not exist makes it look now.
+std::vector<std::string> with_origin_probe(std::vector<std::string> variables) {
+  auto preload = std::find_if(variables.rbegin(), variables.rend(), [](const std::string& text) {
+    return text.starts_with("LD_PRELOAD=");
+  });
+  if (preload == variables.rend()) {
+    variables.emplace_back("LD_PRELOAD=");
+    preload = variables.rbegin();
+  }
+  *preload += fmt::format(" $ORIGIN/{}", origin_probe);
+  return variables;
+}
+
+}  // namespace
+
+ProgramStart program_start(const LoadedModule& executable, Address interpreter_base) {
+  const ElfModule& elf = *executable.file->elf;
+  const Elf64_Ehdr& header = elf.header();
+  for (const Elf64_Phdr& segment : loaded_segments(elf))
+    if (header.e_phoff - segment.p_offset < segment.p_filesz)
+      return {executable.base + header.e_entry,
+              executable.base + segment.p_vaddr + (header.e_phoff - segment.p_offset),
+              header.e_phnum, interpreter_base};
+  refuse(Reason::unsupported, "{} does not map its program headers", executable.file->path);
+}
+
+LoaderRun::LoaderRun(const CaptureSubject& subject, ModuleFiles& files, Arrangement arrangement,
+                     int variant, int cpu)
+    : subject_(subject),
+      files_(files),
+      arrangement_(std::move(arrangement)),
+      modules_{{subject.executable, arrangement_.base_of(*subject.executable)},
+               {subject.interpreter, arrangement_.base_of(*subject.interpreter)}},
+      scene_(variant, program_start(modules_[0], modules_[1].base),
+             with_origin_probe(subject.variables), subject.variables.size()),
+      tracee_(cpu, [this] { prepare_child(); }),
+      resume_(return_from_dl_start(modules_[1])),
+      heap_top_(arrangement_.heap.start),
+      passing_top_(arrangement_.passing.start) {
+  const CpuPin pin(cpu);
+  tracee_.write(resume_, "\xcc");  // int3
+  tracee_.jump(modules_[1].base + subject.interpreter->elf->header().e_entry,
+               scene_.stack_pointer());
+  while (tracee_.run() == Tracee::Stop::system_call) serve(tracee_.pending_call());
+  if (!messages_.empty()) refuse_with_messages();
+  if (passing_files_ != 0) refuse(Reason::unexplained, "ld.so keeps a data file mapped");
+
+  const user_regs_struct& registers = tracee_.registers();
+  if (registers.rip != resume_.value + 1 || registers.rsp != scene_.stack_pointer().value ||
+      registers.rax != program_start(modules_[0], {}).entry.value)
+    refuse(Reason::unexplained, "ld.so did not return from _dl_start as expected");
+}
+
+void LoaderRun::prepare_child() const {
+  for (const LoadedModule& module : modules_) map_like_the_kernel(module);
+  map_or_fail(arrangement_.joined_data, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_FIXED_NOREPLACE,
+              -1, 0);
+  // Without the launch's folder, relative paths fail as they would there.
+  if (::chdir(files_.working_folder().c_str()) != 0 && ::chdir("/proc/self/fdinfo") != 0)
+    fail_errno("cannot change folder");
+}
+
+// ld.so names the program by the scene's argv[0].
+void LoaderRun::refuse_with_messages() const {
+  std::string text = join(split(messages_, "\n"), "; ");
+  if (const std::string_view stand_in = "program: "; text.starts_with(stand_in))
+    text.erase(0, stand_in.size());
+  refuse(Reason::load_failed, "{}: {}", subject_.executable->path,
+         text.empty() ? "exits while it is loaded" : text);
+}
+
+Address LoaderRun::call(Address function, const std::array<uint64_t, 3>& arguments) {
+  const Address stack = scene_.stack_pointer() - 8;
+  tracee_.write(stack, record_text(resume_.value));
+  tracee_.jump(function, stack, arguments);
+  if (tracee_.run() == Tracee::Stop::system_call) {
+    tracee_.answer(-ENOSYS);
+    refuse(Reason::unexplained, "the resolver at {:#x} makes a system call", function.value);
+  }
+  if (tracee_.registers().rip != resume_.value + 1)
+    refuse(Reason::unexplained, "the resolver at {:#x} does not return", function.value);
+  return {tracee_.registers().rax};
+}
+
+}  // namespace omos

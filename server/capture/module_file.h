@@ -1,0 +1,63 @@
+// The files that a capture maps, and the shape that each has in memory.
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "base/address.h"
+#include "base/inputs.h"
+#include "server/elf/elf_module.h"
+
+namespace omos {
+
+// The pages of a segment, as virtual addresses of its file.
+Range pages_of(const Elf64_Phdr& segment);
+int protection_of(const Elf64_Phdr& segment);
+std::vector<Elf64_Phdr> loaded_segments(const ElfModule& elf);
+// The pages that ld.so makes read-only after relocation; may be empty.
+Range relro_pages(const ElfModule& elf);
+
+inline Range moved(Range range, Address base) {
+  return {base + range.start.value, base + range.end.value};
+}
+
+struct ModuleFile {
+  std::string path;  // as first opened
+  std::string real_path;
+  FileStamp stamp;                       // of the original
+  std::shared_ptr<const ElfModule> elf;  // the view, if there is one
+  Range span;                            // of virtual addresses
+  uint64_t alignment = page_size;
+  Range parted_data;  // of a split library, whose `span` ends where this was cut off
+};
+
+// The size of the segments in front of the first writable one.
+uint64_t read_only_size(const ModuleFile& file);
+
+// Opens each file once, through its view, and logs all that a capture looks at.
+class ModuleFiles {
+ public:
+  ModuleFiles(std::map<std::string, std::string> views, std::string working_folder, InputLog& log)
+      : views_(std::move(views)), working_folder_(std::move(working_folder)), log_(log) {}
+
+  const Input& note(InputKind kind, const std::string& path);
+  void note_working_folder() { used_working_folder_ = true; }
+  bool used_working_folder() const { return used_working_folder_; }
+  const std::string& working_folder() const { return working_folder_; }
+
+  // Null if `path` is not an x86-64 executable or shared library.
+  const ModuleFile* open(const std::string& path);
+  // Changes the open file of the same real path; pointers to it stay valid.
+  void replace(const ModuleFile& file) { by_real_path_.at(file.real_path) = file; }
+
+ private:
+  std::map<std::string, std::string> views_;
+  std::string working_folder_;
+  InputLog& log_;
+  bool used_working_folder_ = false;
+  std::map<std::string, ModuleFile> by_real_path_;
+};
+
+}  // namespace omos

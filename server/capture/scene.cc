@@ -1,0 +1,151 @@
+// Lays out a made-up initial stack, as the System V ABI describes it.
+#include "server/capture/scene.h"
+
+#include <elf.h>
+#include <sys/auxv.h>
+#include <sys/mman.h>
+
+#include "base/files.h"
+
+namespace omos {
+namespace {
+
+using launch::Source;
+
+// A scene's memory: spare pages, a guard where the kernel's clock pages would be, vDSO, stack.
+constexpr uint64_t spare_size = 2 * page_size;
+constexpr uint64_t vdso_offset = 256 << 10;
+constexpr uint64_t stack_offset = 1 << 20;
+constexpr uint64_t scene_size = 9 << 20;
+constexpr uint64_t vectors_offset = 8 << 20;  // strings lie above
+
+// Both stacks are aligned alike, so that pointers into dead frames keep their distance. Their low
+// bytes differ, so that a pointer which was partly overwritten does not pass for one.
+constexpr uint64_t stack_shift = 64 * page_size - 0x5c0;
+
+constexpr uint16_t random_word_count = 8;
+
+uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
+
+// splitmix64's finaliser: distinct inputs give values that share no pattern.
+uint64_t scrambled(uint64_t value) {
+  value = (value ^ (value >> 30)) * 0xbf58476d1ce4e5b9;
+  value = (value ^ (value >> 27)) * 0x94d049bb133111eb;
+  return value ^ (value >> 31);
+}
+
+}  // namespace
+
+Bytes own_vdso() {
+  const auto* start = reinterpret_cast<const uint8_t*>(::getauxval(AT_SYSINFO_EHDR));
+  if (start == nullptr) return {};
+  const auto header = load<Elf64_Ehdr>({start, page_size});
+  return {start, header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr)};  // they come last
+}
+
+Scene::Scene(int variant, const ProgramStart& start, const std::vector<std::string>& variables,
+             size_t keyed_count)
+    : variant_(variant) {
+  void* memory = ::mmap(nullptr, scene_size, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (memory == MAP_FAILED) fail_errno("cannot make a stack to capture with");
+  memory_ = {static_cast<uint8_t*>(memory), [](uint8_t* bytes) { ::munmap(bytes, scene_size); }};
+  top_ = memory_.get() + scene_size - variant * 32 * page_size;
+  copy_vdso();
+
+  const uint64_t argument_count = variant == 0 ? 1 : 4;
+  std::vector<uint64_t> words{argument_count};
+  for (uint64_t index = 0; index < argument_count; ++index) words.push_back(push_string("program"));
+  words.push_back(0);
+  planted_.push_back({Source::argument_count, 0, argument_count, 4});
+  planted_.push_back({Source::first_argument, 0, words[1], 8, false});
+
+  const size_t environment_index = words.size();
+  for (size_t index = 0; index < variables.size(); ++index) {
+    words.push_back(push_string(variables[index]));
+    if (index < keyed_count)
+      planted_.push_back({Source::variable, static_cast<uint16_t>(index), words.back(), 8, false});
+  }
+  for (int extra = 0; extra < variant * 5; ++extra) words.push_back(push_string("OTHER=1"));
+  words.push_back(0);
+  const size_t auxiliary_index = words.size();
+  for (const uint64_t word : auxiliary_vector(start)) words.push_back(word);
+
+  uint8_t* vectors = memory_.get() + vectors_offset - variant * stack_shift;
+  std::memcpy(vectors, words.data(), words.size() * 8);
+  stack_pointer_ = {address_of(vectors)};
+  planted_.push_back({Source::stack, 0, address_of(vectors), 8, false});
+  planted_.push_back(
+      {Source::environment, 0, address_of(vectors + environment_index * 8), 8, false});
+  planted_.push_back({Source::auxiliary, 0, address_of(vectors + auxiliary_index * 8), 8, false});
+  planted_.push_back({Source::thread_id, 0, thread_id(), 4});
+  for (uint16_t index = 0; index < random_word_count; ++index)
+    planted_.push_back({Source::random, 0, random_word(index)});
+}
+
+// ld.so only reads the vDSO's tables. Should it call a clock, that faults on the guard.
+void Scene::copy_vdso() {
+  const Bytes vdso = own_vdso();
+  uint8_t* guard = memory_.get() + spare_size;
+  uint8_t* copy = memory_.get() + vdso_offset + variant_ * 7 * page_size;
+  if (!vdso.empty()) std::memcpy(copy, vdso.data(), vdso.size());
+  const uint64_t size = align_up(vdso.size(), page_size);
+  if (::mprotect(guard, stack_offset - spare_size, PROT_NONE) != 0 ||
+      ::mprotect(copy, size, PROT_READ | PROT_EXEC) != 0)
+    fail_errno("cannot copy the vDSO");
+  vdso_ = {{address_of(copy)}, {address_of(copy) + size}};
+}
+
+// The second variant leaves a gap, which gives each string a difference of its own.
+uint64_t Scene::push(std::string_view data) {
+  top_ -= data.size() + variant_ * 17;
+  std::memcpy(top_, data.data(), data.size());
+  return address_of(top_);
+}
+
+uint64_t Scene::push_string(const std::string& text) {
+  return push({text.c_str(), text.size() + 1});
+}
+
+std::vector<uint64_t> Scene::auxiliary_vector(const ProgramStart& start) {
+  const std::string own = read_file("/proc/self/auxv");
+  std::vector<uint64_t> words;
+  for (size_t offset = 0; offset < own.size(); offset += sizeof(Elf64_auxv_t)) {
+    const auto [type, given] = load<Elf64_auxv_t>(bytes_of(own), offset);
+    const auto plant = [&, type = type](uint64_t address) {
+      planted_.push_back({Source::auxiliary_value, static_cast<uint16_t>(type), address, 8, false});
+      return address;
+    };
+    uint64_t value = given.a_val;
+    if (type == AT_PHDR) value = start.program_headers.value;
+    if (type == AT_PHNUM) value = start.program_header_count;
+    if (type == AT_BASE) value = start.interpreter_base.value;
+    if (type == AT_ENTRY) value = start.entry.value;
+    if (type == AT_SECURE) value = 0;
+    if (type == AT_SYSINFO_EHDR) value = plant(vdso_.start.value);
+    if (type == AT_EXECFN) value = plant(push_string("program"));
+    if (type == AT_PLATFORM) value = plant(push_string(reinterpret_cast<const char*>(value)));
+    if (type == AT_RANDOM) {
+      const std::array<uint64_t, 2> random{scrambled(101 + variant_), scrambled(201 + variant_)};
+      value = plant(push(record_text(random)));
+      planted_.push_back({Source::canary, 0, random[0] & ~uint64_t{0xff}});
+      planted_.push_back({Source::pointer_guard, 0, random[1]});
+    }
+    words.insert(words.end(), {type, value});
+  }
+  return words;
+}
+
+Range Scene::arguments() const {
+  return {{align_down(stack_pointer_.value, page_size)}, {address_of(memory_.get()) + scene_size}};
+}
+
+Address Scene::spare_page() const { return {address_of(memory_.get())}; }
+
+uint64_t Scene::thread_id() const { return variant_ == 0 ? 0x1a2b3c : 0x2c4d5e; }
+
+uint64_t Scene::random_word(uint16_t index) const {
+  return scrambled(1000 + (index % random_word_count) * 2 + variant_);
+}
+
+}  // namespace omos

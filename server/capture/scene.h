@@ -1,0 +1,70 @@
+// What the kernel would hand a new process, made up: stack, arguments, auxiliary vector, vDSO.
+//
+// Two scenes differ in every value that belongs to one process, each by its own amount. So the
+// difference between two captures of a word says which value it was derived from.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/address.h"
+#include "base/bytes.h"
+#include "proto/manifest.h"
+
+namespace omos {
+
+// A value of one process, as one scene planted it.
+struct Planted {
+  launch::Source source = launch::Source::constant;
+  uint16_t index = 0;
+  uint64_t value = 0;
+  uint8_t size = 8;
+  bool exact = true;  // otherwise an address, to which a word may add an offset
+};
+
+struct ProgramStart {
+  Address entry;
+  Address program_headers;
+  uint64_t program_header_count = 0;
+  Address interpreter_base;
+};
+
+// The running kernel's vDSO; empty if it has none.
+Bytes own_vdso();
+
+// Lives in this process's memory, which a tracee inherits by fork.
+class Scene {
+ public:
+  // `variant` is 0 or 1. The first `keyed_count` variables are those of the launch request.
+  Scene(int variant, const ProgramStart& start, const std::vector<std::string>& variables,
+        size_t keyed_count);
+
+  int variant() const { return variant_; }
+  Address stack_pointer() const { return stack_pointer_; }
+  Range vdso() const { return vdso_; }
+  // The pages of argc, the vectors and their strings.
+  Range arguments() const;
+  // Room for a path that the tracer passes to a system call.
+  Address spare_page() const;
+  uint64_t thread_id() const;
+  uint64_t random_word(uint16_t index) const;
+  // In the same order for both variants.
+  const std::vector<Planted>& planted() const { return planted_; }
+
+ private:
+  void copy_vdso();
+  uint64_t push(std::string_view data);
+  uint64_t push_string(const std::string& text);
+  std::vector<uint64_t> auxiliary_vector(const ProgramStart& start);
+
+  int variant_;
+  std::shared_ptr<uint8_t> memory_;
+  uint8_t* top_ = nullptr;
+  Address stack_pointer_;
+  Range vdso_;
+  std::vector<Planted> planted_;
+};
+
+}  // namespace omos

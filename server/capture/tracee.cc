@@ -1,0 +1,277 @@
+// The mechanics of ptrace on x86-64.
+#include "server/capture/tracee.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/prctl.h>
+#include <sys/ptrace.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+
+#include <climits>
+
+#include "base/files.h"
+#include "server/image/refusal.h"
+
+namespace omos {
+namespace {
+
+constexpr int exit_no_ptrace = 1;
+constexpr int exit_unprepared = 2;
+constexpr int exit_no_memory = 3;
+
+[[noreturn]] void become_tracee(int cpu, const std::function<void()>& prepare) {
+  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  stay_on_cpu(cpu);  // cpuid's APIC id ends up in ld.so's memory
+  try {
+    prepare();
+  } catch (const std::exception& error) {
+    ::_exit(mentions_error(error.what(), ENOMEM) ? exit_no_memory : exit_unprepared);
+  }
+  ::closefrom(0);
+  if (::ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0) ::_exit(exit_no_ptrace);
+  ::prctl(PR_SET_TSC, PR_TSC_SIGSEGV);
+  ::kill(::getpid(), SIGSTOP);
+  ::_exit(exit_no_ptrace);
+}
+
+[[noreturn]] void refuse_lost_process() {
+  refuse(Reason::build_failed, "lost the captured process: {}", std::strerror(errno));
+}
+
+void set_call(user_regs_struct& registers, const SystemCall& call) {
+  registers.orig_rax = call.number;
+  registers.rdi = call.arguments[0];
+  registers.rsi = call.arguments[1];
+  registers.rdx = call.arguments[2];
+  registers.r10 = call.arguments[3];
+  registers.r8 = call.arguments[4];
+  registers.r9 = call.arguments[5];
+}
+
+}  // namespace
+
+void stay_on_cpu(int cpu) {
+  cpu_set_t cpus;
+  CPU_ZERO(&cpus);
+  CPU_SET(cpu, &cpus);
+  ::sched_setaffinity(0, sizeof cpus, &cpus);
+}
+
+void Tracee::Child::end() {
+  if (id <= 0) return;
+  ::kill(id, SIGKILL);
+  while (::waitpid(id, nullptr, 0) < 0 && errno == EINTR) continue;
+  id = 0;
+}
+
+Tracee::Tracee(int cpu, const std::function<void()>& prepare) {
+  child_.id = ::fork();
+  if (child_.id < 0) fail_errno("cannot start a process to capture");
+  if (child_.id == 0) become_tracee(cpu, prepare);
+  open_memory();
+}
+
+Tracee::Tracee(pid_t copy) : child_{copy} { open_memory(); }
+
+void Tracee::open_memory() {
+  wait_for_stop();
+  memory_.reset(::open(fmt::format("/proc/{}/mem", child_.id).c_str(), O_RDWR | O_CLOEXEC));
+  if (!memory_ || ::ptrace(PTRACE_SETOPTIONS, child_.id, nullptr,
+                           PTRACE_O_TRACESYSGOOD | PTRACE_O_EXITKILL) != 0)
+    refuse(Reason::no_ptrace, "cannot trace a child process: {}", std::strerror(errno));
+}
+
+Tracee::~Tracee() = default;
+
+int Tracee::wait_for_stop() {
+  int status = 0;
+  while (::waitpid(child_.id, &status, 0) < 0)
+    if (errno != EINTR) fail_errno("cannot wait for the captured process");
+  if (!WIFSTOPPED(status)) {
+    child_.id = 0;
+    if (WIFEXITED(status) && WEXITSTATUS(status) == exit_unprepared)
+      refuse(Reason::address_in_use, "the executable cannot be mapped at its address");
+    if (WIFEXITED(status) && WEXITSTATUS(status) == exit_no_memory)
+      throw_system_error(ENOMEM, "cannot map the executable");
+    if (WIFEXITED(status) || WTERMSIG(status) == SIGSYS)
+      refuse(Reason::no_ptrace, "ptrace is denied here; omosctl doctor says more");
+    refuse(Reason::build_failed, "the captured process was killed by signal {}", WTERMSIG(status));
+  }
+  if (::ptrace(PTRACE_GETREGS, child_.id, nullptr, &registers_) != 0)
+    refuse(Reason::no_ptrace, "cannot read a child's registers: {}", std::strerror(errno));
+  return WSTOPSIG(status);
+}
+
+int Tracee::resume_until_stop() {
+  if (::ptrace(PTRACE_SYSCALL, child_.id, nullptr, nullptr) != 0) refuse_lost_process();
+  return wait_for_stop();
+}
+
+void Tracee::store_registers() {
+  if (::ptrace(PTRACE_SETREGS, child_.id, nullptr, &registers_) != 0) refuse_lost_process();
+}
+
+void Tracee::set_registers(const user_regs_struct& registers) {
+  registers_ = registers;
+  store_registers();
+}
+
+void Tracee::return_value(uint64_t value) {
+  registers_.rax = value;
+  registers_.rip = read_record<uint64_t>({registers_.rsp});
+  registers_.rsp += 8;
+  store_registers();
+}
+
+int Tracee::step() {
+  if (::ptrace(PTRACE_SINGLESTEP, child_.id, nullptr, nullptr) != 0) refuse_lost_process();
+  return wait_for_stop();
+}
+
+Address Tracee::fault_address() const {
+  siginfo_t signal{};
+  if (::ptrace(PTRACE_GETSIGINFO, child_.id, nullptr, &signal) != 0) refuse_lost_process();
+  return {reinterpret_cast<uint64_t>(signal.si_addr)};
+}
+
+uint64_t Tracee::floating_point_modes() const {
+  user_fpregs_struct state{};
+  if (::ptrace(PTRACE_GETFPREGS, child_.id, nullptr, &state) != 0) refuse_lost_process();
+  return uint64_t{state.cwd} << 32 | (state.mxcsr & ~0x3fU);
+}
+
+void Tracee::move_to_another_cpu() {
+  cpu_set_t allowed;
+  cpu_set_t current;
+  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0 ||
+      ::sched_getaffinity(child_.id, sizeof current, &current) != 0)
+    return;
+  CPU_XOR(&allowed, &allowed, &current);
+  if (CPU_COUNT(&allowed) != 0) ::sched_setaffinity(child_.id, sizeof allowed, &allowed);
+}
+
+int64_t Tracee::inject(Address gadget, const SystemCall& call) {
+  jump(gadget, {registers_.rsp});
+  registers_.rax = call.number;
+  store_registers();
+  if (run() != Stop::system_call) refuse_lost_process();
+  return perform(call);
+}
+
+// CLONE_PARENT lets this process reap the copy; CLONE_PTRACE starts it stopped and traced.
+std::unique_ptr<Tracee> Tracee::fork(Address gadget) {
+  const int64_t copy = inject(gadget, {SYS_clone, {CLONE_PARENT | CLONE_PTRACE | SIGCHLD}});
+  if (copy < 0) throw_system_error(static_cast<int>(-copy), "cannot copy the captured process");
+  return std::unique_ptr<Tracee>(new Tracee(static_cast<pid_t>(copy)));
+}
+
+// A written page is anonymous and mapped by this process alone. A swapped one may be either.
+std::vector<Address> Tracee::written_pages(Range range) const {
+  constexpr uint64_t exclusive = uint64_t{1} << 56;
+  constexpr uint64_t of_file = uint64_t{1} << 61;
+  constexpr uint64_t swapped = uint64_t{1} << 62;
+  if (!page_map_) page_map_ = open_file(fmt::format("/proc/{}/pagemap", child_.id), O_RDONLY);
+  std::vector<uint64_t> entries(range.size() / page_size);
+  const auto size = static_cast<ssize_t>(entries.size() * 8);
+  if (::pread(page_map_.get(), entries.data(), size,
+              static_cast<off_t>(range.start.value / page_size * 8)) != size)
+    fail_errno("cannot read a child's page map");
+  std::vector<Address> pages;
+  for (size_t index = 0; index < entries.size(); ++index)
+    if ((entries[index] & (exclusive | of_file)) == exclusive || (entries[index] & swapped) != 0)
+      pages.push_back(range.start + index * page_size);
+  return pages;
+}
+
+void Tracee::jump(Address code, Address stack, const std::array<uint64_t, 3>& arguments) {
+  const user_regs_struct old = registers_;
+  registers_ = {};
+  registers_.cs = old.cs;
+  registers_.ss = old.ss;
+  registers_.eflags = old.eflags;
+  registers_.fs_base = old.fs_base;
+  registers_.orig_rax = UINT64_MAX;  // no system call to restart
+  registers_.rdi = arguments[0];
+  registers_.rsi = arguments[1];
+  registers_.rdx = arguments[2];
+  registers_.rip = code.value;
+  registers_.rsp = stack.value;
+  store_registers();
+}
+
+void Tracee::emulate_timer_read() {
+  constexpr uint16_t rdtsc = 0x310f;  // 0f 31
+  uint16_t opcode = 0;
+  if (::pread(memory_.get(), &opcode, sizeof opcode, static_cast<off_t>(registers_.rip)) < 0 ||
+      opcode != rdtsc)
+    refuse(Reason::load_failed, "the program crashes while it is loaded");
+  registers_.rax = registers_.rdx = 0;
+  registers_.rip += sizeof opcode;
+  store_registers();
+}
+
+// Signals from outside are dropped.
+Tracee::Stop Tracee::run() {
+  for (;;) {
+    const int signal = resume_until_stop();
+    if (signal == system_call_stop) return Stop::system_call;
+    if (signal == SIGTRAP) return Stop::breakpoint;
+    if (signal == SIGSEGV) emulate_timer_read();
+    if (signal == SIGBUS || signal == SIGILL || signal == SIGFPE)
+      refuse(Reason::load_failed, "the program gets signal {} while it is loaded", signal);
+  }
+}
+
+SystemCall Tracee::pending_call() const {
+  const user_regs_struct& now = registers_;
+  return {now.orig_rax, {now.rdi, now.rsi, now.rdx, now.r10, now.r8, now.r9}};
+}
+
+int64_t Tracee::perform(const SystemCall& call) {
+  const SystemCall asked = pending_call();
+  const bool altered = call.number != asked.number || call.arguments != asked.arguments;
+  if (altered) {
+    set_call(registers_, call);
+    store_registers();
+  }
+  if (resume_until_stop() != system_call_stop)
+    refuse(Reason::build_failed, "system call {} was interrupted", asked.number);
+  if (altered) {  // the ABI preserves the argument registers
+    set_call(registers_, asked);
+    store_registers();
+  }
+  return static_cast<int64_t>(registers_.rax);
+}
+
+void Tracee::answer(int64_t result) {
+  perform({UINT64_MAX, pending_call().arguments});  // the kernel skips number -1
+  registers_.rax = result;
+  store_registers();
+}
+
+void Tracee::read(Address address, std::span<uint8_t> into) const {
+  while (!into.empty()) {
+    const ssize_t count =
+        ::pread(memory_.get(), into.data(), into.size(), static_cast<off_t>(address.value));
+    if (count <= 0) refuse(Reason::unexplained, "nothing is mapped at {:#x}", address.value);
+    into = into.subspan(count);
+    address = address + count;
+  }
+}
+
+std::string Tracee::read_string(Address address) const {
+  std::string text(PATH_MAX + 1, '\0');  // a short read stops at the first unmapped page
+  if (::pread(memory_.get(), text.data(), PATH_MAX, static_cast<off_t>(address.value)) <= 0)
+    refuse(Reason::unexplained, "nothing is mapped at {:#x}", address.value);
+  text.resize(text.find('\0'));
+  return text;
+}
+
+void Tracee::write(Address address, std::string_view data) {
+  if (::pwrite(memory_.get(), data.data(), data.size(), static_cast<off_t>(address.value)) !=
+      static_cast<ssize_t>(data.size()))
+    refuse(Reason::no_ptrace, "cannot write a child's memory: {}", std::strerror(errno));
+}
+
+}  // namespace omos

@@ -1,0 +1,95 @@
+// A forked child under ptrace: its registers, memory and system calls.
+#pragma once
+
+#include <sys/types.h>
+#include <sys/user.h>
+
+#include <array>
+#include <csignal>
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/address.h"
+#include "base/bytes.h"
+#include "base/fd.h"
+
+namespace omos {
+
+struct SystemCall {
+  uint64_t number = 0;
+  std::array<uint64_t, 6> arguments{};
+};
+
+void stay_on_cpu(int cpu);  // for the calling thread
+
+class Tracee {
+ public:
+  enum class Stop { system_call, breakpoint };
+  static constexpr int system_call_stop = SIGTRAP | 0x80;
+
+  // The child runs `prepare` and stops. It stays on `cpu`, and its rdtsc always reads zero.
+  Tracee(int cpu, const std::function<void()>& prepare);
+  Tracee(const Tracee&) = delete;
+  Tracee& operator=(const Tracee&) = delete;
+  ~Tracee();
+
+  // A copy of the process, which shares its pages until either writes them. `gadget` is the
+  // address of `syscall; int3`.
+  std::unique_ptr<Tracee> fork(Address gadget);
+  void move_to_another_cpu();  // if this process may use one
+  int64_t inject(Address gadget, const SystemCall& call);
+  // The pages of `range` that a copy has written, while its original lives.
+  std::vector<Address> written_pages(Range range) const;
+
+  // Clears the general registers, but for `arguments` in %rdi, %rsi and %rdx.
+  void jump(Address code, Address stack, const std::array<uint64_t, 3>& arguments = {});
+  void set_registers(const user_regs_struct& registers);
+  // Leaves a function at its first instruction.
+  void return_value(uint64_t value);
+  // The lower level of run: gives the signal that stopped the process, or system_call_stop.
+  int resume_until_stop();
+  int step();
+  Address fault_address() const;
+  // The x87 control word, and MXCSR without its sticky flags.
+  uint64_t floating_point_modes() const;
+  // After Stop::system_call, exactly one of perform and answer must follow.
+  Stop run();
+  SystemCall pending_call() const;
+  int64_t perform(const SystemCall& call);
+  void answer(int64_t result);
+  const user_regs_struct& registers() const { return registers_; }
+
+  void read(Address address, std::span<uint8_t> into) const;
+  std::string read_string(Address address) const;
+  void write(Address address, std::string_view data);  // also to read-only pages
+  template <typename T>
+  T read_record(Address address) const {
+    T record;
+    read(address, {reinterpret_cast<uint8_t*>(&record), sizeof record});
+    return record;
+  }
+
+ private:
+  // The process, reaped on destruction even if the constructor throws.
+  struct Child {
+    pid_t id = 0;
+    void end();
+    ~Child() { end(); }
+  };
+
+  explicit Tracee(pid_t copy);
+  void open_memory();
+  int wait_for_stop();
+  void store_registers();
+  void emulate_timer_read();
+
+  Child child_;
+  Fd memory_;
+  mutable Fd page_map_;
+  user_regs_struct registers_{};
+};
+
+}  // namespace omos

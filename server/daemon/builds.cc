@@ -1,0 +1,204 @@
+// Starts, supervises and reaps build workers.
+#include "server/daemon/builds.h"
+
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstring>
+
+#include "server/daemon/log.h"
+
+namespace omos::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+// A loader that may not fall back asks again at once, to wait. By then its build should not have
+// begun at low priority.
+constexpr auto grace = 20ms;
+constexpr auto supervision_interval = 50ms;
+// On a machine that is never idle, builds that nobody waits for still get their turn.
+constexpr auto patience = 8s;
+constexpr size_t max_queued = 256;
+
+std::string key_for(const LaunchSettings& launch) {
+  return key_of(launch, cache::KeyScope::any_folder);
+}
+
+BuildEnd failure(Reason reason, const std::string& message,
+                 BuildEnd::Kind kind = BuildEnd::Kind::failure) {
+  BuildEnd end{kind};
+  end.result.entry.refusal = {reason, Status::failed, message};
+  return end;
+}
+
+bool overdue(const Build& build) { return Clock::now() > build.ordered + patience; }
+
+bool starving(const Build& build) {
+  const Clock::duration elapsed = Clock::now() - build.started;
+  return elapsed >= supervision_interval && build.worker->time_used() < elapsed / 2;
+}
+
+}  // namespace
+
+bool Build::awaited() const {
+  return std::any_of(tickets.begin(), tickets.end(),
+                     [](const TicketPtr& ticket) { return ticket->open(); });
+}
+
+Builds::Builds(EventLoop& loop, const Config& config, Keeper& keeper, Finished finished)
+    : loop_(loop), config_(config), keeper_(keeper), finished_(std::move(finished)), timer_(loop) {
+  loop.on_signal(SIGCHLD, [this] { reap(); });
+}
+
+bool Builds::order(const LaunchSettings& launch, const std::string& changed_input, int attempt,
+                   const TicketPtr& waiter) {
+  const std::string key = key_for(launch);
+  auto found = by_key_.find(key);
+  if (found == by_key_.end()) {
+    if (builds_.size() >= max_queued + (waiter ? config_.max_connections : 0)) return false;
+    found =
+        by_key_.emplace(key, builds_.insert(builds_.end(), {launch, changed_input, attempt})).first;
+  }
+  Build& build = *found->second;
+  if (waiter) {
+    std::erase_if(build.tickets, [](const TicketPtr& ticket) { return !ticket->open(); });
+    build.tickets.push_back(waiter);
+    if (waiter->on_progress) waiter->on_progress(build.worker ? build.stage : "queued");
+  }
+  if (waiter || !timer_.pending()) timer_.start(waiter ? 0ms : grace, [this] { schedule(); });
+  return true;
+}
+
+bool Builds::under_way(const LaunchSettings& launch) const {
+  return by_key_.contains(key_for(launch));
+}
+
+size_t Builds::running() const {
+  return std::count_if(builds_.begin(), builds_.end(),
+                       [](const Build& build) { return build.worker != nullptr; });
+}
+
+void Builds::schedule() {
+  if (builds_.empty()) return;
+  timer_.start(supervision_interval, [this] { schedule(); });
+  supervise();
+  size_t awaited = 0;
+  for (const Build& build : builds_) awaited += build.worker && build.awaited();
+  for (const bool urgent : {true, false}) {
+    for (auto next = builds_.begin(); next != builds_.end();) {
+      const Place place = next++;
+      if (place->worker || place->awaited() != urgent) continue;
+      if (urgent ? awaited++ >= config_.max_builds
+                 : running() > 0 || Clock::now() < place->ordered + grace)
+        break;
+      try {
+        start(*place);
+      } catch (const Error& error) {
+        finish(place, failure(place->folder ? Reason::build_failed : Reason::cache_unusable,
+                              error.what()));
+      }
+    }
+  }
+}
+
+void Builds::supervise() {
+  for (auto next = builds_.begin(); next != builds_.end();) {
+    const Place place = next++;
+    Build& build = *place;
+    if (!build.worker) continue;
+    if (build.low_priority && (build.awaited() || overdue(build)) && starving(build)) {
+      stop_worker(build);
+    } else if (Clock::now() > build.started + std::chrono::seconds(config_.build_time_limit)) {
+      stop_worker(build);
+      finish(place, failure(Reason::build_failed,
+                            fmt::format("the build took longer than build-time-limit, {} s",
+                                        config_.build_time_limit)));
+    }
+  }
+}
+
+void Builds::start(Build& build) {
+  build.started = Clock::now();
+  try {
+    keeper_.check();
+    build.folder = keeper_.store().new_work_folder();
+  } catch (const Error& error) {
+    keeper_.recover(error);
+    build.folder = keeper_.store().new_work_folder();
+  }
+  build.generation = keeper_.generation();
+  build.low_priority = !build.awaited() && !overdue(build);
+  build.stage = "starting";
+  Job job{build.launch, keeper_.store().state_folder(), build.folder->path(),
+          config_.build_memory_limit, build.low_priority};
+  if (const ResidentPtr predecessor = keeper_.shelf().find(key_for(build.launch)))
+    job.earlier_inputs = predecessor->entry.dependencies;
+  build.worker = std::make_unique<Worker>(loop_, job, [&build](const std::string& stage) {
+    build.stage = stage;
+    for (const TicketPtr& ticket : build.tickets)
+      if (ticket->open() && ticket->on_progress) ticket->on_progress(stage);
+  });
+}
+
+// A starved worker is slow even to die, so nothing waits for that.
+void Builds::stop_worker(Build& build) {
+  build.worker->kill();
+  dying_.emplace_back(std::move(build.worker), std::move(build.folder));
+}
+
+BuildEnd Builds::describe_death(int status) const {
+  if (WIFEXITED(status) && WEXITSTATUS(status) == out_of_memory_status)
+    return failure(Reason::build_failed,
+                   fmt::format("the build needs more than build-memory-limit, {} MiB",
+                               config_.build_memory_limit >> 20));
+  if (WIFEXITED(status))
+    return failure(Reason::build_failed,
+                   fmt::format("the build worker exited with status {}", WEXITSTATUS(status)));
+  const int signal = WTERMSIG(status);
+  return failure(
+      Reason::build_failed, fmt::format("the build worker ended: {}", ::strsignal(signal)),
+      signal == SIGKILL || signal == SIGTERM ? BuildEnd::Kind::killed : BuildEnd::Kind::failure);
+}
+
+void Builds::reap() {
+  dying_.remove_if([this](auto& dying) {
+    if (!dying.first->reap()) return false;
+    discard(std::move(dying.second));
+    return true;
+  });
+  for (auto next = builds_.begin(); next != builds_.end();) {
+    const Place place = next++;
+    const std::optional<int> status = place->worker ? place->worker->reap() : std::nullopt;
+    if (!status) continue;
+    std::optional<JobResult>& result = place->worker->result();
+    finish(place,
+           result ? BuildEnd{BuildEnd::Kind::result, std::move(*result)} : describe_death(*status));
+  }
+  schedule();
+}
+
+void Builds::finish(Place place, BuildEnd end) {
+  Build build = std::move(*place);
+  by_key_.erase(key_for(build.launch));
+  builds_.erase(place);
+  finished_(build, end);
+  discard(std::move(build.folder));
+}
+
+// Deleting large files takes long enough to delay hits.
+void Builds::discard(std::shared_ptr<cache::WorkFolder> folder) {
+  if (folder)
+    loop_.in_background([folder = std::move(folder)]() mutable { folder.reset(); }, [] {});
+}
+
+void Builds::shut_down() {
+  for (Build& build : builds_)
+    if (build.worker) stop_worker(build);
+  by_key_.clear();
+  builds_.clear();
+  dying_.clear();
+}
+
+}  // namespace omos::daemon

@@ -1,0 +1,76 @@
+// Schedules builds: one for each key however many ask, those that somebody waits for first.
+//
+// The others run one at a time, on processor time that nothing else wants. An ordinary user cannot
+// raise a priority again, so one that starves while it is needed starts over at the normal one.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <unordered_map>
+
+#include "server/daemon/keeper.h"
+#include "server/daemon/worker.h"
+
+namespace omos::daemon {
+
+struct Build {
+  LaunchSettings launch;
+  std::string changed_input;
+  int attempt = 0;
+  std::vector<TicketPtr> tickets;
+  Clock::time_point ordered = Clock::now();
+
+  Clock::time_point started;
+  uint64_t generation = 0;
+  bool low_priority = false;
+  std::string stage;
+  std::shared_ptr<cache::WorkFolder> folder;
+  std::unique_ptr<Worker> worker;
+
+  bool awaited() const;
+};
+
+struct BuildEnd {
+  enum class Kind { result, killed, failure };
+
+  Kind kind = Kind::failure;
+  JobResult result;  // otherwise with a refusal that says what happened
+};
+
+class Builds {
+ public:
+  using Finished = std::function<void(Build&, BuildEnd&)>;
+
+  Builds(EventLoop& loop, const Config& config, Keeper& keeper, Finished finished);
+
+  // Joins the build for these settings if there is one. False if too many are queued.
+  bool order(const LaunchSettings& launch, const std::string& changed_input, int attempt,
+             const TicketPtr& waiter);
+  bool under_way(const LaunchSettings& launch) const;
+  size_t running() const;
+  size_t queued() const { return builds_.size() - running(); }
+  void shut_down();
+
+ private:
+  using Place = std::list<Build>::iterator;
+
+  void schedule();
+  void supervise();
+  void start(Build& build);
+  void stop_worker(Build& build);
+  void reap();
+  void finish(Place place, BuildEnd end);
+  void discard(std::shared_ptr<cache::WorkFolder> folder);
+  BuildEnd describe_death(int status) const;
+
+  EventLoop& loop_;
+  const Config& config_;
+  Keeper& keeper_;
+  Finished finished_;
+  Timer timer_;
+  std::list<Build> builds_;  // oldest first
+  std::unordered_map<std::string, Place> by_key_;
+  std::list<std::pair<std::unique_ptr<Worker>, std::shared_ptr<cache::WorkFolder>>> dying_;
+};
+
+}  // namespace omos::daemon

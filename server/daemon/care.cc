@@ -1,0 +1,193 @@
+// The control commands that change the cache. Whatever reads whole files does so in the background.
+#include <algorithm>
+
+#include "server/daemon/commands.h"
+#include "server/daemon/log.h"
+
+namespace omos::daemon {
+namespace {
+
+constexpr size_t entries_per_batch = 64;
+
+bool is_named(const cache::EntryHeading& heading, const std::string& name) {
+  return heading.id == name || heading.file == cache::tidy_path(name);
+}
+
+Json::Value evict_and_report(
+    Keeper& keeper, const std::set<std::string>& ids, const Action& also = [] {}) {
+  const uint64_t before = keeper.store().bytes();
+  keeper.evict({ids.begin(), ids.end()});
+  also();
+  const uint64_t after = keeper.store().bytes();
+  Json::Value reply;
+  reply["evicted"] = ids.size();
+  reply["freed_bytes"] = before - std::min(before, after);
+  reply["disk_bytes"] = after;
+  return reply;
+}
+
+// Goes through the entries a batch at a time, so that hits are served in between.
+class Collection : public std::enable_shared_from_this<Collection> {
+ public:
+  Collection(Daemon& daemon, Respond respond)
+      : daemon_(daemon),
+        respond_(std::move(respond)),
+        unseen_(daemon.keeper.store().index().headings()) {}
+
+  void take_batch() {
+    for (batch_.clear(); !unseen_.empty() && batch_.size() < entries_per_batch;
+         unseen_.pop_back()) {
+      const std::string& id = unseen_.back().id;
+      if (std::optional<cache::Entry> entry = daemon_.keeper.store().index().entry(id))
+        batch_.push_back(std::move(*entry));
+      else
+        garbage_.insert(id);
+    }
+    const auto self = shared_from_this();
+    daemon_.loop.in_background([self] { self->find_stale(); }, [self] { self->go_on(); });
+  }
+
+ private:
+  void find_stale() {
+    for (cache::Entry& entry : batch_)
+      if (!compare_contents(entry.dependencies).empty()) garbage_.insert(entry.id);
+  }
+
+  void go_on() {
+    if (unseen_.empty()) return respond_([this] { return finish(); });
+    try {
+      take_batch();
+    } catch (const Error&) {
+      respond_([]() -> Json::Value { throw; });
+    }
+  }
+
+  Json::Value finish() {
+    Keeper& keeper = daemon_.keeper;
+    return evict_and_report(keeper, garbage_, [&] {
+      keeper.store().sweep();
+      keeper.store().trim_derived(0);
+      keeper.enforce_budgets();
+    });
+  }
+
+  Daemon& daemon_;
+  Respond respond_;
+  std::vector<cache::EntryHeading> unseen_;
+  std::vector<cache::Entry> batch_;
+  std::set<std::string> garbage_;
+};
+
+struct Finding {
+  cache::RegionName region;
+  std::string path;
+  std::string problem;
+};
+
+Json::Value report_findings(Keeper& keeper, const std::vector<Finding>& findings) {
+  cache::Index& index = keeper.store().index();
+  Json::Value reply;
+  reply["images"] = index.totals().images;
+  reply["damaged"] = Json::arrayValue;
+  const auto add_damage = [&](const std::string& path, const std::string& problem) {
+    log("{}: {}", path, problem);
+    Json::Value& damage = reply["damaged"].append(Json::objectValue);
+    damage["path"] = path;
+    damage["problem"] = problem;
+  };
+  std::set<std::string> doomed;
+  for (const Finding& finding : findings) {
+    if (finding.problem.empty()) continue;
+    const std::vector<std::string> users = index.users_of(finding.region.digest);
+    if (!users.empty() || finding.region.digest.empty()) add_damage(finding.path, finding.problem);
+    doomed.insert(users.begin(), users.end());
+  }
+  for (const cache::EntryHeading& heading : index.headings()) {
+    if (heading.foreign || index.entry(heading.id)) continue;
+    add_damage(heading.file, "its record in the index is damaged");
+    doomed.insert(heading.id);
+  }
+  reply["regions"] = std::count_if(findings.begin(), findings.end(), [](const Finding& finding) {
+    return !finding.region.digest.empty();
+  });
+  reply["evicted"] = evict_and_report(keeper, doomed)["evicted"];
+  return reply;
+}
+
+}  // namespace
+
+Json::Value evict(Keeper& keeper, const std::vector<std::string>& names) {
+  const std::vector<cache::EntryHeading> headings = keeper.store().index().headings();
+  std::set<std::string> ids;
+  std::vector<std::string> unknown;
+  for (const std::string& name : names) {
+    bool known = false;
+    for (const cache::EntryHeading& heading : headings) {
+      if (!is_named(heading, name)) continue;
+      ids.insert(heading.id);
+      known = true;
+    }
+    if (!known) unknown.push_back(name);
+  }
+  Json::Value reply = evict_and_report(keeper, ids);
+  reply["unknown"] = json_list(unknown);
+  return reply;
+}
+
+Json::Value evict_all(Keeper& keeper) {
+  const std::set<std::string> pins = keeper.pins();
+  std::set<std::string> ids;
+  for (const cache::EntryHeading& heading : keeper.store().index().headings())
+    if (!pins.contains(heading.file)) ids.insert(heading.id);
+  Json::Value reply = evict_and_report(keeper, ids, [&] { keeper.store().trim_derived(0); });
+  reply["unknown"] = Json::arrayValue;
+  return reply;
+}
+
+Json::Value set_pinned(Keeper& keeper, const std::vector<std::string>& names, bool pinned) {
+  const std::vector<cache::EntryHeading> headings = keeper.store().index().headings();
+  std::set<std::string> pins = keeper.pins();
+  for (const std::string& name : names) {
+    std::string file = cache::tidy_path(name);
+    for (const cache::EntryHeading& heading : headings)
+      if (heading.id == name) file = heading.file;
+    if (!pinned)
+      pins.erase(file);
+    else if (file.starts_with('/') && exists(file))
+      pins.insert(file);
+    else
+      throw Error(Status::not_found, name + ": no such file or image");
+  }
+  if (!names.empty()) keeper.save_pins(pins);
+  Json::Value reply;
+  reply["pinned"] = json_list(pins);
+  return reply;
+}
+
+void collect_garbage(Daemon& daemon, const Respond& respond) {
+  std::make_shared<Collection>(daemon, respond)->take_batch();
+}
+
+void verify(Daemon& daemon, const Respond& respond) {
+  Keeper& keeper = daemon.keeper;
+  const auto findings = std::make_shared<std::vector<Finding>>();
+  try {
+    keeper.store().index().check_integrity();
+  } catch (const cache::DamagedIndex& error) {
+    keeper.recover(error);
+    findings->push_back({{}, keeper.folder(), error.what()});
+  }
+  for (const cache::RegionName& region : keeper.store().index().regions())
+    findings->push_back({region, keeper.store().region_path(region.digest)});
+  daemon.loop.in_background(
+      [findings] {
+        for (Finding& finding : *findings)
+          if (finding.problem.empty())
+            finding.problem = region_problem(finding.path, finding.region);
+      },
+      [&keeper, findings, respond] {
+        respond([&] { return report_findings(keeper, *findings); });
+      });
+}
+
+}  // namespace omos::daemon

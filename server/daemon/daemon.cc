@@ -1,0 +1,139 @@
+// Puts the daemon together, keeps house, and takes it down.
+#include "server/daemon/daemon.h"
+
+#include <elf.h>
+#include <link.h>
+#include <malloc.h>
+
+#include <csignal>
+
+#include "server/build/build.h"
+#include "server/daemon/log.h"
+
+namespace omos::daemon {
+namespace {
+
+constexpr auto housekeeping_interval = std::chrono::seconds(1);
+constexpr uint64_t rounds_between_saves = 15;
+constexpr size_t watched_at_start = 128;
+
+// This program's notes, which hold its build id: another omosd may build other images.
+std::string own_notes() {
+  std::string notes;
+  ::dl_iterate_phdr(
+      [](dl_phdr_info* program, size_t, void* found) {
+        for (const Elf64_Phdr& header : std::span(program->dlpi_phdr, program->dlpi_phnum))
+          if (header.p_type == PT_NOTE)
+            static_cast<std::string*>(found)->append(
+                reinterpret_cast<const char*>(program->dlpi_addr + header.p_vaddr),
+                header.p_filesz);
+        return 1;
+      },
+      &notes);
+  return notes;
+}
+
+}  // namespace
+
+Daemon::Daemon(Sockets claimed, Config loaded, const std::string& cache_folder)
+    : config(std::move(loaded)),
+      sockets(std::move(claimed)),
+      keeper(config, cache_folder, sockets.path + ".spare-cache", platform_key() + own_notes()),
+      resolver(loop, config, keeper, [this] { return still_installed(); }),
+      launch_listener(loop, config, std::move(sockets.launch),
+                      [this](Fd socket) { return serve_launches(*this, std::move(socket)); }),
+      control_listener(loop, config, std::move(sockets.control),
+                       [this](Fd socket) { return serve_control(*this, std::move(socket)); }),
+      watcher_(loop, config, keeper.shelf(), resolver),
+      housekeeping_(loop),
+      program_(real_path("/proc/self/exe")),
+      program_stamp_(stamp_of("/proc/self/exe")) {}
+
+void Daemon::run() {
+  adopt_config();
+  log("omosd {} is listening, as process {}; its cache is {}", OMOS_VERSION, ::getpid(),
+      keeper.folder());
+  for (const int signal : {SIGTERM, SIGINT, SIGHUP})
+    loop.on_signal(signal, [this] { leave(Departure::stopped, "it got a signal"); });
+  housekeeping_.start(housekeeping_interval, [this] { keep_house(); });
+  loop.run();
+
+  resolver.builds().shut_down();
+  keeper.shut_down();
+  sockets.withdraw();
+  // What is queued at a service manager's socket is left for the next daemon.
+  const bool successor = departure_ == Departure::replaceable;
+  launch_listener.shut_down(successor, !sockets.activated);
+  control_listener.shut_down(successor, !sockets.control_activated);
+}
+
+void Daemon::leave(Departure departure, std::string_view why) {
+  log("leaving, since {}", why);
+  departure_ = departure;
+  loop.stop();
+}
+
+void Daemon::adopt_config() {
+  config_stamp_ = stamp_of(config.file);
+  limit_log(config.log_size);
+  for (const std::string& problem : config.problems) log("{}", problem);
+}
+
+void Daemon::reload_config() {
+  if (stamp_of(config.file) == config_stamp_) return;
+  config = load_config();
+  adopt_config();
+  keeper.shelf().close_regions(config.memory_budget, nullptr);
+  keeper.enforce_budgets();
+}
+
+// After an upgrade, the files that builds use no longer go with this program.
+bool Daemon::still_installed() {
+  const FileStamp stamp = stamp_of(program_);
+  if (stamp.device == program_stamp_.device && stamp.inode == program_stamp_.inode) return true;
+  leave(Departure::replaceable, "its program was replaced");
+  return false;
+}
+
+bool Daemon::idle() {
+  if (resolver.builds().running() + resolver.builds().queued() > 0) last_build_ = Clock::now();
+  const Clock::time_point used =
+      std::max({launch_listener.last_used(), control_listener.last_used(), last_build_});
+  return config.idle_exit != 0 && !launch_listener.busy() && !control_listener.busy() &&
+         Clock::now() > used + std::chrono::seconds(config.idle_exit);
+}
+
+void Daemon::tend_cache() {
+  reload_config();
+  keeper.check();
+  if (rounds_ == 1) {
+    keeper.store().sweep();
+    keeper.shelve_recent(watched_at_start);
+    keeper.enforce_budgets();
+  }
+  if (rounds_ % rounds_between_saves == 0) keeper.save_uses();
+  // Derived files can be trimmed only between builds, and failed builds leave some too.
+  const BuildCounts& counts = resolver.counts();
+  const uint64_t builds = counts.completed + counts.failed + counts.discarded;
+  if (resolver.builds().running() == 0 && std::exchange(builds_at_last_trim_, builds) != builds)
+    keeper.enforce_budgets();
+}
+
+void Daemon::keep_house() {
+  housekeeping_.start(housekeeping_interval, [this] { keep_house(); });
+  ++rounds_;
+  if (!sockets.reachable()) return leave(Departure::replaceable, "its socket is gone");
+  if (!still_installed()) return;
+  if (idle()) return leave(Departure::replaceable, "it is idle");
+  launch_listener.dismiss_stalled();
+  control_listener.dismiss_stalled();
+  try {
+    tend_cache();
+  } catch (const Error& error) {
+    keeper.recover(error);
+  }
+  watcher_.watch_new_residents();
+  ::malloc_trim(1 << 20);
+}
+
+}  // namespace omos::daemon

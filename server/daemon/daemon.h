@@ -1,0 +1,77 @@
+// The running daemon: its parts, what it remembers of launches, and its life's end.
+#pragma once
+
+#include <array>
+#include <string>
+#include <unordered_map>
+
+#include "client-lib/control/folders.h"
+#include "server/daemon/connections.h"
+#include "server/daemon/resolver.h"
+#include "server/daemon/startup.h"
+#include "server/daemon/watcher.h"
+
+namespace omos::daemon {
+
+struct LastLaunch {
+  const char* outcome = "";
+  int64_t at_ns = 0;
+  std::optional<Reason> reason;
+  std::string message;
+  std::string changed_input;
+};
+
+struct LaunchRecords {
+  uint64_t hits = 0;
+  uint64_t misses = 0;
+  std::array<uint64_t, reason_names.size()> fallbacks{};
+  std::unordered_map<std::string, LastLaunch> last;  // by file
+};
+
+class Daemon {
+ public:
+  Daemon(Sockets sockets, Config config, const std::string& cache_folder);
+  // Serves until it is stopped, idle, unreachable or out of date.
+  void run();
+
+  enum class Departure { stopped, replaceable };
+  void leave(Departure departure, std::string_view why);
+  void reload_config();
+
+  Config config;
+  Sockets sockets;
+  const RootIdentity root = root_identity();
+  const Clock::time_point started = Clock::now();
+  EventLoop loop;
+  Keeper keeper;
+  Resolver resolver;
+  LaunchRecords launches;
+  Listener launch_listener;
+  Listener control_listener;
+
+ private:
+  void adopt_config();
+  void keep_house();
+  void tend_cache();
+  bool still_installed();
+  bool idle();
+
+  Watcher watcher_;
+  Timer housekeeping_;
+  uint64_t rounds_ = 0;
+  uint64_t builds_at_last_trim_ = 0;
+  Clock::time_point last_build_ = Clock::now();
+  FileStamp config_stamp_;
+  const std::string program_;
+  const FileStamp program_stamp_;
+  Departure departure_ = Departure::stopped;
+};
+
+// The two protocols: proto/launch.h and proto/control.proto.
+std::shared_ptr<Connection> serve_launches(Daemon& daemon, Fd socket);
+std::shared_ptr<Connection> serve_control(Daemon& daemon, Fd socket);
+
+// Throws Error unless the paths are absolute, and the strings short enough and free of NULs.
+void validate(LaunchSettings& launch);
+
+}  // namespace omos::daemon

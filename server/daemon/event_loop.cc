@@ -1,0 +1,122 @@
+// The event loop on Boost.Asio.
+#include "server/daemon/event_loop.h"
+
+#include <boost/asio/io_context.hpp>
+#include <boost/asio/posix/basic_stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
+#include <boost/asio/signal_set.hpp>
+#include <boost/asio/steady_timer.hpp>
+#include <boost/asio/thread_pool.hpp>
+#include <list>
+
+#include "server/daemon/log.h"
+
+namespace omos::daemon {
+namespace {
+
+namespace asio = boost::asio;
+using Executor = asio::io_context::executor_type;
+using Outcome = boost::system::error_code;
+
+// Enough that one large file being hashed holds up nothing else.
+constexpr size_t helper_threads = 4;
+
+struct SignalWatch {
+  asio::basic_signal_set<Executor> signals;
+  Action action;
+
+  SignalWatch(asio::io_context& context, int signal, Action action)
+      : signals(context, signal), action(std::move(action)) {}
+  void wait() {
+    signals.async_wait([this](const Outcome& failed, int) {
+      if (failed) return;
+      wait();
+      action();
+    });
+  }
+};
+
+}  // namespace
+
+struct EventLoop::State {
+  asio::io_context context{1};
+  std::list<SignalWatch> signals;
+  asio::thread_pool helpers{helper_threads};
+};
+
+EventLoop::EventLoop() : state_(std::make_unique<State>()) {}
+EventLoop::~EventLoop() = default;
+
+void EventLoop::run() {
+  while (!state_->context.stopped()) {
+    try {
+      state_->context.run();
+    } catch (const std::exception& error) {
+      log("unexpected: {}", error.what());
+    }
+  }
+}
+
+void EventLoop::stop() { state_->context.stop(); }
+
+void EventLoop::on_signal(int signal, Action action) {
+  state_->signals.emplace_back(state_->context, signal, std::move(action)).wait();
+}
+
+void EventLoop::in_background(Action work, Action done) {
+  auto task = std::make_unique<std::pair<Action, Action>>(std::move(work), std::move(done));
+  asio::post(state_->helpers, [this, task = std::move(task)]() mutable {
+    task->first();
+    asio::post(state_->context, [task = std::move(task)] { task->second(); });
+  });
+}
+
+struct Timer::State {
+  asio::basic_waitable_timer<Clock, asio::wait_traits<Clock>, Executor> timer;
+  uint64_t starts = 0;
+  bool pending = false;
+
+  explicit State(asio::io_context& context) : timer(context) {}
+};
+
+Timer::Timer(EventLoop& loop) : state_(std::make_shared<State>(loop.state_->context)) {}
+
+bool Timer::pending() const { return state_->pending; }
+
+// Cancelling cannot recall a handler that is already queued, hence the count.
+void Timer::start(Clock::duration delay, Action action) {
+  state_->pending = true;
+  state_->timer.expires_after(delay);
+  state_->timer.async_wait([weak = std::weak_ptr(state_), start = ++state_->starts,
+                            action = std::move(action)](const Outcome&) {
+    const std::shared_ptr<State> state = weak.lock();
+    if (!state || state->starts != start) return;
+    state->pending = false;
+    action();
+  });
+}
+
+struct Watch::State {
+  asio::posix::basic_stream_descriptor<Executor> descriptor;
+
+  State(asio::io_context& context, int fd) : descriptor(context, fd) {}
+};
+
+void Watch::wait(bool for_writing, Action action) {
+  if (!fd_) return;
+  if (!state_) state_ = std::make_shared<State>(loop_.state_->context, fd_.get());
+  using Base = asio::posix::descriptor_base;
+  state_->descriptor.async_wait(
+      for_writing ? Base::wait_write : Base::wait_read,
+      [weak = std::weak_ptr(state_), action = std::move(action)](const Outcome&) {
+        if (!weak.expired()) action();
+      });
+}
+
+void Watch::close() {
+  if (state_) fd_.release();  // Asio closes it
+  state_.reset();
+  fd_.reset();
+}
+
+}  // namespace omos::daemon

@@ -1,0 +1,69 @@
+// The daemon's one thread of control, and a few helpers for slow work. Hides Boost.Asio.
+#pragma once
+
+#include <chrono>
+#include <functional>
+#include <memory>
+
+#include "base/fd.h"
+
+namespace omos::daemon {
+
+using Clock = std::chrono::steady_clock;
+using Action = std::function<void()>;
+
+class EventLoop {
+ public:
+  EventLoop();
+  ~EventLoop();
+
+  // An exception that leaves an action is logged, and the loop goes on.
+  void run();
+  void stop();
+  void on_signal(int signal, Action action);
+  // `work` runs on another thread and must not throw; then `done` runs, and both end, on this one.
+  void in_background(Action work, Action done);
+
+ private:
+  friend class Timer;
+  friend class Watch;
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+// Its action never runs once it has been started again or destroyed.
+class Timer {
+ public:
+  explicit Timer(EventLoop& loop);
+  void start(Clock::duration delay, Action action);
+  bool pending() const;
+
+ private:
+  struct State;
+  std::shared_ptr<State> state_;
+};
+
+// Owns a non-blocking descriptor. Each action runs once, and never after the watch is closed. The
+// loop learns of the descriptor only when something first waits for it.
+class Watch {
+ public:
+  Watch(EventLoop& loop, Fd fd) : loop_(loop), fd_(std::move(fd)) {}
+  Watch(const Watch&) = delete;
+  Watch& operator=(const Watch&) = delete;
+  ~Watch() { close(); }
+
+  int fd() const { return fd_.get(); }
+  void when_readable(Action action) { wait(false, std::move(action)); }
+  void when_writable(Action action) { wait(true, std::move(action)); }
+  void close();
+
+ private:
+  void wait(bool for_writing, Action action);
+
+  struct State;
+  EventLoop& loop_;
+  Fd fd_;
+  std::shared_ptr<State> state_;
+};
+
+}  // namespace omos::daemon

@@ -1,0 +1,238 @@
+// Opens, trims and mends the cache.
+#include "server/daemon/keeper.h"
+
+#include <unordered_set>
+
+#include "client-lib/control/folders.h"
+#include "client-lib/control/json.h"
+#include "server/daemon/log.h"
+
+namespace omos::daemon {
+namespace {
+
+// After a failed write the folder is tried again once it has this much more room, or after a while.
+constexpr uint64_t room_to_retry = 16 << 20;
+constexpr auto time_to_retry = std::chrono::minutes(10);
+
+std::string pins_path(const Config& config) { return folder_of(config.file) + "/pins.json"; }
+
+}  // namespace
+
+Keeper::Keeper(const Config& config, std::string folder, std::string spare_folder,
+               std::string platform)
+    : config_(config),
+      folder_(std::move(folder)),
+      spare_folder_(std::move(spare_folder)),
+      platform_(std::move(platform)) {
+  remove_tree(spare_folder_);  // left by a daemon that was killed
+}
+
+cache::Store& Keeper::store() {
+  if (store_) return *store_;
+  if (!on_spare_) {
+    try {
+      store_ = std::make_unique<cache::Store>(folder_, platform_);
+      problem_.clear();
+    } catch (const cache::ForeignCache& error) {
+      problem_ = error.what();
+      throw;
+    } catch (const Error& error) {
+      free_bytes_wanted_ = 0;
+      move_to_spare(error.what());
+    }
+  }
+  if (on_spare_) store_ = std::make_unique<cache::Store>(spare_folder_, platform_);
+  drawn_ns_ = store_->index().drawn_ns();
+  return *store_;
+}
+
+void Keeper::close() {
+  shelf_.clear();
+  store_.reset();
+  ++generation_;
+}
+
+void Keeper::move_to_spare(const std::string& problem) {
+  log("{}; using {} meanwhile", problem, spare_folder_);
+  problem_ = problem;
+  on_spare_ = true;
+  failed_at_ = Clock::now();
+}
+
+void Keeper::try_own_folder() {
+  try {
+    const cache::Store trial(folder_, platform_);
+    if (trial.free_bytes() < free_bytes_wanted_ && Clock::now() < failed_at_ + time_to_retry)
+      return;
+  } catch (const Error&) {
+    return;
+  }
+  log("{} is usable again", folder_);
+  close();
+  remove_tree(spare_folder_);
+  on_spare_ = false;
+  problem_.clear();
+}
+
+void Keeper::check() {
+  if (on_spare_) try_own_folder();
+  if (store_ && !store_->intact()) {
+    log("{} was deleted, replaced or made read-only", folder());
+    close();
+  }
+  const int64_t max_age_ns = config_.rerandomize_after * 1'000'000'000;
+  if (store_ && max_age_ns != 0 && cache::wall_clock_ns() - drawn_ns_ > max_age_ns) {
+    // Another daemon on this cache may have been first.
+    const int64_t drawn_ns = store_->index().drawn_ns();
+    if (std::exchange(drawn_ns_, drawn_ns) == drawn_ns)
+      rerandomize();
+    else
+      shelf_.clear();
+  }
+}
+
+void Keeper::recover(const Error& error) {
+  if (dynamic_cast<const cache::DamagedIndex*>(&error) != nullptr) {
+    log("{}; starting afresh", error.what());
+    close();
+    cache::Store::discard_index(folder());
+  } else if (store_) {
+    const bool unwritable = store_->intact() && !on_spare_;
+    if (unwritable) {
+      free_bytes_wanted_ = store_->free_bytes() + room_to_retry;
+      move_to_spare(error.what());
+    } else {
+      log("{}", error.what());
+    }
+    close();
+  }
+}
+
+ResidentPtr Keeper::shelve(cache::Entry entry) {
+  ResidentPtr resident = shelf_.add(std::move(entry));
+  while (shelf_.overfull()) {
+    const Resident& oldest = *shelf_.residents().back();
+    if (oldest.use_unsaved) store().index().save_use(oldest.entry);
+    shelf_.drop_oldest();
+  }
+  return resident;
+}
+
+ResidentPtr Keeper::find(const LaunchSettings& launch) {
+  const std::string general = key_of(launch, cache::KeyScope::any_folder);
+  if (ResidentPtr resident = shelf_.find(general)) return resident;
+  const std::string local = key_of(launch, cache::KeyScope::this_folder);
+  if (ResidentPtr resident = shelf_.find(local)) return resident;
+  store();
+  check();
+  for (const std::string* key : {&general, &local})
+    if (std::optional<cache::Entry> entry = store().find(*key)) return shelve(std::move(*entry));
+  return nullptr;
+}
+
+ResidentPtr Keeper::admit(cache::Entry entry, const std::string& report,
+                          const std::string& work_folder) {
+  shelf_.remove(store().publish(entry, report, work_folder));
+  return shelve(std::move(entry));
+}
+
+void Keeper::shelve_recent(size_t count) {
+  save_uses();
+  const std::vector<cache::EntryHeading> headings = store().index().headings();
+  for (size_t i = headings.size() - std::min(count, headings.size()); i < headings.size(); ++i)
+    if (std::optional<cache::Entry> entry = store().index().entry(headings[i].id))
+      if (!shelf_.find(entry->key())) shelve(std::move(*entry));
+}
+
+void Keeper::save_uses() {
+  std::vector<Resident*> used;
+  for (const ResidentPtr& resident : shelf_.residents())
+    if (std::exchange(resident->use_unsaved, false)) used.push_back(resident.get());
+  if (used.empty()) return;
+  try {
+    cache::Transaction transaction = store().index().transaction();
+    for (const Resident* resident : used) store().index().save_use(resident->entry);
+    transaction.commit();
+  } catch (const cache::DamagedIndex&) {
+    throw;
+  } catch (const Error& error) {
+    log("{}", error.what());  // a full disk is no reason to stop serving what is there
+  }
+}
+
+void Keeper::evict(const std::vector<std::string>& ids) {
+  shelf_.remove(ids);
+  store().remove(ids);
+  evictions_ += ids.size();
+}
+
+void Keeper::enforce_budgets() {
+  save_uses();
+  std::set<std::string> pinned;
+  try {
+    pinned = pins();
+  } catch (const Error& error) {
+    log("{}", error.what());
+  }
+  // The latest stays, or an image larger than the budget would be built for every launch.
+  std::unordered_set<std::string> in_use;
+  for (const ResidentPtr& resident : shelf_.residents())
+    if (resident->examining || in_use.empty()) in_use.insert(resident->entry.id);
+  // The spare folder usually lies in memory.
+  const uint64_t budget =
+      std::min(config_.disk_budget, on_spare_ ? config_.memory_budget : UINT64_MAX);
+  const std::vector<std::string> evicted =
+      store().trim(budget, [&](const cache::EntryHeading& heading) {
+        return in_use.contains(heading.id) || (!heading.foreign && pinned.contains(heading.file));
+      });
+  shelf_.remove(evicted);
+  evictions_ += evicted.size();
+  if (!evicted.empty()) log("evicted {} entries to make room", evicted.size());
+}
+
+uint64_t Keeper::rerandomize() {
+  const uint64_t count = store().index().headings().size();
+  shelf_.clear();
+  ++generation_;
+  store().rerandomize();
+  drawn_ns_ = store().index().drawn_ns();
+  evictions_ += count;
+  log("addresses will be drawn again; dropped {} entries", count);
+  return count;
+}
+
+void Keeper::shut_down() {
+  try {
+    if (store_ && store_->intact()) save_uses();
+  } catch (const Error& error) {
+    recover(error);
+  }
+  close();
+  if (on_spare_) remove_tree(spare_folder_);
+}
+
+std::set<std::string> Keeper::pins() const {
+  const std::string path = pins_path(config_);
+  if (config_.file.empty() || !exists(path)) return {};
+  const Json::Value list = parse_json(read_file(path));
+  bool valid = list.isArray();
+  std::set<std::string> files;
+  for (const Json::Value& file : list) {
+    if (file.isString())
+      files.insert(file.asString());
+    else
+      valid = false;
+  }
+  if (!valid) throw Error(Status::failed, path + " is not a JSON list of paths; mend or delete it");
+  return files;
+}
+
+void Keeper::save_pins(const std::set<std::string>& files) const {
+  if (config_.file.empty())
+    throw Error(Status::failed, "pins need a folder: set HOME or OMOS_CONFIG");
+
+  make_own_folder(folder_of(config_.file));
+  replace_file(pins_path(config_), json_text(json_list(files)) + "\n");
+}
+
+}  // namespace omos::daemon

@@ -1,0 +1,71 @@
+// Looks after the cache: keeps the shelf in step with the store, keeps both within their budgets,
+// and carries on when the folder is deleted, damaged, read-only or full.
+//
+// While the folder cannot be written, a spare one beside the socket stands in, so that blueprints
+// which cannot fall back still run.
+#pragma once
+
+#include <memory>
+#include <set>
+#include <string>
+
+#include "cache/store.h"
+#include "client-lib/control/config.h"
+#include "server/daemon/shelf.h"
+
+namespace omos::daemon {
+
+class Keeper {
+ public:
+  Keeper(const Config& config, std::string folder, std::string spare_folder, std::string platform);
+
+  // Opens it if need be. Whoever catches an Error from the store passes it to recover().
+  cache::Store& store();
+  Shelf& shelf() { return shelf_; }
+  // Notices a folder that was deleted or has become usable again, and addresses that are too old.
+  void check();
+  void recover(const Error& error);
+  // Changes whenever builds that are under way lose their folder or their addresses.
+  uint64_t generation() const { return generation_; }
+
+  ResidentPtr find(const LaunchSettings& launch);
+  ResidentPtr admit(cache::Entry entry, const std::string& report, const std::string& work_folder);
+  void shelve_recent(size_t count);
+  void save_uses();
+
+  void evict(const std::vector<std::string>& ids);
+  void enforce_budgets();
+  uint64_t rerandomize();
+  void shut_down();
+
+  // Pins are the user's data, and lie beside the configuration file.
+  std::set<std::string> pins() const;
+  void save_pins(const std::set<std::string>& files) const;
+
+  const std::string& folder() const { return on_spare_ ? spare_folder_ : folder_; }
+  const std::string& problem() const { return problem_; }
+  uint64_t evictions() const { return evictions_; }
+
+ private:
+  void close();
+  void move_to_spare(const std::string& problem);
+  void try_own_folder();
+  ResidentPtr shelve(cache::Entry entry);
+
+  const Config& config_;
+  const std::string folder_;
+  const std::string spare_folder_;
+  const std::string platform_;
+  std::unique_ptr<cache::Store> store_;
+  Shelf shelf_;
+  uint64_t generation_ = 0;
+  uint64_t evictions_ = 0;
+  int64_t drawn_ns_ = 0;
+
+  bool on_spare_ = false;
+  std::string problem_;
+  Clock::time_point failed_at_;
+  uint64_t free_bytes_wanted_ = 0;
+};
+
+}  // namespace omos::daemon

@@ -1,0 +1,231 @@
+// Serves the loader: proto/launch.h. Before a hit's reply come only a recv, the look-up in memory,
+// a statx for each input and an fstat for each region; the books are kept afterwards.
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <cstring>
+
+#include "proto/manifest.h"
+#include "server/daemon/daemon.h"
+
+namespace omos::daemon {
+namespace {
+
+constexpr size_t max_message_size = 16384;
+constexpr size_t max_files_remembered = 4096;
+
+LaunchSettings parse_settings(const launch::Request& request, std::string_view strings) {
+  const auto next = [&] {
+    const size_t end = strings.find('\0');
+    if (end == std::string_view::npos) fail("the request is cut short");
+    return std::string(std::exchange(strings, strings.substr(end + 1)).substr(0, end));
+  };
+  LaunchSettings launch{next(), next(), {}, request.stack_limit};
+  for (uint32_t i = 0; i < request.variable_count; ++i) launch.variables.push_back(next());
+  validate(launch);
+  return launch;
+}
+
+LastLaunch& last_launch_of(LaunchRecords& records, const std::string& file) {
+  auto& last = records.last;
+  if (last.size() >= max_files_remembered) {
+    int64_t oldest = INT64_MAX;
+    for (const auto& [name, launch] : last) oldest = std::min(oldest, launch.at_ns);
+    const int64_t middle = oldest + (cache::wall_clock_ns() - oldest) / 2;
+    std::erase_if(
+        last, [&](const auto& record) { return record.second.at_ns <= std::max(oldest, middle); });
+  }
+  return last[file];
+}
+
+// Returns the counter that it raised.
+uint64_t& record_answer(LaunchRecords& records, const Ticket& ticket, const Answer& answer) {
+  const int64_t now = cache::wall_clock_ns();
+  LastLaunch& last = last_launch_of(records, ticket.launch.file);
+  if (answer.resident) {
+    answer.resident->entry.used_ns = now;
+    answer.resident->use_unsaved = true;
+  }
+  if (answer.outcome == launch::Outcome::image && ticket.builds_awaited == 0) {
+    ++answer.resident->entry.hits;
+    last = {"hit", now};
+    return ++records.hits;
+  }
+
+  if (answer.outcome != launch::Outcome::image)
+    last = {answer.outcome == launch::Outcome::miss ? "miss" : "refused", now,
+            answer.refusal.reason, answer.refusal.message, ticket.changed_input};
+  else if (ticket.changed_input.empty())
+    last = {"miss", now, Reason::first_launch, "it waited for its image to be built"};
+  else
+    last = {"miss", now, Reason::stale, ticket.changed_input + " has changed",
+            ticket.changed_input};
+  return ++records.misses;
+}
+
+// The daemon's own answer, if it gave this reason, says more than the loader can.
+void record_fallback(LaunchRecords& records, const std::string& file, Reason reason) {
+  ++records.fallbacks.at(static_cast<size_t>(reason));
+  LastLaunch& last = last_launch_of(records, file);
+  if (last.reason != reason) last = {.reason = reason};
+  last.outcome = "fallback";
+  last.at_ns = cache::wall_clock_ns();
+}
+
+class LaunchConnection : public Connection {
+ public:
+  LaunchConnection(Daemon& daemon, Fd socket)
+      : Connection(daemon.loop, std::move(socket)), daemon_(daemon) {}
+
+  void read() override {
+    std::array<char, launch::max_request_size> buffer;
+    const ssize_t size = ::recv(watch_.fd(), buffer.data(), buffer.size(), MSG_TRUNC);
+    if (size < 0 && errno == EAGAIN) return read_when_ready();
+    if (size <= 0) return close();
+    if (static_cast<size_t>(size) > buffer.size())
+      return dismiss(Reason::busy,
+                     fmt::format("a request may have at most {} bytes", buffer.size()));
+    try {
+      handle({buffer.data(), static_cast<size_t>(size)});
+    } catch (const Error& error) {
+      dismiss(Reason::unsupported, fmt::format("bad request: {}", error.what()));
+    }
+    read_when_ready();
+  }
+
+  void dismiss(Reason reason, const std::string& message) override {
+    send_refusal(launch::Outcome::refused, {reason, Status::failed, message});
+    hang_up();
+  }
+
+  void announce_departure() override {
+    send_refusal(launch::Outcome::other_version,
+                 {Reason::no_daemon, Status::failed, "the daemon is leaving"});
+    hang_up();
+  }
+
+ private:
+  void handle(std::string_view message) {
+    if (load<uint32_t>(bytes_of(message)) != launch::magic) fail("this is not the launch protocol");
+    if (load<uint32_t>(bytes_of(message), sizeof launch::magic) != launch::version)
+      return daemon_.leave(Daemon::Departure::replaceable,
+                           "a loader of another version has called");
+    const auto request = load<launch::Request>(bytes_of(message));
+    LaunchSettings settings = parse_settings(request, message.substr(sizeof request));
+    if (request.verb == launch::Verb::fell_back) {
+      if (static_cast<size_t>(request.reason) >= reason_names.size()) fail("unknown reason");
+      record_fallback(daemon_.launches, settings.file, request.reason);
+      return close();
+    }
+    if (request.verb != launch::Verb::launch) fail("unknown verb");
+    if (busy()) fail("the last request has not been answered yet");
+    start_launch(request, std::move(settings));
+  }
+
+  void start_launch(const launch::Request& request, LaunchSettings settings) {
+    const bool waits = (request.flags & launch::wait) != 0;
+    const bool turned_away = waits && !may_wait();
+
+    const TicketPtr ticket = std::make_shared<Ticket>(Ticket{
+        std::move(settings), waits && !turned_away, !waits, (request.flags & launch::in_job) != 0});
+    ticket->on_answer = [this, turned_away](const Ticket& answered, const Answer& answer) {
+      const auto self = shared_from_this();
+
+      if (answer.outcome == launch::Outcome::image)
+        send_image(*answer.resident);
+      else if (answer.outcome == launch::Outcome::miss && turned_away)
+        dismiss(Reason::busy, "the daemon is at max-connections");
+      else
+        send_refusal(answer.outcome, answer.refusal);
+      set_busy(false);
+      // A loader that asks again, to wait or for a variant, is still the same launch.
+      if (counted_ != nullptr) --*counted_;
+      counted_ = &record_answer(daemon_.launches, answered, answer);
+      // Left open, the connection would cost the loader a wake-up of this process when it closes.
+      if (answer.outcome == launch::Outcome::image && !answer.resident->has_alternatives()) close();
+    };
+    ticket_ = ticket;
+    set_busy(true);
+    if (request.root_mount != daemon_.root.mount || request.root_inode != daemon_.root.inode)
+      ticket->refuse(Reason::other_root,
+                     "the daemon runs in another mount namespace or root folder");
+    else
+      daemon_.resolver.resolve(ticket);
+  }
+
+  void send_image(Resident& resident) {
+    std::string& manifest = resident.entry.manifest;
+    std::array<iovec, 3> parts{
+        {{resident.reply_head.data(), resident.reply_head.size()},
+         {manifest.data() + sizeof(launch::Manifest), manifest.size() - sizeof(launch::Manifest)},
+         {resident.reply_tail.data(), resident.reply_tail.size()}}};
+    alignas(cmsghdr) std::array<char, CMSG_SPACE(launch::max_regions * sizeof(int))> control{};
+    msghdr message{.msg_iov = parts.data(),
+                   .msg_iovlen = parts.size(),
+                   .msg_control = control.data(),
+                   .msg_controllen = control.size()};
+    const size_t count = std::min<size_t>(resident.regions.size(), launch::max_regions);
+    cmsghdr* rights = CMSG_FIRSTHDR(&message);
+    rights->cmsg_level = SOL_SOCKET;
+    rights->cmsg_type = SCM_RIGHTS;
+    rights->cmsg_len = CMSG_LEN(count * sizeof(int));
+    for (size_t i = 0; i < count; ++i) {
+      const int fd = resident.regions[i]->fd.get();
+      std::memcpy(CMSG_DATA(rights) + i * sizeof fd, &fd, sizeof fd);
+    }
+    message.msg_controllen = CMSG_SPACE(count * sizeof(int));
+    if (::sendmsg(watch_.fd(), &message, MSG_NOSIGNAL) < 0)
+      dismiss(Reason::busy,
+              fmt::format("the daemon cannot send the image: {}", std::strerror(errno)));
+  }
+
+  void send_refusal(launch::Outcome outcome, const cache::Refusal& refusal) {
+    const launch::Reply header{launch::magic,
+                               launch::version,
+                               outcome,
+                               refusal.reason,
+                               static_cast<uint32_t>(refusal.status),
+                               0};
+    std::string message = refusal.message.substr(0, max_message_size);
+    std::replace(message.begin(), message.end(), '\0', '?');
+    const std::string reply =
+        fmt::format("{1}{2}{0}{3}{0}{4}{0}", '\0', record_text(header), message,
+                    refusal.fallback_executable, refusal.fallback_name);
+    if (::send(watch_.fd(), reply.data(), reply.size(), MSG_NOSIGNAL) < 0) close();
+  }
+
+  // Closing with a request unread would reset the connection, and hide the reply from the client.
+  void hang_up() {
+    ::shutdown(watch_.fd(), SHUT_RD);
+    while (::recv(watch_.fd(), nullptr, 0, MSG_TRUNC) > 0) continue;
+    close();
+  }
+
+  Daemon& daemon_;
+  uint64_t* counted_ = nullptr;
+};
+
+}  // namespace
+
+void validate(LaunchSettings& launch) {
+  if (!launch.file.starts_with('/')) fail("the file's path is not absolute");
+  // getcwd gives "(unreachable)/..." for a folder outside the root.
+  if (!launch.working_folder.starts_with('/')) launch.working_folder.clear();
+  size_t size = 0;
+  const auto measure = [&](const std::string& text) {
+    if (text.find('\0') != std::string::npos) fail("a path or variable holds a NUL");
+    size += text.size() + 1;
+  };
+  measure(launch.file);
+  measure(launch.working_folder);
+  for (const std::string& variable : launch.variables) measure(variable);
+  if (size > launch::max_request_size)
+    fail("paths and variables may have at most {} bytes", launch::max_request_size);
+  launch.file = cache::tidy_path(launch.file);
+}
+
+std::shared_ptr<Connection> serve_launches(Daemon& daemon, Fd socket) {
+  return std::make_shared<LaunchConnection>(daemon, std::move(socket));
+}
+
+}  // namespace omos::daemon

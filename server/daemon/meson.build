@@ -1,0 +1,36 @@
+daemon_sources = files(
+  'builds.cc',
+  'care.cc',
+  'reports.cc',
+  'connections.cc',
+  'control_service.cc',
+  'daemon.cc',
+  'event_loop.cc',
+  'keeper.cc',
+  'launch_service.cc',
+  'log.cc',
+  'main.cc',
+  'resolver.cc',
+  'resolver_builds.cc',
+  'shelf.cc',
+  'startup.cc',
+  'watcher.cc',
+  'worker.cc',
+)
+omosd = executable(
+  'omosd',
+  daemon_sources,
+  cpp_pch: base_pch,
+  cpp_args: '-DOMOS_VERSION="@0@"'.format(meson.project_version()),
+  dependencies: [
+    boost,
+    cache,
+    client_control,
+    server_build,
+    server_tools,
+    threads,
+  ],
+  link_args: ['-Wl,--build-id', program_link_args],  # images are valid only for the omosd that built them
+  install: true,
+  install_rpath: '$ORIGIN/../lib/omos',
+)

@@ -1,0 +1,73 @@
+// Answers tickets: finds the entry, makes sure that it is fresh and whole, or has one built.
+//
+// The rule that keeps launches from ever seeing an old file: a ticket is served only from an entry
+// whose inputs were found unchanged by a check, or by a build, that began after the ticket arrived.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "server/daemon/builds.h"
+
+namespace omos::daemon {
+
+struct BuildCounts {
+  uint64_t completed = 0;
+  uint64_t failed = 0;
+  uint64_t discarded = 0;
+};
+
+class Resolver {
+ public:
+  // `may_build` is asked before each build is ordered. If it says no, the ticket stays open.
+  Resolver(EventLoop& loop, const Config& config, Keeper& keeper, std::function<bool()> may_build);
+
+  void resolve(const TicketPtr& ticket);
+
+  Builds& builds() { return builds_; }
+  const BuildCounts& counts() const { return counts_; }
+  const char* huge_page_source() const { return opener_.huge_page_source(); }
+  // The last failure that was not worth caching, if any.
+  const cache::Refusal* setback(const LaunchSettings& launch) const;
+
+ private:
+  struct Examination;
+  // Keeps launches that do not wait from starting a hopeless build again and again.
+  struct Setback {
+    cache::Refusal refusal;
+    std::vector<cache::Dependency> dependencies;
+    Clock::time_point until;
+    int count = 0;
+  };
+  struct JobRuns {
+    FileStamp stamp;
+    uint64_t count = 0;
+  };
+
+  void look_up(const TicketPtr& ticket);
+  void examine(const ResidentPtr& resident, const TicketPtr& ticket, const cache::Glance& glance);
+  void conclude(const ResidentPtr& resident, Examination& examination);
+  void await_examination(Resident& resident, const TicketPtr& ticket);
+  void dismiss_impatient();
+
+  void need_build(const TicketPtr& ticket);
+  bool runs_often(const std::string& file);
+  void on_build_end(Build& build, BuildEnd& end);
+  bool spoiled(const Build& build, const BuildEnd& end);
+  void publish(Build& build, JobResult& result);
+  void report_failure(Build& build, const BuildEnd& end);
+
+  EventLoop& loop_;
+  const Config& config_;
+  Keeper& keeper_;
+  std::function<bool()> may_build_;
+  cache::RegionOpener opener_;
+  Builds builds_;
+  BuildCounts counts_;
+  std::deque<TicketPtr> impatient_;
+  Timer impatience_;
+  std::unordered_map<std::string, Setback> setbacks_;
+  std::unordered_map<std::string, JobRuns> job_runs_;
+};
+
+}  // namespace omos::daemon

@@ -1,0 +1,164 @@
+// The resolver's second half: ordering builds, and what becomes of their results.
+#include <algorithm>
+
+#include "server/daemon/log.h"
+#include "server/daemon/resolver.h"
+
+namespace omos::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr int max_builds_awaited = 40;  // by one ticket, while inputs keep changing
+constexpr int max_attempts = 3;  // of a build that nobody waits for, or whose worker is killed
+constexpr size_t max_remembered = 4096;
+
+std::string key_for(const LaunchSettings& launch) {
+  return key_of(launch, cache::KeyScope::any_folder);
+}
+
+// Whether the same inputs would surely be refused again. An error without a fallback stops the
+// program, and may stem from a file that the build never got to note, so it is always tried again.
+bool is_lasting(const cache::Refusal& refusal) {
+  const Reason passing[] = {Reason::build_failed, Reason::cache_unusable, Reason::busy,
+                            Reason::no_ptrace};
+  return !refusal.fallback_executable.empty() &&
+         std::find(std::begin(passing), std::end(passing), refusal.reason) == std::end(passing);
+}
+
+bool blames_cache(const cache::Refusal& refusal) {
+  return refusal.reason == Reason::cache_unusable || mentions_error(refusal.message, ENOSPC) ||
+         mentions_error(refusal.message, EDQUOT);
+}
+
+}  // namespace
+
+// configure runs many different programs that are all called conftest.
+bool Resolver::runs_often(const std::string& file) {
+  if (job_runs_.size() >= max_remembered) job_runs_.clear();
+  JobRuns& runs = job_runs_[file];
+  if (const FileStamp stamp = stamp_of(file); stamp != runs.stamp) runs = {stamp};
+  return ++runs.count >= config_.job_threshold;
+}
+
+const cache::Refusal* Resolver::setback(const LaunchSettings& launch) const {
+  const auto found = setbacks_.find(key_for(launch));
+  return found != setbacks_.end() ? &found->second.refusal : nullptr;
+}
+
+void Resolver::need_build(const TicketPtr& ticket) {
+  const LaunchSettings& launch = ticket->launch;
+  if (!ticket->orders_builds) return ticket->miss(Reason::first_launch, "");
+  if (!ticket->waits) {
+    if (ticket->in_job && !runs_often(launch.file))
+      return ticket->miss(Reason::rarely_run, "it gets an image once it has run more often");
+    const auto found = setbacks_.find(key_for(launch));
+    if (found != setbacks_.end() && Clock::now() < found->second.until &&
+        glance_at(found->second.dependencies).fresh())
+      return ticket->miss(found->second.refusal.reason, found->second.refusal.message);
+  } else if (++ticket->builds_awaited > max_builds_awaited) {
+    return ticket->refuse(Reason::stale, ticket->changed_input.empty()
+                                             ? "the cache keeps losing the image"
+                                             : ticket->changed_input + " keeps changing");
+  }
+  if (!may_build_()) return;
+  if (!builds_.order(launch, ticket->changed_input, 0, ticket->waits ? ticket : nullptr))
+    return ticket->refuse(Reason::busy, "too many builds are queued");
+  if (ticket->waits) return;
+  if (ticket->changed_input.empty())
+    ticket->miss(Reason::first_launch, "the image is being built");
+  else
+    ticket->miss(Reason::stale, ticket->changed_input + " has changed");
+}
+
+// Whether something other than its inputs' content decided how the build ended.
+bool Resolver::spoiled(const Build& build, const BuildEnd& end) {
+  if (end.kind == BuildEnd::Kind::failure) return false;
+  if (end.kind == BuildEnd::Kind::killed) return build.attempt + 1 < max_attempts;
+  keeper_.check();
+  if (build.generation != keeper_.generation() || !exists(build.folder->path())) return true;
+  if (!end.result.changed_input.empty()) return true;
+  const std::optional<cache::Refusal>& refusal = end.result.entry.refusal;
+  if (!refusal || !blames_cache(*refusal) || build.attempt + 1 >= max_attempts) return false;
+  keeper_.recover(Error(Status::failed, refusal->message));
+  return true;
+}
+
+void Resolver::publish(Build& build, JobResult& result) {
+  cache::Entry& entry = result.entry;
+  entry.built_ns = entry.used_ns = cache::wall_clock_ns();
+  entry.build_seconds = std::chrono::duration<double>(Clock::now() - build.started).count();
+  entry.rebuilt_for = build.changed_input;
+  // A rebuild is no use, or an image that nobody launches would be rebuilt for ever.
+  if (const ResidentPtr predecessor = keeper_.shelf().find(entry.key());
+      predecessor && !build.awaited())
+    entry.used_ns = predecessor->entry.used_ns;
+  const ResidentPtr resident = keeper_.admit(std::move(entry), result.report, build.folder->path());
+  if (resident->changed_input.empty()) resident->confirmed = build.started;
+  ++counts_.completed;
+  setbacks_.erase(key_for(build.launch));
+  if (resident->entry.refusal)
+    log("refused {}: {}", build.launch.file, resident->entry.refusal->message);
+  else
+    log("built {} in {:.2f} s", build.launch.file, resident->entry.build_seconds);
+  keeper_.enforce_budgets();
+
+  // Opens the regions now, so that the first launch need not wait for that.
+  build.tickets.push_back(
+      std::make_shared<Ticket>(Ticket{.launch = build.launch,
+                                      .orders_builds = false,
+                                      .arrived = build.started,
+                                      .on_answer = [](const auto&, const auto&) {}}));
+}
+
+void Resolver::report_failure(Build& build, const BuildEnd& end) {
+  const cache::Entry& entry = end.result.entry;
+  ++counts_.failed;
+  log("cannot build {}: {}", build.launch.file, entry.refusal->message);
+  if (setbacks_.size() >= max_remembered / 16) setbacks_.clear();
+  Setback& setback = setbacks_[key_for(build.launch)];
+  setback = {*entry.refusal, entry.dependencies,
+             Clock::now() + 1s * (1 << std::min(setback.count, 9)), setback.count + 1};
+  // A later ticket may have come after the mistake was mended.
+  for (const TicketPtr& ticket : build.tickets) {
+    const bool same_case = ticket->arrived <= build.started &&
+                           (!entry.depends_on_working_folder ||
+                            ticket->launch.working_folder == build.launch.working_folder);
+    if (!same_case && end.kind == BuildEnd::Kind::result) continue;
+    ticket->warnings = entry.warnings;
+    ticket->answer({launch::Outcome::refused, *entry.refusal});
+  }
+}
+
+void Resolver::on_build_end(Build& build, BuildEnd& end) {
+  bool again = false;
+  try {
+    const std::optional<cache::Refusal>& refusal = end.result.entry.refusal;
+    again = spoiled(build, end);
+    if (!again && (!refusal || is_lasting(*refusal)))
+      publish(build, end.result);
+    else if (!again)
+      report_failure(build, end);
+  } catch (const Error& error) {
+    keeper_.recover(error);
+    again = true;
+    if (build.attempt + 1 >= max_attempts)
+      for (const TicketPtr& ticket : build.tickets)
+        ticket->refuse(Reason::cache_unusable, error.what());
+  }
+  if (again) {
+    const std::string& changed = end.result.changed_input;
+    ++counts_.discarded;
+    log("discarded a build of {}: {}", build.launch.file,
+        !changed.empty()                     ? changed + " changed meanwhile"
+        : end.kind == BuildEnd::Kind::killed ? "its worker was killed"
+                                             : "the cache changed meanwhile");
+    if (!changed.empty())
+      for (const TicketPtr& ticket : build.tickets) ticket->changed_input = changed;
+    if (build.awaited() || build.attempt + 1 < max_attempts)
+      builds_.order(build.launch, build.changed_input, build.attempt + 1, nullptr);
+  }
+  for (const TicketPtr& ticket : build.tickets) resolve(ticket);
+}
+
+}  // namespace omos::daemon

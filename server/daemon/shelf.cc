@@ -1,0 +1,152 @@
+// Keeps recently used entries ready to be served.
+#include "server/daemon/shelf.h"
+
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <unordered_set>
+
+#include "base/bytes.h"
+#include "proto/manifest.h"
+
+namespace omos::daemon {
+namespace {
+
+constexpr size_t max_record_bytes = 22 << 20;
+
+size_t size_in_memory(const cache::Entry& entry) {
+  size_t bytes = sizeof(Resident) + entry.manifest.size() + 2 * entry.key().size() + 256;
+  bytes += entry.regions.size() * (sizeof(cache::RegionName) + 96);
+  for (const cache::Dependency& dependency : entry.dependencies)
+    bytes += sizeof dependency + dependency.path.size() + dependency.fingerprint.size() + 32;
+  for (const cache::RecordedIdentity& identity : entry.identities)
+    bytes += sizeof identity + identity.path.size() + 16;
+  return bytes;
+}
+
+FileStamp current_stamp(const cache::Entry& entry, const std::string& path) {
+  for (const cache::Dependency& dependency : entry.dependencies)
+    if (dependency.kind == InputKind::content && dependency.path == path) return dependency.stamp;
+  return stamp_of(path);
+}
+
+}  // namespace
+
+bool Resident::regions_ready() const {
+  return regions.size() == entry.regions.size() &&
+         std::all_of(regions.begin(), regions.end(),
+                     [](const RegionPtr& region) { return region->intact(); });
+}
+
+bool Resident::has_alternatives() const {
+  const uint32_t flags = load<launch::Manifest>(bytes_of(entry.manifest)).flags;
+  return (flags & (launch::menu | launch::assumes_unset)) != 0;
+}
+
+bool Resident::compose_reply() {
+  if (entry.refusal) return true;
+  const launch::Reply header{launch::magic,
+                             launch::version,
+                             launch::Outcome::image,
+                             {},
+                             0,
+                             static_cast<uint32_t>(entry.regions.size())};
+  reply_tail.clear();
+  auto manifest = load<launch::Manifest>(bytes_of(entry.manifest));
+  const auto set_word = [&](uint64_t address, uint64_t value) {
+    reply_tail += record_text(
+        launch::Fixup{address, static_cast<int64_t>(value), launch::Source::constant, 8});
+    ++manifest.fixup_count;
+  };
+  for (const cache::RecordedIdentity& identity : entry.identities) {
+    const FileStamp stamp = current_stamp(entry, identity.path);
+    if (!stamp.present()) continue;
+    if (stamp.device != identity.device) set_word(identity.address, stamp.device);
+    if (stamp.inode != identity.inode) set_word(identity.address + 8, stamp.inode);
+  }
+  reply_head = std::string(record_text(header)).append(record_text(manifest));
+  return sizeof header + entry.manifest.size() + reply_tail.size() <= launch::max_reply_size;
+}
+
+Shelf::Shelf() {
+  rlimit descriptors{};
+  ::getrlimit(RLIMIT_NOFILE, &descriptors);
+  max_open_regions_ = std::min<rlim_t>(descriptors.rlim_cur / 2, 12288);
+}
+
+ResidentPtr Shelf::find(const std::string& key) {
+  const auto found = by_key_.find(key);
+  if (found == by_key_.end()) return nullptr;
+  residents_.splice(residents_.begin(), residents_, found->second);
+  return residents_.front();
+}
+
+ResidentPtr Shelf::add(cache::Entry entry) {
+  const std::string key = entry.key();
+  if (const auto found = by_key_.find(key); found != by_key_.end()) erase(found->second);
+  auto resident = std::make_shared<Resident>(Resident{std::move(entry)});
+  resident->bytes = size_in_memory(resident->entry);
+  if (!resident->compose_reply()) resident->changed_input = resident->entry.launch.file;
+  record_bytes_ += resident->bytes;
+  residents_.push_front(resident);
+  by_key_[key] = residents_.begin();
+  return resident;
+}
+
+void Shelf::erase(std::list<ResidentPtr>::iterator place) {
+  record_bytes_ -= (*place)->bytes;
+  by_key_.erase((*place)->entry.key());
+  residents_.erase(place);
+}
+
+void Shelf::remove(const std::vector<std::string>& ids) {
+  const std::unordered_set<std::string> doomed(ids.begin(), ids.end());
+  for (auto place = residents_.begin(); place != residents_.end();)
+    if (const auto current = place++; doomed.contains((*current)->entry.id)) erase(current);
+}
+
+void Shelf::clear() {
+  while (!residents_.empty()) drop_oldest();
+  regions_.clear();
+}
+
+RegionPtr Shelf::open_region(const std::string& digest) const {
+  const auto found = regions_.find(digest);
+  const RegionPtr region = found != regions_.end() ? found->second.lock() : nullptr;
+  return region && region->intact() ? region : nullptr;
+}
+
+RegionPtr Shelf::share(const std::string& digest, cache::OpenRegion region) {
+  if (RegionPtr first = open_region(digest)) return first;
+  ++open_regions_;
+  memory_bytes_ += region.memory_bytes;
+  const RegionPtr shared(new cache::OpenRegion(std::move(region)),
+                         [this, digest](const cache::OpenRegion* closed) {
+                           --open_regions_;
+                           memory_bytes_ -= closed->memory_bytes;
+                           if (const auto found = regions_.find(digest);
+                               found != regions_.end() && found->second.expired())
+                             regions_.erase(found);
+                           delete closed;
+                         });
+  regions_[digest] = shared;
+  return shared;
+}
+
+void Shelf::close_regions(uint64_t memory_budget, const Resident* spared) {
+  const auto is_copy = [](const RegionPtr& region) { return region->memory_bytes != 0; };
+  for (auto oldest = residents_.rbegin(); oldest != residents_.rend(); ++oldest) {
+    const bool too_many = open_regions_ > max_open_regions_;
+    if (!too_many && memory_bytes_ <= memory_budget) return;
+    std::vector<RegionPtr>& regions = (*oldest)->regions;
+    if (oldest->get() != spared &&
+        (too_many || std::any_of(regions.begin(), regions.end(), is_copy)))
+      regions.clear();
+  }
+}
+
+bool Shelf::overfull() const { return record_bytes_ > max_record_bytes && residents_.size() > 1; }
+
+void Shelf::drop_oldest() { erase(std::prev(residents_.end())); }
+
+}  // namespace omos::daemon

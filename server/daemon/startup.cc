@@ -1,0 +1,207 @@
+// A daemon is started by whichever program comes first, and must carry nothing of it.
+#include "server/daemon/startup.h"
+
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/file.h>
+#include <sys/personality.h>
+#include <sys/prctl.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <csignal>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include "base/files.h"
+#include "client-lib/control/folders.h"
+
+namespace omos::daemon {
+namespace {
+
+constexpr int first_activated_fd = 3;
+constexpr int claim_attempts = 1500;
+constexpr useconds_t claim_pause_us = 10'000;
+
+bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
+  return std::any_of(prefixes.begin(), prefixes.end(),
+                     [&](std::string_view prefix) { return text.starts_with(prefix); });
+}
+
+// Builds run compilers, whose output must not depend on who happened to start the daemon.
+bool is_kept(std::string_view variable) {
+  if (starts_with_any(variable, {"OMOS_STRICT=", "OMOS_DISABLE=", "OMOS_PATH="})) return false;
+  return starts_with_any(variable, {"OMOS_", "XDG_", "HOME=", "PATH=", "USER=", "LOGNAME=",
+                                    "LISTEN_", "ASAN_OPTIONS=", "LSAN_OPTIONS=", "UBSAN_OPTIONS="});
+}
+
+void shed_variables(char** arguments) {
+  bool tainted = false;
+  char** kept = environ;
+  for (char** variable = environ; *variable != nullptr; ++variable) {
+    tainted |= starts_with_any(*variable, {"LD_", "GLIBC_TUNABLES=", "MALLOC_"});
+    if (is_kept(*variable)) *kept++ = *variable;
+  }
+  *kept = nullptr;
+  if (!tainted) return;
+  ::execv(real_path("/proc/self/exe").c_str(), arguments);
+  fail_errno("cannot start again with a clean environment");
+}
+
+int activated_socket_count() {
+  const char* pid = std::getenv("LISTEN_PID");
+  const char* count = std::getenv("LISTEN_FDS");
+  if (pid == nullptr || count == nullptr || std::to_string(::getpid()) != pid) return 0;
+  return std::clamp<long>(std::strtol(count, nullptr, 10), 0, 16);
+}
+
+void shed_descriptors() {
+  const int first = first_activated_fd + activated_socket_count();
+  if (::close_range(first, ~0U, 0) != 0)
+    for (const std::string& name : list_folder("/proc/self/fd"))
+      if (const int fd = std::stoi(name); fd >= first) ::close(fd);
+  // A socket must not become standard output because that was closed.
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd)
+    if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
+}
+
+void shed_signal_settings() {
+  for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
+  std::signal(SIGPIPE, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  ::alarm(0);
+  sigset_t none;
+  ::sigemptyset(&none);
+  ::sigprocmask(SIG_SETMASK, &none, nullptr);
+}
+
+// As far as an ordinary user may; failures leave things as they were.
+void shed_limits() {
+  const auto set = [](auto resource, rlim_t wanted) {
+    rlimit limit{};
+    ::getrlimit(resource, &limit);
+    limit.rlim_cur = std::min(wanted, limit.rlim_max);
+    ::setrlimit(resource, &limit);
+  };
+  for (const auto resource : {RLIMIT_AS, RLIMIT_CPU, RLIMIT_DATA, RLIMIT_FSIZE})
+    set(resource, RLIM_INFINITY);
+  set(RLIMIT_NOFILE, 65536);
+  set(RLIMIT_STACK, 8 << 20);
+  cpu_set_t all;
+  std::memset(&all, 0xff, sizeof all);
+  ::sched_setaffinity(0, sizeof all, &all);
+  ::personality(PER_LINUX);
+  ::prctl(PR_SET_THP_DISABLE, 0, 0, 0, 0);
+  ::umask(077);
+}
+
+void adopt_activated(Sockets& sockets) {
+  for (int fd = first_activated_fd; fd < first_activated_fd + activated_socket_count(); ++fd) {
+    int type = 0;
+    socklen_t size = sizeof type;
+    if (::getsockopt(fd, SOL_SOCKET, SO_TYPE, &type, &size) != 0) fail_errno("LISTEN_FDS: {}", fd);
+    ::fcntl(fd, F_SETFD, FD_CLOEXEC);
+    ::fcntl(fd, F_SETFL, O_NONBLOCK);
+    (type == SOCK_SEQPACKET ? sockets.launch : sockets.control).reset(fd);
+  }
+  sockets.activated = static_cast<bool>(sockets.launch);
+  sockets.control_activated = static_cast<bool>(sockets.control);
+  for (const char* name : {"LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES"}) ::unsetenv(name);
+}
+
+Fd listen_at(const std::string& path, int type) {
+  struct stat status{};
+  if (::lstat(path.c_str(), &status) == 0) {
+    if (status.st_uid != ::geteuid()) fail("{} belongs to another user", path);
+    if (!S_ISSOCK(status.st_mode)) fail("{} is in the way, and is not a socket", path);
+    ::unlink(path.c_str());
+  }
+  Fd socket(::socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const SocketAddress address(path);
+  const mode_t mask = ::umask(0177);
+  const bool bound = address.bind(socket.get());
+  ::umask(mask);
+  if (!bound || ::listen(socket.get(), SOMAXCONN) != 0) fail_errno("cannot listen at {}", path);
+  return socket;
+}
+
+// A full queue also means that somebody listens.
+bool someone_listens(const std::string& path) {
+  const Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  const SocketAddress address(path);
+  if (!address.connect(socket.get())) return errno == EAGAIN;
+  if (!peer_is_this_user(socket.get())) fail("{} belongs to another user's daemon", path);
+  return true;
+}
+
+Fd open_lock(const std::string& path) {
+  Fd lock = open_file(path, O_RDWR | O_CREAT | O_NOFOLLOW);
+  struct stat status{};
+  if (::fstat(lock.get(), &status) != 0 || status.st_uid != ::geteuid())
+    fail("{} belongs to another user", path);
+  return lock;
+}
+
+}  // namespace
+
+void shed_inheritance(char** arguments) {
+  shed_signal_settings();
+  shed_limits();
+  shed_descriptors();
+  shed_variables(arguments);
+}
+
+void Sockets::adopt_as_own() const {
+  for (const Fd* socket : {&launch, &control}) ::listen(socket->get(), SOMAXCONN);
+}
+
+bool Sockets::reachable() const {
+  const FileStamp stamp = stamp_of(path);
+  return activated || (stamp.device == launch_stamp.device && stamp.inode == launch_stamp.inode);
+}
+
+void Sockets::withdraw() {
+  if (reachable()) {
+    if (!activated) ::unlink(path.c_str());
+    if (!control_activated) ::unlink(control_socket_path(path).c_str());
+  }
+  ::flock(lock.get(), LOCK_UN);
+}
+
+// Only the holder of the lock binds. A loser waits until the winner listens or, if that one is
+// leaving, until it can have the lock itself. The launch socket comes last, as the sign of
+// readiness.
+std::optional<Sockets> claim_sockets(const std::string& path) {
+  Sockets sockets{path};
+  adopt_activated(sockets);
+  make_own_folder(folder_of(path));
+  sockets.lock = open_lock(path + ".lock");
+  for (int attempt = 0;; ++attempt) {
+    const bool won = ::flock(sockets.lock.get(), LOCK_EX | LOCK_NB) == 0;
+    if (!sockets.activated && someone_listens(path)) return std::nullopt;
+    if (won) break;
+    if (attempt == claim_attempts) fail("another daemon holds {}.lock but does not listen", path);
+    ::usleep(claim_pause_us);
+  }
+  if (!sockets.control) sockets.control = listen_at(control_socket_path(path), SOCK_STREAM);
+  if (!sockets.launch) sockets.launch = listen_at(path, SOCK_SEQPACKET);
+  sockets.launch_stamp = stamp_of(path);
+  return sockets;
+}
+
+void detach() {
+  const Fd nothing = open_file("/dev/null", O_RDWR);
+  // Before the caller goes on, so that a signal to its process group cannot hit the daemon. This
+  // fails in a group's leader, and is repeated for that case.
+  ::setsid();
+  const pid_t child = ::fork();
+  if (child < 0) fail_errno("cannot fork");
+  if (child > 0) std::_Exit(0);
+  ::setsid();
+  for (int fd = 0; fd <= STDERR_FILENO; ++fd) ::dup2(nothing.get(), fd);
+}
+
+}  // namespace omos::daemon

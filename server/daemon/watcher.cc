@@ -1,0 +1,100 @@
+// Watches the inputs of the shelf's images through inotify.
+#include "server/daemon/watcher.h"
+
+#include <sys/inotify.h>
+#include <sys/stat.h>
+
+#include <array>
+#include <climits>
+#include <cstdlib>
+
+namespace omos::daemon {
+namespace {
+
+using namespace std::chrono_literals;
+
+// An upgrade changes many files. Rebuilding waits for a pause, but not for ever.
+constexpr auto quiet_time = 2s;
+constexpr auto max_delay = 60s;
+constexpr int64_t max_disuse_ns = 7 * 86400 * 1'000'000'000LL;
+// Watches count against a limit that the user's other programs share.
+constexpr size_t max_folders = 512;
+constexpr size_t max_paths = 8192;
+
+}  // namespace
+
+Watcher::Watcher(EventLoop& loop, const Config& config, Shelf& shelf, Resolver& resolver)
+    : config_(config),
+      shelf_(shelf),
+      resolver_(resolver),
+      inotify_(loop, Fd(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC))),
+      quiet_(loop) {
+  inotify_.when_readable([this] { read_events(); });
+}
+
+void Watcher::watch(const std::string& path) {
+  if (names_.size() >= max_folders || paths_.size() >= max_paths || !paths_.insert(path).second)
+    return;
+  const int folder = ::inotify_add_watch(inotify_.fd(), folder_of(path).c_str(),
+                                         IN_CLOSE_WRITE | IN_MOVED_TO | IN_CREATE | IN_ONLYDIR);
+  if (folder >= 0) names_[folder].insert(omos::name_of(path));
+  std::array<char, PATH_MAX> real;
+  if (::realpath(path.c_str(), real.data()) != nullptr) watch(real.data());
+}
+
+void Watcher::watch_new_residents() {
+  if (config_.rebuild_on_change == 0) return;
+  bool any = false;
+  for (const ResidentPtr& resident : shelf_.residents()) {
+    if (resident->entry.refusal || std::exchange(resident->watched, true)) continue;
+    for (const cache::Dependency& dependency : resident->entry.dependencies)
+      if (dependency.kind == InputKind::content) watch(dependency.path);
+    // It may have changed before the watch began.
+    any = any || !glance_at(resident->entry.dependencies).fresh();
+  }
+  if (any && !quiet_.pending()) quiet_.start(quiet_time, [this] { refresh(); });
+}
+
+void Watcher::read_events() {
+  inotify_.when_readable([this] { read_events(); });
+  std::array<uint8_t, 16384> buffer;
+  const ssize_t size = ::read(inotify_.fd(), buffer.data(), buffer.size());
+  bool relevant = false;
+  for (ssize_t at = 0; at < size;) {
+    const auto event = load<inotify_event>(buffer, at);
+    const char* name = reinterpret_cast<const char*>(&buffer[at]) + sizeof event;
+    const auto folder = names_.find(event.wd);
+    relevant |= (event.mask & IN_Q_OVERFLOW) != 0 ||
+                (folder != names_.end() && (event.len == 0 || folder->second.contains(name)));
+    at += sizeof event + event.len;
+  }
+  if (!relevant) return;
+  if (!quiet_.pending()) first_event_ = Clock::now();
+  if (Clock::now() < first_event_ + max_delay) quiet_.start(quiet_time, [this] { refresh(); });
+}
+
+// Links may lead elsewhere now, and folders may be new ones.
+void Watcher::forget_all() {
+  for (const auto& [folder, names] : names_) ::inotify_rm_watch(inotify_.fd(), folder);
+  names_.clear();
+  paths_.clear();
+}
+
+void Watcher::refresh() {
+  forget_all();
+  if (config_.rebuild_on_change == 0) return;
+  std::vector<LaunchSettings> doubtful;
+  for (const ResidentPtr& resident : shelf_.residents()) {
+    const cache::Entry& entry = resident->entry;
+    if (entry.refusal || entry.used_ns + max_disuse_ns < cache::wall_clock_ns()) continue;
+    for (const cache::Dependency& dependency : entry.dependencies)
+      if (dependency.kind == InputKind::content) watch(dependency.path);
+    if (!glance_at(entry.dependencies).fresh() && exists(entry.launch.file))
+      doubtful.push_back(entry.launch);
+  }
+  for (LaunchSettings& launch : doubtful)
+    resolver_.resolve(std::make_shared<Ticket>(
+        Ticket{.launch = std::move(launch), .on_answer = [](const auto&, const auto&) {}}));
+}
+
+}  // namespace omos::daemon

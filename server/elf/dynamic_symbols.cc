@@ -1,0 +1,196 @@
+// A module's dynamic symbols and versions, reached in place through the tables that ld.so uses.
+#include <algorithm>
+
+#include "server/elf/elf_module.h"
+
+namespace omos {
+namespace {
+
+constexpr uint16_t hidden_bit = 0x8000;
+
+template <typename T>
+T record_at(const ElfModule& module, uint64_t address) {
+  return load<T>(module.bytes_at(address, sizeof(T)));
+}
+
+uint32_t gnu_hash(std::string_view name) {
+  uint32_t hash = 5381;
+  for (const unsigned char letter : name) hash = hash * 33 + letter;
+  return hash;
+}
+
+uint32_t sysv_hash(std::string_view name) {
+  uint32_t hash = 0;
+  for (const unsigned char letter : name) {
+    hash = (hash << 4) + letter;
+    hash = (hash ^ ((hash & 0xf0000000) >> 24)) & 0x0fffffff;
+  }
+  return hash;
+}
+
+// DT_GNU_HASH: a header, a Bloom filter, buckets, and one word for each hashed symbol, which holds
+// its hash, with the low bit set at the end of a chain.
+class GnuHashTable {
+ public:
+  GnuHashTable(const ElfModule& module, uint64_t address)
+      : module_(module),
+        header_(record_at<Header>(module, address)),
+        filter_(address + sizeof(Header)),
+        buckets_(filter_ + 8ULL * header_.filter_words) {}
+
+  uint32_t bucket_count() const { return header_.bucket_count; }
+  uint32_t first_hashed() const { return header_.first_hashed; }
+  uint32_t bucket(uint64_t number) const {
+    return record_at<uint32_t>(module_, buckets_ + 4 * number);
+  }
+  uint32_t chain(uint32_t symbol) const {
+    return bucket(uint64_t{header_.bucket_count} + symbol - header_.first_hashed);
+  }
+  bool may_hold(uint32_t hash) const {
+    if (header_.bucket_count == 0) return false;
+    const uint64_t index = (hash / 64) & (header_.filter_words - 1);
+    const auto word = record_at<uint64_t>(module_, filter_ + 8 * index);
+    return ((word >> hash % 64) & (word >> (hash >> header_.shift % 32) % 64) & 1) != 0;
+  }
+
+ private:
+  struct Header {
+    uint32_t bucket_count, first_hashed, filter_words, shift;
+  };
+  const ElfModule& module_;
+  Header header_;
+  uint64_t filter_;
+  uint64_t buckets_;
+};
+
+void read_defined_versions(const ElfModule& module, std::vector<SymbolVersion>& versions) {
+  for (uint64_t address = module.dynamic_value(DT_VERDEF).value_or(0); address != 0;) {
+    const auto entry = record_at<Elf64_Verdef>(module, address);
+    const auto name = record_at<Elf64_Verdaux>(module, address + entry.vd_aux);
+    versions.push_back({.name = std::string(module.dynamic_string(name.vda_name)),
+                        .index = static_cast<uint16_t>(entry.vd_ndx & ~hidden_bit),
+                        .flags = entry.vd_flags});
+    address = entry.vd_next == 0 ? 0 : address + entry.vd_next;
+  }
+}
+
+void read_needed_versions(const ElfModule& module, std::vector<SymbolVersion>& versions) {
+  for (uint64_t address = module.dynamic_value(DT_VERNEED).value_or(0); address != 0;) {
+    const auto library = record_at<Elf64_Verneed>(module, address);
+    for (uint64_t next = address + library.vn_aux; next != 0;) {
+      const auto entry = record_at<Elf64_Vernaux>(module, next);
+      versions.push_back({.name = std::string(module.dynamic_string(entry.vna_name)),
+                          .file = std::string(module.dynamic_string(library.vn_file)),
+                          .index = static_cast<uint16_t>(entry.vna_other & ~hidden_bit),
+                          .flags = entry.vna_flags,
+                          .hidden = (entry.vna_other & hidden_bit) != 0});
+      next = entry.vna_next == 0 ? 0 : next + entry.vna_next;
+    }
+    address = library.vn_next == 0 ? 0 : address + library.vn_next;
+  }
+}
+
+}  // namespace
+
+const std::vector<SymbolVersion>& ElfModule::versions() const {
+  if (!versions_) {
+    std::vector<SymbolVersion> versions;
+    read_defined_versions(*this, versions);
+    read_needed_versions(*this, versions);
+    versions_ = std::move(versions);
+  }
+  return *versions_;
+}
+
+DynamicSymbol ElfModule::symbol(uint32_t index) const {
+  if (tables_.symbols == 0) fail("{}: damaged: it has no dynamic symbol table", path_);
+  const auto entry = record_at<Elf64_Sym>(*this, tables_.symbols + index * sizeof(Elf64_Sym));
+  DynamicSymbol symbol{.name = std::string(dynamic_string(entry.st_name)),
+                       .value = entry.st_value,
+                       .size = entry.st_size,
+                       .section = entry.st_shndx,
+                       .type = static_cast<uint8_t>(ELF64_ST_TYPE(entry.st_info)),
+                       .binding = static_cast<uint8_t>(ELF64_ST_BIND(entry.st_info)),
+                       .visibility = static_cast<uint8_t>(ELF64_ST_VISIBILITY(entry.st_other))};
+  if (tables_.symbol_versions == 0) return symbol;
+
+  const auto number = record_at<uint16_t>(*this, tables_.symbol_versions + 2ULL * index);
+  symbol.version_index = number & ~hidden_bit;
+  symbol.version_hidden = (number & hidden_bit) != 0;
+  const auto version = std::ranges::find(versions(), symbol.version_index, &SymbolVersion::index);
+  // The base version only names the file.
+  if (version != versions().end() && (version->flags & VER_FLG_BASE) == 0) {
+    symbol.version = version->name;
+    symbol.version_file = version->file;
+  }
+  return symbol;
+}
+
+// No dynamic entry gives the size of the symbol table: it ends after the last symbol in use.
+uint32_t ElfModule::count_symbols() const {
+  if (tables_.symbols == 0) return 0;
+  if (tables_.gnu_hash == 0 && tables_.sysv_hash != 0)
+    return record_at<uint32_t>(*this, tables_.sysv_hash + 4);
+  uint32_t count = 1;
+  if (tables_.gnu_hash != 0) {
+    const GnuHashTable table(*this, tables_.gnu_hash);
+    uint32_t last = 0;
+    for (uint32_t number = 0; number < table.bucket_count(); ++number)
+      last = std::max(last, table.bucket(number));
+    if (last != 0) {
+      while ((table.chain(last) & 1) == 0) ++last;
+      return last + 1;
+    }
+    count = std::max(count, table.first_hashed());
+  }
+  for (const auto& table : {relocations(), plt_relocations()})
+    for (const Elf64_Rela& relocation : table)
+      count = std::max<uint32_t>(count, ELF64_R_SYM(relocation.r_info) + 1);
+  return count;
+}
+
+const std::vector<DynamicSymbol>& ElfModule::symbols() const {
+  if (!symbols_) {
+    const uint32_t count = count_symbols();
+    std::vector<DynamicSymbol> symbols;
+    symbols.reserve(bytes_at(tables_.symbols, count * sizeof(Elf64_Sym)).size() /
+                    sizeof(Elf64_Sym));
+    for (uint32_t index = 0; index < count; ++index) symbols.push_back(symbol(index));
+    symbols_ = std::move(symbols);
+  }
+  return *symbols_;
+}
+
+std::vector<uint32_t> ElfModule::find_symbols(std::string_view name) const {
+  std::vector<uint32_t> found;
+  const auto consider = [&](uint32_t index) {
+    const auto entry = record_at<Elf64_Sym>(*this, tables_.symbols + index * sizeof(Elf64_Sym));
+    if (dynamic_string(entry.st_name) == name) found.push_back(index);
+  };
+  if (tables_.gnu_hash != 0) {
+    const GnuHashTable table(*this, tables_.gnu_hash);
+    const uint32_t hash = gnu_hash(name);
+    if (!table.may_hold(hash)) return found;
+    for (uint32_t index = table.bucket(hash % table.bucket_count()); index != 0;) {
+      const uint32_t word = table.chain(index);
+      if ((word | 1) == (hash | 1)) consider(index);
+      index = (word & 1) != 0 ? 0 : index + 1;
+    }
+  } else if (tables_.sysv_hash != 0) {
+    // DT_HASH: the counts of buckets and of symbols, the buckets, then each symbol's successor.
+    const auto word = [&](uint64_t number) {
+      return record_at<uint32_t>(*this, tables_.sysv_hash + 4 * number);
+    };
+    const uint64_t bucket_count = word(0);
+    if (bucket_count == 0) return found;
+    uint64_t steps_left = bytes().size() / sizeof(Elf64_Sym);
+    for (uint32_t index = word(2 + sysv_hash(name) % bucket_count); index != 0;
+         index = word(2 + bucket_count + index)) {
+      if (steps_left-- == 0) fail("{}: damaged: its hash table has a cycle", path_);
+      consider(index);
+    }
+  }
+  return found;
+}
+
+}  // namespace omos

@@ -1,0 +1,172 @@
+// Checks a module's bounds and reads its program headers and dynamic section.
+#include "server/elf/elf_module.h"
+
+#include <algorithm>
+
+namespace omos {
+namespace {
+
+bool lies_in(Bytes file, uint64_t offset, uint64_t size) {
+  return offset <= file.size() && size <= file.size() - offset;
+}
+
+Elf64_Phdr program_header(Bytes file, const Elf64_Ehdr& header, unsigned index) {
+  return load<Elf64_Phdr>(file, header.e_phoff + index * sizeof(Elf64_Phdr));
+}
+
+ElfProbe refusal(ElfKind kind, std::string problem, uint16_t type = ET_NONE) {
+  return {.kind = kind, .type = type, .problem = std::move(problem)};
+}
+
+ElfProbe probe_segments(Bytes file, const Elf64_Ehdr& header) {
+  const auto damaged = [&](const char* problem) {
+    return refusal(ElfKind::damaged, problem, header.e_type);
+  };
+  if (header.e_phentsize != sizeof(Elf64_Phdr) || header.e_phnum == 0)
+    return damaged("damaged: it has no usable program headers");
+  if (!lies_in(file, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr)))
+    return damaged("truncated: its program headers lie past the end of the file");
+
+  ElfProbe found{.kind = ElfKind::module, .type = header.e_type};
+  bool loads = false;
+  for (unsigned index = 0; index < header.e_phnum; ++index) {
+    const Elf64_Phdr segment = program_header(file, header, index);
+    if (segment.p_type == PT_DYNAMIC) found.is_dynamic = true;
+    if (segment.p_type != PT_LOAD && segment.p_type != PT_INTERP) continue;
+    if (segment.p_filesz != 0 && !lies_in(file, segment.p_offset, segment.p_filesz))
+      return damaged("truncated: a segment lies past the end of the file");
+    if (segment.p_type == PT_LOAD) {
+      if (segment.p_filesz > segment.p_memsz || segment.p_memsz > ~segment.p_vaddr)
+        return damaged("damaged: a segment has impossible sizes");
+      loads = true;
+    } else if (segment.p_filesz != 0 && found.interpreter.empty()) {
+      const std::string_view text = text_of(file.subspan(segment.p_offset, segment.p_filesz));
+      found.interpreter = text.substr(0, text.find('\0'));
+    }
+  }
+  return loads ? found : damaged("damaged: it has no loadable segment");
+}
+
+}  // namespace
+
+ElfProbe ElfModule::probe(Bytes file) {
+  if (!text_of(file).starts_with(ELFMAG)) return refusal(ElfKind::not_elf, "not an ELF file");
+  if (file.size() > EI_DATA && (file[EI_CLASS] != ELFCLASS64 || file[EI_DATA] != ELFDATA2LSB))
+    return refusal(ElfKind::foreign, file[EI_CLASS] == ELFCLASS32
+                                         ? "a 32-bit ELF file, not x86-64"
+                                         : "an ELF file for another machine, not x86-64");
+  if (file.size() < sizeof(Elf64_Ehdr))
+    return refusal(ElfKind::damaged, "truncated: its ELF header is incomplete");
+  const auto header = load<Elf64_Ehdr>(file);
+  if (header.e_machine != EM_X86_64)
+    return refusal(ElfKind::foreign,
+                   fmt::format("an ELF file for machine {}, not x86-64", header.e_machine));
+  if (header.e_type == ET_REL)
+    return refusal(ElfKind::object, "an object file, not an executable or a library", ET_REL);
+  if (header.e_type != ET_EXEC && header.e_type != ET_DYN)
+    return refusal(ElfKind::other, "neither an executable nor a library", header.e_type);
+  return probe_segments(file, header);
+}
+
+ElfProbe ElfModule::probe(const std::string& path) { return probe(MappedFile(path).bytes()); }
+
+std::shared_ptr<const ElfModule> ElfModule::open(const std::string& path) {
+  return std::make_shared<const ElfModule>(path);
+}
+
+ElfModule::ElfModule(const std::string& path) : path_(path), file_(path) {
+  const ElfProbe found = probe(bytes());
+  if (found.kind != ElfKind::module) fail("{}: {}", path, found.problem);
+  header_ = load<Elf64_Ehdr>(bytes());
+  interpreter_ = found.interpreter;
+  for (unsigned index = 0; index < header_.e_phnum; ++index)
+    segments_.push_back(program_header(bytes(), header_, index));
+  read_dynamic_section();
+}
+
+void ElfModule::read_dynamic_section() {
+  const Elf64_Phdr* dynamic = segment(PT_DYNAMIC);
+  if (dynamic == nullptr) return;
+  for (uint64_t address = dynamic->p_vaddr;; address += sizeof(Elf64_Dyn)) {
+    const auto entry = load<Elf64_Dyn>(bytes_at(address, sizeof(Elf64_Dyn)));
+    if (entry.d_tag == DT_NULL) break;
+    dynamic_.push_back(entry);
+  }
+  tables_.symbols = dynamic_value(DT_SYMTAB).value_or(0);
+  tables_.symbol_versions = dynamic_value(DT_VERSYM).value_or(0);
+  tables_.gnu_hash = dynamic_value(DT_GNU_HASH).value_or(0);
+  tables_.sysv_hash = dynamic_value(DT_HASH).value_or(0);
+  // ld.so ignores DT_STRSZ.
+  if (const auto strings = dynamic_value(DT_STRTAB)) tables_.strings = bytes_from(*strings);
+
+  for (const Elf64_Dyn& entry : dynamic_) {
+    if (entry.d_tag == DT_NEEDED) needed_.emplace_back(dynamic_string(entry.d_un.d_val));
+    if (entry.d_tag == DT_SONAME) soname_ = dynamic_string(entry.d_un.d_val);
+    if (entry.d_tag == DT_RPATH) rpath_ = dynamic_string(entry.d_un.d_val);
+    if (entry.d_tag == DT_RUNPATH) runpath_ = dynamic_string(entry.d_un.d_val);
+  }
+}
+
+const Elf64_Phdr* ElfModule::segment(uint32_t type) const {
+  const auto found = std::ranges::find(segments_, type, &Elf64_Phdr::p_type);
+  return found == segments_.end() ? nullptr : &*found;
+}
+
+const Elf64_Phdr* ElfModule::segment_at(uint64_t address) const {
+  for (const Elf64_Phdr& segment : segments_)
+    if (segment.p_type == PT_LOAD && address - segment.p_vaddr < segment.p_memsz) return &segment;
+  return nullptr;
+}
+
+Bytes ElfModule::bytes_from(uint64_t address) const {
+  const Elf64_Phdr* segment = segment_at(address);
+  if (segment == nullptr || address - segment->p_vaddr >= segment->p_filesz)
+    fail("{}: damaged: address {:#x} lies outside the file's segments", path_, address);
+  return bytes().subspan(segment->p_offset, segment->p_filesz).subspan(address - segment->p_vaddr);
+}
+
+Bytes ElfModule::bytes_at(uint64_t address, uint64_t size) const {
+  if (size == 0) return {};
+  const Bytes rest = bytes_from(address);
+  if (size > rest.size())
+    fail("{}: damaged: {} bytes at address {:#x} overrun their segment", path_, size, address);
+  return rest.first(size);
+}
+
+std::optional<uint64_t> ElfModule::dynamic_value(int64_t tag) const {
+  const auto found = std::find_if(dynamic_.rbegin(), dynamic_.rend(),
+                                  [&](const Elf64_Dyn& entry) { return entry.d_tag == tag; });
+  if (found == dynamic_.rend()) return std::nullopt;
+  return found->d_un.d_val;
+}
+
+std::string_view ElfModule::dynamic_string(uint64_t offset) const {
+  const std::string_view strings = text_of(tables_.strings);
+  const size_t end = strings.find('\0', offset);
+  if (end == std::string_view::npos) fail("{}: damaged: a name lies outside its table", path_);
+  return strings.substr(offset, end - offset);
+}
+
+std::span<const Elf64_Rela> ElfModule::relocation_table(int64_t address_tag,
+                                                        int64_t size_tag) const {
+  const auto address = dynamic_value(address_tag);
+  if (!address) return {};
+  const Bytes table = bytes_at(*address, dynamic_value(size_tag).value_or(0));
+  if (reinterpret_cast<uintptr_t>(table.data()) % alignof(Elf64_Rela) != 0)
+    fail("{}: damaged: a relocation table is misaligned", path_);
+  return {reinterpret_cast<const Elf64_Rela*>(table.data()), table.size() / sizeof(Elf64_Rela)};
+}
+
+std::span<const Elf64_Rela> ElfModule::relocations() const {
+  const auto all = relocation_table(DT_RELA, DT_RELASZ);
+  const auto plt = plt_relocations();
+  // Some linkers count the PLT's relocations in DT_RELASZ too.
+  const bool ends_with_plt = plt.size() <= all.size() && all.last(plt.size()).data() == plt.data();
+  return ends_with_plt ? all.first(all.size() - plt.size()) : all;
+}
+
+std::span<const Elf64_Rela> ElfModule::plt_relocations() const {
+  return relocation_table(DT_JMPREL, DT_PLTRELSZ);
+}
+
+}  // namespace omos

@@ -1,0 +1,30 @@
+// Where this machine's ld.so looks for libraries when no run path names them.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/inputs.h"
+
+namespace omos {
+
+class SystemLibraries {
+ public:
+  SystemLibraries(std::string cache_file, InputLog& inputs);
+
+  const std::vector<std::string>& folders() const;
+  // Tried in each folder before the folder itself, best first: glibc-hwcaps/x86-64-v3, say.
+  const std::vector<std::string>& subfolders() const;
+  std::string lib_token() const;        // $LIB
+  const std::string& platform() const;  // $PLATFORM
+  // What ld.so.cache gives for `name`; empty if nothing.
+  std::string cached_path(const std::string& name);
+
+ private:
+  std::string cache_file_;
+  InputLog& inputs_;
+  std::string cache_;
+  bool cache_was_read_ = false;
+};
+
+}  // namespace omos

@@ -1,0 +1,67 @@
+// The memory of an image.
+#include "server/image/image.h"
+
+#include <sys/mman.h>
+
+namespace omos {
+namespace {
+constexpr uint64_t annex_alignment = 16;
+}  // namespace
+
+// Anonymous memory, so that a large .bss costs nothing until it is written.
+Address ImageModule::address_of(std::string_view name) const {
+  for (const uint32_t index : elf->find_symbols(name))
+    if (const DynamicSymbol symbol = elf->symbol(index); symbol.is_defined())
+      return base + symbol.value;
+  return {};
+}
+
+std::shared_ptr<const ElfModule> ImageModule::original_elf() const {
+  return elf->path() == real_path ? elf : ElfModule::open(real_path);
+}
+
+std::span<uint8_t> Image::add_memory(Range range) {
+  const uint64_t size = range.size();
+  void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE,
+                       MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+  if (start == MAP_FAILED) fail_errno("cannot hold {} bytes of an image", size);
+  ::madvise(start, size, MADV_HUGEPAGE);  // faults are most of the cost of copying a library
+  auto* first = static_cast<uint8_t*>(start);
+  memory_[range.start] = {size, {first, [size](uint8_t* bytes) { ::munmap(bytes, size); }}};
+  return {first, size};
+}
+
+std::span<uint8_t> Image::bytes(Address address, uint64_t size) const {
+  if (auto after = memory_.upper_bound(address); after != memory_.begin()) {
+    const auto& [start, memory] = *std::prev(after);
+    const uint64_t offset = address - start;
+    if (offset <= memory.size && size <= memory.size - offset)
+      return {memory.bytes.get() + offset, size};
+  }
+  fail("{} bytes at {:#x} lie outside the image", size, address.value);
+}
+
+void Image::set_word(Address address, uint64_t value) {
+  std::memcpy(bytes(address, sizeof value).data(), &value, sizeof value);
+}
+
+void Image::set_annex(Range code, Range data) {
+  free_code_ = code;
+  free_data_ = data;
+}
+
+// Code grows down from ld.so's first page, so that what is used adjoins it.
+Address Image::allocate_code(uint64_t size) {
+  size = align_up(size, annex_alignment);
+  if (size > free_code_.size()) fail("the image has no room for {} more bytes of code", size);
+  free_code_.end = free_code_.end - size;
+  return free_code_.end;
+}
+
+Address Image::allocate_data(uint64_t size) {
+  size = align_up(size, annex_alignment);
+  if (size > free_data_.size()) fail("the image has no room for {} more bytes of data", size);
+  return std::exchange(free_data_.start, free_data_.start + size);
+}
+
+}  // namespace omos

@@ -1,0 +1,79 @@
+// A program's relocated memory before its first constructor runs: what the passes transform.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <set>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "base/address.h"
+#include "base/bytes.h"
+#include "proto/manifest.h"
+#include "server/elf/elf_module.h"
+
+namespace omos {
+
+struct ImageModule {
+  std::string path;                      // as ld.so opened it
+  std::string real_path;                 // of the original file
+  std::shared_ptr<const ElfModule> elf;  // the file whose bytes were mapped: the view, if any
+  Address base;                          // added to the file's virtual addresses
+  Range span;                            // its pages, but for parted_data
+  Range parted_data;                     // of a split library: what remains writable, to the byte
+  bool shares_data_pages = false;        // with other split libraries
+  bool is_interpreter = false;
+  Address entry_pointers;  // see routines.h; zero if they were not found
+  // Its code is a region that other images share if their passes write the same bytes.
+  bool shares_code = false;
+  std::set<std::string> switches;               // the specializations that name it
+  std::map<std::string, uint64_t> counts;       // what the passes did, for omosctl show
+  std::map<std::string, std::string> left_out;  // pass -> why it left this module alone
+
+  // Of a symbol that `elf` defines; zero if there is none.
+  Address address_of(std::string_view name) const;
+  // An operator's view may have renamed or hidden symbols.
+  std::shared_ptr<const ElfModule> original_elf() const;
+};
+
+class Image {
+ public:
+  // The executable, then the libraries in ld.so's global search order.
+  std::vector<ImageModule> modules;
+  // Words that the loader writes in each process. Their captured values mean nothing.
+  std::map<Address, launch::Fixup> fixups;
+  std::string identity;        // what the program must see as /proc/self/exe
+  Address runtime_state;       // for Manifest::runtime_state
+  Range vdso;                  // where it was during capture; elsewhere in each process
+  bool binds_now = false;      // LD_BIND_NOW was set
+  std::string derived_folder;  // for analyses that are cached by content
+  // Calls an IFUNC resolver in the captured process. The result may lie in `vdso`.
+  std::function<Address(Address resolver)> resolve_ifunc;
+
+  // Writable, zeroed memory for `range`, which overlaps no other.
+  std::span<uint8_t> add_memory(Range range);
+  // Throws unless all of it lies in one range that was added.
+  std::span<uint8_t> bytes(Address address, uint64_t size) const;
+  uint64_t word(Address address) const { return load<uint64_t>(bytes(address, 8)); }
+  void set_word(Address address, uint64_t value);
+
+  // The annex is spare room on both sides of ld.so, at the same address in most images: 64 KiB of
+  // code and 4 KiB of data. It costs no mapping of its own.
+  void set_annex(Range code, Range data);
+  Address allocate_code(uint64_t size);
+  Address allocate_data(uint64_t size);
+  Address lowest_code() const { return free_code_.end; }
+
+ private:
+  struct Memory {
+    uint64_t size;
+    std::shared_ptr<uint8_t> bytes;
+  };
+  std::map<Address, Memory> memory_;
+  Range free_code_;
+  Range free_data_;
+};
+
+}  // namespace omos

@@ -1,0 +1,74 @@
+// Walks the captured link maps, from the public _r_debug.
+#include "server/image/routines.h"
+
+#include <link.h>
+
+#include <algorithm>
+
+namespace omos {
+namespace {
+
+// The array follows the public fields of a link map, after a few private ones.
+constexpr uint64_t max_private_words = 16;
+
+Address first_link_map(const Image& image) {
+  for (const ImageModule& module : image.modules)
+    if (module.is_interpreter)
+      if (const Address debug = module.address_of("_r_debug"); debug != Address{})
+        return {image.word(debug + offsetof(r_debug, r_map))};
+  return {};
+}
+
+Address entry_pointers_in(const Image& image, Address map, const ImageModule& module) {
+  constexpr int64_t tags[] = {DT_STRTAB, DT_SYMTAB,     DT_STRSZ,     DT_INIT,
+                              DT_FINI,   DT_INIT_ARRAY, DT_FINI_ARRAY};
+  for (uint64_t skipped = 0; skipped <= max_private_words; ++skipped) {
+    const Address pointers = map + sizeof(link_map) + skipped * 8;
+    const auto agrees = [&](int64_t tag) {
+      return image.word(pointers + tag * 8) == dynamic_entry_of(module, tag).value;
+    };
+    if (dynamic_entry_of(module, DT_STRTAB) != Address{} && std::ranges::all_of(tags, agrees))
+      return pointers;
+  }
+  return {};
+}
+
+}  // namespace
+
+Address dynamic_entry_of(const ImageModule& module, int64_t tag) {
+  const std::vector<Elf64_Dyn>& entries = module.elf->dynamic_entries();
+  for (size_t index = entries.size(); index-- > 0;)
+    if (entries[index].d_tag == tag)
+      return module.base + module.elf->segment(PT_DYNAMIC)->p_vaddr + index * sizeof(Elf64_Dyn);
+  return {};
+}
+
+void find_entry_pointers(Image& image) {
+  std::map<Address, Address> maps;  // by dynamic section
+  for (Address map = first_link_map(image); map != Address{};
+       map = {image.word(map + offsetof(link_map, l_next))})
+    maps[{image.word(map + offsetof(link_map, l_ld))}] = map;
+  for (ImageModule& module : image.modules)
+    if (const Elf64_Phdr* dynamic = module.elf->segment(PT_DYNAMIC))
+      if (const auto map = maps.find(module.base + dynamic->p_vaddr); map != maps.end())
+        module.entry_pointers = entry_pointers_in(image, map->second, module);
+}
+
+std::vector<Address> routines_of(const Image& image, const ImageModule& module, int64_t tag) {
+  const std::optional<uint64_t> value = module.elf->dynamic_value(tag);
+  if (!value ||
+      (module.entry_pointers != Address{} && image.word(module.entry_pointers + tag * 8) == 0))
+    return {};
+  if (tag == DT_INIT || tag == DT_FINI) return {module.base + *value};
+  const int64_t size_tag = tag == DT_INIT_ARRAY ? DT_INIT_ARRAYSZ : DT_FINI_ARRAYSZ;
+  std::vector<Address> functions(module.elf->dynamic_value(size_tag).value_or(0) / 8);
+  for (size_t index = 0; index < functions.size(); ++index)
+    functions[index] = {image.word(module.base + *value + index * 8)};
+  return functions;
+}
+
+void drop_routines(Image& image, const ImageModule& module, int64_t tag) {
+  image.set_word(module.entry_pointers + tag * 8, 0);
+}
+
+}  // namespace omos

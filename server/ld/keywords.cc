@@ -1,0 +1,83 @@
+// What each keyword of -z does.
+#include <elf.h>
+
+#include <array>
+#include <bit>
+
+#include "server/ld/options.h"
+
+namespace omos::ld {
+namespace {
+
+constexpr auto dynamic_flags = std::to_array<std::pair<std::string_view, uint64_t>>({
+    {"origin", DF_1_ORIGIN},
+    {"nodelete", DF_1_NODELETE},
+    {"nodlopen", DF_1_NOOPEN},
+    {"initfirst", DF_1_INITFIRST},
+    {"interpose", DF_1_INTERPOSE},
+    {"nodump", DF_1_NODUMP},
+    {"nodefaultlib", DF_1_NODEFLIB},
+    {"global", DF_1_GLOBAL},
+    {"globalaudit", DF_1_GLOBAUDIT},
+    {"loadfltr", DF_1_LOADFLTR},
+});
+
+uint64_t page_size_from(Text text) {
+  const uint64_t size = number(text);
+  if (!std::has_single_bit(size) || size < page_size || size > (1U << 30))
+    fail("a page size must be a power of two, from 4096 to 1 GiB");
+  return size;
+}
+
+bool set_switch(LinkRequest& request, Text word) {
+  const auto toggle = [&](std::string_view on, std::string_view off, auto& setting) {
+    if (word == on || word == off) setting = word == on;
+    return word == on || word == off;
+  };
+  return toggle("now", "lazy", request.bind_now) || toggle("relro", "norelro", request.relro) ||
+         toggle("execstack", "noexecstack", request.executable_stack) ||
+         toggle("undefs", "defs", request.allow_undefined) ||
+         toggle("notext", "text", request.allow_text_relocations) ||
+         toggle("textoff", "text", request.allow_text_relocations) ||
+         toggle("muldefs", "nomuldefs", request.allow_duplicates) ||
+         toggle("copyreloc", "nocopyreloc", request.copy_relocations) ||
+         toggle("separate-code", "noseparate-code", request.separate_code) ||
+         toggle("nostart-stop-gc", "start-stop-gc", request.bounds_keep_sections) ||
+         toggle("dynamic-undefined-weak", "nodynamic-undefined-weak",
+                request.dynamic_undefined_weak) ||
+         toggle("pack-relative-relocs", "nopack-relative-relocs",
+                request.pack_relative_relocations);
+}
+
+}  // namespace
+
+void apply_keyword(Parser& parser, Text word) {
+  LinkRequest& request = parser.request;
+  for (const auto& [name, flag] : dynamic_flags) {
+    if (word != name) continue;
+    request.dynamic_flags_1 |= flag;
+    return;
+  }
+  if (set_switch(request, word)) return;
+  const std::string value = word.substr(word.find('=') + 1);
+  if (word.starts_with("max-page-size=")) {
+    request.max_page_size = page_size_from(value);
+  } else if (word.starts_with("common-page-size=")) {
+    page_size_from(value);
+  } else if (word.starts_with("stack-size=")) {
+    request.stack_size = number(value);
+  } else if (word.starts_with("start-stop-visibility=")) {
+    request.bounds_visibility = choice(value, "default internal hidden protected");
+  } else if (word.starts_with("cet-report=")) {
+    request.missing_protection = static_cast<Severity>(choice(value, "none warning error"));
+  } else if (word.starts_with("x86-64-")) {
+    request.needed_isa_levels |= 1U
+                                 << choice(word, "x86-64-baseline x86-64-v2 x86-64-v3 x86-64-v4");
+  } else if (word == "shstk") {
+    request.shadow_stack = true;
+  } else if (word != "combreloc" && word != "nocombreloc") {  // these only tune ld.so's effort
+    fail("unknown keyword `{}`", word);
+  }
+}
+
+}  // namespace omos::ld

@@ -1,0 +1,84 @@
+// The linker behind GNU ld's command line, for `cc -B`.
+#include <sys/stat.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/files.h"
+#include "server/ld/command_line.h"
+
+namespace omos::ld {
+namespace {
+
+// The daemon's folder of results named by content, whose clean-up then covers ours.
+std::string derived_folder() {
+  for (const auto& [variable, below] :
+       {std::pair{"OMOS_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "/omos"}, {"HOME", "/.cache/omos"}})
+    if (const char* folder = std::getenv(variable); folder != nullptr && *folder != '\0')
+      return fmt::format("{}{}/state/derived", folder, below);
+  return {};
+}
+
+void write_dependencies(const Command& command, const LinkResult& result) {
+  const auto spelled = [](const std::string& path) {
+    std::string text;
+    for (const char byte : path) {
+      if (byte == ' ' || byte == '#' || byte == '$') text += byte == '$' ? '$' : '\\';
+      text += byte;
+    }
+    return text;
+  };
+  std::string rule = spelled(command.request.output) + ":";
+  std::string empty_rules;
+  for (const std::string& path : result.files) {
+    rule += " \\\n  " + spelled(path);
+    empty_rules += fmt::format("\n{}:\n", spelled(path));
+  }
+  replace_file(command.dependency_file, rule + "\n" + empty_rules, 0644);
+}
+
+void print(const std::string& text) { write_all(STDOUT_FILENO, text, "standard output"); }
+
+int run(const std::vector<std::string>& arguments) {
+  Command command = parse_command_line(expand_response_files(arguments));
+  LinkRequest& request = command.request;
+  if (command.help) print(usage());
+  // Build systems choose their options by the words "GNU ld".
+  if (command.version) print("OMOS ld " OMOS_VERSION " (compatible with GNU ld) 2.40\n");
+  print(command.answer);
+  if (command.help || command.version_only) return 0;
+  if (request.inputs.empty() && (command.version || !command.answer.empty())) return 0;
+  if (request.inputs.empty()) fail("no input files");
+  if (command.print_blueprint) {
+    print(blueprint_of(command));
+    return 0;
+  }
+  request.derived_folder = derived_folder();
+  request.skip_cleanup = true;
+  LinkResult result = link(request);
+  result.files.insert(result.files.end(), command.read_files.begin(), command.read_files.end());
+  for (const std::string& note : result.notes) std::fprintf(stderr, "ld: %s\n", note.c_str());
+  if (command.warnings == Severity::none) result.warnings.clear();
+  for (const std::string& warning : result.warnings)
+    std::fprintf(stderr, "ld: warning: %s\n", warning.c_str());
+  if (command.warnings == Severity::error && !result.warnings.empty()) {
+    if (S_ISREG(stamp_of(request.output).mode)) ::unlink(request.output.c_str());
+    fail("warnings are errors under --fatal-warnings");
+  }
+  if (command.trace)
+    for (const std::string& path : result.files) print(path + "\n");
+  if (!command.dependency_file.empty()) write_dependencies(command, result);
+  return 0;
+}
+
+}  // namespace
+}  // namespace omos::ld
+
+int main(int argc, char** argv) {
+  try {
+    return omos::ld::run({argv + 1, argv + argc});
+  } catch (const std::exception& error) {
+    std::fprintf(stderr, "ld: error: %s\n", error.what());
+    return 1;
+  }
+}

@@ -1,0 +1,46 @@
+// The table of options, and the state that they act on.
+#pragma once
+
+#include <span>
+
+#include "server/ld/command_line.h"
+
+namespace omos::ld {
+
+struct NamedInput {
+  LinkInput input;
+  bool is_library;  // `input.path` is the NAME of -lNAME
+};
+
+struct Parser {
+  void add_input(const std::string& name, bool is_library);
+
+  Command command;
+  LinkRequest& request = command.request;
+  LinkInput mode;  // what position-dependent options say of the next input
+  std::vector<LinkInput> saved_modes;
+  std::vector<NamedInput> inputs;
+  bool in_group = false;
+  bool shared = false;
+  bool pie = false;
+  bool relocatable = false;
+  bool system_folders = true;
+};
+
+enum class Takes { nothing, value, optional_value };
+
+struct Option {
+  std::string_view names;  // without dashes, separated by spaces
+  Takes takes;
+  void (*act)(Parser& parser, const std::string& value);
+};
+
+std::span<const Option> options();
+
+using Text = const std::string&;
+void apply_keyword(Parser& parser, Text word);  // of -z
+uint64_t number(Text text, int base = 0);
+// The position of `value` among the space-separated `choices`.
+size_t choice(Text value, std::string_view choices);
+
+}  // namespace omos::ld

@@ -1,0 +1,69 @@
+// A link from top to bottom, as a list of passes.
+#include "server/link/link.h"
+
+#include "server/link/passes.h"
+#include "server/link/routines.h"
+#include "server/x86_64/link_properties.h"
+#include "server/x86_64/link_relocations.h"
+#include "server/x86_64/link_tables.h"
+
+namespace omos {
+namespace linker {
+namespace {
+
+void lay_out_loadable(Linker& linker) {
+  bind_versioned_references(linker);
+  choose_libraries(linker);
+  define_requested_symbols(linker);
+  claim_boundary_symbols(linker);
+  choose_exports(linker);
+  read_frames(linker);
+  collect_garbage(linker);
+  report_on_inputs(linker);
+  gather_sections(linker);
+  order_routines(linker);
+  const auto write_counting_stubs = monitor_routines(linker);
+  x86_64::scan_relocations(linker);
+  make_eh_frame(linker);
+  linker.stop_on_errors();
+  make_copies(linker);
+  assign_offsets(linker);
+  x86_64::make_tables(linker);
+  make_dynamic_sections(linker);
+  x86_64::make_property_note(linker);
+  make_identifying_notes(linker);
+  keep_relocations(linker);
+  make_symbol_table(linker);
+  assign_addresses(linker);
+  place_boundary_symbols(linker);
+  write_counting_stubs();
+  compress_debug_sections(linker);
+}
+
+void run(Linker& linker) {
+  enter_requested_names(linker);
+  load_inputs(linker);
+  if (linker.relocatable()) {
+    lay_out_relocatable(linker);
+  } else {
+    lay_out_loadable(linker);
+  }
+  finish_section_table(linker);
+  write_map(linker);
+  write_output(linker);
+}
+
+}  // namespace
+}  // namespace linker
+
+LinkResult link(const LinkRequest& request) {
+  auto state = std::make_unique<linker::Linker>(request);
+  linker::run(*state);
+  LinkResult result = std::move(state->result);
+  // Kept where a leak checker still sees it.
+  [[maybe_unused]] static const linker::Linker* volatile abandoned = nullptr;
+  if (request.skip_cleanup) abandoned = state.release();
+  return result;
+}
+
+}  // namespace omos

@@ -1,0 +1,237 @@
+// The linker as its callers see it: a request in, an ELF file out. Every failure throws Error.
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <unordered_map>
+#include <utility>
+#include <vector>
+
+#include "base/bytes.h"
+#include "base/inputs.h"
+
+namespace omos {
+
+// One name under which a definition can be reached.
+struct VisibleName {
+  std::string name;
+  bool hidden = false;  // binds within this link, and is not exported from its output
+  bool yields = false;  // gives way to any other definition, even a weak or a shared one
+};
+
+// What an input's global symbols are called in a link. Names come without versions. A view also
+// applies to each member pulled from an archive. It is called from the linking thread only.
+class SymbolView {
+ public:
+  virtual ~SymbolView() = default;
+  // None removes the definition.
+  virtual std::vector<VisibleName> definition(std::string_view name) const = 0;
+  // The name that a reference asks for. An object's uses of its own global definitions count too.
+  virtual std::string reference(std::string_view name) const = 0;
+};
+
+// Ranks by name. That of a local routine is followed by a tab and its object's file name.
+using RoutineOrder = std::unordered_map<std::string, size_t>;
+
+struct LinkInput {
+  // An object, archive, shared library, LTO object or linker script. The files that a script names
+  // inherit the fields below.
+  std::string path;
+  std::shared_ptr<const SymbolView> view;
+  bool whole_archive = false;
+  bool as_needed = false;    // a shared library is recorded only if it defines something used
+  bool static_only = false;  // -lNAME in a script finds archives only
+  bool is_raw_data = false;  // any file, as by --format=binary
+  // For a shared library with a view. True: it will be loaded with that view in place, so the
+  // output imports the view's names. False: the output imports the library's own names.
+  bool loaded_with_view = true;
+  // Recorded as DT_NEEDED. By default the library's soname, or else `path`.
+  std::string needed_name;
+  // An index into LinkRequest::initializer_groups.
+  std::optional<size_t> initializer_group;
+  // Neighbours with one number are searched as by --start-group. An archive of an earlier group
+  // supplies only what nothing after it defines.
+  size_t search_group = 0;
+  bool prefer_soname = false;  // `needed_name` serves only if the library has no soname
+  bool monitored = false;      // calls of its routines are counted, if the link has a recorder
+  std::shared_ptr<const RoutineOrder> routine_order;
+};
+
+// Constructors and destructors of the inputs in a group run only through `void NAME_init(void)`
+// and `void NAME_fini(void)`, which the linker defines, under `view` if there is one.
+struct InitializerGroup {
+  std::string name;
+  std::shared_ptr<const SymbolView> view;
+};
+
+enum class OutputKind { executable, pie, shared, relocatable };
+enum class BuildId { none, fast, given };  // `fast` is a hash of the output
+enum class Symbolic { none, functions, all };
+enum class Strip { none, debug, all };
+enum class Compression { none, zlib, zstd };
+enum class Severity { none, warning, error };
+enum class Locals { none, named, all };  // `named` leaves out the assembler's .L labels
+
+// A version script or dynamic list.
+struct ExportScript {
+  std::string path;
+  std::optional<std::string> text;  // by default the file's
+  bool binds_others = true;  // a shared library binds to itself what its dynamic list leaves out
+};
+
+struct LinkRequest {
+  // Archives are searched whatever their position; of two that define a name, the first wins.
+  std::vector<LinkInput> inputs;
+  std::vector<InitializerGroup> initializer_groups;
+  std::string output;  // replaced as a whole, and left alone if the link fails
+  OutputKind kind = OutputKind::pie;
+  // No interpreter and no shared libraries. A static PIE starts with rcrt1.o.
+  bool is_static = false;
+  std::optional<uint64_t> base_address;  // by default 0x400000 for `executable`, else 0
+  std::optional<uint64_t> data_address;  // of the writable segment; by default after the code
+  std::map<std::string, uint64_t, std::less<>> section_addresses;
+  std::string entry;  // by default _start
+  std::string interpreter = "/lib64/ld-linux-x86-64.so.2";
+  std::string soname;
+  std::vector<std::string> run_paths;
+  std::vector<std::pair<int64_t, std::string>> dynamic_names;  // such as DT_FILTER and DT_AUDIT
+  uint64_t spare_dynamic_tags = 0;
+  std::vector<std::string> library_paths;     // for -lNAME in scripts, before the system's folders
+  std::vector<std::string> dependency_paths;  // where to seek what shared libraries need
+  std::string sysroot;
+
+  bool export_all = false;            // --export-dynamic; implied by `shared`
+  std::vector<std::string> exported;  // glob patterns of further exports
+  std::vector<ExportScript> version_scripts;
+  std::vector<ExportScript> dynamic_lists;
+  bool list_variables = false;                 // as if a dynamic list named them all
+  bool soname_as_version = false;              // for exports that have no other
+  std::vector<std::string> excluded_archives;  // file names, or ALL: not exported from
+  bool allow_undefined_version = true;         // a version script may name what nothing defines
+  Symbolic symbolic = Symbolic::none;
+
+  // Whether undefined symbols are left to ld.so. By default only in a shared library.
+  std::optional<bool> allow_undefined;
+  // Whether the shared libraries among the inputs may have references that nothing defines.
+  bool allow_library_undefined = true;
+  Severity unresolved = Severity::error;  // of those that are not allowed
+  std::vector<std::string> may_be_undefined;
+  bool dynamic_undefined_weak = true;  // ld.so may still find them a definition
+  bool allow_duplicates = false;
+  std::vector<std::string> undefined;  // pulled from archives and kept, if anything defines them
+  std::vector<std::string> required;   // likewise, and an error if nothing does
+  std::vector<std::string> wrapped;    // --wrap
+  std::vector<std::pair<std::string, std::string>> defined;  // NAME, and NUMBER or SYMBOL[+-NUMBER]
+
+  bool gc_sections = false;
+  bool keep_visible = false;         // and not only what is exported
+  bool bounds_keep_sections = true;  // __start_NAME and __stop_NAME do
+  uint8_t bounds_visibility = 3;     // STV_PROTECTED
+  bool emit_relocations = false;
+  bool separate_code = true;  // from headers and constants
+  bool shadow_stack = false;  // claimed, whatever the objects say
+  uint32_t needed_isa_levels = 0;
+  bool relax = true;
+  bool relro = true;
+  bool bind_now = false;
+  bool eh_frame_header = true;
+  bool gnu_hash = true;
+  bool sysv_hash = false;
+  bool new_dtags = true;  // DT_RUNPATH instead of DT_RPATH
+  bool copy_relocations = true;
+  bool pack_relative_relocations = false;
+  bool allow_text_relocations = false;
+  Locals kept_locals = Locals::named;
+  std::optional<std::vector<std::string>> kept_symbols;  // sorted; all others are stripped
+  std::optional<bool> executable_stack;                  // by default, if an object asks for one
+  bool warn_of_executable_stack = true;                  // where an object merely fails to say
+  uint64_t stack_size = 0;
+  uint64_t max_page_size = page_size;
+  uint64_t dynamic_flags_1 = 0;  // further DF_1_* bits
+  std::string init_function = "_init";
+  std::string fini_function = "_fini";
+  Strip strip = Strip::none;
+  Compression debug_compression = Compression::none;
+  BuildId build_id = BuildId::fast;
+  size_t build_id_size = 20;
+  std::string given_build_id;  // its bytes, for BuildId::given
+  std::string package_metadata;
+
+  std::string map_file;             // where to write a link map, if anywhere
+  std::vector<std::string> traced;  // symbols whose every mention gets a note
+  bool list_removed_sections = false;
+  bool warn_of_common_symbols = false;
+  bool warn_of_text_relocations = false;
+  Severity missing_protection = Severity::none;  // of an object built without -fcf-protection
+
+  // Holds compiled LTO code, named by content. If empty, nothing is cached.
+  std::string derived_folder;
+  std::string gcc_driver;       // for GCC's LTO objects; by default the gcc on PATH
+  std::string gcc_lto_wrapper;  // by default the driver's
+  InputLog* log = nullptr;      // told of every file read or looked for
+  // For a process that exits next: memory and mappings are left to the kernel.
+  bool skip_cleanup = false;
+};
+
+struct LinkResult {
+  std::vector<std::string> libraries;  // paths of the shared libraries that the output needs
+  std::vector<std::string> files;      // every input read, scripts expanded
+  std::vector<std::string> warnings;
+  std::vector<std::string> notes;
+};
+
+// May use a second thread, which has ended when this returns.
+LinkResult link(const LinkRequest& request);
+
+enum class FileKind {
+  unknown,
+  object,
+  archive,  // thin or not
+  shared_library,
+  executable,  // also a PIE
+  llvm_bitcode,
+  gcc_lto_object,
+  linker_script,  // text that opens with a command such as GROUP, INPUT or OUTPUT_FORMAT
+};
+
+// Judges by the first bytes and headers; it does not throw on damage.
+FileKind file_kind(Bytes contents);
+
+struct ListedSymbol {
+  std::string name;
+  std::string version;  // empty if it has none
+  std::string member;   // within an archive
+  bool defined = false;
+  bool weak = false;
+  bool common = false;
+  bool hidden = false;          // hidden or internal visibility
+  bool default_version = true;  // false for NAME@VERSION, true for NAME@@VERSION
+  uint8_t type = 0;             // STT_*
+};
+
+// The global definitions and references of an object, LTO object, archive, or (from its dynamic
+// symbols) shared library or executable.
+std::vector<ListedSymbol> list_symbols(const std::string& path, InputLog* log = nullptr);
+
+struct LibrarySearch {
+  std::vector<std::string> folders;
+  bool system_folders = true;  // search the system's and GCC's library folders after `folders`
+  bool static_only = false;
+  std::string sysroot;
+  InputLog* log = nullptr;
+};
+
+// What -lNAME finds. ":FILE" looks for exactly that file name, which also finds crt1.o, crtbegin.o
+// and the like.
+std::optional<std::string> find_library(std::string_view name, const LibrarySearch& search);
+
+// The inputs that a linker script stands for, nested scripts expanded; any other input as it is.
+// Commands that name no files, such as ENTRY, go into `settings`, and are errors without it.
+std::vector<LinkInput> expand_script(const LinkInput& input, const LibrarySearch& search,
+                                     LinkRequest* settings = nullptr);
+
+}  // namespace omos

@@ -1,0 +1,175 @@
+// Tells the kinds of input apart, and lists their symbols.
+#include "server/link/listing.h"
+
+#include "server/link/archive.h"
+#include "server/link/lto.h"
+#include "server/link/resolve.h"
+#include "server/link/script.h"
+
+namespace omos {
+namespace linker {
+namespace {
+
+// libc.so.6 can be run too, so a PIE is known by its flag, or by an interpreter and no soname.
+bool is_pie(Bytes bytes, const Elf64_Ehdr& header) {
+  bool has_interpreter = false;
+  bool has_soname = false;
+  bool has_debug_slot = false;
+  for (size_t index = 0; index < header.e_phnum; ++index) {
+    const auto segment = load<Elf64_Phdr>(bytes, header.e_phoff + index * sizeof(Elf64_Phdr));
+    has_interpreter |= segment.p_type == PT_INTERP;
+    if (segment.p_type != PT_DYNAMIC) continue;
+    const Table<Elf64_Dyn> entries(slice(bytes, segment.p_offset, segment.p_filesz));
+    for (size_t at = 0; at < entries.size() && entries[at].d_tag != DT_NULL; ++at) {
+      if (entries[at].d_tag == DT_FLAGS_1 && (entries[at].d_un.d_val & DF_1_PIE) != 0) return true;
+      has_soname |= entries[at].d_tag == DT_SONAME;
+      has_debug_slot |= entries[at].d_tag == DT_DEBUG;
+    }
+  }
+  return has_interpreter && has_debug_slot && !has_soname;
+}
+
+FileKind elf_kind(Bytes bytes) {
+  if (bytes.size() < sizeof(Elf64_Ehdr)) return FileKind::object;  // reading it will say more
+  const auto header = load<Elf64_Ehdr>(bytes);
+  if (header.e_type == ET_EXEC) return FileKind::executable;
+  try {
+    if (header.e_type == ET_DYN)
+      return is_pie(bytes, header) ? FileKind::executable : FileKind::shared_library;
+    if (header.e_type != ET_REL) return FileKind::unknown;
+    ObjectFile file;
+    file.elf = ElfView(bytes);
+    open_object(file);
+    return is_slim_lto(file) ? FileKind::gcc_lto_object : FileKind::object;
+  } catch (const Error&) {
+    return header.e_type == ET_DYN ? FileKind::shared_library : FileKind::object;
+  }
+}
+
+ListedSymbol listed(std::string_view name, const Elf64_Sym& raw) {
+  const uint8_t visibility = ELF64_ST_VISIBILITY(raw.st_other);
+  return {.name = std::string(name),
+          .defined = raw.st_shndx != SHN_UNDEF,
+          .weak = ELF64_ST_BIND(raw.st_info) != STB_GLOBAL,
+          .common = is_common(raw),
+          .hidden = visibility == STV_HIDDEN || visibility == STV_INTERNAL,
+          .type = static_cast<uint8_t>(ELF64_ST_TYPE(raw.st_info))};
+}
+
+std::vector<ListedSymbol> lto_symbols(const std::vector<LtoSymbol>& symbols) {
+  std::vector<ListedSymbol> list;
+  list.reserve(symbols.size());
+  for (const LtoSymbol& symbol : symbols)
+    list.push_back({.name = std::string(symbol.name),
+                    .defined = symbol.defined,
+                    .weak = symbol.weak,
+                    .common = symbol.common,
+                    .hidden = symbol.visibility == STV_HIDDEN});
+  return list;
+}
+
+std::vector<ListedSymbol> object_symbols(const ElfView& elf) {
+  ObjectFile file;
+  file.elf = elf;
+  open_object(file);
+  if (is_slim_lto(file)) return lto_symbols(gcc_lto_symbols(elf));
+  std::vector<ListedSymbol> list;
+  for (size_t index = file.first_global; index < file.elf_symbols.size(); ++index) {
+    const Elf64_Sym raw = file.elf_symbols[index];
+    const VersionedName split(file.strings.at(raw.st_name));
+    ListedSymbol& symbol = list.emplace_back(listed(split.name, raw));
+    symbol.version = split.version;
+    symbol.default_version = split.is_default;
+    if (const uint32_t home = file.section_index(index, raw); home != 0)
+      symbol.weak |= (elf.sections[home].sh_flags & SHF_GROUP) != 0;
+  }
+  return list;
+}
+
+void add_needed_version_names(SharedFile& file) {
+  const Elf64_Shdr header = file.elf.find(SHT_GNU_verneed);
+  if (header.sh_type == SHT_NULL) return;
+  const Bytes table = file.elf.contents(header);
+  const StringTable strings = file.elf.linked_strings(header);
+  for (uint64_t offset = 0, step = 1; step != 0; offset += step) {
+    const auto need = load<Elf64_Verneed>(table, offset);
+    uint64_t at = offset + need.vn_aux;
+    for (size_t count = 0; count < need.vn_cnt; ++count) {
+      const auto version = load<Elf64_Vernaux>(table, at);
+      if (version.vna_other >= file.version_names.size())
+        file.version_names.resize(version.vna_other + 1);
+      file.version_names[version.vna_other] = strings.at(version.vna_name);
+      at += version.vna_next;
+    }
+    step = need.vn_next;
+  }
+}
+
+std::vector<ListedSymbol> dynamic_symbols(const ElfView& elf) {
+  SharedFile file;
+  file.elf = elf;
+  open_library(file);
+  add_needed_version_names(file);
+  std::vector<ListedSymbol> list;
+  for (size_t index = 1; index < file.elf_symbols.size(); ++index) {
+    const Elf64_Sym raw = file.elf_symbols[index];
+    if (ELF64_ST_BIND(raw.st_info) == STB_LOCAL) continue;
+    ListedSymbol& symbol = list.emplace_back(listed(file.strings.at(raw.st_name), raw));
+    const uint16_t version = file.version_of(index) & ~hidden_version;
+    if (version < file.version_names.size()) symbol.version = file.version_names[version];
+    symbol.default_version = version == file.version_of(index);
+  }
+  return list;
+}
+
+}  // namespace
+
+std::vector<ListedSymbol> symbols_in(Bytes bytes, const std::string& name) {
+  return reading(name, [&]() -> std::vector<ListedSymbol> {
+    if (is_bitcode(bytes)) {
+      if (const auto symbols = bitcode_symbols(bytes)) return lto_symbols(*symbols);
+      throw FileError(fmt::format(
+          "{} is bitcode without a symbol table\n  give it a target and a data layout", name));
+    }
+    if (!is_elf(bytes)) return {};
+    const ElfView elf = open_elf(bytes, name);
+    return elf.header.e_type == ET_REL ? object_symbols(elf) : dynamic_symbols(elf);
+  });
+}
+
+}  // namespace linker
+
+FileKind file_kind(Bytes contents) {
+  if (linker::is_elf(contents)) return linker::elf_kind(contents);
+  if (linker::is_archive(contents)) return FileKind::archive;
+  if (linker::is_bitcode(contents)) return FileKind::llvm_bitcode;
+  return linker::looks_like_script(text_of(contents)) ? FileKind::linker_script : FileKind::unknown;
+}
+
+std::vector<ListedSymbol> list_symbols(const std::string& path, InputLog* log) {
+  const auto map = [log](const std::string& file) {
+    if (log != nullptr) log->note(InputKind::content, file);
+    return MappedFile(file);
+  };
+  const MappedFile file = map(path);
+  if (!linker::is_archive(file.bytes())) {
+    if (!linker::is_elf(file.bytes()) && !linker::is_bitcode(file.bytes()))
+      fail("{} is not an object, an archive or a library", path);
+    return linker::symbols_in(file.bytes(), path);
+  }
+  const auto archive = linker::reading(path, [&] { return linker::Archive(file.bytes()); });
+  std::vector<ListedSymbol> list;
+  for (const uint64_t offset : linker::reading(path, [&] { return archive.members(); })) {
+    const linker::ArchiveMember member = archive.member(offset);
+    std::optional<MappedFile> outside;
+    if (archive.thin()) outside.emplace(map(path_from(folder_of(path), member.name)));
+    for (ListedSymbol& symbol : linker::symbols_in(outside ? outside->bytes() : member.contents,
+                                                   fmt::format("{}({})", path, member.name))) {
+      symbol.member = member.name;
+      list.push_back(std::move(symbol));
+    }
+  }
+  return list;
+}
+
+}  // namespace omos

@@ -1,0 +1,267 @@
+// Has the system's compiler turn LTO objects into machine code, and caches the result.
+//
+// GCC's lto-wrapper and LLVM's llvm-lto2 are told how each symbol was resolved, which lets them
+// inline across files and drop what nothing else uses. Neither runs a linker.
+#include "server/link/lto.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/digest.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "server/link/exports.h"
+#include "server/link/resolve.h"
+
+namespace omos::linker {
+namespace {
+
+struct Resolution {
+  bool prevails = false;
+  bool used_outside = false;  // by machine code, the request or ld.so
+  bool is_final = false;      // ld.so cannot bind it elsewhere
+  bool redefined = false;     // by --wrap or --defsym
+  bool in_lto = false;        // the prevailing definition is intermediate code
+  bool in_library = false;
+  bool defined = false;
+};
+
+struct Unit {
+  const LtoFile* file;
+  std::vector<Resolution> resolutions;
+};
+
+std::optional<std::string> find_program(const Linker& linker, const std::string& name) {
+  const char* path = std::getenv("PATH");
+  for (const std::string& folder : split(path != nullptr ? path : "/usr/bin:/bin", ":")) {
+    if (!folder.starts_with('/')) continue;
+    std::string program = path_from(folder, name);
+    if (linker.request.log != nullptr) linker.request.log->note(InputKind::content, program);
+    if (::access(program.c_str(), X_OK) == 0) return program;
+  }
+  return std::nullopt;
+}
+
+// The tool of the LLVM release that wrote the bitcode is preferred.
+std::optional<std::string> find_llvm_tool(const Linker& linker, const std::string& name,
+                                          const std::vector<Unit>& units) {
+  int newest = 0;
+  for (const Unit& unit : units)
+    newest = std::max(newest, std::atoi(bitcode_major_version(unit.file->bytes).c_str()));
+  for (const std::string& candidate : {fmt::format("{}-{}", name, newest), name})
+    if (auto found = find_program(linker, candidate)) return found;
+  for (int release = 30; release > newest; --release)
+    if (auto found = find_program(linker, fmt::format("{}-{}", name, release))) return found;
+  return std::nullopt;
+}
+
+std::string_view gcc_resolution(const LtoSymbol& symbol, const Resolution& resolution) {
+  if (resolution.prevails)
+    return resolution.used_outside ? "PREVAILING_DEF" : "PREVAILING_DEF_IRONLY";
+  if (symbol.defined) return resolution.in_lto ? "PREEMPTED_IR" : "PREEMPTED_REG";
+  if (!resolution.defined) return "UNDEF";
+  if (resolution.redefined || resolution.in_library) return "RESOLVED_DYN";
+  return resolution.in_lto ? "RESOLVED_IR" : "RESOLVED_EXEC";
+}
+
+// A command to run in a folder that holds the inputs as 0.in, 1.in and so on, and `notes`.
+struct Job {
+  std::string tool;
+  std::vector<std::string> command;
+  std::string notes;
+  bool prints_outputs = false;  // otherwise they are the files named out*
+};
+
+std::string input_name(size_t number) { return fmt::format("{}.in", number); }
+
+Job gcc_job(const Linker& linker, const std::vector<Unit>& units, bool partial) {
+  const std::optional<std::string> on_path = find_program(linker, "gcc");
+  const std::string gcc =
+      linker.request.gcc_driver.empty() ? on_path.value_or("") : linker.request.gcc_driver;
+  if (gcc.empty()) fail("{} needs GCC to be compiled\n  install gcc", units[0].file->name);
+  Job job{linker.request.gcc_lto_wrapper};
+  if (job.tool.empty())
+    job.tool = split(run_process({gcc, "-print-prog-name=lto-wrapper"}).output, "\n").at(0);
+  std::string_view kind = linker.request.kind == OutputKind::pie ? "pie" : "exec";
+  if (linker.shared()) kind = "dyn";
+  if (partial) kind = "nolto-rel";  // weak definitions stay weak
+  job.command = {"COLLECT_GCC=" + gcc,
+                 "COLLECT_GCC_OPTIONS='-flto-partition=one' '-frandom-seed=0'", job.tool,
+                 "-fresolution=notes", fmt::format("-flinker-output={}", kind)};
+  job.prints_outputs = true;
+  job.notes = fmt::format("{}\n", units.size());
+  for (size_t number = 0; number < units.size(); ++number) {
+    const std::vector<LtoSymbol>& symbols = units[number].file->listed;
+    job.command.push_back(input_name(number));
+    job.notes += fmt::format("{} {}\n", input_name(number), symbols.size());
+    for (size_t at = 0; at < symbols.size(); ++at)
+      job.notes +=
+          fmt::format("{} {} {} {}\n", symbols[at].slot, symbols[at].table_id,
+                      gcc_resolution(symbols[at], units[number].resolutions[at]), symbols[at].name);
+  }
+  return job;
+}
+
+Job llvm_job(const Linker& linker, const std::vector<Unit>& units) {
+  const std::optional<std::string> tool = find_llvm_tool(linker, "llvm-lto2", units);
+  if (!tool) fail("{} needs llvm-lto2 to be compiled\n  install llvm", units[0].file->name);
+  Job job{*tool, {*tool, "run", "-O2", "-relocation-model=pic", "-o", "out", "@notes"}};
+  if (linker.request.gc_sections) job.notes = "-function-sections\n-data-sections\n";
+  for (size_t number = 0; number < units.size(); ++number) {
+    job.notes += input_name(number) + "\n";
+    for (size_t at = 0; at < units[number].resolutions.size(); ++at) {
+      const Resolution& resolution = units[number].resolutions[at];
+      job.notes += fmt::format("-r={},", input_name(number));
+      for (const char byte : units[number].file->listed[at].name) {
+        if (std::string_view(" \t\"'\\").find(byte) != std::string_view::npos) job.notes += '\\';
+        job.notes += byte;
+      }
+      job.notes +=
+          fmt::format(",{}{}{}{}\n", resolution.prevails ? "p" : "", resolution.is_final ? "l" : "",
+                      resolution.used_outside ? "x" : "", resolution.redefined ? "r" : "");
+    }
+  }
+  return job;
+}
+
+Job clang_job(const Linker& linker, const std::vector<Unit>& units) {
+  const std::optional<std::string> tool = find_llvm_tool(linker, "clang", units);
+  if (!tool) fail("{} needs Clang to be compiled\n  install clang", units[0].file->name);
+  return {*tool, {*tool, "-c", "-O2", "-fPIC", "-w", "-x", "ir", input_name(0), "-o", "out"}};
+}
+
+// The objects, each after its size.
+std::string run_job(const Job& job, const std::vector<Unit>& units) {
+  const ScratchFolder scratch;
+  const std::string& folder = scratch.path();
+  for (size_t number = 0; number < units.size(); ++number)
+    replace_file(path_from(folder, input_name(number)), text_of(units[number].file->bytes));
+  replace_file(folder + "/notes", job.notes);
+  // PWD keeps the scratch folder's name out of the debug information.
+  std::vector<std::string> command{"env", "-C", folder, "TMPDIR=.", "PWD=/proc/self/cwd"};
+  command.insert(command.end(), job.command.begin(), job.command.end());
+  const Finished finished = run_process(command);
+  if (finished.status != 0)
+    fail("cannot compile {}{}:\n{}  rebuild it with this system's compiler, or without -flto",
+         units[0].file->name, units.size() > 1 ? " and the other LTO objects" : "",
+         finished.output);
+  std::string bundle;
+  for (const std::string& name :
+       job.prints_outputs ? split(finished.output, "\n") : list_folder(folder)) {
+    const std::string path = path_from(folder, name);
+    if (job.prints_outputs ? !exists(path) : !name.starts_with("out") || name.ends_with(".txt"))
+      continue;
+    const std::string object = read_file(path);
+    if (!object.empty()) bundle.append(record_text(uint64_t{object.size()})).append(object);
+  }
+  return bundle;
+}
+
+std::string cache_key(const Linker& linker, const Job& job, const std::vector<Unit>& units) {
+  if (linker.request.log != nullptr) linker.request.log->note(InputKind::content, job.tool);
+  const FileStamp tool = stamp_of(job.tool);
+  std::string key = fmt::format("{} {} {} {}\n{}", tool.inode, tool.size, tool.changed_ns,
+                                join(job.command, " "), job.notes);
+  for (const Unit& unit : units) key += digest_of(unit.file->bytes);
+  return digest_of(key);
+}
+
+std::vector<Bytes> compile(Linker& linker, const Job& job, const std::vector<Unit>& units) {
+  const std::string& cache = linker.request.derived_folder;
+  const std::string path =
+      cache.empty() ? "" : fmt::format("{}/{}.lto", cache, cache_key(linker, job, units));
+  const bool cached = !path.empty() && exists(path);
+  Bytes bundle = bytes_of(linker.keep(cached ? read_file(path) : run_job(job, units)));
+  if (!path.empty() && !cached) {
+    try {
+      make_folders(cache);
+      replace_file(path, text_of(bundle));
+    } catch (const Error& error) {
+      linker.result.warnings.push_back(fmt::format("LTO code is not cached: {}", error.what()));
+    }
+  }
+  std::vector<Bytes> objects;
+  while (!bundle.empty()) {
+    objects.push_back(reading(path, [&] { return slice(bundle, 8, load<uint64_t>(bundle)); }));
+    bundle = bundle.subspan(8 + objects.back().size());
+  }
+  return objects;
+}
+
+// What the link knows so far of the symbols that intermediate code mentions.
+class Resolver {
+ public:
+  explicit Resolver(Linker& linker) : linker_(linker), rules_(linker) {
+    for (const auto& library : linker.libraries) {
+      for (const auto& reference : library->references) needed_.emplace(reference.symbol, false);
+      for (const Symbol* symbol : library->definitions) needed_.emplace(symbol, false);
+    }
+    for (const Symbol* symbol : linker.roots)
+      needed_[symbol] |= symbol->defined() && symbol->file == nullptr;
+    for (const auto& [from, to] : linker.redirections) needed_[from] = needed_[to] = true;
+  }
+
+  Resolution resolve(const LtoFile& file, size_t index) const {
+    const Symbol& symbol = *file.symbols[index];
+    const auto needed = needed_.find(&symbol);
+    const bool exported =
+        !symbol.hidden() && rules_.versioned.match(symbol.name()) != VER_NDX_LOCAL &&
+        (linker_.shared() || linker_.request.export_all || rules_.listed.match(symbol.name()));
+    const bool in_lto =
+        symbol.defined_here() && symbol.file != nullptr && symbol.file->elf_symbols.empty();
+    return {.prevails = symbol.file == &file && symbol.index == index,
+            .used_outside = symbol.in_object || exported || needed != needed_.end() ||
+                            linker_.relocatable() || symbol.has_version_suffix,
+            .is_final = in_lto && !linker_.relocatable() && (!linker_.shared() || symbol.hidden()),
+            .redefined = needed != needed_.end() && needed->second,
+            .in_lto = in_lto,
+            .in_library = symbol.from_library(),
+            .defined = symbol.defined()};
+  }
+
+ private:
+  const Linker& linker_;
+  ExportRules rules_;
+  std::unordered_map<const Symbol*, bool> needed_;  // whether it is also redefined
+};
+
+}  // namespace
+
+void add_lto_file(Linker& linker, LtoFile& file) {
+  for (const LtoSymbol& listed : file.listed) {
+    const VersionedName split(listed.name);
+    const uint32_t index = file.symbols.size();
+    Symbol& symbol = *file.symbols.emplace_back(&versioned_symbol(linker, split.name, split));
+    restrict_visibility(symbol, listed.visibility);
+    if (listed.defined) {
+      define(
+          linker, symbol,
+          {&file, nullptr, 0, index, listed.weak || listed.common ? Rank::lto_weak : Rank::strong});
+    } else if (!listed.weak) {
+      want(linker, redirect(linker, symbol));
+    }
+  }
+}
+
+std::vector<Bytes> compile_together(Linker& linker, const std::vector<LtoFile*>& files) {
+  const Resolver resolver(linker);
+  std::vector<Unit> units;
+  for (const LtoFile* file : files) {
+    Unit& unit = units.emplace_back(Unit{file});
+    for (size_t index = 0; index < file->symbols.size(); ++index)
+      unit.resolutions.push_back(resolver.resolve(*file, index));
+  }
+  const bool gcc = files[0]->kind == FileKind::gcc_lto_object;
+  return compile(
+      linker, gcc ? gcc_job(linker, units, linker.relocatable()) : llvm_job(linker, units), units);
+}
+
+std::vector<Bytes> compile_alone(Linker& linker, LtoFile& file) {
+  std::vector<Unit> units{{&file}};
+  if (file.kind == FileKind::llvm_bitcode) return compile(linker, clang_job(linker, units), units);
+  for (const LtoSymbol& symbol : file.listed)
+    units[0].resolutions.push_back({.prevails = symbol.defined, .used_outside = true});
+  return compile(linker, gcc_job(linker, units, true), units);
+}
+
+}  // namespace omos::linker

@@ -1,0 +1,246 @@
+// The records that a link is made of: symbols, input files and sections, and output sections.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "server/link/elf_view.h"
+#include "server/link/link.h"
+
+namespace omos::linker {
+
+struct InputFile;
+struct ObjectFile;
+struct InputSection;
+
+constexpr uint32_t no_index = UINT32_MAX;
+constexpr uint16_t hidden_version = 0x8000;  // marks NAME@VERSION, as opposed to NAME@@VERSION
+
+// A stretch of an output section that one thread can fill by itself, into a zeroed buffer.
+struct Part {
+  static constexpr uint64_t usual_size = 256 << 10;  // stays in the processor's cache
+  uint64_t offset;
+  uint64_t size;
+  std::function<void(uint8_t*)> fill;
+};
+
+struct OutputSection {
+  bool allocated() const { return (flags & SHF_ALLOC) != 0; }
+  void append(InputSection& member);  // gives it an offset
+  void append(uint64_t part_size, std::function<void(uint8_t*)> fill);
+  void append(std::string contents);
+
+  std::string_view name;
+  uint32_t type = SHT_PROGBITS;
+  uint64_t flags = 0;
+  uint64_t alignment = 1;
+  uint64_t entry_size = 0;
+  const OutputSection* link = nullptr;
+  const OutputSection* info_section = nullptr;
+  OutputSection* kept_relocations = nullptr;
+  uint32_t info = 0;
+  bool relro = false;
+  bool opens_segment = false;
+
+  uint32_t index = 0;
+  uint32_t symbol_index = 0;  // where relocations are kept
+  uint32_t name_offset = 0;
+  uint64_t address = 0;
+  uint64_t file_offset = 0;
+  uint64_t size = 0;
+  std::vector<InputSection*> members;
+  std::vector<Part> parts;
+};
+
+// Where one piece of a mergeable section went.
+struct Piece {
+  uint32_t input_offset;
+  uint32_t output_offset;
+};
+
+struct InputSection {
+  uint64_t alignment() const { return uint64_t{1} << alignment_log; }
+  uint64_t address() const { return output->address + offset; }
+  uint64_t address_at(uint64_t position) const {
+    return address() + (pieces != nullptr ? merged_offset(position) : position);
+  }
+  uint64_t merged_offset(uint64_t position) const;
+  Elf64_Shdr header() const;  // needs a file
+  std::string_view name() const;
+
+  ObjectFile* file = nullptr;     // null if the linker made it
+  const uint8_t* data = nullptr;  // null for zeros; a compression header if `compressed`
+  uint64_t size = 0;              // uncompressed
+  Table<Elf64_Rela> relocations;
+  OutputSection* output = nullptr;
+  uint64_t offset = 0;  // in `output`
+  const std::vector<Piece>* pieces = nullptr;
+  uint32_t index = 0;
+  uint32_t first_frame = no_index;  // the head of its list in ObjectFile::frames
+  uint8_t alignment_log = 0;
+  bool alive = true;
+  bool allocated : 1 = false;
+  bool writable : 1 = false;
+  bool large : 1 = false;
+  bool compressed : 1 = false;
+  bool is_eh_frame : 1 = false;
+  bool link_order : 1 = false;
+};
+
+// Of two definitions the lower rank wins, and of equal ones the first.
+enum class Rank : uint8_t {
+  strong,
+  common,
+  weak,
+  lto_weak,  // machine code keeps its COMDAT groups, so it must prevail
+  shared,
+  yielding_strong,
+  yielding_weak,
+  yielding_shared,
+  undefined,
+};
+
+struct Symbol {
+  std::string_view name() const { return {name_data, name_size}; }
+  bool defined() const { return rank != Rank::undefined; }
+  bool from_library() const { return rank == Rank::shared || rank == Rank::yielding_shared; }
+  bool defined_here() const { return defined() && !from_library(); }
+  bool absolute() const { return section == nullptr && !from_library(); }  // or undefined: zero
+  bool dead() const { return discarded || (section != nullptr && !section->alive); }
+  bool hidden() const { return visibility == STV_HIDDEN || visibility == STV_INTERNAL; }
+  uint64_t address() const { return section != nullptr ? section->address_at(value) : value; }
+  uint64_t size() const;
+  std::string display_name() const;
+
+  const char* name_data = "";
+  uint32_t name_size = 0;
+  uint32_t offer = 0;  // the archive index entry that could define it, counted from 1
+  InputFile* file = nullptr;
+  InputSection* section = nullptr;
+  uint64_t value = 0;
+  uint32_t index = no_index;          // in its file's symbol table
+  uint32_t slots = 0;                 // into Linker::slots
+  uint16_t version = VER_NDX_GLOBAL;  // in the numbering of its library, or of the output
+  Rank rank = Rank::undefined;
+  uint8_t type : 4 = STT_NOTYPE;
+  uint8_t binding : 4 = STB_GLOBAL;
+  uint8_t visibility : 2 = STV_DEFAULT;
+  bool common : 1 = false;
+  bool discarded : 1 = false;  // its section was left out
+  bool has_version_suffix : 1 = false;
+  bool offer_yields : 1 = false;
+  bool names_group : 1 = false;  // a COMDAT group with this signature has been kept
+  bool redirected : 1 = false;   // by --wrap
+
+  bool wanted : 1 = false;            // something needs a definition, so archives are searched
+  bool strong_reference : 1 = false;  // from an object
+  bool in_object : 1 = false;         // machine code or the request mentions it
+  bool in_library : 1 = false;        // a library that will be loaded mentions it
+  bool library_defines : 1 = false;
+  bool confined : 1 = false;  // by a view, so that it is local even in a relocatable output
+  bool exported : 1 = false;
+  bool listed : 1 = false;          // in a dynamic list
+  bool preemptible : 1 = false;     // ld.so decides what it means
+  bool imported : 1 = false;        // preemptible, and a relocation uses it
+  bool address_is_plt : 1 = false;  // its PLT entry stands for it everywhere
+  bool copied : 1 = false;          // by a copy relocation
+  bool reported : 1 = false;
+};
+
+// Indices of a symbol's entries in the GOT, the PLT, .dynsym and .symtab.
+struct Slots {
+  uint32_t got = no_index;
+  uint32_t thread_offset = no_index;
+  uint32_t tls_pair = no_index;
+  uint32_t tls_descriptor = no_index;
+  uint32_t plt = no_index;
+  uint32_t dynamic_index = 0;
+  uint32_t static_index = 0;  // where relocations are kept
+};
+
+struct InputFile {
+  std::string name;  // for messages: PATH or ARCHIVE(MEMBER)
+  const LinkInput* input = nullptr;
+  size_t position = 0;  // of `input`
+  bool from_archive = false;
+  ElfView elf;
+  Table<Elf64_Sym> elf_symbols;
+  StringTable strings;
+};
+
+// A CIE or FDE of .eh_frame.
+struct Frame {
+  InputSection* section;
+  uint32_t offset;
+  uint32_t size;
+  uint32_t first_relocation;
+  uint32_t end_relocation;
+  uint32_t cie = no_index;   // no_index in a CIE
+  uint32_t next = no_index;  // another FDE for the same code
+  uint32_t output_offset = no_index;
+  const InputSection* code = nullptr;
+};
+
+struct SectionGroup {
+  uint32_t signature;     // a symbol's index
+  Table<uint32_t> words;  // flags, then section indices
+};
+
+struct ObjectFile : InputFile {
+  // The section that a symbol lies in, or 0 if it is undefined, absolute or common.
+  uint32_t section_index(size_t index, const Elf64_Sym& symbol) const {
+    if (symbol.st_shndx == SHN_XINDEX) return extended_indices[index];
+    return symbol.st_shndx < SHN_LORESERVE ? symbol.st_shndx : 0;
+  }
+  // Most local symbols have no record of their own; one is made in `scratch`.
+  Symbol& symbol(size_t index, Symbol& scratch) {
+    if (index >= symbols.size()) fail_damaged(name, "a relocation's symbol does not exist");
+    if (symbols[index] != nullptr) return *symbols[index];
+    const Elf64_Sym raw = elf_symbols[index];
+    const uint32_t home = section_index(index, raw);
+    scratch.file = this;
+    scratch.section = section_at[home];
+    scratch.value = raw.st_value;
+    scratch.index = index;
+    scratch.rank = Rank::strong;
+    scratch.type = ELF64_ST_TYPE(raw.st_info);
+    scratch.binding = STB_LOCAL;
+    scratch.discarded = home != 0 && scratch.section == nullptr;
+    return scratch;
+  }
+
+  Table<uint32_t> extended_indices;
+  uint32_t first_global = 0;
+  std::vector<Symbol*> symbols;           // what each index refers to
+  std::vector<InputSection> sections;     // those kept; never resized once filled
+  std::vector<InputSection*> section_at;  // by index
+  std::vector<SectionGroup> groups;       // kept for a relocatable output only
+  std::vector<Frame> frames;
+  std::map<uint32_t, uint32_t> properties;
+};
+
+struct SharedFile : InputFile {
+  struct Reference {
+    Symbol* symbol;
+    bool weak;
+  };
+  uint16_t version_of(size_t index) const {
+    return index < versions.size() ? versions[index] : VER_NDX_GLOBAL;
+  }
+
+  std::string_view soname;
+  std::string_view run_path;
+  std::vector<std::string_view> dependencies;
+  Table<uint16_t> versions;
+  std::vector<std::string_view> version_names;  // by index; empty for the base
+  std::vector<Symbol*> definitions;
+  std::vector<Reference> references;
+  bool needed = false;
+};
+
+// FILE:(SECTION+OFFSET), with the function there if one is known.
+std::string describe_place(const InputSection& section, uint64_t offset);
+
+}  // namespace omos::linker

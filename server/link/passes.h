@@ -1,0 +1,41 @@
+// The passes of a link, in the order in which link.cc runs them.
+#pragma once
+
+#include "server/link/state.h"
+
+namespace omos::linker {
+
+void enter_requested_names(Linker& linker);      // defined_symbols.cc
+void load_inputs(Linker& linker);                // load.cc
+void bind_versioned_references(Linker& linker);  // libraries.cc
+void choose_libraries(Linker& linker);           // libraries.cc
+void define_requested_symbols(Linker& linker);   // defined_symbols.cc
+void claim_boundary_symbols(Linker& linker);     // defined_symbols.cc
+void choose_exports(Linker& linker);             // exports.cc
+void read_frames(Linker& linker);                // eh_frame.cc
+void collect_garbage(Linker& linker);            // gc.cc
+void report_on_inputs(Linker& linker);           // reports.cc
+void gather_sections(Linker& linker);            // sections.cc
+// Here x86_64/link_relocations.h scans the relocations.
+void make_eh_frame(Linker& linker);   // eh_frame.cc
+void make_copies(Linker& linker);     // libraries.cc
+void assign_offsets(Linker& linker);  // sections.cc
+// Here x86_64/link_tables.h makes the GOT, the PLT and the dynamic relocations.
+void make_dynamic_sections(Linker& linker);    // dynamic.cc
+void make_identifying_notes(Linker& linker);   // writer.cc
+void keep_relocations(Linker& linker);         // kept_relocations.cc
+void make_symbol_table(Linker& linker);        // output_symbols.cc
+void assign_addresses(Linker& linker);         // layout.cc
+void place_boundary_symbols(Linker& linker);   // defined_symbols.cc
+void compress_debug_sections(Linker& linker);  // compression.cc
+void finish_section_table(Linker& linker);     // layout.cc
+void write_output(Linker& linker);             // writer.cc
+void write_map(Linker& linker);                // map_file.cc
+
+// Instead of the passes from bind_versioned_references to compress_debug_sections.
+void lay_out_relocatable(Linker& linker);  // relocatable.cc
+
+// By which a kept relocation names the symbol.
+uint32_t symbol_table_index(const Linker& linker, const Symbol& symbol);  // kept_relocations.cc
+
+}  // namespace omos::linker

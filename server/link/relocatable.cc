@@ -1,0 +1,114 @@
+// Lays out a relocatable output: sections are joined by name, and relocations are passed on.
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "server/link/contents.h"
+#include "server/link/passes.h"
+#include "server/x86_64/link_properties.h"
+
+namespace omos::linker {
+namespace {
+
+struct Group {
+  OutputSection* header;
+  ObjectFile* file;
+  const SectionGroup* source;
+  std::vector<const OutputSection*> members;
+};
+
+class Joiner {
+ public:
+  explicit Joiner(Linker& linker) : linker_(linker) {}
+
+  void run() {
+    for (const auto& file : linker_.objects) gather(*file);
+    const bool executable = linker_.request.executable_stack.value_or(linker_.executable_stack);
+    linker_.new_output(".note.GNU-stack", SHT_PROGBITS, executable ? SHF_EXECINSTR : 0);
+    x86_64::make_property_note(linker_);
+    for (OutputSection* output : linker_.outputs) {
+      if (output->members.empty()) continue;
+      cut_into_parts(linker_, *output);
+      if (const InputSection& first = *output->members[0]; first.link_order)
+        output->link = first.file->section_at[first.header().sh_link]->output;
+    }
+    keep_relocations(linker_);
+    make_symbol_table(linker_);
+    for (const Group& group : groups_) finish(group);
+  }
+
+ private:
+  OutputSection& new_output(const InputSection& section, uint64_t flags) {
+    const Elf64_Shdr header = section.header();
+    return linker_.new_output(section.name(), header.sh_type, flags, 1, header.sh_entsize);
+  }
+
+  static uint64_t plain_flags(const InputSection& section) {
+    return section.header().sh_flags & ~uint64_t{SHF_GROUP | SHF_COMPRESSED};
+  }
+
+  static void add(OutputSection& output, InputSection& section) {
+    // Padding would read as the end of the unwind table.
+    if (section.is_eh_frame) section.alignment_log = 2;
+    output.members.push_back(&section);
+    output.append(section);
+  }
+
+  // Members of a group stay apart, so that a later link can still choose among the copies.
+  void gather(ObjectFile& file) {
+    for (const SectionGroup& source : file.groups) {
+      Group group{nullptr, &file, &source};
+      for (size_t at = 1; at < source.words.size(); ++at) {
+        InputSection* section = file.section_at[source.words[at]];
+        if (section == nullptr || !section->alive || section->output != nullptr) continue;
+        if (group.header == nullptr)
+          group.header = &linker_.new_output(".group", SHT_GROUP, 0, 4, 4);
+        add(new_output(*section, plain_flags(*section) | SHF_GROUP), *section);
+        group.members.push_back(section->output);
+      }
+      if (group.header != nullptr) groups_.push_back(std::move(group));
+    }
+    for (InputSection& section : file.sections) {
+      if (!section.alive || section.output != nullptr) continue;
+      const Elf64_Shdr header = section.header();
+      const uint32_t type = section.is_eh_frame ? SHT_PROGBITS : header.sh_type;
+      OutputSection*& output =
+          named_[{section.name(), type, plain_flags(section), header.sh_entsize}];
+      if (output == nullptr || section.link_order)
+        output = &new_output(section, plain_flags(section));
+      add(*output, section);
+    }
+  }
+
+  void finish(const Group& group) {
+    Symbol scratch;
+    group.header->link = linker_.find_output(".symtab");
+    group.header->info =
+        symbol_table_index(linker_, group.file->symbol(group.source->signature, scratch));
+    std::vector<const OutputSection*> members = group.members;
+    for (const OutputSection* member : group.members)
+      if (member->kept_relocations != nullptr) members.push_back(member->kept_relocations);
+    group.header->append((members.size() + 1) * 4,
+                         [members, flags = group.source->words[0]](uint8_t* out) {
+                           store(out, flags);
+                           for (size_t at = 0; at < members.size(); ++at)
+                             store(out + (at + 1) * 4, members[at]->index);
+                         });
+  }
+
+  Linker& linker_;
+  std::map<std::tuple<std::string_view, uint32_t, uint64_t, uint64_t>, OutputSection*> named_;
+  std::vector<Group> groups_;
+};
+
+}  // namespace
+
+void lay_out_relocatable(Linker& linker) {
+  define_requested_symbols(linker);
+  linker.stop_on_errors();
+  collect_garbage(linker);
+  report_on_inputs(linker);
+  Joiner(linker).run();
+}
+
+}  // namespace omos::linker

@@ -1,0 +1,200 @@
+// Gathers input sections into output sections, in the order that GNU ld's default script gives.
+#include <algorithm>
+#include <array>
+#include <charconv>
+
+#include "server/link/contents.h"
+#include "server/link/passes.h"
+#include "server/x86_64/link_initializers.h"
+#include "server/x86_64/link_relocations.h"
+
+namespace omos::linker {
+namespace {
+
+constexpr uint64_t inherited_flags =
+    SHF_ALLOC | SHF_WRITE | SHF_EXECINSTR | SHF_TLS | SHF_MERGE | SHF_STRINGS | section_is_large;
+
+// STEM itself or STEM.ANYTHING.
+bool has_stem(std::string_view name, std::string_view stem) {
+  return name.starts_with(stem) && (name.size() == stem.size() || name[stem.size()] == '.');
+}
+
+bool is_old_style_list(std::string_view name) {
+  return has_stem(name, ".ctors") || has_stem(name, ".dtors");
+}
+
+std::string_view output_name(const InputSection& section, const Elf64_Shdr& header) {
+  static constexpr auto stems = std::to_array<std::string_view>(
+      {".text", ".rodata", ".data.rel.ro", ".data", ".bss", ".gcc_except_table", ".init_array",
+       ".fini_array", ".lrodata", ".ldata", ".lbss"});
+  if ((header.sh_flags & SHF_TLS) != 0) return header.sh_type == SHT_NOBITS ? ".tbss" : ".tdata";
+  const std::string_view name = section.name();
+  for (const std::string_view stem : stems)
+    if (has_stem(name, stem)) return stem;
+  // Start-up files mark the ends of these lists with words that are not functions.
+  if (is_old_style_list(name) && !section.relocations.empty())
+    return has_stem(name, ".ctors") ? ".init_array" : ".fini_array";
+  return name == ".eh_frame" ? ".eh_frame.other" : name;
+}
+
+uint32_t output_type(std::string_view name, uint32_t type) {
+  if (name == ".init_array") return SHT_INIT_ARRAY;
+  if (name == ".fini_array") return SHT_FINI_ARRAY;
+  return name == ".preinit_array" ? SHT_PREINIT_ARRAY : type;
+}
+
+// .ctors runs backwards, and .init_array forwards.
+void reverse_words(Linker& linker, InputSection& section) {
+  std::string reversed;
+  for (size_t at = section.relocations.size(); at-- > 0;) {
+    Elf64_Rela entry = section.relocations[at];
+    entry.r_offset = section.size - sizeof(uint64_t) - entry.r_offset;
+    reversed += record_text(entry);
+  }
+  section.relocations = Table<Elf64_Rela>(bytes_of(linker.keep(std::move(reversed))));
+}
+
+int constructor_priority(const InputSection& section) {
+  constexpr int none = 65536;
+  const std::string_view name = section.name();
+  const std::string_view digits = name.substr(name.rfind('.') + 1);
+  uint16_t priority = 0;
+  if (std::from_chars(digits.begin(), digits.end(), priority).ec != std::errc()) return none;
+  return is_old_style_list(name) ? 65535 - priority : priority;
+}
+
+// Code that seldom runs, or runs once, is kept away from the rest.
+int text_priority(const InputSection& section) {
+  static constexpr auto kinds = std::to_array<std::string_view>(
+      {".text.unlikely", ".text.exit", ".text.startup", ".text.hot"});
+  const std::string_view name = section.name();
+  return std::find_if(kinds.begin(), kinds.end(),
+                      [&](std::string_view kind) { return has_stem(name, kind); }) -
+         kinds.begin();
+}
+
+void sort_members(OutputSection* output, int (*priority)(const InputSection&)) {
+  if (output == nullptr) return;
+  std::vector<std::pair<int, InputSection*>> ranked;
+  ranked.reserve(output->members.size());
+  for (InputSection* member : output->members) ranked.emplace_back(priority(*member), member);
+  std::stable_sort(ranked.begin(), ranked.end(),
+                   [](const auto& a, const auto& b) { return a.first < b.first; });
+  for (size_t at = 0; at < ranked.size(); ++at) output->members[at] = ranked[at].second;
+}
+
+void add_member(Linker& linker, InputSection& section, std::string_view name, uint32_t type,
+                uint64_t flags) {
+  OutputSection* output = linker.find_output(name);
+  if (output == nullptr) output = &linker.new_output(name, output_type(name, type), 0);
+  if (output->type == SHT_NOBITS) output->type = type;
+  output->flags |= flags & inherited_flags;
+  output->members.push_back(&section);
+  section.output = output;
+}
+
+void gather(Linker& linker, InputSection& section) {
+  if (section.is_eh_frame) {
+    // Its records are placed one by one. A symbol in it, as in crtbeginT.o, means the start.
+    if (linker.made.eh_frame == nullptr)
+      linker.made.eh_frame = &linker.new_output(".eh_frame", SHT_PROGBITS, SHF_ALLOC, 8);
+    section.output = linker.made.eh_frame;
+    return;
+  }
+  const Elf64_Shdr header = section.header();
+  std::string_view name = output_name(section, header);
+  if (name == ".init_array" || name == ".fini_array") {
+    if (is_old_style_list(section.name())) reverse_words(linker, section);
+    if (const auto group = section.file->input->initializer_group)
+      name = linker.keep(x86_64::initializer_section(name == ".init_array", *group));
+  }
+  add_member(linker, section, name, header.sh_type, header.sh_flags);
+}
+
+void gather_common(Linker& linker, const Symbol& symbol) {
+  constexpr uint64_t data = SHF_ALLOC | SHF_WRITE;
+  InputSection& section = *symbol.section;
+  if (symbol.type == STT_TLS) {
+    add_member(linker, section, ".tbss", SHT_NOBITS, data | SHF_TLS);
+  } else if (section.large) {
+    add_member(linker, section, ".lbss", SHT_NOBITS, data | section_is_large);
+  } else {
+    add_member(linker, section, ".bss", SHT_NOBITS, data);
+  }
+}
+
+void sign_output(Linker& linker) {
+  constexpr std::string_view signature = "Linker: OMOS";
+  InputSection& section = linker.new_section(signature.size() + 1, 1);
+  section.data = bytes_of(signature).data();
+  add_member(linker, section, ".comment", SHT_PROGBITS, 0);
+}
+
+void fill_members(const Linker& linker, std::span<InputSection* const> members, uint64_t start,
+                  uint8_t* out) {
+  constexpr uint8_t nop = 0x90;  // the pieces of .init and .fini run into each other
+  const bool code = (members[0]->output->flags & SHF_EXECINSTR) != 0;
+  uint64_t end = start;
+  for (const InputSection* section : members) {
+    if (code) std::memset(out + (end - start), nop, section->offset - end);
+    end = section->offset + section->size;
+    if (section->data == nullptr) continue;
+    uint8_t* place = out + (section->offset - start);
+    copy_contents(*section, place);
+    if (!linker.relocatable() && !section->relocations.empty())
+      x86_64::relocate(linker, {*section, 0, section->relocations.size()}, place,
+                       section->address());
+  }
+}
+
+}  // namespace
+
+void gather_sections(Linker& linker) {
+  for (const auto& file : linker.objects)
+    for (InputSection& section : file->sections)
+      if (section.alive) gather(linker, section);
+  linker.symbols.for_each([&](const Symbol& symbol) {
+    if (symbol.common && symbol.section->alive && symbol.section->output == nullptr)
+      gather_common(linker, symbol);
+  });
+  sign_output(linker);
+  sort_members(linker.find_output(".text"), text_priority);
+  sort_members(linker.find_output(".init_array"), constructor_priority);
+  sort_members(linker.find_output(".fini_array"), constructor_priority);
+  for (size_t group = 0; group < linker.request.initializer_groups.size(); ++group)
+    for (const bool constructors : {true, false})
+      sort_members(linker.find_output(x86_64::initializer_section(constructors, group)),
+                   constructor_priority);
+}
+
+void cut_into_parts(const Linker& linker, OutputSection& output) {
+  if (output.type == SHT_NOBITS) return;
+  const std::span<InputSection* const> members = output.members;
+  // Long runs of zeros stay holes in the file.
+  const auto is_hole = [&](size_t at) {
+    return members[at]->data == nullptr && members[at]->size > page_size;
+  };
+  uint64_t end = 0;
+  for (size_t first = 0, next = 0; first < members.size(); first = next) {
+    const uint64_t start = members[first]->offset - end < page_size ? end : members[first]->offset;
+    next = first + 1;
+    while (next < members.size() && !is_hole(first) && !is_hole(next) &&
+           members[next]->offset - start < Part::usual_size)
+      ++next;
+    end = members[next - 1]->offset + members[next - 1]->size;
+    if (is_hole(first) || end == start) continue;
+    output.parts.push_back({start, end - start,
+                            [&linker, start, some = members.subspan(first, next - first)](
+                                uint8_t* out) { fill_members(linker, some, start, out); }});
+  }
+}
+
+void assign_offsets(Linker& linker) {
+  for (OutputSection* output : linker.outputs) {
+    if (output->members.empty()) continue;
+    merge_and_place(linker, *output);
+    cut_into_parts(linker, *output);
+  }
+}
+
+}  // namespace omos::linker

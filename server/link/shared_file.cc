@@ -1,0 +1,98 @@
+// Reads a shared library's dynamic symbols and versions, and enters them under its view.
+#include "server/link/resolve.h"
+
+namespace omos::linker {
+namespace {
+
+void read_dynamic_section(SharedFile& file) {
+  const Elf64_Shdr header = file.elf.find(SHT_DYNAMIC);
+  if (header.sh_type == SHT_NULL) return;
+  const StringTable strings = file.elf.linked_strings(header);
+  const Table<Elf64_Dyn> entries(file.elf.contents(header));
+  for (size_t index = 0; index < entries.size() && entries[index].d_tag != DT_NULL; ++index) {
+    const Elf64_Dyn entry = entries[index];
+    if (entry.d_tag == DT_SONAME) file.soname = strings.at(entry.d_un.d_val);
+    if (entry.d_tag == DT_NEEDED) file.dependencies.push_back(strings.at(entry.d_un.d_val));
+    if (entry.d_tag == DT_RUNPATH || (entry.d_tag == DT_RPATH && file.run_path.empty()))
+      file.run_path = strings.at(entry.d_un.d_val);
+  }
+}
+
+void read_version_names(SharedFile& file) {
+  const Elf64_Shdr header = file.elf.find(SHT_GNU_verdef);
+  if (header.sh_type == SHT_NULL) return;
+  const Bytes table = file.elf.contents(header);
+  const StringTable strings = file.elf.linked_strings(header);
+  for (uint64_t offset = 0;;) {
+    const auto version = load<Elf64_Verdef>(table, offset);
+    if (version.vd_ndx >= file.version_names.size()) file.version_names.resize(version.vd_ndx + 1);
+    if ((version.vd_flags & VER_FLG_BASE) == 0)
+      file.version_names[version.vd_ndx] =
+          strings.at(load<Elf64_Verdaux>(table, offset + version.vd_aux).vda_name);
+    if (version.vd_next == 0) return;
+    offset += version.vd_next;
+  }
+}
+
+void enter_definition(Linker& linker, SharedFile& file, Symbol& symbol, uint32_t index,
+                      bool yields) {
+  file.definitions.push_back(&symbol);
+  if ((file.version_of(index) & hidden_version) != 0) return;  // only for those who name it
+  Definition definition = library_definition(file, index);
+  if (yields) definition.rank = yielding(definition.rank);
+  define(linker, symbol, definition);
+}
+
+}  // namespace
+
+Definition library_definition(SharedFile& file, uint32_t index) {
+  Definition definition{&file, nullptr, 0, index, Rank::shared};
+  definition.type = ELF64_ST_TYPE(file.elf_symbols[index].st_info);
+  if (definition.type == STT_GNU_IFUNC) definition.type = STT_FUNC;
+  definition.version = file.version_of(index) & ~hidden_version;
+  return definition;
+}
+
+void open_library(SharedFile& file) {
+  read_dynamic_section(file);
+  read_version_names(file);
+  file.versions = Table<uint16_t>(file.elf.contents(file.elf.find(SHT_GNU_versym)));
+  const Elf64_Shdr table = file.elf.find(SHT_DYNSYM);
+  if (table.sh_type == SHT_NULL) return;
+  file.elf_symbols = Table<Elf64_Sym>(file.elf.contents(table));
+  file.strings = file.elf.linked_strings(table);
+}
+
+void add_library(Linker& linker, SharedFile& file) {
+  const SymbolView* view = file.input->view.get();
+  file.definitions.reserve(file.elf_symbols.size());
+  for (uint32_t index = 1; index < file.elf_symbols.size(); ++index) {
+    const Elf64_Sym raw = file.elf_symbols[index];
+    if (ELF64_ST_BIND(raw.st_info) == STB_LOCAL) continue;
+    const std::string_view name = file.strings.at(raw.st_name);
+    const auto asked = [&]() -> Symbol& {
+      return view != nullptr && file.input->loaded_with_view
+                 ? linker.symbol_named(view->reference(name))
+                 : linker.symbols.intern(name);
+    };
+    if (raw.st_shndx == SHN_UNDEF) {
+      const bool weak = ELF64_ST_BIND(raw.st_info) == STB_WEAK;
+      Symbol& symbol = asked();
+      file.references.push_back({&symbol, weak});
+      // A reference to a version is for the library that defines it, not for an archive.
+      if (!weak && (file.version_of(index) <= VER_NDX_GLOBAL || symbol.name() != name))
+        want(linker, symbol);
+    } else if (file.version_of(index) == VER_NDX_LOCAL) {
+      continue;
+    } else if (view == nullptr) {
+      enter_definition(linker, file, linker.symbols.intern(name), index, false);
+    } else {
+      for (const VisibleName& visible : view->definition(name))
+        enter_definition(linker, file, linker.symbol_named(visible.name), index, visible.yields);
+      // The library may use its own definition, which the output may now have to supply.
+      file.references.push_back({&asked(), true});
+    }
+  }
+}
+
+}  // namespace omos::linker

@@ -1,0 +1,140 @@
+// Everything that the passes of one link share.
+#pragma once
+
+#include <deque>
+#include <unordered_map>
+
+#include "base/files.h"
+#include "server/link/model.h"
+#include "server/link/symbol_table.h"
+
+namespace omos::linker {
+
+// A definition spelled NAME@VERSION or NAME@@VERSION in an object.
+struct VersionedDefinition {
+  Symbol* symbol;
+  const InputFile* file;
+  uint32_t index;
+  std::string_view version;
+  bool is_default;
+};
+
+struct OutputVersion {
+  std::string name;
+  std::vector<std::string> parents;
+};
+
+enum class GotKind : uint8_t { address, thread_offset, tls_pair, tls_descriptor, tls_module };
+
+struct GotEntry {
+  const Symbol* symbol;  // null for tls_module
+  GotKind kind;
+  uint32_t index;  // of its first word
+};
+
+// An input relocation that ld.so must finish.
+struct DeferredRelocation {
+  const InputSection* section;
+  size_t index;
+};
+
+// Sections that the linker makes up; null where the output has none.
+struct Synthetic {
+  OutputSection* build_id = nullptr;
+  OutputSection* properties = nullptr;
+  OutputSection* dynsym = nullptr;
+  OutputSection* rela_dyn = nullptr;
+  OutputSection* rela_plt = nullptr;
+  OutputSection* relr = nullptr;
+  OutputSection* eh_frame = nullptr;
+  OutputSection* eh_frame_hdr = nullptr;
+  OutputSection* plt = nullptr;
+  OutputSection* dynamic = nullptr;
+  OutputSection* got = nullptr;
+  OutputSection* got_plt = nullptr;
+  OutputSection* section_names = nullptr;
+};
+
+struct Linker {
+  explicit Linker(const LinkRequest& wishes) : request(wishes) {}
+
+  bool shared() const { return request.kind == OutputKind::shared; }
+  bool relocatable() const { return request.kind == OutputKind::relocatable; }
+  bool keeps_relocations() const { return relocatable() || request.emit_relocations; }
+  bool position_independent() const { return shared() || request.kind == OutputKind::pie; }
+  // Whether ld.so will look symbols up for the output.
+  bool binds_at_run_time() const {
+    return shared() || (!request.is_static && (position_independent() || !libraries.empty()));
+  }
+  bool has_dynamic_section() const { return position_independent() || binds_at_run_time(); }
+
+  Bytes map(const std::string& path);  // logs it, and keeps it mapped
+  std::string_view keep(std::string text) { return texts.emplace_back(std::move(text)); }
+  Symbol& symbol_named(std::string_view name);  // copies the name if it is new
+  Slots& slots_for(Symbol& symbol);
+  const Slots& slots_of(const Symbol& symbol) const { return slots[symbol.slots]; }
+  InputSection& new_section(uint64_t size, uint64_t alignment);
+  OutputSection& new_output(std::string_view name, uint32_t type, uint64_t flags,
+                            uint64_t alignment = 1, uint64_t entry_size = 0);
+  OutputSection* find_output(std::string_view name) const;
+  // Errors gather, so that one run shows many, until a pass ends with stop_on_errors.
+  bool wants_more_errors() const { return errors.size() < 20; }
+  void report(std::string message);
+  void complain(Severity severity, std::string message);
+  void stop_on_errors() const;
+
+  const LinkRequest& request;
+  LinkResult result;
+  std::vector<std::string> errors;
+
+  // Storage that the records point into.
+  std::unordered_map<std::string, MappedFile> mappings;
+  std::deque<std::string> texts;
+  std::deque<LinkInput> inputs;
+  std::deque<Symbol> local_symbols;
+  std::deque<InputSection> made_sections;
+  std::deque<std::vector<Piece>> piece_lists;
+  std::deque<OutputSection> output_storage;
+
+  // Reading and resolving.
+  std::vector<std::unique_ptr<ObjectFile>> objects;
+  std::vector<std::unique_ptr<SharedFile>> libraries;
+  std::vector<const InputFile*> files_with_warnings;  // objects with .gnu.warning sections
+  SymbolTable symbols;
+  std::vector<Symbol*> newly_wanted;
+  std::unordered_map<const Symbol*, Symbol*> redirections;
+  std::unordered_map<const Symbol*, InputSection*> kept_debug_groups;
+  std::vector<VersionedDefinition> versioned_definitions;
+  std::vector<OutputVersion> versions;  // numbered from 2
+  std::vector<Symbol*> roots;           // named by the request
+  std::vector<Symbol*> boundaries;      // such as _end and __start_NAME
+  bool executable_stack = false;
+  bool uses_gnu_symbols = false;
+
+  // Scanning relocations.
+  std::vector<Slots> slots{1};
+  std::vector<GotEntry> got;
+  uint32_t got_words = 0;
+  uint32_t tls_module_slot = no_index;
+  std::vector<Symbol*> plt;
+  std::vector<Symbol*> copies;
+  std::vector<DeferredRelocation> relative_relocations;
+  std::vector<DeferredRelocation> symbolic_relocations;
+  size_t relative_count = 0;  // at the start of .rela.dyn
+  bool uses_got_base = false;
+  bool has_text_relocations = false;
+  bool has_static_tls = false;
+
+  // Laying out.
+  std::vector<OutputSection*> outputs;
+  std::unordered_map<std::string_view, OutputSection*> output_named;
+  Synthetic made;
+  std::vector<Elf64_Phdr> segments;
+  uint64_t base_address = 0;
+  uint64_t tls_start = 0;
+  uint64_t thread_pointer = 0;  // the aligned end of the TLS segment
+  uint64_t entry_address = 0;
+  uint64_t section_table_offset = 0;
+};
+
+}  // namespace omos::linker

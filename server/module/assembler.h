@@ -1,0 +1,60 @@
+// Turns a whole module into ELF files: views of its stock files, and a link of its objects.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "server/module/evaluator.h"
+#include "server/module/program.h"
+#include "server/module/resolver.h"
+#include "server/module/stock_views.h"
+
+namespace omos::modules {
+
+class Assembler {
+ public:
+  // `module` has all that it needs, and is the value of `root`.
+  Assembler(Module module, const Node& root, Evaluator& evaluator);
+  Assembler(const Assembler&) = delete;
+  Assembler& operator=(const Assembler&) = delete;
+
+  Program program();
+  // An ordinary file, for which `kind` is pie, shared or relocatable.
+  void export_to(const std::string& output, OutputKind kind);
+
+  // Returns its path in the derived folder.
+  std::string link_library(const LibraryShape& shape);
+
+ private:
+  bool has_objects() const;
+  bool has_libraries() const;
+  std::string write_view(const Part& part, const TableEdit& edit) const;
+  std::string needed_name(const Part& library) const;
+  LinkRequest link_request(const Program& program) const;
+  void link_or_explain(const LinkRequest& request);
+  void link_executable(LinkRequest request, bool may_move);
+  std::string link_for_stock_executable(LinkRequest request);
+  void check_imports(const std::string& library) const;
+  std::string keep(const std::string& linked) const;
+
+  // library_links.cc
+  static void hide_private_names(LinkRequest& request);
+  void take_archives_whole(LinkRequest& request) const;
+  void check_libraries() const;
+  void check_library_imports(const std::string& linked) const;
+  void check_lazy_library(const Part& stubs, const std::set<std::string>& imports) const;
+  void check_fixed_library(const Part& library, Range span) const;
+  // Binds an executable straight to those at fixed addresses; false if there are none.
+  bool bind_to_fixed_libraries(LinkRequest& request) const;
+
+  Module module_;
+  Location where_;
+  Evaluator& evaluator_;
+  std::optional<Resolver> resolver_;  // absent if the link needs no view of any symbol
+  StockViews views_;
+};
+
+// Copies the parts' pass switches and constraints. `linked` holds the objects.
+void add_wishes(const Module& module, const std::string& linked, Program& program);
+
+}  // namespace omos::modules

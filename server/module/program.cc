@@ -1,0 +1,50 @@
+// Evaluates a blueprint to the files that ld.so loads.
+#include "server/module/program.h"
+
+#include "server/module/assembler.h"
+#include "server/module/context.h"
+
+namespace omos {
+namespace {
+
+using namespace modules;
+
+// One stock file that no operator has looked into. Some libraries, such as libc, can be run.
+bool runs_as_it_is(const Module& module) {
+  if (module.parts.size() != 1 || !module.parts[0].lacks_needs) return false;
+  const Unit& unit = *module.parts[0].unit;
+  return unit.kind == FileKind::executable || unit.is_interpreter() ||
+         !unit.elf().interpreter().empty();
+}
+
+void name_after(const Part& part, Program& program) {
+  const bool is_spelled = part.origin->op == Op::file && part.origin->path == part.unit->path;
+  program.executable = part.unit->path;
+  program.name = is_spelled ? part.origin->text : part.unit->path;
+  program.identity = part.unit->real_path;
+}
+
+}  // namespace
+
+Program evaluate_program(const std::string& file, const Evaluation& evaluation) {
+  const NodePtr graph = graph_of(file, evaluation);
+  Evaluator evaluator(evaluation);
+  Module module = evaluator.evaluate(*graph);
+  Program program;
+  if (runs_as_it_is(module)) {
+    name_after(module.parts[0], program);
+    add_wishes(module, "", program);
+    for (Specialization& specialization : program.specializations) specialization.modules.clear();
+  } else {
+    evaluator.store().add_needed(module);
+    const Part* stock = module.executable();
+    program = Assembler(module, *graph, evaluator).program();
+    program.identity = real_path(graph->path);
+    if (stock != nullptr) name_after(*stock, program);
+  }
+  program.changes_behaviour |= evaluator.verified_a_file();
+  program.warnings = evaluator.warnings();
+  return program;
+}
+
+}  // namespace omos

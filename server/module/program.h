@@ -1,0 +1,52 @@
+// What a blueprint evaluates to: ELF files for ld.so to load, and wishes about their image.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/error.h"
+#include "base/inputs.h"
+#include "server/place/constraints.h"
+
+namespace omos {
+
+// Modules are named by the real paths of their original files; none means all.
+struct Specialization {
+  std::string kind;  // a switch of the pass table, such as "no-hugepages"
+  std::set<std::string> modules;
+};
+
+struct Program {
+  std::string executable;  // a stock file, or one linked into the state folder
+  std::string name;        // argv[0]; empty for a linked program, which sees its script
+  std::string identity;    // what it sees as /proc/self/exe
+  // By real path: ld.so believes that it opens the original, and gets the bytes of this file. An
+  // executable's view may need further libraries, by absolute path.
+  std::map<std::string, std::string> views;
+  bool changes_behaviour = false;  // plain execve of `executable` would be a wrong result
+  std::vector<Specialization> specializations;
+  std::map<std::string, Constraints> constraints;  // by real path
+  std::vector<std::string> warnings;
+};
+
+struct Evaluation {
+  std::string working_folder;
+  std::vector<std::string> variables;  // NAME=VALUE: OMOS_PATH, LD_LIBRARY_PATH and the like
+  std::string derived_folder;          // for results that are named by content
+  InputLog* inputs = nullptr;
+};
+
+// Thrown for a multiplex whose programs need an image each, until the request picks one.
+struct SeveralPrograms : Error {
+  SeveralPrograms(const std::string& place, std::vector<std::string> names,
+                  const std::string& obstacle);
+  std::vector<std::string> names;
+  bool is_expected;  // as it is of stock programs; otherwise what() makes a warning
+};
+
+// `file` is absolute, and is a blueprint or an executable. Throws Error.
+Program evaluate_program(const std::string& file, const Evaluation& evaluation);
+
+}  // namespace omos

@@ -1,0 +1,56 @@
+// The marks by which fragile modules are known.
+#include "server/passes/fragile_modules.h"
+
+#include <algorithm>
+#include <array>
+
+namespace omos {
+namespace {
+
+using namespace std::string_view_literals;
+
+// FIPS modules that hash their code in memory. Those that hash their file notice nothing.
+constexpr std::array self_check_symbols{
+    "BORINGSSL_bcm_text_start"sv, "BORINGSSL_integrity_test"sv,  // BoringSSL and AWS-LC
+    "FIPS_incore_fingerprint"sv,  "FIPS_text_start"sv,           // OpenSSL's FIPS object module
+    "wolfCrypt_FIPS_first"sv,     "wolfCrypt_GetCoreHash_fips"sv,
+    "SymCryptModuleInit"sv,
+};
+// BoringSSL's name for the check, which stays when a program links it in and hides its symbols.
+constexpr std::string_view self_check_text = "FIPS integrity test\0"sv;
+constexpr std::string_view go_build_info = "\xff Go buildinf:";
+
+constexpr std::array got_patcher_symbols{
+    "gotcha_wrap"sv,      "plthook_replace"sv, "ucm_reloc_modify"sv,
+    "heaptrack_inject"sv, "xhook_register"sv,  "elf_hook"sv,
+};
+
+bool defines_any(const ElfModule& module, std::span<const std::string_view> names) {
+  for (const std::string_view name : names)
+    for (const uint32_t index : module.find_symbols(name))
+      if (module.symbol(index).is_defined()) return true;
+  return false;
+}
+
+bool segments_hold(const ElfModule& module, bool writable, std::string_view text) {
+  return std::ranges::any_of(module.segments(), [&](const Elf64_Phdr& segment) {
+    if (segment.p_type != PT_LOAD || ((segment.p_flags & PF_W) != 0) != writable) return false;
+    const Bytes bytes = module.bytes_at(segment.p_vaddr, segment.p_filesz);
+    return !bytes.empty() && ::memmem(bytes.data(), bytes.size(), text.data(), text.size());
+  });
+}
+
+}  // namespace
+
+bool is_go_program(const ElfModule& module) { return segments_hold(module, true, go_build_info); }
+
+std::optional<std::string> why_code_must_not_change(const ElfModule& module) {
+  if (is_go_program(module)) return "Go reads its own instructions";
+  if (defines_any(module, self_check_symbols) || segments_hold(module, false, self_check_text))
+    return "it checks its own code (FIPS)";
+  return std::nullopt;
+}
+
+bool patches_got_slots(const ElfModule& module) { return defines_any(module, got_patcher_symbols); }
+
+}  // namespace omos

@@ -1,0 +1,19 @@
+// Recognises modules that would notice rewritten calls.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "server/elf/elf_module.h"
+
+namespace omos {
+
+bool is_go_program(const ElfModule& module);
+
+// For a module that is known to read its own instructions: the reason, for the user.
+std::optional<std::string> why_code_must_not_change(const ElfModule& module);
+
+// Whether it is a known hooking library, which expects every module's calls to follow the GOT.
+bool patches_got_slots(const ElfModule& module);
+
+}  // namespace omos

@@ -1,0 +1,16 @@
+// A module's DT_INIT and DT_INIT_ARRAY, and the order in which ld.so would call them.
+#pragma once
+
+#include <vector>
+
+#include "server/capture/capture.h"
+
+namespace omos {
+
+std::vector<Address> initializers_of(const Image& image, const ImageModule& module);
+
+// The libraries that have initializers, as ld.so orders them. Uses up `copy`, a process at the
+// capture point.
+std::vector<ImageModule*> initialization_order(Capture& capture, Tracee& copy);
+
+}  // namespace omos

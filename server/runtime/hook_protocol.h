@@ -1,0 +1,33 @@
+// What the server and the code that it copies into images agree on.
+#pragma once
+
+#include <cstdint>
+
+namespace omos::runtime {
+
+// Written over the first bytes of the copied code, which were its ELF header.
+struct Links {
+  uint64_t identity;  // the address of Image::identity
+  uint64_t job;       // the address of the word that points to the job's settings (proto/job.h)
+};
+
+enum class Action : uint8_t {
+  read_link,  // the buffer and its size follow the path; `option` is a fortified call's real size
+  open,       // `option` holds O_ flags
+  status,     // `option` holds AT_ flags
+  exec,       // argv and envp follow the path; `option` holds AT_ flags
+  exec_descriptor,
+  trace,
+};
+
+constexpr int8_t no_argument = -1;
+
+// Says what a hooked function does, and the positions of its arguments.
+struct Signature {
+  Action action;
+  int8_t path = no_argument;
+  int8_t option = no_argument;
+  int8_t folder = no_argument;  // the descriptor that the path is relative to
+};
+
+}  // namespace omos::runtime

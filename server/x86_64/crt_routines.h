@@ -1,0 +1,26 @@
+// Recognises the constructors and destructors that the toolchain's start files add to every
+// library.
+#pragma once
+
+#include <optional>
+
+#include "base/bytes.h"
+
+namespace omos::x86_64 {
+
+// All that such a routine does that anything else could notice.
+struct CrtEffect {
+  enum class Kind {
+    none,
+    calls_slot,      // calls the function in `slot`, unless that is null: __gmon_start__
+    calls_finalize,  // gives the library's handle to the function in `slot`: __cxa_finalize
+  };
+  Kind kind = Kind::none;
+  uint64_t slot = 0;  // an offset in the same memory
+};
+
+// Nothing unless the code at `offset` is, byte for byte, glibc's _init or _fini, or GCC's
+// frame_dummy or __do_global_dtors_aux in a library without transactional clones.
+std::optional<CrtEffect> effect_of_crt_routine(Bytes memory, uint64_t offset);
+
+}  // namespace omos::x86_64
