@@ -1,0 +1,52 @@
+// Where this user's sockets and cache are, and how to reach a socket whose path is long.
+#pragma once
+
+#include <sys/un.h>
+
+#include <cstdint>
+#include <string>
+
+#include "base/fd.h"
+
+namespace omos {
+
+// Differs in another mount namespace, and in a chroot.
+struct RootIdentity {
+  uint64_t mount = 0;
+  uint64_t inode = 0;
+};
+RootIdentity root_identity();
+
+// Where both go when the environment names no better place.
+std::string private_temporary_folder();
+
+// $OMOS_SOCKET, else a name for this root folder and mount namespace under the runtime folder.
+std::string launch_socket_path();
+inline std::string control_socket_path(const std::string& launch_socket) {
+  return launch_socket + ".ctl";
+}
+// Beside the socket, so that a cache that cannot be written can still be complained about.
+inline std::string log_path(const std::string& launch_socket) { return launch_socket + ".log"; }
+
+// $OMOS_CACHE_DIR, else $XDG_CACHE_HOME/omos, else ~/.cache/omos, else a private folder under /tmp.
+// The last three count only if this user owns and can write them. Nothing is created.
+std::string cache_folder();
+
+// Makes the folder, with mode 0700, if it is missing. Throws unless this user or root owns it.
+void make_own_folder(const std::string& path);
+
+bool peer_is_this_user(int socket);
+
+// A path as bind and connect take it. One that is too long goes through its folder's descriptor.
+class SocketAddress {
+ public:
+  explicit SocketAddress(const std::string& path);
+  bool bind(int socket) const;
+  bool connect(int socket) const;
+
+ private:
+  Fd folder_;
+  sockaddr_un address_{};
+};
+
+}  // namespace omos

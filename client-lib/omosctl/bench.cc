@@ -1,0 +1,157 @@
+// The command bench: interleaved timing of a program, by plain execve and from its image.
+#include <fcntl.h>
+#include <spawn.h>
+#include <sys/mman.h>
+#include <sys/wait.h>
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+#include "base/files.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "client-lib/omosctl/images.h"
+#include "client-lib/omosctl/output.h"
+#include "client-lib/omosctl/programs.h"
+#include "client-lib/omosctl/run.h"
+#include "client-lib/omosctl/wrapper.h"
+
+namespace omos {
+namespace {
+
+constexpr double default_budget_ms = 3000;
+constexpr int least_default_runs = 5;
+constexpr int most_default_runs = 200;
+
+// One way to start the program, and its timings.
+struct Contender {
+  std::string path;
+  std::vector<std::string> command;
+  int status = 0;  // of the latest run
+  std::vector<double> times_ms;
+};
+
+// Runs it once, and returns the time from spawning to reaping.
+double run_once(Contender& contender, const Fd& null, const Fd& output) {
+  const std::vector<char*> arguments = exec_array(contender.command);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_adddup2(&actions, null.get(), STDIN_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
+  posix_spawn_file_actions_adddup2(&actions, output.get(), STDERR_FILENO);
+  pid_t child = 0;
+  int status = 0;
+  const auto start = std::chrono::steady_clock::now();
+  const int error =
+      ::posix_spawn(&child, contender.path.c_str(), &actions, nullptr, arguments.data(), environ);
+  const bool reaped = error == 0 && ::waitpid(child, &status, 0) == child;
+  const auto end = std::chrono::steady_clock::now();
+  posix_spawn_file_actions_destroy(&actions);
+  if (!reaped) throw_system_error(error ? error : errno, "cannot run " + printable(contender.path));
+  contender.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  return std::chrono::duration<double, std::milli>(end - start).count();
+}
+
+std::string output_of(Contender& contender, const Fd& null) {
+  const Fd output(::memfd_create("output", MFD_CLOEXEC));
+  if (!output) fail_errno("cannot hold the program's output");
+  run_once(contender, null, output);
+  return read_file(fmt::format("/proc/self/fd/{}", output.get()));
+}
+
+void check_same_status(const Contender& native, const Contender& image, std::string_view output) {
+  if (image.status == native.status) return;
+  throw Error(
+      Status::failed,
+      fmt::format("the program exits with {} by execve, but with {} from its image{}{:.500}",
+                  native.status, image.status, output.empty() ? "" : ": ", output));
+}
+
+Json::Value summarize(std::vector<double> times) {
+  std::sort(times.begin(), times.end());
+  const auto quantile = [&](double fraction) {
+    const double position = fraction * static_cast<double>(times.size() - 1);
+    const auto below = static_cast<size_t>(position);
+    const size_t above = std::min(below + 1, times.size() - 1);
+    return times[below] + (times[above] - times[below]) * (position - static_cast<double>(below));
+  };
+  Json::Value summary;
+  summary["min_ms"] = times.front();
+  summary["q1_ms"] = quantile(0.25);
+  summary["median_ms"] = quantile(0.5);
+  summary["q3_ms"] = quantile(0.75);
+  return summary;
+}
+
+void print_result(const Json::Value& result) {
+  Table table("lrrr");
+  table.add({"", "MEDIAN", "QUARTILES", "LEAST"});
+  for (const char* side : {"native", "image"}) {
+    const Json::Value& times = result[side];
+    table.add(
+        {side, fmt::format("{:.2f} ms", times["median_ms"].asDouble()),
+         fmt::format("{:.2f} to {:.2f}", times["q1_ms"].asDouble(), times["q3_ms"].asDouble()),
+         fmt::format("{:.2f}", times["min_ms"].asDouble())});
+  }
+  table.print();
+  fmt::print("{:.2f}x as fast from the image ({} interleaved runs each)\n",
+             result["ratio"].asDouble(), result["runs"].asInt());
+}
+
+}  // namespace
+
+int bench_command(const Invocation& call) {
+  int runs = call.count("--runs", 0);
+  const Launch launch = launch_of(call);
+  const std::optional<Wrapper> wrapper = read_wrapper(launch.program);
+  Contender native{wrapper ? wrapper->program : launch.program, launch.command};
+  if (wrapper) native.command[0] = native.path;
+  if (!is_elf(native.path))
+    fail("{} is no ELF executable, so there is nothing to compare with", printable(native.path));
+  Contender image{loader_path(), launch.loader_command()};
+  if (wrapper && launch.file == launch.program) {
+    image = {launch.program, launch.command};
+    image.command[0] = native.path;
+  }
+
+  if (const Json::Value build = build_reply(launch.file); build["state"] != "image")
+    throw Error(static_cast<Status>(build["status"].asInt()), build["message"].asString());
+  ::setenv("OMOS_STRICT", "1", 1);
+  ::unsetenv("OMOS_DISABLE");
+
+  const Fd null = open_file("/dev/null", O_RDWR);
+  const std::string native_output = output_of(native, null);
+  const std::string image_output = output_of(image, null);
+  check_same_status(native, image, image_output);
+  if (native.status != 0) warn(fmt::format("the program exits with status {}", native.status));
+  if (native_output != image_output) warn("the two runs printed different output");
+
+  const double pair_ms = run_once(native, null, null) + run_once(image, null, null);
+  if (runs == 0)
+    runs = std::clamp(static_cast<int>(default_budget_ms / pair_ms), least_default_runs,
+                      most_default_runs);
+  std::array order{&native, &image};
+  for (int run = 0; run < runs; ++run) {
+    for (Contender* side : order) side->times_ms.push_back(run_once(*side, null, null));
+    check_same_status(native, image, "");
+    std::swap(order[0], order[1]);  // so that neither always finds the other's traces in caches
+  }
+
+  Json::Value result;
+  for (const std::string& word : call.operands) result["command"].append(word);
+  result["runs"] = runs;
+  result["status"] = native.status;
+  result["same_output"] = native_output == image_output;
+  result["native"] = summarize(native.times_ms);
+  result["image"] = summarize(image.times_ms);
+  result["ratio"] =
+      result["native"]["median_ms"].asDouble() / result["image"]["median_ms"].asDouble();
+  if (call.json())
+    print_json(result);
+  else
+    print_result(result);
+  return 0;
+}
+
+}  // namespace omos

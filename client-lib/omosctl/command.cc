@@ -1,0 +1,140 @@
+// The table of omosctl's commands.
+#include "client-lib/omosctl/command.h"
+
+#include <charconv>
+
+#include "base/error.h"
+
+namespace omos {
+
+std::vector<std::string> Invocation::values(const std::string& option) const {
+  return has(option) ? options.at(option) : std::vector<std::string>{};
+}
+
+std::string Invocation::value(const std::string& option) const {
+  return values(option).empty() ? "" : options.at(option).back();
+}
+
+std::vector<std::string> Invocation::blueprints() const {
+  std::vector<std::string> calls = values("--with");
+  if (has("--fastest"))
+    calls.insert(calls.end(), {R"((specialize "preinit"))", R"((specialize "split"))"});
+  return calls;
+}
+
+int Invocation::count(const std::string& option, int otherwise) const {
+  if (!has(option)) return otherwise;
+  const std::string text = value(option);
+  int number = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
+  if (error != std::errc{} || *end != '\0' || number < 1)
+    throw Error(Status::failed, fmt::format("{} takes a positive number, not '{}'", option, text));
+  return number;
+}
+
+namespace {
+
+constexpr Operands none;
+constexpr Operands one_file{"FILE", 1, 1};
+constexpr Operands some_files{"FILE...", 1, Operands::any};
+constexpr Operands any_files{"[FILE...]", 0, Operands::any};
+constexpr Operands command_line{"PROGRAM [ARG...]", 1, Operands::any, true};
+
+constexpr Option json{"--json", "", "Print one JSON object"};
+constexpr Option with{"--with", "NAME",
+                      "Apply a blueprint: a name, a file, or a call without its last operand. "
+                      "Repeat it to stack several; the first lies nearest the program"};
+constexpr Option fastest{"--fastest", "", "Also apply the opt-in passes, split and preinit"};
+constexpr Option into{"--into", "DIR", "The folder of wrappers (default ~/.local/share/omos/bin)"};
+
+}  // namespace
+
+const std::vector<Command>& all_commands() {
+  // clang-format off
+  static const std::vector<Command> commands = {
+    {"wrap", {"PROGRAM...", 1, Operands::any},
+     "Write a wrapper named like each program, and build its image", wrap_command,
+     {into, with, fastest,
+      {"--elf", "", "Write a tiny ELF launcher, which keeps the caller's argv[0], not a script"},
+      {"--no-build", "", "Leave the image to the first launch"}, json},
+     {"wrap clang clang++ cmake --into ~/bin", "wrap curl --with count-allocations"}},
+    {"unwrap", {"[PROGRAM...]", 0, Operands::any},
+     "Remove these wrappers, or all in the folder", unwrap_command, {into, json},
+     {"unwrap clang --into ~/bin"}},
+    {"run", command_line, "Run a program from an image", run_command,
+     {with, fastest, {"--children", "", "Start its descendants from images too"},
+      {"--follow", "", "As --children, and apply --with and --fastest to each of them"},
+      {"--private", "", "Give it a daemon of its own, and sum up its launches at the end"}},
+     {"run ffmpeg -version", "run --with '(trace-calls \"^SSL_\")' curl --version",
+      "run --children --private make -j8"}},
+    {"profile", command_line, "List the programs that a job starts, and what images would save",
+     profile_command, {json}, {"profile make"}},
+    {"bench", command_line, "Time a program from an image against plain execve", bench_command,
+     {{"--runs", "N", "Runs of each kind (default: up to 200, as many as fit in 3 seconds)"},
+      with, fastest, json},
+     {"bench clang --version", "bench --runs 20 --json cmake -E true"}},
+    {"debug", {"[PROGRAM [ARG...]]", 0, Operands::any, true},
+     "Run a program from an image under gdb, or attach gdb to one", debug_command,
+     {with, fastest, {"--ex", "COMMAND", "Have gdb run this command; may be repeated"},
+      {"--pid", "PID", "Attach to this process instead", "-p"},
+      {"--batch", "", "Have gdb exit after those commands"}},
+     {"debug --ex 'break write' --ex run ls /", "debug --pid 1234"}},
+
+    {"build", some_files, "Build images ahead of time", build_command, {with, fastest, json},
+     {"build clang ./server.omos"}},
+    {"check", some_files, "Report the errors in blueprints, and build nothing", tool_command,
+     {with, fastest, json}, {"check server.omos"}},
+    {"blueprints", none, "List the named blueprints", tool_command, {json}, {"blueprints"}},
+    {"ls", none, "List the cached images", ls_command, {json}, {"ls"}},
+    {"show", one_file, "Describe an image: modules, passes, call sites and huge pages",
+     show_command, {with, fastest, json}, {"show clang"}},
+    {"explain", {"FILE [SYMBOL]", 1, 2},
+     "Say why the last launch hit or fell back, or what a symbol is bound to", explain_command,
+     {with, fastest, json}, {"explain clang", "explain --with count-allocations curl malloc"}},
+    {"map", one_file, "Print an image's address layout", map_command,
+     {{"--svg", "OUT", "Draw it into this file; - is standard output"}, with, fastest, json},
+     {"map clang --svg clang.svg"}},
+    {"graph", one_file, "Print a blueprint's m-graph", tool_command,
+     {{"--dot", "", "Print it for Graphviz"}, with, fastest, json}, {"graph server.omos --dot"}},
+    {"nm", one_file, "List the symbols of a blueprint's module", tool_command, {with, fastest, json},
+     {"nm server.omos"}},
+    {"export", one_file, "Link a blueprint of objects into an ordinary ELF file", tool_command,
+     {{"--output", "OUT", "The file to write", "-o"}, {"--shared", "", "Write a shared library"},
+      {"--relocatable", "", "Write a relocatable object"}, json},
+     {"export server.omos -o server"}},
+
+    {"stats", none, "Count hits, builds and fallbacks, and the space held", stats_command, {json},
+     {"stats --json"}},
+    {"evict", any_files, "Drop the images of these files, or with these ids", evict_command,
+     {{"--all", "", "Drop every image"}, with, fastest, json}, {"evict clang", "evict --all"}},
+    {"pin", any_files, "Exempt these files' images from the disk budget, and list those exempt",
+     pin_command, {with, fastest, json}, {"pin clang"}},
+    {"unpin", some_files, "Undo pin", pin_command, {with, fastest, json}, {"unpin clang"}},
+    {"gc", none, "Drop stale images and unused files", gc_command, {json}, {"gc"}},
+    {"verify", none, "Check every cached region, and drop the images that use a damaged one",
+     verify_command, {json}, {"verify"}},
+    {"rerandomize", none, "Draw new addresses; every image is built again", rerandomize_command,
+     {json}, {"rerandomize"}},
+    {"conflicts", none, "List the modules that could not have their address", conflicts_command,
+     {{"--resolve", "", "First lay the window out afresh, and build the cached images again"}, json},
+     {"conflicts", "conflicts --resolve"}},
+
+    {"status", none, "Describe the daemon; the exit status is 1 if none runs", status_command,
+     {json}, {"status"}},
+    {"start", none, "Start the daemon", start_command, {json}, {"start"}},
+    {"stop", none, "Stop the daemon", stop_command, {json}, {"stop"}},
+    {"log", none, "Print the daemon's log", log_command,
+     {{"--lines", "N", "Only the last N lines", "-n"}, json}, {"log -n 20"}},
+    {"config", {"[NAME]", 0, 1},
+     "Print each setting and where its value came from, or one value as seen from here",
+     config_command, {json}, {"config", "config socket"}},
+    {"doctor", none, "Check what this machine allows, and say how to mend what it lacks",
+     doctor_command, {json}, {"doctor"}},
+    {"generate", {"bash|zsh|man", 1, 1}, "Print a completion script, or the manual page",
+     generate_command, {}, {"generate bash"}},
+  };
+  // clang-format on
+  return commands;
+}
+
+}  // namespace omos

@@ -1,0 +1,216 @@
+// The command doctor: tries what OMOS needs of this machine, and names a remedy for each lack.
+#include <gnu/libc-version.h>
+#include <sys/ptrace.h>
+#include <sys/statvfs.h>
+#include <sys/utsname.h>
+#include <sys/wait.h>
+
+#include <cstdlib>
+#include <set>
+
+#include "base/files.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "client-lib/control/client.h"
+#include "client-lib/control/config.h"
+#include "client-lib/jobs/jobs.h"
+#include "client-lib/omosctl/command.h"
+#include "client-lib/omosctl/output.h"
+#include "client-lib/omosctl/programs.h"
+#include "client-lib/omosctl/wrapper.h"
+#include "proto/reasons.h"
+
+namespace omos {
+namespace {
+
+// A warning costs speed or one feature. With a problem, programs get no image or do not start.
+struct Findings {
+  Json::Value checks{Json::arrayValue};
+  bool healthy = true;
+
+  void ok(const char* name, const std::string& detail) { add(name, "ok", detail, ""); }
+  void warning(const char* name, const std::string& detail, const std::string& remedy) {
+    add(name, "warning", detail, remedy);
+  }
+  void problem(const char* name, const std::string& detail, const std::string& remedy) {
+    add(name, "problem", detail, remedy);
+    healthy = false;
+  }
+  void add(const char* name, const char* level, const std::string& detail,
+           const std::string& remedy) {
+    Json::Value& check = checks.append(Json::objectValue);
+    check["name"] = name;
+    check["level"] = level;
+    check["detail"] = detail;
+    check["remedy"] = remedy;
+  }
+};
+
+std::string first_line(const std::string& text) { return text.substr(0, text.find('\n')); }
+
+std::string kernel_setting(const std::string& path) {
+  return ::access(path.c_str(), R_OK) == 0 ? first_line(read_file(path)) : "";
+}
+
+void check_system(Findings& findings) {
+  utsname system{};
+  ::uname(&system);
+  findings.ok("system", fmt::format("Linux {}, glibc {}", system.release, gnu_get_libc_version()));
+  for (const char* part :
+       {"/bin/omos", "/bin/omosd", "/libexec/omos/launcher", "/lib/omos/libomos-job.so"})
+    if (!exists(install_prefix() + part))
+      findings.problem("installation", install_prefix() + part + " is missing",
+                       "install OMOS again");
+  if (programs_on_path("cc").empty())
+    findings.warning("compiler", "cc is not on PATH, so blueprints cannot use 'source'",
+                     "install gcc");
+}
+
+void check_ptrace(Findings& findings) {
+  const pid_t child = ::fork();
+  if (child == 0) ::_exit(::ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) == 0 ? 0 : 1);
+  int status = 0;
+  if (child < 0 || ::waitpid(child, &status, 0) < 0) fail_errno("cannot start a process");
+  if (status == 0) return findings.ok("ptrace", "a process may trace its child");
+  const std::string scope = kernel_setting("/proc/sys/kernel/yama/ptrace_scope");
+  findings.problem("ptrace", "denied, so no image can be built and programs fall back (no-ptrace)",
+                   scope == "2" || scope == "3"
+                       ? "set the sysctl kernel.yama.ptrace_scope to 1"
+                       : "allow ptrace in the container's seccomp profile, or leave the debugger");
+}
+
+void check_variables(Findings& findings) {
+  const std::set<std::string> keyed{"LD_LIBRARY_PATH", "LD_PRELOAD", "LD_BIND_NOW", "LD_RUN_PATH"};
+  for (char** entry = environ; *entry; ++entry) {
+    const std::string name(*entry, std::strcspn(*entry, "="));
+    if (name.starts_with("LD_") && !keyed.contains(name))
+      findings.warning("environment",
+                       name + " is set; if ld.so reads it, programs fall back (loader-variable)",
+                       "unset it");
+  }
+  if (is_switched_on("OMOS_DISABLE"))
+    findings.warning("environment", "OMOS_DISABLE=1 makes programs fall back", "unset it");
+  for (const std::string& problem : load_config().problems)
+    findings.warning("configuration", problem,
+                     "correct the line; 'omosctl config' lists the settings");
+}
+
+void check_cache(Findings& findings, const Json::Value& status) {
+  const std::string folder = status["cache"].asString();
+  const std::string remedy = "point OMOS_CACHE_DIR at another folder, then run 'omosctl stop'";
+  struct statvfs volume{};
+  if (const std::string problem = status["cache_problem"].asString(); !problem.empty())
+    return findings.problem("cache", problem, remedy);
+  if (::statvfs(folder.c_str(), &volume) != 0)
+    return findings.warning("cache", folder + " has gone", "none: the daemon makes it again");
+  const uint64_t free = uint64_t{volume.f_bavail} * volume.f_frsize;
+  const std::string detail = fmt::format("{}, with {} free", folder, size_text(free));
+  if (volume.f_flag & ST_NOEXEC)
+    findings.warning("cache", detail + ", is mounted noexec, so code is served from memory",
+                     remedy);
+  else if (free < 512 << 20)
+    findings.warning("cache", detail, remedy);
+  else if (variable("OMOS_CACHE_DIR").empty() && folder.starts_with("/tmp/"))
+    findings.warning("cache", detail + ", since HOME is unset, read-only or another user's",
+                     remedy);
+  else
+    findings.ok("cache", detail);
+}
+
+void check_huge_pages(Findings& findings, const Json::Value& status) {
+  const std::string source = status["huge_pages"].asString();
+  if (source == "file") return findings.ok("huge pages", "from the cache's files");
+  if (source == "memory") return findings.ok("huge pages", "from memory, within memory-budget");
+  const std::string mode = kernel_setting("/sys/kernel/mm/transparent_hugepage/enabled");
+  if (source == "untried" && !mode.empty())
+    return findings.ok("huge pages", "no image has asked for them yet; the kernel says: " + mode);
+  findings.warning("huge pages", "not to be had, so large programs gain less",
+                   "use Linux 6.1 or newer, with transparent huge pages");
+}
+
+void check_fallbacks(Findings& findings, const Json::Value& counts) {
+  const auto check = [&](const char* reason, const char* meaning) {
+    if (counts[reason].asUInt64() == 0) return;
+    const std::string detail =
+        fmt::format("{} for {}: {}", counts[reason].asUInt64(), reason, meaning);
+    const std::set<std::string_view> routine{"first-launch", "stale", "rarely-run"};
+    if (routine.contains(reason))
+      findings.ok("fallbacks", detail);
+    else
+      findings.warning("fallbacks", detail, "see 'omosctl explain PROGRAM' and 'omosctl log'");
+  };
+#define OMOS_CHECK_REASON(id, name, meaning) check(name, meaning);
+  OMOS_REASONS(OMOS_CHECK_REASON)
+#undef OMOS_CHECK_REASON
+}
+
+void check_launch(Findings& findings) {
+  ::setenv("OMOS_STRICT", "1", 1);
+  ::unsetenv("OMOS_DISABLE");
+  const Finished launch = run_process({loader_path(), "/bin/true"});
+  if (launch.status == 0) return findings.ok("launch", "/bin/true runs from an image");
+  findings.problem("launch", fmt::format("status {}: {}", launch.status, first_line(launch.output)),
+                   "mend the other findings; 'omosctl log' may say more");
+}
+
+void check_daemon(Findings& findings) {
+  try {
+    ControlClient client = ControlClient::connect_or_start();
+    check_fallbacks(findings, client.stats()["fallbacks_by_reason"]);
+    check_launch(findings);
+    const Json::Value status = ControlClient::connect_or_start().status();
+    findings.ok("daemon", fmt::format("process {}, on {}", status["pid"].asInt(),
+                                      status["socket"].asString()));
+    check_cache(findings, status);
+    check_huge_pages(findings, status);
+  } catch (const Error& error) {
+    findings.problem("daemon", error.what(),
+                     "to use another one, point OMOS_SOCKET into a folder of your own");
+  }
+}
+
+void check_wrappers(Findings& findings) {
+  std::set<std::string> folders;
+  for (const std::string& folder : path_folders())
+    if (is_folder(folder)) folders.insert(real_path(folder));
+  size_t count = 0;
+  for (const std::string& folder : folders) {
+    for (const std::string& path : wrappers_in(folder)) {
+      const Wrapper wrapper = read_wrapper(path).value_or(Wrapper{});
+      ++count;
+      for (const std::string& needed : {wrapper.loader, wrapper.program})
+        if (!exists(needed))
+          findings.problem("wrappers", fmt::format("{} needs {}, which has gone", path, needed),
+                           "wrap the program again, or unwrap it");
+      if (const std::string warning = ccache_warning(wrapper.program); !warning.empty())
+        findings.warning("ccache", warning, "");
+    }
+  }
+  findings.ok("wrappers", fmt::format("{} on PATH", count));
+}
+
+}  // namespace
+
+int doctor_command(const Invocation& call) {
+  Findings findings;
+  for (const auto check :
+       {check_system, check_ptrace, check_variables, check_daemon, check_wrappers})
+    check(findings);
+  if (call.json()) {
+    Json::Value result;
+    result["healthy"] = findings.healthy;
+    result["checks"] = findings.checks;
+    print_json(result);
+  } else {
+    Table table("lll");
+    for (const Json::Value& check : findings.checks) {
+      table.add({check["level"].asString(), check["name"].asString(), check["detail"].asString()});
+      if (!check["remedy"].asString().empty())
+        table.add({"", "", "remedy: " + check["remedy"].asString()});
+    }
+    table.print();
+  }
+  return findings.healthy ? 0 : 1;
+}
+
+}  // namespace omos

@@ -1,0 +1,129 @@
+// Finds programs, and tells what kind of file each is.
+#include "client-lib/omosctl/programs.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "base/files.h"
+#include "base/inputs.h"
+#include "base/process.h"
+#include "base/text.h"
+#include "client-lib/omosctl/output.h"
+#include "client-lib/omosctl/wrapper.h"
+
+namespace omos {
+namespace {
+
+// As much as the kernel reads of a script's first line.
+std::string head_of(const std::string& path) {
+  const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  std::string head(255, '\0');
+  head.resize(std::max<ssize_t>(::pread(file.get(), head.data(), head.size(), 0), 0));
+  return head;
+}
+
+// A link named like a compiler that runs the first other program of that name on PATH.
+bool masquerades(const std::string& path) {
+  const std::string real = name_of(real_path(path));
+  return real != name_of(path) &&
+         (real == "ccache" || real == "sccache" || real == "distcc" || real == "icecc");
+}
+
+[[noreturn]] void not_on_path(const std::string& name) {
+  throw Error(Status::not_found, fmt::format("{}: not found on PATH", printable(name)));
+}
+
+}  // namespace
+
+std::string install_prefix() { return folder_of(folder_of(real_path("/proc/self/exe"))); }
+
+std::string variable(const char* name) {
+  const char* value = std::getenv(name);
+  return value ? value : "";
+}
+
+std::string absolute_path(const std::string& path) {
+  std::string_view rest = path;
+  while (rest.starts_with("./"))
+    rest.remove_prefix(std::min(rest.find_first_not_of('/', 1), rest.size()));
+  return path.starts_with('/') ? path : path_from(real_path("."), rest);
+}
+
+std::vector<std::string> path_folders() {
+  const std::string path = std::getenv("PATH") ? variable("PATH") : "/usr/local/bin:/usr/bin:/bin";
+  std::vector<std::string> folders;
+  for (size_t start = 0, end = 0; start <= path.size(); start = end + 1) {
+    end = std::min(path.find(':', start), path.size());
+    folders.push_back(end == start ? "." : path.substr(start, end - start));
+  }
+  return folders;
+}
+
+std::vector<std::string> programs_on_path(const std::string& name) {
+  std::vector<std::string> found;
+  for (const std::string& folder : path_folders()) {
+    const std::string path = path_from(folder, name);
+    if (S_ISREG(stamp_of(path).mode) && ::access(path.c_str(), X_OK) == 0)
+      found.push_back(absolute_path(path));
+  }
+  return found;
+}
+
+std::string find_program(const std::string& name) {
+  if (name.find('/') != std::string::npos) {
+    if (!exists(name)) fail_errno("{}", printable(name));
+    if (!S_ISREG(stamp_of(name).mode)) fail("{}: not a regular file", printable(name));
+    return absolute_path(name);
+  }
+  const std::vector<std::string> found = programs_on_path(name);
+  if (found.empty()) not_on_path(name);
+  return found.front();
+}
+
+std::string find_original(const std::string& name) {
+  if (name.find('/') == std::string::npos) {
+    for (const std::string& path : programs_on_path(name))
+      if (!read_wrapper(path) && !masquerades(path)) return path;
+  }
+  const std::string path = find_program(name);
+  if (masquerades(path))
+    fail("{} is a link to {}, which would find the wrapper again; name the compiler itself",
+         printable(path), printable(real_path(path)));
+  const std::optional<Wrapper> wrapper = read_wrapper(path);
+  return wrapper ? find_program(wrapper->program) : path;
+}
+
+std::string find_file(const std::string& name) {
+  if (S_ISREG(stamp_of(name).mode)) return absolute_path(name);
+  if (name.find('/') == std::string::npos && programs_on_path(name).empty())
+    throw Error(Status::not_found, printable(name) + ": no such file here, and not found on PATH");
+  return find_program(name);
+}
+
+bool is_elf(const std::string& path) { return head_of(path).starts_with("\177ELF"); }
+
+std::optional<std::vector<std::string>> interpreter_of(const std::string& path) {
+  const std::string head = head_of(path);
+  if (!head.starts_with("#!")) return std::nullopt;
+  const std::string line = head.substr(2, head.find_first_of("\r\n") - 2);
+  std::vector<std::string> words = split(line, " \t");
+  if (words.empty()) return std::nullopt;
+  for (const std::string& word : words)
+    if (name_of(word) == "omos") return std::nullopt;
+  if (words.size() == 2 && name_of(words[0]) == "env") return std::vector{words[1]};
+  if (words.size() <= 2) return words;
+  // The kernel passes the rest of the line as one argument.
+  const size_t start = line.find(words[1], line.find(words[0]) + words[0].size());
+  return std::vector{words[0], line.substr(start, line.find_last_not_of(" \t") + 1 - start)};
+}
+
+void replace_process(const std::string& path, const std::vector<std::string>& command) {
+  std::fflush(nullptr);
+  ::execv(path.c_str(), exec_array(command).data());
+  fail_errno("cannot run {}", printable(path));
+}
+
+}  // namespace omos

@@ -1,0 +1,22 @@
+// Turns PROGRAM [ARG...] into what the loader is given.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "client-lib/omosctl/command.h"
+
+namespace omos {
+
+struct Launch {
+  std::string program;               // absolute
+  std::string file;                  // the program, or the blueprint that --with makes of it
+  std::vector<std::string> command;  // from argv[0] on
+
+  std::vector<std::string> loader_command() const;
+};
+
+// For a script, this is the launch of its interpreter.
+Launch launch_of(const Invocation& call);
+
+}  // namespace omos
