@@ -1,0 +1,143 @@
+"""Links real programs: time and memory beside lld and mold, then the image against -static."""
+
+import os
+import shlex
+
+import real_links
+from harness import Sandbox, quoted, require
+from measure import command, interleave, parse_options, print_goal, print_table, ratio
+
+START_UP_ALLOWANCE = 0.1e-3  # seconds
+# Arguments that keep a program busy for some tenths of a second, and what it then prints.
+LONG_RUNS = {
+    "sqlite": (
+        [
+            "with n(i) as (select 1 union all select i+1 from n where i<1000000) select max(i) from n"
+        ],
+        "1000000\n",
+    ),
+    "lua": (["local n = 0 for i = 1, 1000000 do n = n + #tostring(i) end print(n)"], "5888896\n"),
+    "python": (["-S", "-c", "print(sum(len(str(i + 1)) for i in range(1000000)))"], "5888896\n"),
+    "llvm": (
+        ["".join(f"define i32 @f{n}() {{ %x = mul i32 6, 7 ret i32 %x }}" for n in range(1000))],
+        "folded\n",
+    ),
+}
+
+
+def linker_arguments(box, real):
+    """What the compiler would pass to its linker."""
+    words = [real.driver, "-###", "-fno-use-linker-plugin", *real.inputs, *real.flags]
+    line = next(line for line in box.run(*words).stderr.splitlines() if "collect2" in line)
+    return shlex.split(line)[1:]
+
+
+def peak_megabytes(box, *words):
+    return int(box.run(require("time"), "-f", "%M", *words).stderr.splitlines()[-1]) / 1024
+
+
+def check(box, real, program):
+    assert box.run(program, *real.arguments).stdout == real.expected
+
+
+def cold_links(box, real, runs):
+    arguments = linker_arguments(box, real)
+    linkers = {
+        "omos": [box.ld],
+        "lld": [require("ld.lld-14")],
+        "mold": [require("mold"), "--no-fork"],
+    }
+    commands = [[*words, *arguments, "-o", name] for name, words in linkers.items()]
+    times = interleave([command(box, *words) for words in commands], runs, warm_ups=1)
+    memory = [peak_megabytes(box, *words) for words in commands]
+    box.run(real.driver, "-fuse-ld=bfd", *real.inputs, *real.flags, "-o", "gnu")
+    for name in ("gnu", *linkers):
+        check(box, real, box.dir / name)
+    return times, memory
+
+
+def blueprint(box, real, suffix=""):
+    libraries = ["libstdc++"] * (real.driver == "g++") + ["libm", "libc"]
+    operands = ["/lib/crt0.o", *map(quoted, real.inputs)]
+    names = [flag[2:] for flag in real.flags if flag.startswith("-l") and flag != "-lm"]
+    operands += [f'(library ":lib{name}.{"a" if suffix else "so"}")' for name in names]
+    operands += [f"/lib/{name}{suffix}" for name in libraries]
+    return box.blueprint(f"(merge {' '.join(operands)})", f"program{suffix}.omos")
+
+
+def change_then_run(box, real, runs):
+    """Each round gives the program's own object new contents, so that no cache has seen them."""
+    main = real.inputs[0]
+    original = main.read_bytes()
+    relink = command(box, require("mold"), *linker_arguments(box, real), "-o", "relinked")
+    run_relinked = command(box, box.dir / "relinked", *real.arguments)
+    launch = command(box, blueprint(box, real), *real.arguments)
+
+    def change():
+        main.write_bytes(original.replace(b"GCC: (", b"G" + os.urandom(3).hex()[:5].encode()))
+
+    return interleave(
+        [lambda: (change(), launch()), lambda: (change(), relink(), run_relinked())], runs, 1
+    )
+
+
+def beside_static(box, real, runs):
+    box.run(real.driver, "-static", *real.inputs, *real.flags, "-o", "static")
+    programs = [box.dir / "static", blueprint(box, real, "-static"), blueprint(box, real)]
+    for program in programs:
+        check(box, real, program)
+    return interleave([command(box, program, *real.arguments) for program in programs], runs)
+
+
+def main():
+    def add_arguments(parser):
+        parser.add_argument("--only", choices=["sqlite", "lua", "python", "llvm"], action="append")
+        parser.add_argument("--links-only", action="store_true", help="leave the images out")
+
+    options = parse_options(__doc__, runs=9, add_arguments=add_arguments)
+    names = options.only or (["lua"] if options.quick else ["sqlite", "lua", "python", "llvm"])
+    cold, changed, started, ran = {}, {}, {}, {}
+    for name in names:
+        runs = min(options.runs, 3) if name == "llvm" else options.runs
+        with Sandbox() as box:
+            real = getattr(real_links, name)(box)
+            cold[name] = cold_links(box, real, runs)
+            if options.links_only:
+                continue
+            if name == "python":  # without plugins, which neither program here could load
+                real = real._replace(arguments=["-S", "-c", "print(1)"], expected="1\n")
+            real = real._replace(flags=[flag for flag in real.flags if flag != "-rdynamic"])
+            changed[name] = change_then_run(box, real, runs)
+            started[name] = beside_static(box, real, runs * 20)
+            arguments, expected = LONG_RUNS[name]
+            busy = real._replace(arguments=arguments, expected=expected)
+            ran[name] = beside_static(box, busy, options.runs * 3)
+
+    print_table(
+        ["Cold link", "OMOS, ms", "lld, ms", "mold, ms", "OMOS, MiB", "lld, MiB", "mold, MiB"],
+        [[name, *times, *(f"{m:.0f}" for m in memory)] for name, (times, memory) in cold.items()],
+    )
+    print_goal("no slower than lld", all(t[0].median <= t[1].median for t, _ in cold.values()))
+    print_goal("no more memory than lld", all(m[0] <= m[1] for _, m in cold.values()))
+    if options.links_only:
+        return
+    print()
+    print_table(
+        ["Change, then run", "OMOS, ms", "mold and run, ms", "Ratio"],
+        [[name, ours, mold, ratio(mold, ours)] for name, (ours, mold) in changed.items()],
+    )
+    for title, results in (("Short run", started), ("Long run", ran)):
+        print_table(
+            [title, "-static, ms", "Image with static libc, ms", "Image with shared libc, ms"],
+            [[name, *times] for name, times in results.items()],
+        )
+    print_goal("faster than relinking", all(a.median < b.median for a, b in changed.values()))
+    for column, libc in ((1, "static"), (2, "shared")):
+        lag = max(times[column].median - times[0].median for times in started.values())
+        print_goal(f"with {libc} libc, within 0.1 ms of -static", lag <= START_UP_ALLOWANCE)
+        keeps_up = all(times[column].median <= times[0].median for times in ran.values())
+        print_goal(f"with {libc} libc, a long run no slower than -static", keeps_up)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,124 @@
+"""The installed copy, the Debian package, the systemd units, manual pages and completion."""
+
+import re
+import socket
+import sys
+
+import pytest
+from harness import PREFIX, ROOT, Sandbox, require
+
+GREETING = r"""#!/usr/bin/env omos
+(merge /lib/crt0.o (source "c" "int puts(const char*); int main() { puts(\"hi\"); }") /lib/libc)
+"""
+
+
+def assert_stands_alone(prefix):
+    """An ordinary user can work with a copy of `prefix`, which loads nothing from the checkout."""
+    with Sandbox(prefix=prefix, unprivileged=True) as user:
+        for program in (user.omosd, user.omosctl, user.ld):
+            for library in re.findall(r"=> (\S+)", user.run("ldd", program).stdout):
+                assert library.startswith((f"{user.prefix}/", "/lib/", "/usr/lib/")), library
+        user.ctl("wrap", "echo", "--into", "bin")
+        assert user.run("bin/echo", "hi").stdout == "hi\n"
+        assert user.run(user.write("greet", GREETING, 0o755)).stdout == "hi\n"
+
+
+def install(box, prefix):
+    box.run(ROOT / "scripts/copy-stage.sh", PREFIX, prefix, prefix)
+    return prefix
+
+
+def test_an_installed_copy_stands_alone(box):
+    prefix = install(box, box.dir / "prefix")
+    unit = (prefix / "share/systemd/user/omosd.service").read_text()
+    assert f'ExecStart="{prefix}/bin/omosd"' in unit
+    assert (prefix / "share/doc/omos/docs/commands.md").exists()
+    assert_stands_alone(prefix)
+
+
+def test_the_debian_package_stands_alone(box):
+    require("dpkg-shlibdeps")
+    deb = box.run(ROOT / "scripts/make-deb.sh", PREFIX, box.dir).stdout.strip()
+    depends = box.run("dpkg-deb", "--field", deb, "Depends").stdout
+    assert "libsqlite3-0" in depends and "lief" not in depends.lower()
+    box.run("dpkg-deb", "--extract", deb, "unpacked")
+    assert (box.dir / "unpacked/usr/share/man/man1/omosctl.1.gz").exists()
+    assert_stands_alone(box.dir / "unpacked/usr")
+
+
+def test_the_daemon_serves_the_sockets_that_the_unit_describes(box):
+    """Plays systemd's part: listens, runs the unit's commands, and passes the descriptors."""
+    runtime = box.socket.parent
+    (runtime / "omos").mkdir(mode=0o700)
+    box.env["XDG_RUNTIME_DIR"] = str(runtime)
+    del box.env["OMOS_SOCKET"]
+
+    def setting(unit, name):
+        text = (PREFIX / "lib/systemd/user" / unit).read_text()
+        value = re.search(f"^{name}=(.*)", text, re.MULTILINE)[1]
+        return value.replace("%t", str(runtime)).replace("$$", "$").replace("/usr", str(PREFIX))
+
+    launch = socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET)
+    control = socket.socket(socket.AF_UNIX, socket.SOCK_STREAM)
+    with launch, control:
+        for listener, name in ((launch, "ListenSequentialPacket"), (control, "ListenStream")):
+            listener.bind(setting("omosd.socket", name))
+            listener.listen()
+        box.run("sh", "-c", setting("omosd.socket", "ExecStartPost"))
+        activate = """import os, shlex, sys
+copies = [os.dup2(int(fd), 100 + i) for i, fd in enumerate(sys.argv[2:])]
+for i, copy in enumerate(copies): os.dup2(copy, 3 + i)
+os.closerange(5, 102)
+command = shlex.split(sys.argv[1])
+os.execve(command[0], command, os.environ | {"LISTEN_FDS": "2", "LISTEN_PID": str(os.getpid())})
+"""
+        descriptors = [launch.fileno(), control.fileno()]
+        service = setting("omosd.service", "ExecStart")
+        for _ in range(2):  # the sockets outlast a daemon
+            daemon = box.start(
+                sys.executable,
+                "-c",
+                activate,
+                service,
+                *map(str, descriptors),
+                pass_fds=descriptors,
+            )
+            assert box.ctl_json("status")["pid"] == daemon.pid
+            assert box.launch("/usr/bin/echo", "hi").stdout == "hi\n"
+            box.ctl("stop")
+            assert daemon.wait(120) == 0
+
+
+@pytest.mark.parametrize("name", ["omos", "omosd", "omosctl"])
+def test_manual_pages_render_without_warnings(box, name):
+    require("groff")
+    page = PREFIX / f"share/man/man1/{name}.1"
+    result = box.run("groff", "-man", "-ww", "-Tutf8", "-P-cbou", page)
+    assert result.stderr == "" and "SEE ALSO" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "line, expected",
+    [("rer", "rerandomize"), ("wrap --in", "--into"), ("run --with interp", "interpose")],
+)
+def test_bash_completion(box, line, expected):
+    script = """source "$0"; COMP_WORDS=(omosctl "$@"); COMP_CWORD=$#
+        _omosctl omosctl "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}" """
+    completion = PREFIX / "share/bash-completion/completions/omosctl"
+    assert box.run("bash", "-c", script, completion, *line.split()).stdout == f"{expected}\n"
+
+
+def test_zsh_completion_offers_a_command_its_options(box):
+    script = """_arguments() { print -l -- "$@" }; words=(omosctl wrap --); CURRENT=3
+        complete() { source $1 }; complete $1"""
+    completion = PREFIX / "share/zsh/vendor-completions/_omosctl"
+    offered = box.run(require("zsh"), "-f", "-c", script, "zsh", completion).stdout
+    assert "*--into[" in offered and "--children" not in offered
+
+
+def test_dev_run_installs_only_a_missing_program_of_the_suite(box):
+    box.write("tools/cmake", "#!/bin/sh\n", 0o755)
+    (box.dir / "tools/grep").symlink_to("/usr/bin/grep")
+    script = """source "$0"; need_debian() { echo "$@"; }; PATH=$PWD/tools
+        for name in clang-14 cmake clang unlisted --help; do need_program $name; done"""
+    assert box.run("bash", "-c", script, ROOT / "scripts/common.sh").stdout == "clang-14\n"

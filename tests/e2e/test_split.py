@@ -1,0 +1,249 @@
+"""Split libraries: their parts are joined, and programs cannot tell."""
+
+import re
+
+import pytest
+from harness import quoted, require
+from startup_suite import COMMANDS
+
+PART = r"""
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <time.h>
+int DATA = NUMBER;
+char ZEROS[NUMBER == 2 ? 1 << 20 : 24];
+static int calls;
+time_t (*const CLOCK)(time_t *) = time;  /* puts a word of one process into RELRO */
+int chain(void) {
+  int (*next)(void) = dlsym(RTLD_NEXT, "chain");
+  return NUMBER + ++calls + 10 * (next ? next() : 0);
+}
+int TRACE(void **frames) { return backtrace(frames, 2) + ZEROS[23]++; }
+"""
+
+INSPECTOR = r"""
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+int chain(void);
+static int print_owner(struct dl_phdr_info *info, size_t size, void *address) {
+  ElfW(Ehdr) *header = (void *)info->dlpi_addr;
+  for (int i = 0; i < info->dlpi_phnum; i++) {
+    const ElfW(Phdr) *p = info->dlpi_phdr + i;
+    if (p->p_type == PT_LOAD && (size_t)address - info->dlpi_addr - p->p_vaddr < p->p_memsz)
+      printf(" %s %d", info->dlpi_name, (char *)header + header->e_phoff == (char *)info->dlpi_phdr);
+  }
+  return 0;
+}
+static void describe(void *address) {
+  Dl_info info;
+  struct dl_find_object found;
+  if (!dladdr(address, &info) || _dl_find_object(address, &found)) { puts("unknown"); return; }
+  printf("%s %s %s %d", info.dli_fname, info.dli_sname, found.dlfo_link_map->l_name,
+         found.dlfo_map_start <= address && address < found.dlfo_map_end);
+  dl_iterate_phdr(print_owner, address);
+  puts("");
+}
+static void *find(const char *stem, int number) {
+  char name[32];
+  sprintf(name, "%s%d", stem, number);
+  return dlsym(RTLD_DEFAULT, name);
+}
+int main(int argc, char **argv) {
+  printf("%d\n", chain());
+  for (int n = 1; n <= 3; n++) {
+    void *frames[2];
+    describe(find("data", n));
+    describe(find("zeros", n) + 23);
+    describe(find("clock", n));
+    describe(find("trace", n));
+    printf("%d %d\n", *(int *)find("data", n), ((int (*)(void **))find("trace", n))(frames));
+    describe(frames[0]);
+    printf("%d\n", (*(time_t (**)(time_t *))find("clock", n))(0) > 1000000000);
+  }
+  void *plugin = dlopen(argv[1], RTLD_NOW);
+  describe(dlsym(plugin, "peek"));
+  printf("%d\n", ((int (*)(void))dlsym(plugin, "peek"))());
+  printf("%d\n", dlsym(dlopen("libpart2.so", RTLD_NOW | RTLD_NOLOAD), "data2") == find("data", 2));
+}
+"""
+
+
+def blueprint(box, program, *switches):
+    text = quoted(program)
+    for switch in switches:
+        text = f'(specialize "{switch}" {text})'
+    return box.blueprint(text)
+
+
+def link(box, source, libraries, lang="c"):
+    flags = ["-Wl,--no-as-needed", f"-L{box.dir}", f"-Wl,-rpath,{box.dir}"]
+    return box.compile(source, "program", *flags, *(f"-l:{f.name}" for f in libraries), lang=lang)
+
+
+def parts(box, *flags):
+    return [
+        box.compile(
+            PART,
+            f"libpart{n}.so",
+            f"-DNUMBER={n}",
+            *(f"-D{stem.upper()}={stem}{n}" for stem in ("data", "zeros", "clock", "trace")),
+            *flags,
+        )
+        for n in (1, 2, 3)
+    ]
+
+
+def modules_of(box, script):
+    """The image's modules, by file name."""
+    return {m["path"].rpartition("/")[2]: m for m in box.ctl_json("show", script)["modules"]}
+
+
+def split_names(box, script):
+    return {name for name, module in modules_of(box, script).items() if "data" in module}
+
+
+@pytest.mark.parametrize(
+    "flag, switches",
+    [
+        ("-s", ["split"]),
+        ("-Wl,--emit-relocs", []),
+        ("-Wl,-z,noseparate-code", ["split"]),
+        ("-Wl,-z,now,-z,pack-relative-relocs", ["split", "preinit"]),
+    ],
+)
+def test_addresses_belong_to_the_same_files_as_natively(box, flag, switches):
+    libraries = parts(box, flag)
+    program = link(box, INSPECTOR, libraries)
+    plugin = box.compile("extern int data3; int peek(void) { return data3; }", "plugin.so")
+    script = blueprint(box, program, *switches)
+    native = box.run(program, plugin).stdout
+    assert native.startswith("432\n") and "unknown" not in native
+    assert box.run(script, plugin).stdout == native
+    assert split_names(box, script) == {library.name for library in libraries}
+
+
+def test_exceptions_and_thread_destructors_cross_split_libraries(box):
+    common = "#include <cstdio>\n#include <stdexcept>\nstruct Odd { virtual ~Odd() {} };\n"
+    thrower = common + (
+        'struct Loud { ~Loud() { puts("gone"); } }; static Loud last; thread_local Loud mine;'
+        'void raise_it(int n) { Loud l; (void)&mine; if (n) throw Odd(); throw std::range_error("r"); }'
+    )
+    catcher = common + (
+        "void raise_it(int); void catch_it(int n) {"
+        " try { raise_it(n); } catch (std::runtime_error& e) { puts(e.what()); } }"
+    )
+    main = common + (
+        'void catch_it(int); int main() { try { catch_it(0); catch_it(1); } catch (Odd&) { puts("odd"); } }'
+    )
+    libraries = [
+        box.compile(source, name, "-s", lang="c++")
+        for name, source in {"libcatcher.so": catcher, "libthrower.so": thrower}.items()
+    ]
+    program = link(box, main, libraries, lang="c++")
+    script = blueprint(box, program, "split")
+    assert box.run(script).stdout == box.run(program).stdout == "gone\nr\ngone\nodd\ngone\ngone\n"
+    assert {"libcatcher.so", "libthrower.so", "libgcc_s.so.1"} <= split_names(box, script)
+
+
+def test_the_parts_share_two_mappings_and_relro_stays_read_only(box):
+    source = "int n%d = 1; int *const p%d = &n%d; const char big%d[400000] = {1};"
+    libraries = [box.compile(source % (n, n, n, n), f"lib{n}.so", "-s") for n in range(4)]
+    printer = r"""
+    #include <dlfcn.h>
+    #include <stdio.h>
+    int main(int argc, char **argv) {
+      for (int i = 1; i < argc; i++) {
+        unsigned long start, end, address = (unsigned long)dlsym(0, argv[i]);
+        char access[5];
+        FILE *maps = fopen("/proc/self/maps", "r");
+        while (fscanf(maps, "%lx-%lx %4s%*[^\n]", &start, &end, access) == 3)
+          if (start <= address && address < end) printf("%s:%lx\n", access, start);
+      }
+    }"""
+    script = blueprint(box, link(box, printer, libraries), "split")
+    (code,) = set(box.run(script, "big0", "big3", "p0", "p3").stdout.split())
+    (data,) = set(box.run(script, "n0", "n1", "n2", "n3").stdout.split())
+    assert code.startswith("r-xp") and data.startswith("rw-p")
+    assert int(code[5:], 16) % (2 << 20) == 0
+    modules = modules_of(box, script)
+    assert all(modules[library.name]["huge_bytes"] > 0 for library in libraries)
+    assert modules["lib3.so"]["data"]["end"] - modules["lib0.so"]["data"]["start"] < 4096
+
+
+def test_what_is_left_whole_says_why(box):
+    large = box.compile(
+        "static int n; int f(void) { return ++n; }", "liblarge.so", "-mcmodel=large"
+    )
+    program = link(box, "int f(void); int main() { return f() - 1; }", [*parts(box, "-s"), large])
+    script = blueprint(box, program, "split")
+    box.run(script)
+    reasons = {name: m["left_out"].get("split") for name, m in modules_of(box, script).items()}
+    assert reasons["libpart1.so"] is None
+    assert "address of the GOT" in reasons["liblarge.so"]
+    assert "huge pages of its own" in reasons["libc.so.6"]
+    assert "executable" in reasons["program"]
+
+
+def test_a_capture_that_fails_with_split_libraries_is_repeated_without(box):
+    source = r"""
+    static char datum;
+    static int answer(void) { return 42; }
+    static void *choose(void) {
+      char *volatile data = &datum, *volatile code = (char *)answer;
+      if (data - code > 100000) __builtin_trap();
+      return answer;
+    }
+    int get(void) __attribute__((ifunc("choose")));"""
+    measurer = box.compile(source, "libmeasurer.so")
+    filler = box.compile("const char filler[400000] = {1};", "libfiller.so")
+    main = "int get(void); int (*volatile p)(void) = get; int main() { return p(); }"
+    script = blueprint(box, link(box, main, [measurer, filler]), "split")
+    box.run(script, status=42)
+    assert split_names(box, script) == set()
+    assert modules_of(box, script)["libfiller.so"]["left_out"]["split"].startswith("loading failed")
+
+
+@pytest.mark.parametrize(
+    "flag, switches",
+    [("-s", []), ("-Wl,-q", ["no-direct-calls"]), ("-Wl,-q", ["no-concatenate"])],
+)
+def test_libraries_stay_whole_unless_splitting_is_wanted(box, flag, switches):
+    program = link(box, "int chain(void); int main() { return chain() != 432; }", parts(box, flag))
+    script = blueprint(box, program, *switches)
+    box.run(script)
+    assert split_names(box, script) == set()
+
+
+REAL_WORK = [
+    *(words for words in COMMANDS if words[0] in ("ls", "git", "sqlite3", "pdftotext", "php")),
+    ("curl", "-sS", "file:///etc/passwd"),
+    ("convert", "rose:", "-blur", "1x1", "-resize", "200%", "jpeg:-"),
+    ("ffmpeg", *"-v error -f lavfi -i sine=d=1 -c:a libmp3lame -f md5 -".split()),
+]
+
+
+@pytest.mark.parametrize("words", REAL_WORK, ids=lambda words: words[0])
+def test_stock_programs_give_the_same_output(box, words):
+    program = require(words[0])
+    script = blueprint(box, program, "split")
+    native, image = (box.run(file, *words[1:], text=False) for file in (program, script))
+    assert (image.stdout, image.stderr) == (native.stdout, native.stderr)
+    assert len(split_names(box, script)) >= 2
+
+
+def test_gdb_breaks_and_unwinds_in_split_libraries(box):
+    require("gdb")
+    libraries = parts(box, "-g")
+    program = link(box, "int chain(void); int main() { return !chain(); }", libraries)
+    script = blueprint(box, program, "split")
+    commands = ["set breakpoint pending on", "break chain", "run", "c", "c", "bt"]
+    options = [word for command in commands for word in ("--ex", command)]
+    output = box.ctl("debug", "--batch", *options, script).stdout
+    frames = re.findall(r"^#\d .*?(\w+) \(\)(?: at .*(part\d))?", output, re.MULTILINE)
+    assert frames == [("chain", "part3"), ("chain", "part2"), ("chain", "part1"), ("main", "")]
+    assert len(split_names(box, script)) == 3

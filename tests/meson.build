@@ -1,0 +1,11 @@
+# A Catch2 built by GCC 13 expects libstdc++ to set up std::cout. Older ones leave that to <iostream>.
+catch2 = declare_dependency(
+  dependencies: dependency('catch2-with-main', include_type: 'system'),
+  compile_args: ['-include', 'iostream'],
+)
+
+# Each folder of unit tests builds the program tests/unit/FOLDER/FOLDER-tests.
+foreach folder : ['bind', 'blueprint', 'cache', 'capture', 'link', 'place', 'split']
+  subdir('unit' / folder)
+endforeach
+subdir('fuzz')

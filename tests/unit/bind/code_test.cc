@@ -1,0 +1,80 @@
+// Decoding, rewriting branches, and finding call sites.
+#include <algorithm>
+
+#include "server/elf/functions.h"
+#include "server/elf/library_search.h"
+#include "server/passes/call_sites.h"
+#include "tests/unit/bind/fixtures.h"
+
+namespace omos {
+namespace {
+
+using namespace std::string_literals;
+
+std::shared_ptr<const ElfModule> system_library(const std::string& name) {
+  InputLog inputs;
+  return ElfModule::open(find_library(name, nullptr, {}, inputs));
+}
+
+}  // namespace
+
+TEST_CASE("remembered instructions are what capstone would say") {
+  x86_64::Decoder decoder;
+  size_t decoded = 0;
+  size_t different = 0;
+  const auto compare = [&](Bytes code) {
+    const x86_64::Instruction expected = decoder.decode_afresh(code);
+    if (expected.size != 0 && decoder.decode(code) != expected) ++different;
+    ++decoded;
+    return expected.size;
+  };
+  for (const char* name : {"libc.so.6", "libm.so.6", "libcrypto.so.3"}) {
+    const auto library = system_library(name);
+    for (const auto [start, end] : function_ranges(*library))
+      for (Bytes code = library->bytes_at(start, end - start); !code.empty();)
+        code = code.subspan(std::max<size_t>(compare(code), 1));
+  }
+  CHECK(decoded > 300'000);
+  CHECK(different == 0);
+}
+
+TEST_CASE("a redirected branch keeps its size and reaches its destination") {
+  constexpr uint64_t address = 0x7000'0000'0000;
+  for (const std::string& opcode :
+       {"\xe8"s, "\xe9"s, "\x0f\x85"s, "\xf2\xe8"s, "\xff\x15"s, "\xff\x25"s, "\xf2\xff\x25"s,
+        "\x66\x48\xff\x15"s, "\x66\x66\x48\xe8"s}) {
+    std::vector<uint8_t> code(opcode.begin(), opcode.end());
+    code.resize(code.size() + 4);
+    const std::vector<uint8_t> original = code;
+    CHECK_FALSE(x86_64::redirect(code, address, address + (3ULL << 30)));
+    CHECK(code == original);
+
+    REQUIRE(x86_64::redirect(code, address, address - 1000));
+    const auto branch = x86_64::read_branch(code, address);
+    REQUIRE(branch);
+    CHECK(branch->target == address - 1000);
+    CHECK_FALSE(branch->through_slot);
+    CHECK(x86_64::Decoder().decode(code).size == branch->size);
+    if (!opcode.ends_with("\xff\x25")) CHECK(branch->size == code.size());
+  }
+}
+
+TEST_CASE("a stored analysis is used, and a damaged one is made again") {
+  const ScratchFolder derived;
+  const auto libc = system_library("libc.so.6");
+  x86_64::Decoder decoder;
+  const CallSites first = find_call_sites(*libc, derived.path(), decoder);
+  REQUIRE(first.sites.size() > 1000);
+  REQUIRE(list_folder(derived.path()).size() == 1);
+  const std::string stored = derived.path() + "/" + list_folder(derived.path()).front();
+  const FileStamp stamp = stamp_of(stored);
+  CHECK((find_call_sites(*libc, derived.path(), decoder).sites == first.sites));
+  CHECK((stamp_of(stored) == stamp));
+
+  std::string damaged = read_file(stored);
+  damaged[200] ^= 1;
+  replace_file(stored, damaged);
+  CHECK((find_call_sites(*libc, derived.path(), decoder).sites == first.sites));
+}
+
+}  // namespace omos

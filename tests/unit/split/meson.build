@@ -1,0 +1,2 @@
+split_tests = executable('split-tests', 'split_test.cc', dependencies: [catch2, server_split])
+test('split', split_tests, timeout: 600)
