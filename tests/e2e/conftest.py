@@ -1,10 +1,17 @@
 """Fixtures that give tests a sandbox: a scratch folder with its own socket, cache and daemon."""
 
+import os
+
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 from harness import Sandbox  # noqa: E402
+
+
+def pytest_configure():
+    """Some tests hand their files to another user, whom the caller's umask must not shut out."""
+    os.umask(0o022)
 
 
 @pytest.fixture
