@@ -29,8 +29,8 @@ void bind_versions_in(Linker& linker, SharedFile& library,
       Symbol* symbol =
           linker.symbols.find(fmt::format("{}@{}", visible.name, library.version_names[version]));
       if (symbol == nullptr) continue;
-      define(linker, *symbol, library_definition(library, index));
-      library.definitions.push_back(symbol);
+      library.definitions.push_back({symbol, index, Rank::shared});
+      make_offer(linker, library, library.definitions.back());
     }
   }
 }
@@ -84,7 +84,8 @@ class Closure {
   void add(const SharedFile& library) {
     loaded_.push_back(&library);
     names_.insert(library.soname);
-    for (Symbol* symbol : library.definitions) symbol->in_library = symbol->library_defines = true;
+    for (const auto& offer : library.definitions)
+      offer.symbol->in_library = offer.symbol->library_defines = true;
     for (const auto& reference : library.references) reference.symbol->in_library = true;
   }
 
@@ -191,7 +192,8 @@ void bind_versioned_references(Linker& linker) {
 
 void choose_libraries(Linker& linker) {
   for (const auto& library : linker.libraries) {
-    for (Symbol* symbol : library->definitions) {
+    for (const auto& offer : library->definitions) {
+      Symbol* symbol = offer.symbol;
       if (symbol->file != library.get()) continue;
       if (symbol->visibility != STV_DEFAULT) {
         undefine(*symbol);  // such a reference must be met within the output
@@ -208,8 +210,14 @@ void choose_libraries(Linker& linker) {
       linker.result.libraries.push_back(library->name);
       continue;
     }
-    for (Symbol* symbol : library->definitions)
-      if (symbol->file == library.get()) undefine(*symbol);
+    for (const auto& offer : library->definitions)
+      if (offer.symbol->file == library.get()) undefine(*offer.symbol);
+  }
+  // A weak reference keeps no library, but one that stays may define its symbol too.
+  for (const auto& library : linker.libraries) {
+    if (!library->needed) continue;
+    for (const auto& offer : library->definitions)
+      if (offer.symbol->visibility == STV_DEFAULT) make_offer(linker, *library, offer);
   }
 }
 
@@ -227,7 +235,8 @@ void make_copies(Linker& linker) {
   linker.copies = distinct;
   if (distinct.empty()) return;
   for (const auto& library : linker.libraries) {
-    for (Symbol* symbol : library->definitions) {
+    for (const auto& offer : library->definitions) {
+      Symbol* symbol = offer.symbol;
       if (symbol->file != library.get() || symbol->type == STT_FUNC || symbol->type == STT_TLS)
         continue;
       const auto found =

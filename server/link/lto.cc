@@ -194,7 +194,7 @@ class Resolver {
   explicit Resolver(Linker& linker) : linker_(linker), rules_(linker) {
     for (const auto& library : linker.libraries) {
       for (const auto& reference : library->references) needed_.emplace(reference.symbol, false);
-      for (const Symbol* symbol : library->definitions) needed_.emplace(symbol, false);
+      for (const auto& offer : library->definitions) needed_.emplace(offer.symbol, false);
     }
     for (const Symbol* symbol : linker.roots)
       needed_[symbol] |= symbol->defined() && symbol->file == nullptr;

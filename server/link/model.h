@@ -226,6 +226,11 @@ struct SharedFile : InputFile {
     Symbol* symbol;
     bool weak;
   };
+  struct Offer {
+    Symbol* symbol;
+    uint32_t index;  // in this file's symbol table
+    Rank rank;       // undefined if only those who name its version can have it
+  };
   uint16_t version_of(size_t index) const {
     return index < versions.size() ? versions[index] : VER_NDX_GLOBAL;
   }
@@ -235,7 +240,7 @@ struct SharedFile : InputFile {
   std::vector<std::string_view> dependencies;
   Table<uint16_t> versions;
   std::vector<std::string_view> version_names;  // by index; empty for the base
-  std::vector<Symbol*> definitions;
+  std::vector<Offer> definitions;
   std::vector<Reference> references;
   bool needed = false;
 };

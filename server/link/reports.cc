@@ -25,7 +25,8 @@ void trace_symbols(Linker& linker) {
         note(file, raw.st_shndx == SHN_UNDEF ? "reference to" : "definition of");
     });
     for (const auto& library : linker.libraries) {
-      if (std::ranges::count(library->definitions, traced) != 0) note(*library, "definition of");
+      if (std::ranges::count(library->definitions, traced, &SharedFile::Offer::symbol) != 0)
+        note(*library, "definition of");
       if (std::ranges::count(library->references, traced, &SharedFile::Reference::symbol) != 0)
         note(*library, "reference to");
     }

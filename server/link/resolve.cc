@@ -236,7 +236,6 @@ void restrict_visibility(Symbol& symbol, uint8_t visibility) {
 }
 
 Rank yielding(Rank rank) {
-  if (rank == Rank::shared) return Rank::yielding_shared;
   return rank == Rank::strong ? Rank::yielding_strong : Rank::yielding_weak;
 }
 

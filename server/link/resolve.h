@@ -42,7 +42,8 @@ void open_library(SharedFile& file);
 void add_object(Linker& linker, ObjectFile& file);
 void add_library(Linker& linker, SharedFile& file);
 // The library's symbol `index`, as a definition.
-Definition library_definition(SharedFile& file, uint32_t index);
+// The library defines the symbol, unless a definition of the same or a better rank is there.
+void make_offer(Linker& linker, SharedFile& file, const SharedFile::Offer& offer);
 
 // Creates the file's sections, but not those of the COMDAT groups that an earlier file brought.
 // `pinned` marks sections whose groups are kept regardless; it may be empty.

@@ -36,21 +36,21 @@ void read_version_names(SharedFile& file) {
 
 void enter_definition(Linker& linker, SharedFile& file, Symbol& symbol, uint32_t index,
                       bool yields) {
-  file.definitions.push_back(&symbol);
-  if ((file.version_of(index) & hidden_version) != 0) return;  // only for those who name it
-  Definition definition = library_definition(file, index);
-  if (yields) definition.rank = yielding(definition.rank);
-  define(linker, symbol, definition);
+  Rank rank = yields ? Rank::yielding_shared : Rank::shared;
+  if ((file.version_of(index) & hidden_version) != 0) rank = Rank::undefined;
+  file.definitions.push_back({&symbol, index, rank});
+  make_offer(linker, file, file.definitions.back());
 }
 
 }  // namespace
 
-Definition library_definition(SharedFile& file, uint32_t index) {
-  Definition definition{&file, nullptr, 0, index, Rank::shared};
-  definition.type = ELF64_ST_TYPE(file.elf_symbols[index].st_info);
+void make_offer(Linker& linker, SharedFile& file, const SharedFile::Offer& offer) {
+  if (offer.rank >= offer.symbol->rank) return;
+  Definition definition{&file, nullptr, 0, offer.index, offer.rank};
+  definition.type = ELF64_ST_TYPE(file.elf_symbols[offer.index].st_info);
   if (definition.type == STT_GNU_IFUNC) definition.type = STT_FUNC;
-  definition.version = file.version_of(index) & ~hidden_version;
-  return definition;
+  definition.version = file.version_of(offer.index) & ~hidden_version;
+  define(linker, *offer.symbol, definition);
 }
 
 void open_library(SharedFile& file) {

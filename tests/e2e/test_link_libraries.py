@@ -64,6 +64,22 @@ def test_as_needed_and_callbacks_from_indirect_libraries(box):
         assert needed(box, "ours") == needed(box, "theirs")
 
 
+@pytest.mark.parametrize("flags", [["-fno-pie", "-no-pie"], ["-fpie", "-pie"]])
+def test_a_weak_reference_passes_a_dropped_library_by(box, flags):
+    for name, source in (
+        ("dropped", "int w(void) { return 1; } int v = 1;"),
+        ("kept", "int w(void) { return 2; } int v = 3; int s(void) { return 0; }"),
+    ):
+        gnu_link(box, "-shared", c_object(box, name, source, "-fPIC"), output=f"lib{name}.so")
+    main = """__attribute__((weak)) extern int w(void), v; int s(void);
+    int main(void) { printf("%d %d", w ? w() : 9, &v ? v : 9); return s(); }"""
+    main = c_object(box, "main", main, flags[0])
+    assert (
+        same_as_gnu(box, main, flags[1], "-Wl,--as-needed", "-L.", "-ldropped", "-lkept") == "2 3"
+    )
+    assert needed(box, "ours") == needed(box, "theirs") == ["libkept.so", "libc.so.6"]
+
+
 def test_symbol_versions(box):
     source = r"""
     __attribute__((symver("f@V1"))) int old_f(void) { return 1; }
