@@ -37,15 +37,6 @@ void read_patterns(ScriptReader& reader, Patterns& patterns, uint16_t version, b
   }
 }
 
-bool is_excluded(const Linker& linker, const Symbol& symbol) {
-  const std::vector<std::string>& excluded = linker.request.excluded_archives;
-  if (excluded.empty() || symbol.file == nullptr || !symbol.file->from_archive) return false;
-  const std::string archive = name_of(symbol.file->input->path);
-  return std::any_of(excluded.begin(), excluded.end(), [&](const std::string& name) {
-    return name == "ALL" || name == archive || name + ".a" == archive;
-  });
-}
-
 void apply_symbol_versions(Linker& linker) {
   // `.symver f, f@V` leaves a plain f behind, which must not become the default version.
   for (const VersionedDefinition& definition : linker.versioned_definitions) {
@@ -165,6 +156,16 @@ ExportRules::ExportRules(Linker& linker) {
   }
   for (const std::string& pattern : linker.request.exported)
     listed.add(pattern, VER_NDX_GLOBAL, false, false);
+}
+
+bool is_excluded(const Linker& linker, const Symbol& symbol) {
+  if (symbol.excluded) return true;
+  const std::vector<std::string>& excluded = linker.request.excluded_archives;
+  if (excluded.empty() || symbol.file == nullptr || !symbol.file->from_archive) return false;
+  const std::string archive = name_of(symbol.file->input->path);
+  return std::any_of(excluded.begin(), excluded.end(), [&](const std::string& name) {
+    return name == "ALL" || name == archive || name + ".a" == archive;
+  });
 }
 
 void choose_exports(Linker& linker) {

@@ -34,4 +34,7 @@ struct ExportRules {
   Patterns listed;
 };
 
+// Whether its definition comes from an archive that --exclude-libs names.
+bool is_excluded(const Linker& linker, const Symbol& symbol);
+
 }  // namespace omos::linker

@@ -6,6 +6,7 @@
 #include <unordered_set>
 
 #include "server/link/archive.h"
+#include "server/link/exports.h"
 #include "server/link/listing.h"
 #include "server/link/lto.h"
 #include "server/link/object_writer.h"
@@ -148,15 +149,17 @@ class Loader {
     });
     if (listed) file.listed = *listed;
     if (!listed || origin.input->view || origin.input->initializer_group) {
-      for (const Bytes object : compile_alone(linker_, file)) add_compiled(object, file);
+      for (const Bytes object : compile_alone(linker_, file))
+        add_compiled(object, file, file.from_archive);
       return;
     }
     add_lto_file(linker_, file);
     lto_files_.push_back(&file);
   }
 
-  void add_compiled(Bytes object, const InputFile& source) {
-    add_file(object, {"code compiled from " + source.name, source.input, source.position});
+  void add_compiled(Bytes object, const InputFile& source, bool from_archive) {
+    add_file(object,
+             {"code compiled from " + source.name, source.input, source.position, from_archive});
   }
 
   void compile_lto_files() {
@@ -175,11 +178,12 @@ class Loader {
     for (const LtoFile* file : files) {
       for (Symbol* symbol : file->symbols) {
         if (symbol->file != file) continue;
+        symbol->excluded = is_excluded(linker_, *symbol);
         undefine(*symbol);
         symbol->offer = 0;
       }
     }
-    for (const auto& [object, source] : objects) add_compiled(object, *source);
+    for (const auto& [object, source] : objects) add_compiled(object, *source, false);
     pull_members();
   }
 

@@ -140,6 +140,7 @@ struct Symbol {
   bool in_library : 1 = false;        // a library that will be loaded mentions it
   bool library_defines : 1 = false;
   bool confined : 1 = false;  // by a view, so that it is local even in a relocatable output
+  bool excluded : 1 = false;  // by --exclude-libs, noted before LTO loses its archive
   bool exported : 1 = false;
   bool listed : 1 = false;          // in a dynamic list
   bool preemptible : 1 = false;     // ld.so decides what it means

@@ -137,6 +137,17 @@ def test_exports_can_be_limited_and_widened(box):
     assert same_as_gnu(box, main, "-rdynamic") == "1 1"
 
 
+@pytest.mark.parametrize("excluded, exports", [("ALL", ["T api"]), ("libb.a", ["T a", "T api"])])
+def test_excluded_archives_of_lto_objects(box, excluded, exports):
+    for name in "ab":
+        part = c_object(box, name, f'void {name}(void) {{ puts("{name}"); }}', "-fPIC", "-flto")
+        box.run("gcc-ar", "rc", f"lib{name}.a", part)
+    api = c_object(box, "api", "void api(void) { a(); b(); }", "-w", "-fPIC", "-flto")
+    arguments = ["-shared", "-flto", api, "liba.a", "libb.a", f"-Wl,--exclude-libs,{excluded}"]
+    for linked in (gnu_link, link):
+        assert dynamic_symbols(box, linked(box, *arguments), "--defined-only") == exports
+
+
 def test_wrap_and_defsym(box):
     source = r"""
     int __real_atoi(const char *), other(void);
