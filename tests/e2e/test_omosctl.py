@@ -71,6 +71,13 @@ def test_run_starts_the_interpreter_of_a_script_from_an_image(box):
     assert box.ctl_json("stats")["builds"] == 1
 
 
+@pytest.mark.parametrize("name", ["a b/patch.omos", "{}/a b/patch.omos", "my patch"])
+def test_with_takes_a_path_that_holds_a_space(box, name):
+    patch = '(interpose "^geteuid$" (source "c" "unsigned geteuid(void) { return 4242; }") $1)'
+    box.write(name.removeprefix("{}/"), patch)
+    assert box.ctl("run", "--with", name.format(box.dir), "id", "-u").stdout == "4242\n"
+
+
 def test_with_stacks_in_order_and_finds_files_in_the_working_folder(box):
     box.write("sub/same.omos", "$1")
     calls = ["--with", "sub/same.omos", "--with", '(specialize "no-direct-calls") ; why']
