@@ -53,6 +53,12 @@ __attribute__((destructor)) static void end_process(void) {
   add_text(&path, report_name());
   add_number(&path, process, 10);
   add_text(&path, ".txt");
+  if (path.size == sizeof path.text - 1) {  // cut short, it would name another file
+    path.size = 0;
+    add_text(&path, "omos cannot write a report to so long a path; set OMOS_REPORT_DIR");
+    write_line(2, &path);
+    return;
+  }
   path.text[path.size] = '\0';
   const long fd =
       system_call(SYS_open, (long)path.text, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);

@@ -74,6 +74,17 @@ def test_count_allocations_by_process_module_and_symbol(box, busy):
     assert set((box.dir / "reports").iterdir()) == {parent, child}
 
 
+def test_a_report_path_that_is_too_long_harms_no_other_file(box):
+    folder = box.dir
+    while len(str(folder)) < 800:
+        folder /= "d" * 100
+    # The first 1,023 bytes of the report's path, which begins with one more slash.
+    bystander = box.write(folder / ("f" * (1021 - len(str(folder)))), "kept")
+    result = run_with(box, ["count-allocations"], "true", env={"OMOS_REPORT_DIR": f"{bystander}s"})
+    assert bystander.read_text() == "kept"
+    assert "so long a path" in result.stderr
+
+
 @pytest.mark.parametrize("stock", [False, True])
 def test_count_allocations_agrees_with_a_preloaded_counter(box, stock):
     numbers = box.write("numbers", "".join(f"{n * 7 % 100}\n" for n in range(100)))
