@@ -96,10 +96,9 @@ std::string open_call(const std::string& with) {
   std::vector<std::string> tokens = tokens_of(with);
   if (tokens.empty()) bad_call(with, "expected a blueprint's name, or a call");
   if (tokens[0] != "(") {
-    if (tokens.size() > 1) {
-      if (!exists(with)) bad_call(with, "a call needs parentheses around it");
+    if (with.find_first_of(word_ends) != std::string::npos && exists(with))
       return "(" + quoted(absolute_path(with));
-    }
+    if (tokens.size() > 1) bad_call(with, "a call needs parentheses around it");
     if (with.find('/') != std::string::npos && !with.starts_with('/') && !exists(with))
       fail_errno("{}", printable(with));
     return "(" + anchored(with);

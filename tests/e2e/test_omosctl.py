@@ -71,8 +71,8 @@ def test_run_starts_the_interpreter_of_a_script_from_an_image(box):
     assert box.ctl_json("stats")["builds"] == 1
 
 
-@pytest.mark.parametrize("name", ["a b/patch.omos", "{}/a b/patch.omos", "my patch"])
-def test_with_takes_a_path_that_holds_a_space(box, name):
+@pytest.mark.parametrize("name", ["a b/patch.omos", "{}/a b/patch.omos", "my patch", "{}/a;b"])
+def test_with_takes_a_path_that_is_not_one_word(box, name):
     patch = '(interpose "^geteuid$" (source "c" "unsigned geteuid(void) { return 4242; }") $1)'
     box.write(name.removeprefix("{}/"), patch)
     assert box.ctl("run", "--with", name.format(box.dir), "id", "-u").stdout == "4242\n"
