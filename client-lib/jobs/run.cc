@@ -31,8 +31,7 @@ bool follows_children(const Job& job) {
 
 std::string settings_for(const Job& job) {
   if (!follows_children(job)) return "";
-  std::string socket = launch_socket_path();
-  if (!socket.starts_with('/')) socket = path_from(real_path("."), socket);
+  const std::string socket = launch_socket_path();
   if (job.changes_behaviour) return job_settings(job, job::mode_changed, socket);
   const bool is_strict = is_switched_on("OMOS_STRICT");
   return job_settings(job, is_strict ? job::mode_strict : job::mode_default, socket);

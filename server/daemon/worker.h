@@ -39,7 +39,6 @@ class Worker {
   using Progress = std::function<void(const std::string& stage)>;
 
   Worker(EventLoop& loop, const Job& job, Progress progress);
-  pid_t pid() const { return pid_; }
   // Ends the whole group, and reports no more progress.
   void kill();
   // The wait status, once it has ended. What it started is killed then.

@@ -159,7 +159,7 @@ std::vector<FoundLibrary> find_dependencies(const ElfModule& root, const SearchS
       const bool is_interpreter = name == name_of(root.interpreter());
       const std::string path = search.find(is_interpreter ? root.interpreter() : name, &requester);
       if (!path.empty() && !loaded.add_file(path)) continue;
-      libraries.push_back({name, path, requester.elf->path()});
+      libraries.push_back({name, path});
       if (path.empty()) continue;
       const auto& elf = libraries.back().elf = ElfModule::open(path);
       loaded.add_name(elf->soname());

@@ -19,7 +19,6 @@ struct SearchSettings {
 struct FoundLibrary {
   std::string name;                      // as DT_NEEDED spells it
   std::string path;                      // absolute; empty if it was not found
-  std::string needed_by;                 // the path of the first module that asked for it
   std::shared_ptr<const ElfModule> elf;  // null if it was not found
 };
 

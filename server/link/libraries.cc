@@ -206,10 +206,7 @@ void choose_libraries(Linker& linker) {
   Closure closure(linker);
   if (!linker.request.allow_library_undefined && !linker.shared()) closure.check_references();
   for (const auto& library : linker.libraries) {
-    if (library->needed) {
-      linker.result.libraries.push_back(library->name);
-      continue;
-    }
+    if (library->needed) continue;
     for (const auto& offer : library->definitions)
       if (offer.symbol->file == library.get()) undefine(*offer.symbol);
   }

@@ -46,9 +46,6 @@ struct LinkInput {
   bool as_needed = false;    // a shared library is recorded only if it defines something used
   bool static_only = false;  // -lNAME in a script finds archives only
   bool is_raw_data = false;  // any file, as by --format=binary
-  // For a shared library with a view. True: it will be loaded with that view in place, so the
-  // output imports the view's names. False: the output imports the library's own names.
-  bool loaded_with_view = true;
   // Recorded as DT_NEEDED. By default the library's soname, or else `path`.
   std::string needed_name;
   // An index into LinkRequest::initializer_groups.
@@ -178,8 +175,7 @@ struct LinkRequest {
 };
 
 struct LinkResult {
-  std::vector<std::string> libraries;  // paths of the shared libraries that the output needs
-  std::vector<std::string> files;      // every input read, scripts expanded
+  std::vector<std::string> files;  // every input read, scripts expanded
   std::vector<std::string> warnings;
   std::vector<std::string> notes;
 };

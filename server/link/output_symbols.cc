@@ -200,8 +200,6 @@ TableEntry table_entry(const Linker& linker, const Symbol& symbol) {
 }
 
 std::string_view dynamic_name(const Symbol& symbol) {
-  if (symbol.from_library() && !symbol.file->input->loaded_with_view)
-    return symbol.file->strings.at(symbol.file->elf_symbols[symbol.index].st_name);
   const std::string_view name = symbol.name();
   return symbol.has_version_suffix ? name.substr(0, name.rfind('@')) : name;
 }

@@ -41,7 +41,6 @@ void open_library(SharedFile& file);
 
 void add_object(Linker& linker, ObjectFile& file);
 void add_library(Linker& linker, SharedFile& file);
-// The library's symbol `index`, as a definition.
 // The library defines the symbol, unless a definition of the same or a better rank is there.
 void make_offer(Linker& linker, SharedFile& file, const SharedFile::Offer& offer);
 

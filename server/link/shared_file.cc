@@ -71,9 +71,8 @@ void add_library(Linker& linker, SharedFile& file) {
     if (ELF64_ST_BIND(raw.st_info) == STB_LOCAL) continue;
     const std::string_view name = file.strings.at(raw.st_name);
     const auto asked = [&]() -> Symbol& {
-      return view != nullptr && file.input->loaded_with_view
-                 ? linker.symbol_named(view->reference(name))
-                 : linker.symbols.intern(name);
+      return view != nullptr ? linker.symbol_named(view->reference(name))
+                             : linker.symbols.intern(name);
     };
     if (raw.st_shndx == SHN_UNDEF) {
       const bool weak = ELF64_ST_BIND(raw.st_info) == STB_WEAK;
