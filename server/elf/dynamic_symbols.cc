@@ -2,30 +2,14 @@
 #include <algorithm>
 
 #include "server/elf/elf_module.h"
+#include "server/elf/symbol_encoding.h"
 
 namespace omos {
 namespace {
 
-constexpr uint16_t hidden_bit = 0x8000;
-
 template <typename T>
 T record_at(const ElfModule& module, uint64_t address) {
   return load<T>(module.bytes_at(address, sizeof(T)));
-}
-
-uint32_t gnu_hash(std::string_view name) {
-  uint32_t hash = 5381;
-  for (const unsigned char letter : name) hash = hash * 33 + letter;
-  return hash;
-}
-
-uint32_t sysv_hash(std::string_view name) {
-  uint32_t hash = 0;
-  for (const unsigned char letter : name) {
-    hash = (hash << 4) + letter;
-    hash = (hash ^ ((hash & 0xf0000000) >> 24)) & 0x0fffffff;
-  }
-  return hash;
 }
 
 // DT_GNU_HASH: a header, a Bloom filter, buckets, and one word for each hashed symbol, which holds
@@ -68,7 +52,7 @@ void read_defined_versions(const ElfModule& module, std::vector<SymbolVersion>& 
     const auto entry = record_at<Elf64_Verdef>(module, address);
     const auto name = record_at<Elf64_Verdaux>(module, address + entry.vd_aux);
     versions.push_back({.name = std::string(module.dynamic_string(name.vda_name)),
-                        .index = static_cast<uint16_t>(entry.vd_ndx & ~hidden_bit),
+                        .index = static_cast<uint16_t>(entry.vd_ndx & ~hidden_version),
                         .flags = entry.vd_flags});
     address = entry.vd_next == 0 ? 0 : address + entry.vd_next;
   }
@@ -81,9 +65,9 @@ void read_needed_versions(const ElfModule& module, std::vector<SymbolVersion>& v
       const auto entry = record_at<Elf64_Vernaux>(module, next);
       versions.push_back({.name = std::string(module.dynamic_string(entry.vna_name)),
                           .file = std::string(module.dynamic_string(library.vn_file)),
-                          .index = static_cast<uint16_t>(entry.vna_other & ~hidden_bit),
+                          .index = static_cast<uint16_t>(entry.vna_other & ~hidden_version),
                           .flags = entry.vna_flags,
-                          .hidden = (entry.vna_other & hidden_bit) != 0});
+                          .hidden = (entry.vna_other & hidden_version) != 0});
       next = entry.vna_next == 0 ? 0 : next + entry.vna_next;
     }
     address = library.vn_next == 0 ? 0 : address + library.vn_next;
@@ -115,8 +99,8 @@ DynamicSymbol ElfModule::symbol(uint32_t index) const {
   if (tables_.symbol_versions == 0) return symbol;
 
   const auto number = record_at<uint16_t>(*this, tables_.symbol_versions + 2ULL * index);
-  symbol.version_index = number & ~hidden_bit;
-  symbol.version_hidden = (number & hidden_bit) != 0;
+  symbol.version_index = number & ~hidden_version;
+  symbol.version_hidden = (number & hidden_version) != 0;
   const auto version = std::ranges::find(versions(), symbol.version_index, &SymbolVersion::index);
   // The base version only names the file.
   if (version != versions().end() && (version->flags & VER_FLG_BASE) == 0) {

@@ -17,21 +17,6 @@ struct Entry {
   uint32_t bucket;
 };
 
-uint32_t gnu_hash(std::string_view name) {
-  uint32_t hash = 5381;
-  for (const uint8_t byte : name) hash = hash * 33 + byte;
-  return hash;
-}
-
-uint32_t sysv_hash(std::string_view name) {
-  uint32_t hash = 0;
-  for (const uint8_t byte : name) {
-    hash = (hash << 4) + byte;
-    hash = (hash ^ (hash >> 24 & 0xf0)) & 0x0fffffff;
-  }
-  return hash;
-}
-
 template <typename T>
 void append_words(OutputSection& section, const std::vector<T>& words) {
   section.append(

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "server/elf/symbol_encoding.h"
 #include "server/link/elf_view.h"
 #include "server/link/link.h"
 
@@ -16,7 +17,6 @@ struct ObjectFile;
 struct InputSection;
 
 constexpr uint32_t no_index = UINT32_MAX;
-constexpr uint16_t hidden_version = 0x8000;  // marks NAME@VERSION, as opposed to NAME@@VERSION
 
 // A stretch of an output section that one thread can fill by itself, into a zeroed buffer.
 struct Part {

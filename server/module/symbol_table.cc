@@ -4,25 +4,10 @@
 #include <algorithm>
 #include <bit>
 
+#include "server/elf/symbol_encoding.h"
+
 namespace omos::modules {
 namespace {
-
-constexpr uint16_t hidden_version = 0x8000;
-
-uint32_t gnu_hash_of(std::string_view name) {
-  uint32_t hash = 5381;
-  for (const unsigned char c : name) hash = hash * 33 + c;
-  return hash;
-}
-
-uint32_t sysv_hash_of(std::string_view name) {
-  uint32_t hash = 0;
-  for (const unsigned char c : name) {
-    hash = (hash << 4) + c;
-    hash = (hash ^ ((hash >> 24) & 0xf0)) & 0x0fffffff;
-  }
-  return hash;
-}
 
 uint32_t add_string(std::string& strings, std::string_view text) {
   const size_t offset = strings.size();
@@ -49,7 +34,7 @@ std::set<uint16_t> encode_versions(const ElfModule& elf, const TableEdit& edit,
         sizeof(Elf64_Verneed), is_last ? 0 : static_cast<uint32_t>(size)});
     for (const SymbolVersion* version : versions)
       tables.needed_versions += record_text(Elf64_Vernaux{
-          sysv_hash_of(version->name), version->flags,
+          sysv_hash(version->name), version->flags,
           static_cast<uint16_t>(version->index | (version->hidden ? hidden_version : 0)),
           add_string(tables.strings, version->name),
           version == versions.back() ? 0 : uint32_t{sizeof(Elf64_Vernaux)}});
@@ -103,7 +88,7 @@ SymbolTables encode_symbols(const ElfModule& elf, const TableEdit& edit) {
     else if (!symbol.name.empty() && !symbol.is_defined() && symbol.value == 0)
       order.emplace_back(unhashed, 0, i);
     else if (!symbol.name.empty())
-      order.emplace_back(hashed, gnu_hash_of(symbol.name) % bucket_count, i);
+      order.emplace_back(hashed, gnu_hash(symbol.name) % bucket_count, i);
   }
   std::sort(order.begin(), order.end());
 
@@ -121,7 +106,7 @@ SymbolTables encode_symbols(const ElfModule& elf, const TableEdit& edit) {
       version = symbol.version_index | (symbol.version_hidden ? hidden_version : 0);
     if (!versions.empty()) tables.symbol_versions += record_text(version);
     if (group == local) ++tables.local_count;
-    if (group == hashed) hashes.push_back(gnu_hash_of(symbol.name));
+    if (group == hashed) hashes.push_back(gnu_hash(symbol.name));
   }
   tables.gnu_hash = encode_hash(hashes, order.size() - hashes.size(), bucket_count);
   return tables;
