@@ -9,12 +9,7 @@
 namespace omos::bare {
 namespace {
 
-constexpr char keyed_names[] =
-    "LD_LIBRARY_PATH LD_PRELOAD LD_BIND_NOW GLIBC_TUNABLES OMOS_PATH MALLOC_CHECK_ MALLOC_TOP_PAD_ "
-    "MALLOC_PERTURB_ MALLOC_MMAP_THRESHOLD_ MALLOC_TRIM_THRESHOLD_ MALLOC_MMAP_MAX_ "
-    "MALLOC_ARENA_MAX MALLOC_ARENA_TEST";
-
-// All the others that some version of ld.so reads.
+// All that some version of ld.so reads, besides the keyed ones.
 constexpr char loader_names[] =
     "LD_ASSUME_KERNEL LD_AUDIT LD_BIND_NOT LD_DEBUG LD_DEBUG_OUTPUT LD_DYNAMIC_WEAK LD_HWCAP_MASK "
     "LD_ORIGIN_PATH LD_POINTER_GUARD LD_PREFER_MAP_32BIT_EXEC LD_PROFILE LD_PROFILE_OUTPUT "
@@ -68,7 +63,8 @@ void describe_process(launch::Request& message) {
 }  // namespace
 
 bool is_keyed(const char* variable) {
-  return Text("LGMO").find(*variable) != Text::npos && is_listed(name_of(variable), keyed_names);
+  return Text("LGMO").find(*variable) != Text::npos &&
+         is_listed(name_of(variable), launch::keyed_names);
 }
 
 LaunchRequest make_request(const Process& process, const char* file) {

@@ -19,6 +19,12 @@ constexpr uint32_t version = 1;
 constexpr uint32_t max_request_size = 32768;
 constexpr uint32_t max_reply_size = 131072;
 
+// The variables that are part of an image's key, between spaces.
+constexpr char keyed_names[] =
+    "LD_LIBRARY_PATH LD_PRELOAD LD_BIND_NOW GLIBC_TUNABLES OMOS_PATH MALLOC_CHECK_ MALLOC_TOP_PAD_ "
+    "MALLOC_PERTURB_ MALLOC_MMAP_THRESHOLD_ MALLOC_TRIM_THRESHOLD_ MALLOC_MMAP_MAX_ "
+    "MALLOC_ARENA_MAX MALLOC_ARENA_TEST";
+
 enum class Verb : uint32_t { launch, fell_back };
 
 enum RequestFlag : uint32_t {
@@ -27,8 +33,7 @@ enum RequestFlag : uint32_t {
 };
 
 // Followed by NUL-terminated strings: the file as an absolute path, the working folder (empty if it
-// has none), then the keyed variables as NAME=VALUE, in the environment's order. Keyed are
-// LD_LIBRARY_PATH, LD_PRELOAD, LD_BIND_NOW, GLIBC_TUNABLES and its MALLOC_ aliases, and OMOS_PATH.
+// has none), then the keyed variables as NAME=VALUE, in the environment's order.
 // If an image assumes that a variable is unset and it is not, the loader asks again with
 // OMOS_SET=NAME added after all earlier variables.
 struct Request {

@@ -11,9 +11,11 @@
 
 #include "base/files.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "client-lib/control/json.h"
 #include "proto/control.pb.h"
 #include "proto/frames.h"
+#include "proto/launch.h"
 
 namespace omos {
 namespace {
@@ -26,19 +28,7 @@ class DaemonLeft : public Error {
 };
 
 bool is_keyed(std::string_view variable) {
-  constexpr std::string_view names[] = {"LD_LIBRARY_PATH",
-                                        "LD_PRELOAD",
-                                        "LD_BIND_NOW",
-                                        "GLIBC_TUNABLES",
-                                        "MALLOC_CHECK_",
-                                        "MALLOC_TOP_PAD_",
-                                        "MALLOC_PERTURB_",
-                                        "MALLOC_MMAP_THRESHOLD_",
-                                        "MALLOC_TRIM_THRESHOLD_",
-                                        "MALLOC_MMAP_MAX_",
-                                        "MALLOC_ARENA_MAX",
-                                        "MALLOC_ARENA_TEST",
-                                        "OMOS_PATH"};
+  static const std::vector<std::string> names = split(launch::keyed_names, " ");
   for (const std::string_view name : names)
     if (variable.starts_with(name) && variable.substr(name.size()).starts_with('=')) return true;
   return false;
