@@ -18,6 +18,10 @@ std::vector<char*> exec_array(const std::vector<std::string>& strings) {
   return array;
 }
 
+int exit_status_of(int wait_status) {
+  return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
+}
+
 Finished run_process(const std::vector<std::string>& command) {
   const Fd output(::memfd_create("output", MFD_CLOEXEC));
   if (!output) fail_errno("cannot run {}", command.at(0));
@@ -36,7 +40,7 @@ Finished run_process(const std::vector<std::string>& command) {
     if (errno != EINTR) fail_errno("cannot wait for {}", command[0]);
   std::string text(::lseek(output.get(), 0, SEEK_END), '\0');
   if (::pread(output.get(), text.data(), text.size(), 0) < 0) fail_errno("{}", command[0]);
-  return {WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status), text};
+  return {exit_status_of(status), text};
 }
 
 }  // namespace omos

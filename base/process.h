@@ -11,6 +11,9 @@ struct Finished {
   std::string output;  // standard output and error, interleaved
 };
 
+// What Finished::status holds for this result of waitpid.
+int exit_status_of(int wait_status);
+
 // Finds command[0] on PATH. Standard input is /dev/null.
 Finished run_process(const std::vector<std::string>& command);
 // A null-terminated array for exec, valid while `strings` is.

@@ -9,7 +9,6 @@
 namespace omos::bare {
 namespace {
 
-uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
 const char* end_of(const char* text) { return text + std::strlen(text) + 1; }
 
 const Elf64_auxv_t* end_of(const Elf64_auxv_t* entry) {

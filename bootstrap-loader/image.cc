@@ -38,8 +38,6 @@ bool map_one(const launch::Mapping& mapping, const Answer& answer) {
   return true;
 }
 
-uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
-
 uint64_t keyed_variable(const Process& process, size_t index) {
   for (const char** entry = process.environment; *entry; ++entry)
     if (is_keyed(*entry) && index-- == 0) return address_of(*entry);

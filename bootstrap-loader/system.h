@@ -67,6 +67,8 @@ inline bool same_file(const struct stat& one, const struct stat& other) {
   return one.st_mode != 0 && one.st_dev == other.st_dev && one.st_ino == other.st_ino;
 }
 
+inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
+
 // For a text that is known to be followed by a NUL.
 inline const char* c_string(Text text) { return text.begin(); }
 

@@ -143,7 +143,7 @@ int profile_job(const Job& job, bool json) {
   });
   const double job_ms = now_ms() - start;
   const Profile profile = summarize(job, read_file(log), job_ms);
-  const int status = WIFEXITED(ended) ? WEXITSTATUS(ended) : 128 + WTERMSIG(ended);
+  const int status = exit_status_of(ended);
   json ? print_json(profile, status) : print_table(profile);
   return status;
 }

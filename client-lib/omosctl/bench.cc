@@ -49,7 +49,7 @@ double run_once(Contender& contender, const Fd& null, const Fd& output) {
   const auto end = std::chrono::steady_clock::now();
   posix_spawn_file_actions_destroy(&actions);
   if (!reaped) throw_system_error(error ? error : errno, "cannot run " + printable(contender.path));
-  contender.status = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
+  contender.status = exit_status_of(status);
   return std::chrono::duration<double, std::milli>(end - start).count();
 }
 

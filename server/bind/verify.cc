@@ -35,17 +35,12 @@ std::optional<Address> Verifier::address_of(const Definition& definition) {
   return implementations_[address];
 }
 
-bool Verifier::is_per_process(Range range) const {
-  const auto fixup = image_.fixups.lower_bound(range.start);
-  return fixup != image_.fixups.end() && fixup->first < range.end;
-}
-
 bool Verifier::copy_agrees(Address copy, const DynamicSymbol& reference,
                            const Definition& original) const {
   const ImageModule& module = image_.modules[original.module];
   const uint64_t size = std::min(reference.size, original.symbol.size);
   // glibc sets some of its own variables after they are copied and before the capture.
-  if (size == 0 || is_part_of_glibc(*module.elf) || is_per_process({copy, copy + size}))
+  if (size == 0 || is_part_of_glibc(*module.elf) || image_.has_fixups({copy, copy + size}))
     return true;
   return std::ranges::equal(image_.bytes(copy, size),
                             image_.bytes(module.base + original.symbol.value, size));
@@ -89,7 +84,7 @@ bool Verifier::agrees(size_t from, const Elf64_Rela& relocation, const DynamicSy
 
   const std::optional<Address> symbol = definition ? address_of(*definition) : Address{};
   if (!symbol) return true;
-  if (is_per_process({place, place + 1})) return image_.vdso.contains(*symbol);
+  if (image_.has_fixups({place, place + 1})) return image_.vdso.contains(*symbol);
   switch (type) {
     case R_X86_64_GLOB_DAT:
     case R_X86_64_JUMP_SLOT:

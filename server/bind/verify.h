@@ -23,7 +23,6 @@ class Verifier {
 
  private:
   bool copy_agrees(Address copy, const DynamicSymbol& reference, const Definition& original) const;
-  bool is_per_process(Range range) const;
 
   const Image& image_;
   std::map<Address, Address> implementations_;  // by resolver

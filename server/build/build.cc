@@ -17,15 +17,6 @@
 namespace omos {
 namespace {
 
-// As for ld.so, the last setting counts, and an empty one is none.
-bool binds_now(const std::vector<std::string>& variables) {
-  constexpr std::string_view prefix = "LD_BIND_NOW=";
-  bool now = false;
-  for (const std::string& variable : variables)
-    if (variable.starts_with(prefix)) now = variable.size() > prefix.size();
-  return now;
-}
-
 std::vector<FileIdentity> identify(const Capture& capture, const Survey& survey,
                                    const std::string& working_folder) {
   std::vector<FileIdentity> identities;
@@ -63,7 +54,7 @@ BuiltImage build_program(const Program& program, const BuildRequest& request, Mo
   };
   Capture capture = joining.capture_or_abandon(files, request.output_folder, place_and_capture);
   Image& image = capture.image;
-  image.binds_now = binds_now(request.variables);
+  image.binds_now = !modules::variable_of({.variables = request.variables}, "LD_BIND_NOW").empty();
   image.derived_folder = request.state_folder + "/derived";
   for (ImageModule& module : image.modules) {
     module.switches = switches_for(program, module.real_path);

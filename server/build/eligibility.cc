@@ -10,12 +10,6 @@
 namespace omos {
 namespace {
 
-bool defines(const ElfModule& elf, std::string_view name) {
-  for (const uint32_t index : elf.find_symbols(name))
-    if (elf.symbol(index).is_defined()) return true;
-  return false;
-}
-
 void require_plain_execution(const std::string& path, const FileStamp& stamp) {
   if ((stamp.mode & (S_ISUID | S_ISGID)) != 0)
     refuse(Reason::privileged, "{} is set-uid or set-gid", path);
@@ -61,7 +55,7 @@ void refuse_sanitizer_runtime(const ModuleFile& module) {
   for (const char* name :
        {"__asan_init", "__tsan_init", "__msan_init", "__lsan_init", "__hwasan_init",
         "__memprof_init", "dfsan_set_label", "__sanitizer_set_report_path"})
-    if (defines(*module.elf, name))
+    if (module.elf->find_definition(name))
       refuse(Reason::sanitizer, "{} holds a sanitizer's runtime", module.path);
 }
 

@@ -58,11 +58,6 @@ std::vector<Run> joined(const std::vector<Run>& runs, bool concatenate) {
   return result;
 }
 
-bool has_fixups(const Image& image, Range range) {
-  const auto first = image.fixups.lower_bound(range.start);
-  return first != image.fixups.end() && first->first < range.end;
-}
-
 // The end of the last page that holds anything but zeros.
 Address end_of_content(const Image& image, Range range) {
   static constexpr std::array<uint8_t, page_size> zeros{};
@@ -100,7 +95,7 @@ std::vector<Run> runs_of(const ImageModule& module, const Capture& capture, Layo
   // A static program relocates itself, and protects its RELRO afterwards.
   const bool is_relocated = capture.start.interpreter_base != Address{};
   if (const Range relro = moved(relro_pages(*module.elf), module.base); is_relocated) {
-    const bool needs_repair = has_fixups(capture.image, relro);
+    const bool needs_repair = capture.image.has_fixups(relro);
     paint(runs, relro, needs_repair ? read_write : PROT_READ);
     if (needs_repair) layout.protections.push_back({relro.start.value, relro.size(), PROT_READ});
   }
@@ -137,7 +132,7 @@ void add_pieces(const ImageModule& module, const Capture& capture, Range huge, L
   for (const Run& run : joined(runs, concatenate)) {
     Range stored = run.range;
     if (!run.is_writable()) {
-      if (has_fixups(capture.image, stored))
+      if (capture.image.has_fixups(stored))
         refuse(Reason::unexplained, "read-only memory of {} belongs to one process", module.path);
       layout.pieces.push_back({stored, run.protection, Store::code, &module, stored});
       continue;
@@ -162,7 +157,7 @@ void add_joined_code(const Image& image, const Placement& placement, Layout& lay
   // Now and then a page of RELRO holds the address of a function in the vDSO.
   for (Address page = code.start; page < code.end; page = page + page_size) {
     const Range repaired{page, page + page_size};
-    if (!has_fixups(image, repaired)) continue;
+    if (!image.has_fixups(repaired)) continue;
     layout.pieces.push_back({repaired, read_write, Store::data, nullptr, repaired, true});
     layout.protections.push_back({page.value, page_size, PROT_READ});
   }

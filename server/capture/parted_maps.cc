@@ -118,8 +118,7 @@ class Mender {
   Address function(std::string_view soname, std::string_view name) const {
     for (const LoadedModule& module : run_.modules())
       if (const ElfModule& elf = *module.file->elf; elf.soname() == soname)
-        for (const uint32_t index : elf.find_symbols(name))
-          if (elf.symbol(index).is_defined()) return module.base + elf.symbol(index).value;
+        if (const auto symbol = elf.find_definition(name)) return module.base + symbol->value;
     return {};
   }
 

@@ -22,10 +22,6 @@ constexpr auto supervision_interval = 50ms;
 constexpr auto patience = 8s;
 constexpr size_t max_queued = 256;
 
-std::string key_for(const LaunchSettings& launch) {
-  return key_of(launch, cache::KeyScope::any_folder);
-}
-
 BuildEnd failure(Reason reason, const std::string& message,
                  BuildEnd::Kind kind = BuildEnd::Kind::failure) {
   BuildEnd end{kind};

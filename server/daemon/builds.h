@@ -13,6 +13,11 @@
 
 namespace omos::daemon {
 
+// Launches with one key share a build.
+inline std::string key_for(const LaunchSettings& launch) {
+  return key_of(launch, cache::KeyScope::any_folder);
+}
+
 struct Build {
   LaunchSettings launch;
   std::string changed_input;

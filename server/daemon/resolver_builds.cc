@@ -13,10 +13,6 @@ constexpr int max_builds_awaited = 40;  // by one ticket, while inputs keep chan
 constexpr int max_attempts = 3;  // of a build that nobody waits for, or whose worker is killed
 constexpr size_t max_remembered = 4096;
 
-std::string key_for(const LaunchSettings& launch) {
-  return key_of(launch, cache::KeyScope::any_folder);
-}
-
 // Whether the same inputs would surely be refused again. An error without a fallback stops the
 // program, and may stem from a file that the build never got to note, so it is always tried again.
 bool is_lasting(const cache::Refusal& refusal) {

@@ -177,4 +177,10 @@ std::vector<uint32_t> ElfModule::find_symbols(std::string_view name) const {
   return found;
 }
 
+std::optional<DynamicSymbol> ElfModule::find_definition(std::string_view name) const {
+  for (const uint32_t index : find_symbols(name))
+    if (DynamicSymbol found = symbol(index); found.is_defined()) return found;
+  return std::nullopt;
+}
+
 }  // namespace omos

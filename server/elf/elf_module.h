@@ -97,6 +97,8 @@ class ElfModule {
   const std::vector<SymbolVersion>& versions() const;
   // The indices of the symbols with this name that ld.so reaches through the hash table, in order.
   std::vector<uint32_t> find_symbols(std::string_view name) const;
+  // The first of those that is defined.
+  std::optional<DynamicSymbol> find_definition(std::string_view name) const;
   // One entry, without reading the whole table.
   DynamicSymbol symbol(uint32_t index) const;
 

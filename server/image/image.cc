@@ -8,18 +8,21 @@ namespace {
 constexpr uint64_t annex_alignment = 16;
 }  // namespace
 
-// Anonymous memory, so that a large .bss costs nothing until it is written.
 Address ImageModule::address_of(std::string_view name) const {
-  for (const uint32_t index : elf->find_symbols(name))
-    if (const DynamicSymbol symbol = elf->symbol(index); symbol.is_defined())
-      return base + symbol.value;
-  return {};
+  const std::optional<DynamicSymbol> symbol = elf->find_definition(name);
+  return symbol ? base + symbol->value : Address{};
 }
 
 std::shared_ptr<const ElfModule> ImageModule::original_elf() const {
   return elf->path() == real_path ? elf : ElfModule::open(real_path);
 }
 
+bool Image::has_fixups(Range range) const {
+  const auto first = fixups.lower_bound(range.start);
+  return first != fixups.end() && first->first < range.end;
+}
+
+// Anonymous memory, so that a large .bss costs nothing until it is written.
 std::span<uint8_t> Image::add_memory(Range range) {
   const uint64_t size = range.size();
   void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE,

@@ -52,6 +52,8 @@ class Image {
   // Calls an IFUNC resolver in the captured process. The result may lie in `vdso`.
   std::function<Address(Address resolver)> resolve_ifunc;
 
+  bool has_fixups(Range range) const;
+
   // Writable, zeroed memory for `range`, which overlaps no other.
   std::span<uint8_t> add_memory(Range range);
   // Throws unless all of it lies in one range that was added.

@@ -140,4 +140,12 @@ void fini(void) {{
                      handle, name, calls.declarations(), init, fini);
 }
 
+std::string c_literal(std::string_view text) {
+  std::string literal = "\"";
+  for (const unsigned char byte : text)
+    literal += std::isalnum(byte) != 0 || byte == ' ' ? std::string(1, static_cast<char>(byte))
+                                                      : fmt::format("\\{:03o}", byte);
+  return literal + '"';
+}
+
 }  // namespace omos::modules

@@ -7,6 +7,9 @@
 
 namespace omos::modules {
 
+// The text as a C string, with its quotes.
+std::string c_literal(std::string_view text);
+
 // For (stubs RE TEMPLATE M): assembly, empty if the pattern matches no function.
 std::string generate_stubs(const Node& stubs, const Module& module);
 

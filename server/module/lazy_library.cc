@@ -6,6 +6,7 @@
 #include "proto/launch.h"
 #include "server/module/context.h"
 #include "server/module/evaluator.h"
+#include "server/module/generate.h"
 
 namespace omos::modules {
 namespace {
@@ -204,14 +205,6 @@ __attribute__((used, noinline)) static void* omos_fill_slot(struct slot* slot) {
   return function;
 }
 )";
-
-std::string c_literal(std::string_view text) {
-  std::string literal = "\"";
-  for (const unsigned char byte : text)
-    literal += std::isalnum(byte) != 0 || byte == ' ' ? std::string(1, static_cast<char>(byte))
-                                                      : fmt::format("\\{:03o}", byte);
-  return literal + '"';
-}
 
 // What the library's own code needs, and none of its parts defines.
 std::set<std::string> imports_of(const Module& library) {

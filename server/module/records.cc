@@ -8,6 +8,7 @@
 #include "base/text.h"
 #include "server/module/arguments.h"
 #include "server/module/context.h"
+#include "server/module/generate.h"
 
 namespace omos::modules {
 namespace {
@@ -54,12 +55,6 @@ __attribute__((destructor(101))) static void finish(void) {
 }
 )c";
 
-std::string c_string(std::string_view text) {
-  std::string literal = "\"";
-  for (const unsigned char byte : text) literal += fmt::format("\\{:03o}", byte);
-  return literal + '"';
-}
-
 // Without a name, the record is found by the objects' own names.
 std::string record_path(const Node& specialize, const Module& module) {
   std::string objects;
@@ -91,8 +86,8 @@ std::string monitor_objects(const Node& specialize, Module& module) {
   const std::string path = record_path(specialize, module);
   make_folders(folder_of(path));
   for (Part& part : module.parts) part.monitored = !part.unit->is_stock();
-  return fmt::format("#define RECORD {}\n#define FIRST_LINE {}\n{}", c_string(path),
-                     c_string(first_line), recorder);
+  return fmt::format("#define RECORD {}\n#define FIRST_LINE {}\n{}", c_literal(path),
+                     c_literal(first_line), recorder);
 }
 
 void reorder_objects(const Node& specialize, Module& module, Evaluator& evaluator) {

@@ -27,8 +27,7 @@ constexpr std::array got_patcher_symbols{
 
 bool defines_any(const ElfModule& module, std::span<const std::string_view> names) {
   for (const std::string_view name : names)
-    for (const uint32_t index : module.find_symbols(name))
-      if (module.symbol(index).is_defined()) return true;
+    if (module.find_definition(name)) return true;
   return false;
 }
 
