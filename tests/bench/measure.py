@@ -79,9 +79,9 @@ def wrapper(box, program):
 
 
 def fastest_wrapper(box, program):
-    """What `omosctl wrap --fastest` writes: it also turns on the opt-in passes."""
-    text = f'(specialize "split" (specialize "preinit" {quoted(program)}))'
-    return box.blueprint(text, f"fastest/{Path(program).name}")
+    """A wrapper that also turns on the opt-in passes."""
+    result = box.ctl_json("wrap", program, "--fastest", "--no-build", "--into", "fastest")
+    return result["wrapped"][0]["wrapper"]
 
 
 def both_ways(box, program, *arguments, **options):

@@ -95,6 +95,7 @@ def build_project(way, *steps):
     env = {"PATH": f"{box.dir}/bin:{SYSTEM_PATH}", "CC": "cc", "CXX": "c++"}
     for step in steps:
         box.run(*step.split(), env=env)
+    assert not way.from_images or box.ctl_json("stats")["hits"] > 0, "no wrapper was used"
     result = box.run("out/demo").stdout, (box.dir / "out/demo").read_bytes()
     shutil.rmtree(box.dir / "out")
     return result

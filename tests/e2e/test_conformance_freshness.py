@@ -188,7 +188,7 @@ def test_an_upgrade_is_rebuilt_without_a_launch(box):
 
 
 def test_replacement_race(box):
-    assert Race(box).run(20) >= 20
+    assert Race(box).run(20) > 20, "nothing was launched during the replacements"
 
 
 def test_link_moved_to_a_copy_of_the_same_executable(shared_box):

@@ -233,8 +233,7 @@ def test_installed_libraries(box, suffix):
         lang="c++",
     )
     libraries = " ".join(f"/lib/{name}{suffix}" for name in ("libstdc++", "libm", "libc"))
-    blueprint = box.blueprint(f"(merge /lib/crt0.o objects {libraries})")
-    assert box.run(blueprint, env={"OMOS_STRICT": None}).stdout == "root 3"
+    assert output(box, f"(merge /lib/crt0.o objects {libraries})") == "root 3"
 
 
 def test_objects_that_are_not_position_independent(box):
