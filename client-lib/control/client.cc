@@ -27,8 +27,7 @@ class DaemonLeft : public Error {
   explicit DaemonLeft(const char* message) : Error(Status::failed, message) {}
 };
 
-bool is_keyed(std::string_view variable) {
-  static const std::vector<std::string> names = split(launch::keyed_names, " ");
+bool has_name_among(std::string_view variable, const std::vector<std::string>& names) {
   for (const std::string_view name : names)
     if (variable.starts_with(name) && variable.substr(name.size()).starts_with('=')) return true;
   return false;
@@ -64,8 +63,9 @@ LaunchSettings LaunchSettings::current(const std::string& file) {
   else if (!file.starts_with('/'))
     fail_errno("{}: the working folder", file);
   launch.file = path_from(launch.working_folder, file);
+  const std::vector<std::string> keyed = split(launch::keyed_names, " ");
   for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable)
-    if (is_keyed(*variable)) launch.variables.emplace_back(*variable);
+    if (has_name_among(*variable, keyed)) launch.variables.emplace_back(*variable);
   rlimit stack{};
   ::getrlimit(RLIMIT_STACK, &stack);
   launch.stack_limit = stack.rlim_cur;
