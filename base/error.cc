@@ -7,11 +7,7 @@ namespace omos {
 
 void throw_system_error(int number, const std::string& subject) {
   throw Error(number == ENOENT ? Status::not_found : Status::failed,
-              fmt::format("{}: {}", subject, std::strerror(number)));
-}
-
-bool mentions_error(std::string_view message, int number) {
-  return message.find(std::strerror(number)) != std::string_view::npos;
+              fmt::format("{}: {}", subject, std::strerror(number)), number);
 }
 
 }  // namespace omos

@@ -6,7 +6,6 @@
 #include <cerrno>
 #include <stdexcept>
 #include <string>
-#include <string_view>
 #include <utility>
 
 namespace omos {
@@ -15,16 +14,17 @@ enum class Status : int { failed = 125, unbuildable = 126, not_found = 127 };
 
 class Error : public std::runtime_error {
  public:
-  Error(Status status, const std::string& message) : runtime_error(message), status_(status) {}
+  Error(Status status, const std::string& message, int number = 0)
+      : runtime_error(message), status_(status), number_(number) {}
   Status status() const { return status_; }
+  int number() const { return number_; }  // errno, if a system call failed; else 0
 
  private:
   Status status_;
+  int number_;
 };
 
 [[noreturn]] void throw_system_error(int number, const std::string& subject);
-// Whether a message holds the text of this errno value.
-bool mentions_error(std::string_view message, int number);
 
 // The input is at fault.
 template <typename... Args>

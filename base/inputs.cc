@@ -3,16 +3,24 @@
 
 #include <fcntl.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/sysmacros.h>
+#include <sys/xattr.h>
 
+#include "base/digest.h"
+#include "base/file_systems.h"
 #include "base/files.h"
+#include "base/text.h"
 
 namespace omos {
+namespace {
 
-FileStamp stamp_of(const std::string& path, Links links) {
+FileStamp stamp_at(int folder, const char* path, int flags) {
   struct statx status;
-  const int flags = links == Links::keep ? AT_SYMLINK_NOFOLLOW : 0;
-  if (::statx(AT_FDCWD, path.c_str(), flags, STATX_BASIC_STATS, &status) != 0) return {};
+  if (::statx(folder, path, flags | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status) != 0) {
+    // Where the kernel lacks statx, glibc stands in for it, but knows no such flag.
+    if (errno != EINVAL || ::statx(folder, path, flags, STATX_BASIC_STATS, &status) != 0) return {};
+  }
   const auto nanoseconds = [](statx_timestamp time) {
     return time.tv_sec * 1'000'000'000 + time.tv_nsec;
   };
@@ -24,12 +32,67 @@ FileStamp stamp_of(const std::string& path, Links links) {
           status.stx_mode};
 }
 
+bool is_the_same_for_everybody(int fd, mode_t mode) {
+  return (mode & 0444) == 0444 && ((mode & 0111) == 0111 || (mode & 0111) == 0) &&
+         ::fgetxattr(fd, "system.posix_acl_access", nullptr, 0) <= 0;
+}
+
+// A kernel's own ctime has nanoseconds. An image's has none, or is a copy of the mtime.
+bool may_come_from_an_image(int fd, const FileStamp& stamp) {
+  struct statvfs system{};
+  return stamp.changed_ns % 1'000'000'000 == 0 ||
+         (stamp.changed_ns == stamp.modified_ns && ::fstatvfs(fd, &system) == 0 &&
+          (system.f_flag & ST_RDONLY) != 0);
+}
+
+// A shared mapping sets the times when it first writes to a clean page, and not again while that
+// page is dirty. Starting the write-back makes every page clean; only an overlay must await it.
+void make_next_write_show(int fd, FileSystem system) {
+  if (system == FileSystem::overlay)
+    ::fdatasync(fd);
+  else
+    ::sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
+}
+
+}  // namespace
+
+FileStamp stamp_of(const std::string& path) { return stamp_at(AT_FDCWD, path.c_str(), 0); }
+
+FileTraits traits_of(const std::string& path) {
+  FileTraits traits{.is_executable = ::access(path.c_str(), X_OK) == 0};
+  const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  traits.is_readable = static_cast<bool>(file);
+  traits.needs_open = true;
+  if (!file) return traits;
+  const FileStamp stamp = stamp_at(file.get(), "", AT_EMPTY_PATH);
+  const FileSystem system = file_system_of(file.get());
+  traits.needs_open = system == FileSystem::fuse || system == FileSystem::network ||
+                      !is_the_same_for_everybody(file.get(), stamp.mode);
+  // Many FUSE file systems keep no ctime, and report the mtime, which anybody can set back.
+  traits.hides_writes = (system == FileSystem::memory && S_ISREG(stamp.mode)) ||
+                        (system == FileSystem::fuse && stamp.changed_ns == stamp.modified_ns);
+  if (!traits.hides_writes && may_come_from_an_image(file.get(), stamp))
+    traits.mount = mount_version_of(file.get());
+  if (S_ISREG(stamp.mode)) make_next_write_show(file.get(), system);
+  return traits;
+}
+
+std::string content_digest(const std::string& path, const FileStamp& stamp) try {
+  if (S_ISDIR(stamp.mode)) return digest_of(join(list_folder(path), "/"));
+  return S_ISREG(stamp.mode) ? digest_of_file(path) : "";
+} catch (const Error&) {
+  return "";
+}
+
 const Input& InputLog::note(InputKind kind, const std::string& path) {
   auto [place, is_new] = inputs_.try_emplace({path, kind});
   Input& input = place->second;
-  if (is_new) {
-    input = {kind, path, stamp_of(path)};
-    if (kind == InputKind::location && input.stamp.present()) input.real_path = real_path(path);
+  if (!is_new) return input;
+  input = {kind, path, stamp_of(path)};
+  if (kind == InputKind::location && input.stamp.present()) input.real_path = real_path(path);
+  if (kind == InputKind::content && input.stamp.has_content()) {
+    input.traits = traits_of(path);
+    if (input.traits.hides_writes) input.digest = content_digest(path, input.stamp);
   }
   return input;
 }

@@ -1,6 +1,8 @@
 // What a build looked at, so that the cache can tell when its result is stale.
 #pragma once
 
+#include <sys/stat.h>
+
 #include <cstdint>
 #include <map>
 #include <string>
@@ -19,10 +21,30 @@ struct FileStamp {
 
   bool operator==(const FileStamp&) const = default;
   bool present() const { return mode != 0; }
+  bool has_content() const { return S_ISREG(mode) || S_ISDIR(mode); }
 };
 
-enum class Links { follow, keep };  // as to the last part of a path
-FileStamp stamp_of(const std::string& path, Links links = Links::follow);
+// Does not take NFS's or FUSE's word for what they have cached.
+FileStamp stamp_of(const std::string& path);
+
+// What it takes, beyond the stamp, to tell that a file or folder is the same.
+struct FileTraits {
+  // Only `open` tells what a process gets: NFS and FUSE then look again, and permissions that are
+  // not everybody's are applied.
+  bool needs_open = false;
+  bool is_readable = true;
+  bool is_executable = false;
+  // The content can change while the stamp stays, as through a shared mapping on tmpfs.
+  bool hides_writes = false;
+  // Not 0 if the times may come from a file system image, whose next version can repeat them with
+  // other content. Then the stamp holds for this mount_version_of() only.
+  uint64_t mount = 0;
+
+  bool operator==(const FileTraits&) const = default;
+};
+
+// Opens the file or folder. Unless it `hides_writes`, any later write changes its stamp.
+FileTraits traits_of(const std::string& path);
 
 enum class InputKind {
   presence,  // only whether something is there, and of which type
@@ -35,7 +57,12 @@ struct Input {
   std::string path;  // absolute
   FileStamp stamp;
   std::string real_path;  // for InputKind::location
+  FileTraits traits;      // for InputKind::content
+  std::string digest;     // if it `hides_writes`: of the content before the build read it
 };
+
+// Of a file's bytes or a folder's names; empty for anything else, and for what cannot be read.
+std::string content_digest(const std::string& path, const FileStamp& stamp);
 
 class InputLog {
  public:

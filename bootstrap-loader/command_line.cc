@@ -76,6 +76,8 @@ size_t read_options(const Process& process, Invocation& invocation) {
     } else if (option == "--launched-as") {
       invocation.name = value();
       invocation.is_launcher = true;
+    } else if (option == "--called") {
+      invocation.called = join({value()});
     } else if (option == "--job") {
       invocation.job = join({value()});
     } else if (option == "--exec" && invocation.job) {
@@ -109,11 +111,15 @@ Invocation read_command_line(const Process& process) {
     const Text name = invocation.file;
     invocation.file = resolve_name(process, before(name, name.find('\r')), invocation.script);
   }
-  // A program such as gcc looks for its own files near whatever argv[0] leads to. A link with
-  // another name is a choice of name, as for a multi-call program, and stays.
-  if (invocation.is_launcher &&
-      (*invocation.name == 0 || leads_to(process, invocation.name, invocation.file)))
-    invocation.name = nullptr;
+  if (!invocation.name && !invocation.called && !line.has_argument)
+    invocation.called = invocation.file;
+  // A program such as gcc looks for its own files near whatever argv[0] leads to, so that must not
+  // be the launcher.
+  if (invocation.is_launcher) {
+    if (const char* path = path_to(process, invocation.name, invocation.file))
+      invocation.called = join({path});
+    if (invocation.called || *invocation.name == 0) invocation.name = nullptr;
+  }
   if (line.is_nested) invocation.executed_path = process.executed_path();
   if (invocation.is_exec) {
     if (invocation.script_index >= process.argument_count - index)

@@ -7,6 +7,8 @@
 #include <sys/un.h>
 
 #include "bootstrap-loader/arena.h"
+#include "bootstrap-loader/names.h"
+#include "bootstrap-loader/root.h"
 
 namespace omos::bare {
 namespace {
@@ -43,27 +45,20 @@ long connect_to(long socket, const char* path) {
 SocketPath socket_path(const Process& process, const launch::Request& request) {
   if (const Text chosen = process.variable("OMOS_SOCKET"); !chosen.empty())
     return {c_string(chosen), false};
-  const uint64_t user = process.auxiliary_value(AT_EUID);
-  const Text runtime = process.variable("XDG_RUNTIME_DIR");
-  bool is_ours = false;
-  if (runtime.starts_with('/')) {
-    const struct stat status = status_of(c_string(runtime));
-    is_ours = S_ISDIR(status.st_mode) && status.st_uid == user;
-  }
-  const char* folder = is_ours ? join({runtime, "/omos"}) : join({"/tmp/omos-", Digits(user)});
-  return {join({folder, "/", Digits(request.root_mount, 16), "-", Digits(request.root_inode, 16),
-                ".sock"}),
-          true};
+  const char* runtime = c_string(process.variable("XDG_RUNTIME_DIR"));
+  const char* folder =
+      is_own_folder(process, runtime) ? join({runtime, "/omos"}) : temporary_folder(process);
+  return {join({folder, "/", SocketName(request.root).text}), true};
 }
 
-void Answer::close_regions() const {
-  if (region_count == 0) return;
+void Answer::close_descriptors() const {
+  if (descriptor_count == 0) return;
   // The kernel hands out rising numbers.
-  const int last = regions[region_count - 1];
-  if (size_t(last - regions[0]) + 1 == region_count &&
-      sys(SYS_close_range, regions[0], last, 0) == 0)
+  const int last = descriptors[descriptor_count - 1];
+  if (size_t(last - descriptors[0]) + 1 == descriptor_count &&
+      sys(SYS_close_range, descriptors[0], last, 0) == 0)
     return;
-  for (size_t index = 0; index < region_count; ++index) sys(SYS_close, regions[index]);
+  for (size_t index = 0; index < descriptor_count; ++index) sys(SYS_close, descriptors[index]);
 }
 
 Connection::State Connection::open(SocketPath socket, uint64_t user) {
@@ -103,7 +98,7 @@ bool Connection::is_heard() const {
 }
 
 bool Connection::receive(Answer& answer) const {
-  constexpr size_t control_size = CMSG_SPACE(launch::max_regions * sizeof(int));
+  constexpr size_t control_size = CMSG_SPACE((launch::max_regions + 1) * sizeof(int));
   auto* const control = reinterpret_cast<cmsghdr*>(allocate(control_size));
   char* const buffer = allocate(launch::max_reply_size + 1);
   iovec part = {buffer, launch::max_reply_size};
@@ -117,16 +112,15 @@ bool Connection::receive(Answer& answer) const {
 
   answer = {};
   if (message.msg_controllen >= sizeof(cmsghdr) && control->cmsg_type == SCM_RIGHTS) {
-    answer.regions = reinterpret_cast<const int*>(CMSG_DATA(control));
-    answer.region_count = (control->cmsg_len - CMSG_LEN(0)) / sizeof(int);
+    answer.descriptors = reinterpret_cast<const int*>(CMSG_DATA(control));
+    answer.descriptor_count = (control->cmsg_len - CMSG_LEN(0)) / sizeof(int);
   }
   if (size_t(size) >= sizeof answer.reply) std::memcpy(&answer.reply, buffer, sizeof answer.reply);
   if (answer.reply.magic != launch::magic || answer.reply.version != launch::version ||
       answer.reply.outcome > launch::Outcome::other_version || (message.msg_flags & MSG_TRUNC))
     answer.reply.outcome = launch::Outcome::other_version;
   answer.body = from({buffer, size_t(size)}, sizeof answer.reply);
-  answer.lacks_regions = answer.region_count != answer.reply.region_count;
-  if (answer.reply.outcome != launch::Outcome::image) answer.close_regions();
+  if (answer.reply.outcome != launch::Outcome::image) answer.close_descriptors();
   return true;
 }
 

@@ -16,12 +16,14 @@ SocketPath socket_path(const Process& process, const launch::Request& request);
 
 struct Answer {
   launch::Reply reply;
-  Text body;  // what follows the Reply, and then a NUL
-  const int* regions;
-  size_t region_count;
-  bool lacks_regions;  // the process had no room for all of them
+  Text body;               // what follows the Reply, and then a NUL
+  const int* descriptors;  // the regions, then the input list
+  size_t descriptor_count;
 
-  void close_regions() const;
+  // Not if the process had no room for all the descriptors.
+  bool is_complete() const { return descriptor_count == reply.region_count + 1; }
+  int input_list() const { return descriptors[reply.region_count]; }
+  void close_descriptors() const;
 };
 
 class Connection {

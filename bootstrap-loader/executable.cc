@@ -1,6 +1,8 @@
 // Reads `#!` lines and program headers.
 #include "bootstrap-loader/executable.h"
 
+#include "proto/launcher.h"
+
 namespace omos::bare {
 namespace {
 
@@ -81,6 +83,12 @@ bool is_ordinary_program(const File& file, const FileHead& head) {
     return false;
   return (status_of(file.number()).st_mode & (S_ISUID | S_ISGID)) == 0 &&
          sys(SYS_fgetxattr, file.number(), "security.capability", nullptr, 0) <= 0;
+}
+
+bool is_launcher(const File& file) {
+  launcher::Footer footer = {0, 0, 0, 0};
+  file.read(&footer, sizeof footer, status_of(file.number()).st_size - sizeof footer);
+  return footer.magic == launcher::magic && footer.version == launcher::version;
 }
 
 bool needs_sanitizer_first(const File& file, const FileHead& head) {

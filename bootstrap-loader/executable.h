@@ -28,6 +28,8 @@ struct FileHead {
 
 // Whether this is an x86-64 program for the system's own glibc, and starts without privileges.
 bool is_ordinary_program(const File& file, const FileHead& head);
+// Whether it was written by `omosctl wrap --elf`.
+bool is_launcher(const File& file);
 // Whether the first library that it needs is AddressSanitizer's, which allows none before it.
 bool needs_sanitizer_first(const File& file, const FileHead& head);
 

@@ -21,13 +21,13 @@ bool take(Text& rest, size_t count, std::span<const Record>& records) {
 
 bool map_one(const launch::Mapping& mapping, const Answer& answer) {
   if (mapping.flags & launch::copied)
-    return sys(SYS_pread64, answer.regions[mapping.region], mapping.address, mapping.size,
+    return sys(SYS_pread64, answer.descriptors[mapping.region], mapping.address, mapping.size,
                mapping.page_offset * page_size) == static_cast<long>(mapping.size);
   const bool is_anonymous = mapping.region == launch::anonymous_region;
   const int flags = MAP_PRIVATE | (is_anonymous ? MAP_ANONYMOUS : 0) |
                     (mapping.flags & launch::overlay ? MAP_FIXED : MAP_FIXED_NOREPLACE);
   const long address = sys(SYS_mmap, mapping.address, mapping.size, mapping.protection, flags,
-                           is_anonymous ? -1 : answer.regions[mapping.region],
+                           is_anonymous ? -1 : answer.descriptors[mapping.region],
                            is_anonymous ? 0 : mapping.page_offset * page_size);
   if (static_cast<uint64_t>(address) != mapping.address) {
     // Before Linux 4.17 the address is only a hint.
@@ -81,15 +81,15 @@ bool Image::parse(Text body) {
 // A region that ends early would kill the program with SIGBUS, long after we could fall back.
 bool Image::has_sound_regions(const Answer& answer, uint64_t user) const {
   uint32_t pages[launch::max_regions];
-  if (answer.region_count > launch::max_regions) return false;
-  for (size_t index = 0; index < answer.region_count; ++index) {
-    const struct stat status = status_of(answer.regions[index]);
+  if (answer.reply.region_count > launch::max_regions) return false;
+  for (size_t index = 0; index < answer.reply.region_count; ++index) {
+    const struct stat status = status_of(answer.descriptors[index]);
     if (status.st_uid != user) return false;
     pages[index] = (status.st_size + page_size - 1) / page_size;
   }
   for (const launch::Mapping& mapping : mappings_) {
     if (mapping.region == launch::anonymous_region) continue;
-    if (mapping.region >= answer.region_count ||
+    if (mapping.region >= answer.reply.region_count ||
         mapping.page_offset + mapping.size / page_size > pages[mapping.region])
       return false;
   }
@@ -117,8 +117,8 @@ bool Image::repeat_calls() {
 }
 
 const char* Image::load(const Answer& answer, uint64_t user) {
-  if (answer.lacks_regions) return "the process may not open enough files to receive its image";
-  if (!has_sound_regions(answer, user)) return "the cache is damaged, or belongs to another user";
+  if (!has_sound_regions(answer, user))
+    return "the cache is damaged, or belongs to another user; omosctl verify checks it";
   if (!map(answer)) return "its image cannot be mapped in this process";
   if (!repeat_calls()) return "a system call of ld.so's fails in this process";
   return nullptr;

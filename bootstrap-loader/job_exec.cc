@@ -7,7 +7,6 @@
 
 #include "bootstrap-loader/executable.h"
 #include "proto/job.h"
-#include "proto/launcher.h"
 
 namespace omos::bare {
 namespace {
@@ -26,12 +25,6 @@ bool may_execute(const char* path) {
 // Such a path may name another file, or none, once descriptors have been closed on exec.
 bool is_of_this_process(Text path) {
   return path.starts_with("/proc/") || path.starts_with("/dev/fd/");
-}
-
-bool is_launcher(const File& file) {
-  launcher::Footer footer = {0, 0, 0, 0};
-  file.read(&footer, sizeof footer, status_of(file.number()).st_size - sizeof footer);
-  return footer.magic == launcher::magic && footer.version == launcher::version;
 }
 
 // Follows a path through its interpreters to the program that the kernel would load.

@@ -6,6 +6,8 @@
 #include "bootstrap-loader/fallback.h"
 #include "bootstrap-loader/handover.h"
 #include "bootstrap-loader/image.h"
+#include "bootstrap-loader/input_check.h"
+#include "bootstrap-loader/linked_name.h"
 #include "proto/job.h"
 #include "proto/pseudo_variables.h"
 
@@ -52,7 +54,7 @@ class Launch {
       converse();
       if (may_fall_back() && !patience_.pause()) break;
     }
-    give_up(Reason::no_daemon, "the daemon hangs up, or is of another version");
+    give_up(Reason::no_daemon, "the daemon hangs up, or is of another version; see omosctl log");
   }
 
  private:
@@ -110,10 +112,11 @@ class Launch {
     }
     if (state == State::foreign)
       give_up(Reason::no_daemon, join({socket_.path, " or its folder belongs to another user"}));
+    if (state == State::absent)
+      give_up(Reason::no_daemon,
+              join({"no daemon listens on ", socket_.path, "; omosctl start says why"}));
     if (state != State::open)
-      give_up(Reason::no_daemon, join({state == State::absent ? "no daemon listens on "
-                                                              : "this process cannot connect to ",
-                                       socket_.path}));
+      give_up(Reason::no_daemon, join({"this process cannot connect to ", socket_.path}));
   }
 
   // Returns only if this daemon has gone or is going.
@@ -125,6 +128,7 @@ class Launch {
       Answer answer;
       if (!connection_.receive(answer)) return;
       if (answer.reply.outcome == launch::Outcome::other_version) return await_departure();
+      needs_recheck_ = false;
       if (answer.reply.outcome == launch::Outcome::image)
         try_image(answer);
       else
@@ -133,15 +137,16 @@ class Launch {
   }
 
   uint32_t request_flags() const {
-    if (waits_) return launch::wait;
-    return invocation_.is_exec ? launch::in_job : uint32_t{0};
+    return (waits_ ? launch::wait : uint32_t{0}) |
+           (invocation_.is_exec ? launch::in_job : uint32_t{0}) |
+           (needs_recheck_ ? launch::recheck : uint32_t{0});
   }
 
   // A build may take any time, but a daemon that does not even read is hung.
   void await_answer() {
     while (!connection_.wait(patience_)) {
       if (waits_ ? !connection_.is_heard() : may_fall_back())
-        give_up(Reason::no_daemon, "the daemon does not answer");
+        give_up(Reason::no_daemon, "the daemon does not answer; if it hangs, kill it");
       insist();
     }
   }
@@ -174,15 +179,39 @@ class Launch {
          {before(message, message.find_last_not_of('\n') + 1)});
   }
 
-  // Returns if the launch is to ask for a variant that suits its environment.
+  // The daemon hangs up after an image.
+  [[noreturn]] void reject_image(const Answer& answer, Reason reason, Text problem) {
+    answer.close_descriptors();
+    connection_.open(socket_, user_);  // to be counted
+    give_up(reason, problem);
+  }
+
+  bool has_same_inputs(const Answer& answer) {
+    if (!answer.is_complete())
+      reject_image(answer, Reason::busy, "the process may not open enough files");
+    char* const buffer = allocate(InputChecker::buffer_size);
+    const InputChecker::Verdict verdict = inputs_.check(answer.input_list(), buffer);
+    if (verdict == InputChecker::Verdict::give_up)
+      reject_image(answer, Reason::other_root, join({inputs_.path(), inputs_.problem()}));
+    release_from(buffer);
+    return verdict == InputChecker::Verdict::same;
+  }
+
+  // Returns if the launch is to ask again: after a change, or for a variant that suits it.
   void try_image(const Answer& answer) {
+    if (!has_same_inputs(answer)) {
+      answer.close_descriptors();
+      release_from(answer.body.data());
+      needs_recheck_ = true;
+      return connect();
+    }
     Image image;
     const bool is_sound = image.parse(answer.body);
     if (is_sound && image.is_menu())
       choose_program(image.name());
     else if (is_sound && !declare_set_variables(process_, image.unset_variables(), request_))
       run_image(image, answer);
-    answer.close_regions();
+    answer.close_descriptors();
     if (!is_sound) give_up(Reason::cache_unusable, "the daemon sent a damaged manifest");
     if (request_.obstacle || ++variants_ == max_variants)
       give_up(Reason::unsupported, "too many variables select its image");
@@ -199,19 +228,18 @@ class Launch {
       fail(not_found,
            {invocation_.script,
             ": start it by one of these names, or give one as its first argument: ", menu});
+    invocation_.called = nullptr;
     add_variable(launch::program_variable, name, request_);
   }
 
   [[noreturn]] void run_image(Image& image, const Answer& answer) {
-    const char* problem = image.load(answer, user_);
-    answer.close_regions();
-    if (problem) {
-      connection_.open(socket_, user_);  // to be counted
-      give_up(Reason::address_in_use, problem);
-    }
+    if (const char* problem = image.load(answer, user_))
+      reject_image(answer, Reason::address_in_use, problem);
+    answer.close_descriptors();
     connection_.close();
 
-    const char* name = invocation_.name ? invocation_.name : as_named(image.name());
+    const Original program = as_called({as_named(image.executed_path()), as_named(image.name())});
+    const char* name = invocation_.name ? invocation_.name : program.name;
     if (chosen_ && *image.name() == 0) name = chosen_;
     if (!invocation_.name && std::strlen(name) >= PATH_MAX)
       give_up(Reason::unsupported, "its name is too long");
@@ -222,9 +250,8 @@ class Launch {
     invocation_.name = process_.arguments[0];
     image.repair(process_, invocation_.job);
     if (!image.protect(process_)) give_up(Reason::address_in_use, "its image cannot be protected");
-    assume_identity(
-        process_, image,
-        invocation_.executed_path ? invocation_.executed_path : as_named(image.executed_path()));
+    assume_identity(process_, image,
+                    invocation_.executed_path ? invocation_.executed_path : program.executable);
     enter(process_, image.manifest(), invocation_.traps);
   }
 
@@ -234,13 +261,20 @@ class Launch {
     return Text(text) == request_.file ? invocation_.file : text;
   }
 
+  Original as_called(const Original& program) const {
+    if (!invocation_.called || invocation_.name) return program;
+    const char* link = linked_name(process_, invocation_.called, program.executable, program.name);
+    if (!link) return program;
+    return {link == invocation_.called ? program.executable : link, link};
+  }
+
   [[noreturn]] void run_original(const Original& found) {
     connection_.close();
     // The shim would show in ld.so's reports, and is not loaded in secure mode.
     const bool follows_job =
         !request_.obstacle || (request_.obstacle_reason != Reason::loader_variable &&
                                request_.obstacle_reason != Reason::privileged);
-    fall_back(process_, invocation_, found, follows_job);
+    fall_back(process_, invocation_, as_called(found), follows_job);
   }
 
   [[noreturn]] void give_up(Reason reason, Text problem) {
@@ -264,12 +298,14 @@ class Launch {
   const char* chosen_ = nullptr;  // the argument that picked one of several programs
   int variants_ = 0;
   bool waits_ = false;
+  bool needs_recheck_ = false;
   bool lacks_descriptors_ = false;
   bool knows_original_ = false;
   Original original_;
   LaunchRequest request_;
   SocketPath socket_ = {};
   Connection connection_;
+  InputChecker inputs_;
   Patience patience_{brief_ms};
 };
 

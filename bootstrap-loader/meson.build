@@ -32,6 +32,15 @@ job_exec = static_library(
   override_options: bare_options,
 )
 
+# Also part of libomos.
+input_check = static_library(
+  'input-check',
+  'input_check.cc',
+  include_directories: root,
+  cpp_args: bare_args,
+  override_options: bare_options,
+)
+
 loader_support = static_library(
   'loader-support',
   'arena.cc',
@@ -45,7 +54,7 @@ bare_program = {
   'include_directories': root,
   'cpp_args': bare_args + ['-DOMOS_VERSION="@0@"'.format(meson.project_version())],
   'override_options': bare_options,
-  'link_with': [loader_support, job_exec, bare_memory],
+  'link_with': [loader_support, input_check, job_exec, bare_memory],
   'link_args': bare_link_args + ['-T', meson.current_source_dir() / 'program.ld'],
   'link_depends': files('program.ld'),
   'pie': true,
@@ -61,6 +70,7 @@ executable(
   'fallback.cc',
   'handover.cc',
   'image.cc',
+  'linked_name.cc',
   'main.cc',
   'request.cc',
   kwargs: bare_program,

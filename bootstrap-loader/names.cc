@@ -6,6 +6,7 @@
 #include <climits>
 
 #include "bootstrap-loader/arena.h"
+#include "proto/pseudo_variables.h"
 
 namespace omos::bare {
 namespace {
@@ -58,11 +59,9 @@ const char* beside_loader(const Process& process, Text relative) {
   return join({folder_part(follow_links(path)), relative});
 }
 
-bool leads_to(const Process& process, Text name, const char* file) {
-  const char* self = follow_links(file);
-  if (last_part(name) != last_part(self)) return false;
-  const struct stat own = status_of(self);
-  if (name.find('/') != Text::npos) return same_file(status_of(c_string(name)), own);
+const char* path_to(const Process& process, const char* name, const char* file) {
+  const struct stat own = status_of(file);
+  if (Text(name).find('/') != Text::npos) return same_file(status_of(name), own) ? name : nullptr;
   const Text path = process.variable("PATH");
   for (size_t start = 0; start <= path.size();) {
     Text rest = from(path, start);
@@ -71,20 +70,35 @@ bool leads_to(const Process& process, Text name, const char* file) {
     const char* candidate = join({folder.empty() ? "." : folder, "/", name});
     const struct stat status = status_of(candidate);
     if (S_ISREG(status.st_mode) && sys(SYS_access, candidate, X_OK) == 0)
-      return same_file(status, own);
+      return same_file(status, own) ? candidate : nullptr;
     release_from(candidate);
   }
-  return false;
+  return nullptr;
+}
+
+bool is_own_folder(const Process& process, const char* path) {
+  if (*path != '/') return false;
+  const struct stat status = status_of(path);
+  return S_ISDIR(status.st_mode) && status.st_uid == process.auxiliary_value(AT_EUID);
+}
+
+const char* temporary_folder(const Process& process) {
+  return join({"/tmp/omos-", Digits(process.auxiliary_value(AT_EUID))});
+}
+
+Text user_root(const Process& process) {
+  const Text settings = process.variable("XDG_CONFIG_HOME");
+  const bool is_set = settings.starts_with('/');
+  const Text top = is_set ? settings : process.variable("HOME");
+  const char* root = join({top, is_set ? "" : "/.config", launch::user_blueprints});
+  return top.starts_with('/') && status_of(root).st_mode != 0 ? root : "";
 }
 
 const char* resolve_name(const Process& process, Text name, const char* blueprint) {
   if (!name.starts_with('/')) return find_file(join({folder_part(follow_links(blueprint)), name}));
   for (Text roots = process.variable("OMOS_PATH"); !roots.empty();)
     if (const char* path = find_under(take_piece(roots, ':'), "", name)) return path;
-  const Text settings = process.variable("XDG_CONFIG_HOME");
-  const char* path = settings.starts_with('/')
-                         ? find_under(settings, "/omos/blueprints", name)
-                         : find_under(process.variable("HOME"), "/.config/omos/blueprints", name);
+  const char* path = find_under(user_root(process), "", name);
   if (!path) path = find_under(beside_loader(process, ".."), "/share/omos/blueprints", name);
   return path ? path : find_file(join({name}));
 }

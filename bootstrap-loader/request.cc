@@ -5,6 +5,8 @@
 
 #include "bootstrap-loader/arena.h"
 #include "bootstrap-loader/names.h"
+#include "bootstrap-loader/root.h"
+#include "proto/pseudo_variables.h"
 
 namespace omos::bare {
 namespace {
@@ -46,15 +48,12 @@ const char* path_for_daemon(const char* file, Text folder) {
   Text path = file;
   if (path.starts_with('/')) return file;
   while (path.starts_with("./")) path = from(path, path.find_first_not_of('/', 1));
-  return folder.empty() ? nullptr : join({folder, folder == "/" ? "" : "/", path});
+  return is_working_folder(c_string(folder)) ? join({folder, folder == "/" ? "" : "/", path})
+                                             : nullptr;
 }
 
 void describe_process(launch::Request& message) {
-  struct statx root = {};
-  if (sys(SYS_statx, AT_FDCWD, "/", 0, STATX_MNT_ID | STATX_INO, &root) != 0)
-    root.stx_ino = status_of("/").st_ino;
-  message.root_mount = root.stx_mnt_id;
-  message.root_inode = root.stx_ino;
+  message.root = root_identity();
   rlimit stack = {};
   sys(SYS_prlimit64, 0, RLIMIT_STACK, nullptr, &stack);
   message.stack_limit = stack.rlim_cur;
@@ -78,7 +77,9 @@ LaunchRequest make_request(const Process& process, const char* file) {
     return obstruct(Reason::privileged, "a process in secure-execution mode gets no image");
   const Text folder = working_folder();
   request.file = path_for_daemon(file, folder);
-  if (!request.file) return obstruct(Reason::other_root, "the daemon cannot reach this file");
+  if (!request.file)
+    return obstruct(Reason::other_root,
+                    "the daemon cannot reach it by this path; use its real one");
 
   size_t size = sizeof(launch::Request) + std::strlen(request.file) + folder.size() + 2;
   for (const char** entry = process.environment; *entry; ++entry) {
@@ -104,6 +105,8 @@ LaunchRequest make_request(const Process& process, const char* file) {
     end = append(end, *entry) + 1;
     ++request.message->variable_count;
   }
+  if (const Text root = user_root(process); !root.empty())
+    add_variable(launch::user_root_variable, root, request);
   return request;
 }
 

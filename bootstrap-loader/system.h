@@ -67,6 +67,11 @@ inline bool same_file(const struct stat& one, const struct stat& other) {
   return one.st_mode != 0 && one.st_dev == other.st_dev && one.st_ino == other.st_ino;
 }
 
+// A folder's path may lead elsewhere after a mount, or nowhere for lack of permission.
+inline bool is_working_folder(const char* path) {
+  return same_file(status_of(path), status_of("."));
+}
+
 inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
 
 // For a text that is known to be followed by a NUL.

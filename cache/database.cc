@@ -10,10 +10,11 @@ constexpr int busy_timeout_ms = 2000;
 
 void check(sqlite3* connection, int code) {
   if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE) return;
+  if (code == SQLITE_BUSY || code == SQLITE_LOCKED || code == SQLITE_PROTOCOL) throw BusyIndex();
   const std::string message = fmt::format("the cache's index: {}", sqlite3_errmsg(connection));
   // All SQL is fixed text, so SQLITE_ERROR means that a table or column is missing.
-  if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_PROTOCOL ||
-      code == SQLITE_CONSTRAINT || code == SQLITE_ERROR)
+  if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_CONSTRAINT ||
+      code == SQLITE_ERROR)
     throw DamagedIndex(message);
   throw Error(Status::failed, message);
 }
@@ -70,6 +71,14 @@ void Database::run_script(const char* sql) {
 int64_t Database::number(const char* sql) {
   Statement statement = query(sql);
   return statement.step() ? statement.number(0) : 0;
+}
+
+bool Database::is_locked() {
+  sqlite3_busy_timeout(connection_.get(), 0);
+  const int code =
+      sqlite3_exec(connection_.get(), "BEGIN IMMEDIATE; ROLLBACK", nullptr, nullptr, nullptr);
+  sqlite3_busy_timeout(connection_.get(), busy_timeout_ms);
+  return code == SQLITE_BUSY;
 }
 
 Transaction::Transaction(Database& database) : database_(database) {

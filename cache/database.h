@@ -13,10 +13,17 @@ struct sqlite3_stmt;
 
 namespace omos::cache {
 
-// The file is no database, is corrupt, or has another schema. Other failures are plain Errors.
+// The file is no database, is corrupt, or has another schema.
 class DamagedIndex : public Error {
  public:
   explicit DamagedIndex(const std::string& message) : Error(Status::failed, message) {}
+};
+
+// Another process holds its lock. Nothing is wrong with the cache.
+class BusyIndex : public Error {
+ public:
+  BusyIndex()
+      : Error(Status::failed, "the cache's index is locked by another process; try again") {}
 };
 
 class Statement {
@@ -51,6 +58,8 @@ class Database {
   }
   // The first column of the first row, or 0.
   int64_t number(const char* sql);
+  // Whether a transaction would have to wait now.
+  bool is_locked();
 
  private:
   friend class Transaction;

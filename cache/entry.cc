@@ -19,16 +19,23 @@ void encode(const Dependency& dependency, records::Dependency& record) {
   record.set_fingerprint(dependency.fingerprint);
   record.set_settled(dependency.settled);
   record.set_role(static_cast<uint32_t>(dependency.role));
+  record.set_needs_open(dependency.traits.needs_open);
+  record.set_is_readable(dependency.traits.is_readable);
+  record.set_is_executable(dependency.traits.is_executable);
+  record.set_hides_writes(dependency.traits.hides_writes);
+  record.set_mount(dependency.traits.mount);
 }
 
 Dependency decode(const records::Dependency& record) {
-  return {static_cast<InputKind>(record.kind()),
+  return {static_cast<Dependency::Kind>(record.kind()),
           record.path(),
           {record.device(), record.inode(), record.size(), record.modified_ns(),
            record.changed_ns(), record.mode()},
           record.fingerprint(),
           record.settled(),
-          static_cast<Dependency::Role>(record.role())};
+          static_cast<Dependency::Role>(record.role()),
+          {record.needs_open(), record.is_readable(), record.is_executable(), record.hides_writes(),
+           record.mount()}};
 }
 
 void encode(const Refusal& refusal, records::Refusal& record) {

@@ -9,13 +9,13 @@
 #include <map>
 #include <set>
 
-#include "base/digest.h"
 #include "base/files.h"
-#include "base/text.h"
-#include "cache/locator.h"
+#include "cache/link_walker.h"
 
 namespace omos::cache {
 namespace {
+
+using Kind = Dependency::Kind;
 
 constexpr int64_t second_ns = 1'000'000'000;
 // Far more than a tick, since write(2) stamps a file before it copies the data.
@@ -44,47 +44,59 @@ bool may_have_same_content(const FileStamp& a, const FileStamp& b) {
 }
 
 // For the kinds that need no content.
-bool still_holds(const Dependency& dependency, Locator& locator) {
-  if (dependency.kind == InputKind::location)
-    return locator.real_path(dependency.path) == dependency.fingerprint;
+bool still_holds(const Dependency& dependency) {
+  if (dependency.kind == Kind::link) return link_target(dependency.path) == dependency.fingerprint;
   return same_type(stamp_of(dependency.path), dependency.stamp);
 }
 
-// setcap and chown change how a file runs, but neither its bytes nor its mode.
-std::string fingerprint_of(const std::string& path, const FileStamp& stamp) {
-  try {
-    if (S_ISDIR(stamp.mode)) return digest_of(join(list_folder(path), "/"));
-    if (!S_ISREG(stamp.mode)) return "";
-    std::string fingerprint = digest_of_file(path);
-    if (::getxattr(path.c_str(), "security.capability", nullptr, 0) > 0) fingerprint += "+caps";
-    if (::access(path.c_str(), X_OK) == 0) fingerprint += "+x";
-    return fingerprint;
-  } catch (const Error&) {
-    return "unreadable";
-  }
+bool same_access(const FileTraits& a, const FileTraits& b) {
+  return a.is_readable == b.is_readable && a.is_executable == b.is_executable;
+}
+
+// setcap changes how a file runs, but neither its bytes nor its mode.
+std::string with_capabilities(const std::string& path, const std::string& digest) {
+  return ::getxattr(path.c_str(), "security.capability", nullptr, 0) > 0 ? digest + "+caps"
+                                                                         : digest;
 }
 
 // Fills in the fingerprint. False if the file no longer has the dependency's stamp.
 bool take_fingerprint(Dependency& dependency) {
   dependency.settled = !could_hide_change(dependency.stamp, wall_clock_ns() - settling_ns);
-  dependency.fingerprint = fingerprint_of(dependency.path, dependency.stamp);
+  dependency.fingerprint =
+      with_capabilities(dependency.path, content_digest(dependency.path, dependency.stamp));
   return stamp_of(dependency.path) == dependency.stamp;
 }
 
+// The file as it is now, with the old fingerprint. Most files need no more than a statx for that.
+Dependency looked_at_again(Dependency dependency) {
+  const FileStamp before = std::exchange(dependency.stamp, stamp_of(dependency.path));
+  const bool traits_hold = dependency.stamp == before && dependency.settled &&
+                           !dependency.traits.needs_open && dependency.traits.mount == 0;
+  if (!traits_hold && dependency.stamp.has_content())
+    dependency.traits = traits_of(dependency.path);
+  return dependency;
+}
+
+bool may_be_the_same(const Dependency& before, const Dependency& now) {
+  return may_have_same_content(before.stamp, now.stamp) && same_access(before.traits, now.traits);
+}
+
+bool is_surely_the_same(const Dependency& before, const Dependency& now) {
+  return !before.must_be_read() && before.stamp == now.stamp && before.traits == now.traits;
+}
+
 bool has_same_content(Dependency& dependency) {
-  const FileStamp stamp = stamp_of(dependency.path);
-  if (dependency.settled && stamp == dependency.stamp) return true;
-  if (!may_have_same_content(stamp, dependency.stamp)) return false;
-  const std::string expected = dependency.fingerprint;
-  dependency.stamp = stamp;
-  return take_fingerprint(dependency) && dependency.fingerprint == expected;
+  const Dependency before = std::exchange(dependency, looked_at_again(dependency));
+  return is_surely_the_same(before, dependency) ||
+         (may_be_the_same(before, dependency) && take_fingerprint(dependency) &&
+          dependency.fingerprint == before.fingerprint);
 }
 
 void add_guards(std::vector<Dependency>& dependencies) {
   std::map<std::string, std::vector<Dependency*>> below;
   for (Dependency& dependency : dependencies) {
     dependency.role = Dependency::Role::plain;
-    if (dependency.stamp.present()) continue;
+    if (dependency.kind != Kind::presence || dependency.stamp.present()) continue;
     std::string top = dependency.path;
     while (top.size() > 1 && !stamp_of(folder_of(top)).present()) top = folder_of(top);
     below[top].push_back(&dependency);
@@ -93,8 +105,7 @@ void add_guards(std::vector<Dependency>& dependencies) {
   for (const auto& [top, group] : below)
     for (Dependency* dependency : group) dependency->role = Dependency::Role::covered;
   for (const auto& [top, group] : below)
-    dependencies.push_back(
-        {.kind = InputKind::presence, .path = top, .role = Dependency::Role::guard});
+    dependencies.push_back({.kind = Kind::presence, .path = top, .role = Dependency::Role::guard});
 }
 
 // ld.so loads a file once under all its names, so names must share an inode now just if they did.
@@ -113,6 +124,66 @@ class Aliases {
   std::map<Inode, Inode> was_;
 };
 
+// Turns a build's inputs into dependencies. Each function says whether the input still holds.
+class Recorder {
+ public:
+  Recorder(int64_t began_ns, const std::vector<Dependency>& earlier) : began_ns_(began_ns) {
+    for (const Dependency& known : earlier)
+      if (known.kind == Kind::content && is_surely_the_same(known, looked_at_again(known)))
+        hashed_.try_emplace({known.stamp.device, known.stamp.inode}, known);
+  }
+
+  bool add(const Input& input) {
+    const Walk walk = walker_.walk(input.path);
+    if (walk.enters_proc) recorded.per_process_input = input.path;
+    if (walk.enters_proc || input.kind == InputKind::location) add_links(walk);
+    if (walk.enters_proc) return true;
+    if (!input.stamp.present() || input.kind == InputKind::presence) return add_presence(input);
+    return input.kind == InputKind::content ? add_content(input)
+                                            : walk.real_path == input.real_path;
+  }
+
+  RecordedInputs recorded;
+
+ private:
+  void add_links(const Walk& walk) {
+    for (const auto& [path, target] : walk.steps)
+      if (links_.insert(path).second)
+        recorded.dependencies.push_back({.kind = Kind::link, .path = path, .fingerprint = target});
+  }
+
+  bool add_presence(const Input& input) {
+    const Dependency dependency{Kind::presence, input.path, input.stamp};
+    // The log is sorted by path, and one path may have been noted in several ways.
+    if (recorded.dependencies.empty() || recorded.dependencies.back() != dependency)
+      recorded.dependencies.push_back(dependency);
+    return still_holds(dependency);
+  }
+
+  bool add_content(const Input& input) {
+    if (could_hide_change(input.stamp, began_ns_)) return false;
+    Dependency dependency{.path = input.path, .stamp = input.stamp, .traits = input.traits};
+    auto [first, is_new] = hashed_.try_emplace({input.stamp.device, input.stamp.inode}, dependency);
+    if (is_new && !take_fingerprint(first->second)) return false;
+    dependency.fingerprint = first->second.fingerprint;
+    dependency.settled = first->second.settled;
+    if (!recorded.dependencies.empty() && recorded.dependencies.back().path == input.path &&
+        recorded.dependencies.back().kind == Kind::presence)
+      recorded.dependencies.pop_back();  // the content says more
+    recorded.dependencies.push_back(dependency);
+    if (input.traits.hides_writes && !dependency.fingerprint.starts_with(input.digest))
+      return false;
+    const Dependency now = looked_at_again(dependency);
+    return first->second.stamp == input.stamp && now.stamp == input.stamp &&
+           now.traits == input.traits;
+  }
+
+  const int64_t began_ns_;
+  LinkWalker walker_;
+  std::set<std::string> links_;
+  std::map<std::pair<uint64_t, uint64_t>, Dependency> hashed_;  // by device and inode
+};
+
 }  // namespace
 
 int64_t wall_clock_ns() { return read_clock(CLOCK_REALTIME); }
@@ -126,77 +197,52 @@ int64_t await_clock_tick(int64_t ordered_ns) {
 
 RecordedInputs record_inputs(const std::vector<Input>& inputs, int64_t began_ns,
                              const std::vector<Dependency>& earlier) {
-  std::set<std::string> read;
-  for (const Input& input : inputs)
-    if (input.kind == InputKind::content) read.insert(input.path);
-
-  RecordedInputs recorded;
-  Locator locator;
-  std::map<std::pair<uint64_t, uint64_t>, Dependency> hashed;
-  for (const Dependency& known : earlier)
-    if (known.kind == InputKind::content && known.settled && stamp_of(known.path) == known.stamp)
-      hashed.try_emplace({known.stamp.device, known.stamp.inode}, known);
+  Recorder recorder(began_ns, earlier);
   for (const Input& input : inputs) {
-    Dependency dependency{input.kind, input.path, input.stamp, input.real_path};
-    if (input.kind == InputKind::content && !input.stamp.present())
-      dependency.kind = InputKind::presence;
-    bool holds = false;
-    if (dependency.kind != InputKind::content) {
-      holds = still_holds(dependency, locator);
-    } else if (!could_hide_change(input.stamp, began_ns)) {
-      auto [first, is_new] =
-          hashed.try_emplace({input.stamp.device, input.stamp.inode}, dependency);
-      holds = is_new ? take_fingerprint(first->second)
-                     : first->second.stamp == input.stamp && stamp_of(input.path) == input.stamp;
-      dependency.fingerprint = first->second.fingerprint;
-      dependency.settled = first->second.settled;
-    }
-    if (!holds) {
-      // With whole seconds in its stamps, an immediate second build would fare no better.
-      if (input.stamp.present() && input.stamp.changed_ns % second_ns == 0) ::usleep(250'000);
-      return {{}, input.path};
-    }
-    if (input.kind != InputKind::presence || !read.contains(input.path))
-      recorded.dependencies.push_back(std::move(dependency));
+    if (recorder.add(input)) continue;
+    // With whole seconds in its stamps, an immediate second build would fare no better.
+    if (input.stamp.present() && input.stamp.changed_ns % second_ns == 0) ::usleep(250'000);
+    return {{}, input.path};
   }
-  add_guards(recorded.dependencies);
-  return recorded;
+  add_guards(recorder.recorded.dependencies);
+  return std::move(recorder.recorded);
 }
 
 Glance glance_at(const std::vector<Dependency>& dependencies) {
   Glance glance;
-  Locator locator;
-  for (size_t index = 0; index < dependencies.size(); ++index) {
-    const Dependency& dependency = dependencies[index];
+  uint64_t bytes_read = 0;
+  for (const Dependency& dependency : dependencies) {
     if (dependency.role == Dependency::Role::covered) continue;
-    if (dependency.kind != InputKind::content) {
-      if (still_holds(dependency, locator)) continue;
+    if (dependency.kind != Kind::content) {
+      if (still_holds(dependency)) continue;
       if (dependency.role == Dependency::Role::plain) return {dependency.path};
       glance.unsure = true;
       continue;
     }
-    // A file's location, if it matters, comes next, and one system call can serve both.
-    const bool is_located =
-        index + 1 < dependencies.size() && dependencies[index + 1].path == dependency.path;
-    const FileStamp stamp = is_located ? locator.stamp(dependency.path) : stamp_of(dependency.path);
-    if (dependency.settled && stamp == dependency.stamp) continue;
-    if (!may_have_same_content(stamp, dependency.stamp)) return {dependency.path};
+    Dependency now = looked_at_again(dependency);
+    if (is_surely_the_same(dependency, now)) continue;
+    if (!may_be_the_same(dependency, now)) return {dependency.path};
+    // Where the stamp is as it was and has settled, there is nothing to bring up to date.
+    if (now == dependency && now.settled &&
+        (bytes_read += now.stamp.size) <= max_bytes_at_a_glance) {
+      if (take_fingerprint(now) && now.fingerprint == dependency.fingerprint) continue;
+      return {dependency.path};
+    }
     glance.unsure = true;
-    glance.bytes_to_compare += stamp.size;
+    glance.bytes_to_compare += now.stamp.size;
   }
   return glance;
 }
 
 std::string compare_contents(std::vector<Dependency>& dependencies) {
   Aliases aliases;
-  Locator locator;
   std::vector<Dependency> current;
   for (const Dependency& before : dependencies) {
     if (before.role == Dependency::Role::guard) continue;
     Dependency& now = current.emplace_back(before);
-    const bool holds = now.kind == InputKind::content
+    const bool holds = now.kind == Kind::content
                            ? has_same_content(now) && aliases.agree(before.stamp, now.stamp)
-                           : still_holds(now, locator);
+                           : still_holds(now);
     if (!holds) return before.path;
   }
   add_guards(current);

@@ -1,7 +1,8 @@
 // Decides whether the files that a build looked at are still the same.
 //
 // A stamp stands in for a file's content only once it is settled: a file system's clock ticks, and
-// a second write within the tick of the first leaves the stamp as it was.
+// a second write within the tick of the first leaves the stamp as it was. FileTraits has the other
+// cases in which it does not.
 #pragma once
 
 #include <cstdint>
@@ -13,18 +14,23 @@
 namespace omos::cache {
 
 struct Dependency {
+  // The first two are as in InputKind. A location is stored as the `link`s on its way.
+  enum class Kind { presence, content, link };
   // Many absent paths often lie below one absent folder. That folder is added as their `guard`, and
   // while it stays absent the `covered` ones need no system call.
   enum class Role { plain, guard, covered };
 
-  InputKind kind = InputKind::content;
+  Kind kind = Kind::content;
   std::string path;
   FileStamp stamp;
-  std::string fingerprint;  // of the content; or, for a location, the real path
+  std::string fingerprint;  // of the content; or a link's target, which is empty for no link
   bool settled = false;
   Role role = Role::plain;
+  FileTraits traits;
 
   bool operator==(const Dependency&) const = default;
+  // Whether an unchanged stamp is not enough, even on an unchanged mount.
+  bool must_be_read() const { return kind == Kind::content && (!settled || traits.hides_writes); }
 };
 
 int64_t wall_clock_ns();
@@ -35,13 +41,17 @@ int64_t await_clock_tick(int64_t ordered_ns);
 
 struct RecordedInputs {
   std::vector<Dependency> dependencies;
-  std::string changed_input;  // if set, the build may have read two versions of it
+  std::string changed_input;      // if set, the build may have read two versions of it
+  std::string per_process_input;  // if set, it leads through /proc, and cannot be recorded
 };
 
 // Hashes the inputs of a build that has just ended, and checks that none changed since it began.
 // A file that still has its settled stamp among `earlier` is not read again.
 RecordedInputs record_inputs(const std::vector<Input>& inputs, int64_t began_ns,
                              const std::vector<Dependency>& earlier = {});
+
+// Hashing this much takes about as long as handing the work to another thread and back, twice over.
+constexpr uint64_t max_bytes_at_a_glance = 256 << 10;
 
 struct Glance {
   std::string changed_input;
@@ -51,7 +61,7 @@ struct Glance {
   bool fresh() const { return !unsure && changed_input.empty(); }
 };
 
-// The check of every launch: one statx for each dependency, and no file is read.
+// The quick check: it compares stamps, and reads only small files that hide their writes.
 Glance glance_at(const std::vector<Dependency>& dependencies);
 
 // Returns the first changed input. If there is none, the stamps have been brought up to date.

@@ -12,13 +12,13 @@ constexpr size_t id_digits = 16;
 // Nothing is synced, so that no launch waits for a disk. What a power cut can break is detected
 // instead: records have checksums, and regions are hashed once in each boot.
 constexpr const char* settings = R"(
-  PRAGMA auto_vacuum = INCREMENTAL;
   PRAGMA synchronous = OFF;
-  PRAGMA journal_mode = WAL;
   PRAGMA journal_size_limit = 262144;
   PRAGMA wal_autocheckpoint = 128;
   PRAGMA cache_size = -1024;
 )";
+
+constexpr const char* file_format = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL";
 
 constexpr const char* schema = R"(
   CREATE TABLE entries (id BLOB PRIMARY KEY, platform BLOB, file BLOB, refused INTEGER,
@@ -43,6 +43,9 @@ std::vector<std::string> first_column(Statement rows) {
 Index::Index(const std::string& path, std::string platform)
     : database_(path), platform_(std::move(platform)) {
   database_.run_script(settings);
+  // An index that is ready is opened without its lock, which another daemon may hold.
+  if (database_.number("PRAGMA user_version") == schema_version) return;
+  database_.run_script(file_format);
   Transaction creation(database_);
   const int64_t found = database_.number("PRAGMA user_version");
   if (found == 0) {

@@ -29,6 +29,7 @@ class Index {
   // Throws DamagedIndex, also for another schema. Only entries of `platform` are ever returned.
   Index(const std::string& path, std::string platform);
   Transaction transaction() { return Transaction(database_); }
+  bool is_locked() { return database_.is_locked(); }
   void check_integrity();
 
   std::string id_of(const std::string& key) const;

@@ -1,9 +1,12 @@
 cache_sources = files(
   'database.cc',
+  'derived.cc',
   'entry.cc',
   'freshness.cc',
   'index.cc',
-  'locator.cc',
+  'input_list.cc',
+  'link_walker.cc',
+  'location.cc',
   'regions.cc',
   'store.cc',
 )

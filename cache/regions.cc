@@ -12,6 +12,7 @@
 #include <cstdlib>
 
 #include "base/digest.h"
+#include "base/file_systems.h"
 #include "base/files.h"
 
 namespace omos::cache {
@@ -108,9 +109,8 @@ OpenRegion copy_to_memory(int file, const RegionName& region) {
 }  // namespace
 
 std::string seal_of(const FileStamp& stamp) {
-  static const std::string boot = read_or_empty("/proc/sys/kernel/random/boot_id");
   return fmt::format("{} {} {} {} {} {}", stamp.device, stamp.inode, stamp.size, stamp.modified_ns,
-                     stamp.changed_ns, boot);
+                     stamp.changed_ns, boot_id());
 }
 
 bool OpenRegion::intact() const {

@@ -8,7 +8,9 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <random>
 
+#include "base/digest.h"
 #include "cache/regions.h"
 
 namespace omos::cache {
@@ -16,64 +18,32 @@ namespace {
 
 constexpr const char* index_name = "/index.sqlite";
 constexpr const char* subfolders[] = {"/regions", "/state", "/work"};
+constexpr std::string_view work_prefix = "build-";  // a digest follows
 constexpr uint64_t max_disk_reserve = 512 << 20;
 constexpr int64_t lock_grace_ns = 1'000'000'000;  // between making a work folder and locking it
-
-void check_owner(const std::string& path) {
-  struct stat status{};
-  if (::stat(path.c_str(), &status) == 0 && status.st_uid != ::geteuid()) throw ForeignCache(path);
-}
 
 bool is_digest(const std::string& name) {
   return name.size() == 64 && name.find_first_not_of("0123456789abcdef") == std::string::npos;
 }
 
-struct DerivedFile {
-  std::string path;
-  FileStamp stamp;
-};
-
-void list_files(const std::string& folder, std::vector<DerivedFile>& files) {
-  if (!is_folder(folder)) return;
-  for (const std::string& name : list_folder(folder)) {
-    const std::string path = path_from(folder, name);
-    struct stat status{};
-    if (::lstat(path.c_str(), &status) != 0) continue;
-    if (S_ISDIR(status.st_mode))
-      list_files(path, files);
-    else
-      files.push_back({path, stamp_of(path)});
-  }
-}
-
-uint64_t size_of(const std::vector<DerivedFile>& files) {
-  uint64_t size = 0;
-  for (const DerivedFile& file : files) size += file.stamp.size;
-  return size;
-}
-
-std::vector<DerivedFile> derived_files(const Store& store) {
-  std::vector<DerivedFile> files;
-  list_files(store.state_folder() + "/derived", files);
-  return files;
-}
-
 }  // namespace
 
-WorkFolder::WorkFolder(const std::string& parent)
-    : folder_(parent), lock_(open_file(folder_.path(), O_RDONLY | O_DIRECTORY)) {
+WorkFolder::WorkFolder(const std::string& parent) {
+  std::random_device random;
+  const std::array bits{random(), random(), random(), random()};
+  path_ = fmt::format("{}/{}{}", parent, work_prefix, digest_of(record_text(bits)));
+  if (::mkdir(path_.c_str(), 0700) != 0) fail_errno("cannot make a folder in {}", parent);
+  lock_ = open_file(path_, O_RDONLY | O_DIRECTORY);
   ::flock(lock_.get(), LOCK_SH);
 }
 
-Store::Store(std::string folder, const std::string& platform) : folder_(std::move(folder)) {
+Store::Store(const std::string& wanted, const std::string& platform)
+    : folder_(claim_folder(wanted)) {
   const std::string index_path = folder_ + index_name;
-  make_folders(folder_);
-  check_owner(folder_);
-  check_owner(index_path);
-  if (::access(folder_.c_str(), W_OK) != 0) fail_errno("cannot write {}", folder_);
+  require_own(index_path);
   for (const char* name : subfolders) {
     make_folders(folder_ + name);
-    check_owner(folder_ + name);
+    require_own(folder_ + name);
   }
   try {
     index_ = std::make_unique<Index>(index_path, platform);
@@ -145,7 +115,7 @@ void Store::remove(const std::vector<std::string>& ids) {
   transaction.commit();
 }
 
-uint64_t Store::bytes() { return index_->totals().bytes + size_of(derived_files(*this)); }
+uint64_t Store::bytes() { return index_->totals().bytes + derived().bytes(); }
 
 uint64_t Store::free_bytes() const {
   struct statvfs system{};
@@ -163,8 +133,10 @@ std::vector<std::string> Store::trim(uint64_t budget, const Keep& keep) {
   budget = std::min(budget, room - std::min(room, reserve));
   if (used <= budget) return {};
 
+  sweep_work_folders();
   trim_derived(budget / 4);
   used = bytes();
+  if (used <= budget) return {};
   std::vector<std::string> evicted;
   Transaction transaction = index_->transaction();
   for (const EntryHeading& heading : index_->headings()) {
@@ -175,6 +147,7 @@ std::vector<std::string> Store::trim(uint64_t budget, const Keep& keep) {
   }
   index_->shrink();
   transaction.commit();
+  trim_derived(budget / 4);  // those that the evicted entries used
   return evicted;
 }
 
@@ -182,7 +155,8 @@ void Store::sweep_work_folders() const {
   for (const std::string& name : list_folder(folder_ + "/work")) {
     const std::string path = folder_ + "/work/" + name;
     const Fd folder(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC));
-    if (name.starts_with("omos-") && stamp_of(path).changed_ns + lock_grace_ns < wall_clock_ns() &&
+    if (name.starts_with(work_prefix) && is_digest(name.substr(work_prefix.size())) &&
+        stamp_of(path).changed_ns + lock_grace_ns < wall_clock_ns() &&
         ::flock(folder.get(), LOCK_EX | LOCK_NB) == 0)
       remove_tree(path);
   }
@@ -198,20 +172,7 @@ void Store::sweep() {
 }
 
 void Store::trim_derived(uint64_t budget) {
-  sweep_work_folders();
-  if (!list_folder(folder_ + "/work").empty()) return;
-  std::vector<DerivedFile> files = derived_files(*this);
-  const std::vector<std::string> in_use = index_->derived_files_in_use();
-  std::erase_if(files, [&](const DerivedFile& file) {
-    return std::binary_search(in_use.begin(), in_use.end(),
-                              file.path.substr(state_folder().size() + 1));
-  });
-  std::sort(files.begin(), files.end(), [](const DerivedFile& a, const DerivedFile& b) {
-    return a.stamp.modified_ns < b.stamp.modified_ns;
-  });
-  uint64_t size = size_of(files);
-  for (const DerivedFile& file : files)
-    if (size > budget && ::unlink(file.path.c_str()) == 0) size -= file.stamp.size;
+  derived().trim(budget, index_->derived_files_in_use());
 }
 
 void Store::rerandomize() {

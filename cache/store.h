@@ -9,25 +9,23 @@
 #include <vector>
 
 #include "base/files.h"
+#include "cache/derived.h"
 #include "cache/index.h"
+#include "cache/location.h"
 
 namespace omos::cache {
-
-// Another user owns the folder or a part of it.
-class ForeignCache : public Error {
- public:
-  explicit ForeignCache(const std::string& path)
-      : Error(Status::failed, path + " belongs to another user") {}
-};
 
 // One build's output. A lock tells it from the leavings of a daemon that was killed.
 class WorkFolder {
  public:
   explicit WorkFolder(const std::string& parent);
-  const std::string& path() const { return folder_.path(); }
+  WorkFolder(const WorkFolder&) = delete;
+  WorkFolder& operator=(const WorkFolder&) = delete;
+  ~WorkFolder() { remove_tree(path_); }
+  const std::string& path() const { return path_; }
 
  private:
-  ScratchFolder folder_;
+  std::string path_;
   Fd lock_;
 };
 
@@ -36,7 +34,8 @@ class Store {
   using Keep = std::function<bool(const EntryHeading&)>;
 
   // Makes what is missing, and starts afresh if the index is damaged or of another version.
-  Store(std::string folder, const std::string& platform);
+  // folder() is what claim_folder makes of `wanted`.
+  Store(const std::string& wanted, const std::string& platform);
   static void discard_index(const std::string& folder);
 
   // Whether the folder can be written and still holds the index that is open.
@@ -44,6 +43,7 @@ class Store {
   Index& index() { return *index_; }
   const std::string& folder() const { return folder_; }
   std::string state_folder() const { return folder_ + "/state"; }
+  DerivedFiles derived() const { return DerivedFiles(state_folder()); }
   std::string region_path(const std::string& digest) const {
     return folder_ + "/regions/" + digest;
   }
@@ -63,7 +63,7 @@ class Store {
   std::vector<std::string> trim(uint64_t budget, const Keep& keep);
   // Deletes regions that no entry uses, and abandoned work folders.
   void sweep();
-  // Deletes the oldest of the derived files that no entry uses, unless a build runs.
+  // Deletes the oldest of the derived files that no entry uses.
   void trim_derived(uint64_t budget);
   // Forgets the address window, and every entry.
   void rerandomize();

@@ -4,6 +4,9 @@
 // once, unless the request says `wait`. After a miss the loader either sends `fell_back`, which
 // gets no answer, and runs the original; or sends `launch` again with `wait`. The daemon hangs up
 // after an image, unless its manifest is a `menu` or `assumes_unset`.
+//
+// The client, not the daemon, checks an image's inputs (proto/input_list.h), since only it has its
+// own groups, working folder, mounts and sandbox. At a difference it asks again with `recheck`.
 #pragma once
 
 #include <cstdint>
@@ -14,7 +17,7 @@ namespace omos::launch {
 
 // Every message of every version starts with these two words.
 constexpr uint32_t magic = 0x534f4d4f;  // "OMOS"
-constexpr uint32_t version = 1;
+constexpr uint32_t version = 2;
 
 constexpr uint32_t max_request_size = 32768;
 constexpr uint32_t max_reply_size = 131072;
@@ -28,12 +31,23 @@ constexpr char keyed_names[] =
 enum class Verb : uint32_t { launch, fell_back };
 
 enum RequestFlag : uint32_t {
-  wait = 1,    // answer when the build has ended
-  in_job = 2,  // a descendant under --children: a program gets an image only once it runs again
+  wait = 1,     // answer when the build has ended
+  in_job = 2,   // a descendant under --children: a program gets an image only once it runs again
+  recheck = 4,  // an input differs from the last answer's list: the daemon is to look for itself
+};
+
+// The folder /. It is another in another mount namespace, and after chroot.
+struct RootIdentity {
+  uint64_t mount = 0;   // 0 before Linux 5.8
+  uint64_t device = 0;  // each btrfs subvolume has its own, and the same inode at its top
+  uint64_t inode = 0;
+
+  bool operator==(const RootIdentity&) const = default;
 };
 
 // Followed by NUL-terminated strings: the file as an absolute path, the working folder (empty if it
-// has none), then the keyed variables as NAME=VALUE, in the environment's order.
+// has none), then the keyed variables as NAME=VALUE, in the environment's order, and then those of
+// proto/pseudo_variables.h.
 // If an image assumes that a variable is unset and it is not, the loader asks again with
 // OMOS_SET=NAME added after all earlier variables.
 struct Request {
@@ -43,13 +57,12 @@ struct Request {
   uint32_t flags;
   Reason reason;  // for fell_back
   uint32_t variable_count;
-  uint64_t root_mount;  // statx("/"): differs in another mount namespace
-  uint64_t root_inode;  // and this in a chroot
+  RootIdentity root;
   uint64_t stack_limit;
 };
 
 enum class Outcome : uint32_t {
-  image,          // a Manifest follows; the regions come as SCM_RIGHTS
+  image,          // a Manifest follows; the regions, then the input list, come as SCM_RIGHTS
   miss,           // no image yet
   refused,        // there will be none
   other_version,  // the daemon is leaving, so that the loader can start its own

@@ -22,7 +22,10 @@
   X(build_failed,     "build-failed",     "the build crashed or met a limit")        \
   X(cache_unusable,   "cache-unusable",   "the cache cannot be read or written")     \
   X(busy,             "busy",             "the daemon is at one of its limits")      \
-  X(rarely_run,       "rarely-run",       "the program has not run often enough to get an image")
+  X(rarely_run,       "rarely-run",       "the program has not run often enough to get an image") \
+  X(over_budget,      "over-budget",      "disk-budget cannot hold all the images that are in use") \
+  X(hidden_writes,    "hidden-writes",    "large inputs would have to be read at each launch") \
+  X(no_folder,        "no-folder",        "the daemon cannot reach the working folder")
 // clang-format on
 
 namespace omos {

@@ -66,6 +66,8 @@ LaunchSettings LaunchSettings::current(const std::string& file) {
   const std::vector<std::string> keyed = split(launch::keyed_names, " ");
   for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable)
     if (has_name_among(*variable, keyed)) launch.variables.emplace_back(*variable);
+  for (std::string& variable : user_root_variables())
+    launch.variables.push_back(std::move(variable));
   rlimit stack{};
   ::getrlimit(RLIMIT_STACK, &stack);
   launch.stack_limit = stack.rlim_cur;

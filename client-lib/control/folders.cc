@@ -7,7 +7,10 @@
 
 #include <cstdlib>
 
+#include "base/file_systems.h"
 #include "base/files.h"
+#include "bootstrap-loader/root.h"
+#include "proto/pseudo_variables.h"
 
 namespace omos {
 namespace {
@@ -23,7 +26,7 @@ std::string absolute(const std::string& path) {
 
 bool is_own_folder(const std::string& path) {
   struct stat status{};
-  return ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
+  return path.starts_with('/') && ::stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode) &&
          status.st_uid == ::geteuid();
 }
 
@@ -31,7 +34,8 @@ bool is_own_folder(const std::string& path) {
 bool can_make_own(std::string path) {
   if (!path.starts_with('/')) return false;
   while (path != "/" && !exists(path)) path = folder_of(path);
-  return is_own_folder(path) && ::access(path.c_str(), W_OK) == 0;
+  return is_own_folder(path) && ::access(path.c_str(), W_OK) == 0 &&
+         !may_be_shared_with_other_machines(path);
 }
 
 }  // namespace
@@ -41,17 +45,8 @@ std::string private_temporary_folder() { return fmt::format("/tmp/omos-{}", ::ge
 std::string launch_socket_path() {
   if (const std::string chosen = variable("OMOS_SOCKET"); !chosen.empty()) return absolute(chosen);
   const std::string runtime = variable("XDG_RUNTIME_DIR");
-  const RootIdentity root = root_identity();
-  return fmt::format(
-      "{}/{:x}-{:x}.sock",
-      is_own_folder(runtime) ? absolute(runtime) + "/omos" : private_temporary_folder(), root.mount,
-      root.inode);
-}
-
-RootIdentity root_identity() {
-  struct statx root{};
-  ::statx(AT_FDCWD, "/", 0, STATX_MNT_ID | STATX_INO, &root);
-  return {root.stx_mnt_id, root.stx_ino};
+  return path_from(is_own_folder(runtime) ? runtime + "/omos" : private_temporary_folder(),
+                   bare::SocketName(bare::root_identity()).text);
 }
 
 std::string cache_folder() {
@@ -62,6 +57,18 @@ std::string cache_folder() {
   if (const std::string home = variable("HOME"); is_folder(home))
     if (can_make_own(home + "/.cache/omos")) return home + "/.cache/omos";
   return private_temporary_folder() + "/cache";
+}
+
+std::string configuration_folder() {
+  if (std::string folder = variable("XDG_CONFIG_HOME"); folder.starts_with('/')) return folder;
+  const std::string home = variable("HOME");
+  return home.starts_with('/') ? home + "/.config" : "";
+}
+
+std::vector<std::string> user_root_variables() {
+  const std::string folder = configuration_folder();
+  if (folder.empty() || !exists(folder + launch::user_blueprints)) return {};
+  return {fmt::format("{}={}{}", launch::user_root_variable, folder, launch::user_blueprints)};
 }
 
 void make_own_folder(const std::string& path) {

@@ -3,19 +3,12 @@
 
 #include <sys/un.h>
 
-#include <cstdint>
 #include <string>
+#include <vector>
 
 #include "base/fd.h"
 
 namespace omos {
-
-// Differs in another mount namespace, and in a chroot.
-struct RootIdentity {
-  uint64_t mount = 0;
-  uint64_t inode = 0;
-};
-RootIdentity root_identity();
 
 // Where both go when the environment names no better place.
 std::string private_temporary_folder();
@@ -25,12 +18,22 @@ std::string launch_socket_path();
 inline std::string control_socket_path(const std::string& launch_socket) {
   return launch_socket + ".ctl";
 }
+// For the blueprints that `--with` and `--fastest` stand for.
+inline std::string generated_folder(const std::string& launch_socket) {
+  return launch_socket + ".with";
+}
 // Beside the socket, so that a cache that cannot be written can still be complained about.
 inline std::string log_path(const std::string& launch_socket) { return launch_socket + ".log"; }
 
 // $OMOS_CACHE_DIR, else $XDG_CACHE_HOME/omos, else ~/.cache/omos, else a private folder under /tmp.
-// The last three count only if this user owns and can write them. Nothing is created.
+// The middle two count only if this user owns and can write them, and no other machine uses them.
+// Nothing is created; see also cache/location.h.
 std::string cache_folder();
+
+// $XDG_CONFIG_HOME, else ~/.config; empty if neither is an absolute path.
+std::string configuration_folder();
+// The variable that tells a build of this process's own namespace root, or none if that is absent.
+std::vector<std::string> user_root_variables();
 
 // Makes the folder, with mode 0700, if it is missing. Throws unless this user or root owns it.
 void make_own_folder(const std::string& path);

@@ -10,6 +10,8 @@
 #include <cerrno>
 #include <csignal>
 
+#include "bootstrap-loader/input_check.h"
+#include "bootstrap-loader/root.h"
 #include "client-lib/libomos/support.h"
 
 namespace omos::client {
@@ -34,15 +36,14 @@ void add_socket_path(Buffer& path, const launch::Request& request) {
   char piece[64];
   const char* runtime = std::getenv("XDG_RUNTIME_DIR");
   struct stat status{};
-  if (runtime != nullptr && ::stat(runtime, &status) == 0 && S_ISDIR(status.st_mode) &&
-      status.st_uid == ::geteuid()) {
+  if (runtime != nullptr && *runtime == '/' && ::stat(runtime, &status) == 0 &&
+      S_ISDIR(status.st_mode) && status.st_uid == ::geteuid()) {
     path.add(runtime).add("/omos");
   } else {
     std::snprintf(piece, sizeof piece, "/tmp/omos-%u", ::geteuid());
     path.add(piece);
   }
-  std::snprintf(piece, sizeof piece, "/%lx-%lx.sock", request.root_mount, request.root_inode);
-  path.add(piece);
+  path.add("/").add(bare::SocketName(request.root).text);
 }
 
 bool connect_to(char* path, Descriptor& socket) {
@@ -124,18 +125,20 @@ void start_daemon() {
 
 // False if the daemon hung up, or is leaving.
 bool receive(int socket, Buffer& answer, launch::Reply& reply, Files& files) {
-  alignas(cmsghdr) char control[CMSG_SPACE(max_files * sizeof(int))];
+  alignas(cmsghdr) char control[CMSG_SPACE((max_files + 1) * sizeof(int))];
   iovec pieces[] = {{&reply, sizeof reply}, {answer.data(), Buffer::capacity}};
   msghdr message{
       .msg_iov = pieces, .msg_iovlen = 2, .msg_control = control, .msg_controllen = sizeof control};
   const ssize_t size = uninterrupted([&] { return ::recvmsg(socket, &message, MSG_CMSG_CLOEXEC); });
   if (size <= 0) return false;
   const cmsghdr* rights = CMSG_FIRSTHDR(&message);
-  files.count = rights != nullptr ? (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int) : 0;
-  for (size_t index = 0; index < files.count; ++index) {
+  const size_t count = rights != nullptr ? (rights->cmsg_len - CMSG_LEN(0)) / sizeof(int) : 0;
+  files.count = count != 0 ? count - 1 : 0;
+  for (size_t index = 0; index < count; ++index) {
     int number = -1;
     std::memcpy(&number, CMSG_DATA(rights) + index * sizeof number, sizeof number);
-    files.descriptors[index].reset(number);
+    (index < files.count && index < max_files ? files.descriptors[index] : files.input_list)
+        .reset(number);
   }
   if (static_cast<size_t>(size) >= sizeof reply && reply.magic == launch::magic &&
       reply.version == launch::version && reply.outcome != launch::Outcome::other_version)
@@ -146,13 +149,16 @@ bool receive(int socket, Buffer& answer, launch::Reply& reply, Files& files) {
 
 }  // namespace
 
-bool ask_daemon(const Buffer& request, Files& files, omos_error* error) {
+bool ask_daemon(Buffer& request, Files& files, omos_error* error) {
   Buffer path;
   Buffer answer;
-  add_socket_path(path, *reinterpret_cast<const launch::Request*>(request.data()));
+  bare::InputChecker inputs;
+  static_assert(Buffer::capacity >= bare::InputChecker::buffer_size);
+  auto& header = *reinterpret_cast<launch::Request*>(request.data());
+  add_socket_path(path, header);
   if (!path.is_sound() || !answer.is_sound())
     return fail(error, OMOS_FAILED, "%s", "out of memory");
-  for (int count = 0; count < max_connections; ++count) {
+  for (int hang_ups = 0; hang_ups < max_connections;) {
     Descriptor socket;
     if (!connect_to(path.data(), socket)) {
       start_daemon();
@@ -165,11 +171,19 @@ bool ask_daemon(const Buffer& request, Files& files, omos_error* error) {
     const auto send = [&] {
       return ::send(socket.number, request.data(), request.size(), MSG_NOSIGNAL);
     };
-    if (uninterrupted(send) < 0 || !receive(socket.number, answer, reply, files)) continue;
+    if (uninterrupted(send) < 0 || !receive(socket.number, answer, reply, files)) {
+      ++hang_ups;
+      continue;
+    }
     if (reply.outcome != launch::Outcome::image)
       return fail(error, static_cast<int>(reply.status), "%s", answer.data());
-    return (files.count == reply.region_count && files.count != 0) ||
-           fail(error, OMOS_FAILED, "%s", "the process may not open enough files");
+    if (files.count != reply.region_count || files.count == 0)
+      return fail(error, OMOS_FAILED, "%s", "the process may not open enough files");
+    const auto verdict = inputs.check(files.input_list.number, answer.data());
+    if (verdict == bare::InputChecker::Verdict::same) return true;
+    if (verdict == bare::InputChecker::Verdict::give_up)
+      return fail(error, OMOS_FAILED, "%s%s", inputs.path(), inputs.problem());
+    header.flags |= launch::recheck;
   }
   return fail(error, OMOS_FAILED, "the daemon on %s hangs up, or is of another version",
               path.data());

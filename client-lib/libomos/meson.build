@@ -5,6 +5,7 @@ shared_library(
   include_directories: root,
   cpp_args: ['-fno-exceptions', '-fno-rtti'],
   override_options: ['b_sanitize=none'],
+  link_with: input_check,
   link_language: 'c',
   link_args: '-Wl,--version-script=' + meson.current_source_dir() / 'exports.map',
   link_depends: files('exports.map'),

@@ -6,6 +6,7 @@
 #include <climits>
 #include <initializer_list>
 
+#include "bootstrap-loader/root.h"
 #include "client-lib/libomos/support.h"
 #include "proto/pseudo_variables.h"
 
@@ -82,6 +83,17 @@ bool add_real_path(Buffer& request, const char* path) {
   return real != nullptr;
 }
 
+bool find_user_root(Buffer& root) {
+  const char* settings = std::getenv("XDG_CONFIG_HOME");
+  const char* home = std::getenv("HOME");
+  if (settings != nullptr && *settings == '/')
+    root.add(settings);
+  else if (home != nullptr && *home == '/')
+    root.add(home).add("/.config");
+  return root.size() != 0 && root.add(launch::user_blueprints).is_sound() &&
+         ::access(root.data(), F_OK) == 0;
+}
+
 }  // namespace
 
 void add_string_literal(Buffer& buffer, const char* text) {
@@ -101,11 +113,8 @@ void add_string_literal(Buffer& buffer, const char* text) {
 
 bool write_request(Buffer& request, const char* text, const char* folder,
                    const char* const* specializations, omos_error* error) {
-  struct statx root{};
-  ::statx(AT_FDCWD, "/", 0, STATX_MNT_ID | STATX_INO, &root);
   launch::Request header{launch::magic, launch::version, launch::Verb::launch, launch::wait};
-  header.root_mount = root.stx_mnt_id;
-  header.root_inode = root.stx_ino;
+  header.root = bare::root_identity();
   request.add(&header, sizeof header);
 
   // A folder that has been deleted holds nothing, which leaves absolute names to work.
@@ -121,6 +130,8 @@ bool write_request(Buffer& request, const char* text, const char* folder,
   };
   for (const char* name : {"LD_LIBRARY_PATH", "OMOS_PATH"})
     if (const char* value = std::getenv(name)) variable(name).add(value).end_string();
+  if (Buffer root; find_user_root(root))
+    variable(launch::user_root_variable).add(root.data()).end_string();
   variable(launch::text_variable).add(text).end_string();
   if (specializations != nullptr && *specializations != nullptr) {
     if (!add_wrapper(variable(launch::wrapper_variable), specializations, error)) return false;

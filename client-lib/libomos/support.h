@@ -71,13 +71,14 @@ constexpr size_t max_files = 2;
 struct Files {
   Descriptor descriptors[max_files];
   size_t count = 0;
+  Descriptor input_list;
 };
 
 // request.cc
 void add_string_literal(Buffer& buffer, const char* text);
 bool write_request(Buffer& request, const char* text, const char* folder,
                    const char* const* specializations, omos_error* error);
-// exchange.cc: starts the daemon if need be, and waits for the build.
-bool ask_daemon(const Buffer& request, Files& files, omos_error* error);
+// exchange.cc: starts the daemon if need be, waits for the build, and checks its inputs.
+bool ask_daemon(Buffer& request, Files& files, omos_error* error);
 
 }  // namespace omos::client

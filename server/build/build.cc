@@ -77,6 +77,7 @@ BuiltImage build_program(const Program& program, const BuildRequest& request, Mo
 void record_failure(BuildResult& result, const Error& error) {
   result.status = error.status();
   result.message = error.what();
+  result.error_number = error.number();
   // Status::failed is trouble with this machine, which may pass; the rest lies with the input.
   result.reason = error.status() == Status::failed ? Reason::build_failed : Reason::unsupported;
   if (const auto* refusal = dynamic_cast<const Refusal*>(&error)) result.reason = refusal->reason();

@@ -21,7 +21,7 @@ struct BuildRequest {
   uint64_t stack_limit = 0;
 
   // Lasts between builds, and is disposable: `placement` holds the address window, and each file
-  // under `derived/` is named by content and may be deleted while no build runs.
+  // under `derived/` is named by content and may be deleted; see cache/derived.h.
   std::string state_folder;
   std::string output_folder;  // empty, on the cache's file system
   std::function<void(std::string_view stage)> progress = [](std::string_view) {};
@@ -56,6 +56,7 @@ struct BuildResult {
   Reason reason = Reason::unsupported;
   Status status = Status::unbuildable;
   std::string message;
+  int error_number = 0;  // of a system call that failed
 
   // What may run instead; empty if the blueprint changes behaviour or cannot be read.
   std::string fallback_executable;

@@ -25,8 +25,8 @@ constexpr int exit_no_memory = 3;
   stay_on_cpu(cpu);  // cpuid's APIC id ends up in ld.so's memory
   try {
     prepare();
-  } catch (const std::exception& error) {
-    ::_exit(mentions_error(error.what(), ENOMEM) ? exit_no_memory : exit_unprepared);
+  } catch (const Error& error) {
+    ::_exit(error.number() == ENOMEM ? exit_no_memory : exit_unprepared);
   }
   ::closefrom(0);
   if (::ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0) ::_exit(exit_no_ptrace);

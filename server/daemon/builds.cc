@@ -80,6 +80,7 @@ void Builds::schedule() {
   if (builds_.empty()) return;
   timer_.start(supervision_interval, [this] { schedule(); });
   supervise();
+  finish_ended();
   size_t awaited = 0;
   for (const Build& build : builds_) awaited += build.worker && build.awaited();
   for (const bool urgent : {true, false}) {
@@ -103,10 +104,10 @@ void Builds::supervise() {
   for (auto next = builds_.begin(); next != builds_.end();) {
     const Place place = next++;
     Build& build = *place;
-    if (!build.worker) continue;
+    if (!build.worker || build.end) continue;
     if (build.low_priority && (build.awaited() || overdue(build)) && starving(build)) {
       stop_worker(build);
-    } else if (Clock::now() > build.started + std::chrono::seconds(config_.build_time_limit)) {
+    } else if (is_out_of_time(build)) {
       stop_worker(build);
       finish(place, failure(Reason::build_failed,
                             fmt::format("the build took longer than build-time-limit, {} s",
@@ -125,6 +126,9 @@ void Builds::start(Build& build) {
     build.folder = keeper_.store().new_work_folder();
   }
   build.generation = keeper_.generation();
+  const cache::DerivedFiles derived = keeper_.store().derived();
+  if (build.attempt > 0) build.shield = derived.shield();
+  build.last_trim = derived.last_trim();
   build.low_priority = !build.awaited() && !overdue(build);
   build.stage = "starting";
   Job job{build.launch, keeper_.store().state_folder(), build.folder->path(),
@@ -164,15 +168,31 @@ void Builds::reap() {
     discard(std::move(dying.second));
     return true;
   });
-  for (auto next = builds_.begin(); next != builds_.end();) {
-    const Place place = next++;
-    const std::optional<int> status = place->worker ? place->worker->reap() : std::nullopt;
+  for (Build& build : builds_) {
+    const std::optional<int> status =
+        build.worker && !build.end ? build.worker->reap() : std::nullopt;
     if (!status) continue;
-    std::optional<JobResult>& result = place->worker->result();
-    finish(place,
-           result ? BuildEnd{BuildEnd::Kind::result, std::move(*result)} : describe_death(*status));
+    std::optional<JobResult>& result = build.worker->result();
+    build.end =
+        result ? BuildEnd{BuildEnd::Kind::result, std::move(*result)} : describe_death(*status);
   }
   schedule();
+}
+
+// While another process writes to the index, results wait here, so that hits are still served.
+void Builds::finish_ended() {
+  for (auto next = builds_.begin(); next != builds_.end();) {
+    const Place place = next++;
+    if (!place->end) continue;
+    if (!keeper_.index_is_locked())
+      finish(place, std::move(*place->end));
+    else if (is_out_of_time(*place))
+      finish(place, failure(Reason::busy, cache::BusyIndex().what()));
+  }
+}
+
+bool Builds::is_out_of_time(const Build& build) const {
+  return Clock::now() > build.started + std::chrono::seconds(config_.build_time_limit);
 }
 
 void Builds::finish(Place place, BuildEnd end) {
@@ -191,7 +211,7 @@ void Builds::discard(std::shared_ptr<cache::WorkFolder> folder) {
 
 void Builds::shut_down() {
   for (Build& build : builds_)
-    if (build.worker) stop_worker(build);
+    if (build.worker && !build.end) stop_worker(build);
   by_key_.clear();
   builds_.clear();
   dying_.clear();

@@ -18,6 +18,13 @@ inline std::string key_for(const LaunchSettings& launch) {
   return key_of(launch, cache::KeyScope::any_folder);
 }
 
+struct BuildEnd {
+  enum class Kind { result, killed, failure };
+
+  Kind kind = Kind::failure;
+  JobResult result;  // otherwise with a refusal that says what happened
+};
+
 struct Build {
   LaunchSettings launch;
   std::string changed_input;
@@ -30,16 +37,12 @@ struct Build {
   bool low_priority = false;
   std::string stage;
   std::shared_ptr<cache::WorkFolder> folder;
+  FileStamp last_trim;  // of the derived files, when it started
+  Fd shield;            // for those, if this is not the first attempt
   std::unique_ptr<Worker> worker;
+  std::optional<BuildEnd> end;  // while it waits for the index's lock
 
   bool awaited() const;
-};
-
-struct BuildEnd {
-  enum class Kind { result, killed, failure };
-
-  Kind kind = Kind::failure;
-  JobResult result;  // otherwise with a refusal that says what happened
 };
 
 class Builds {
@@ -64,6 +67,8 @@ class Builds {
   void start(Build& build);
   void stop_worker(Build& build);
   void reap();
+  void finish_ended();
+  bool is_out_of_time(const Build& build) const;
   void finish(Place place, BuildEnd end);
   void discard(std::shared_ptr<cache::WorkFolder> folder);
   BuildEnd describe_death(int status) const;

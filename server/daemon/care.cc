@@ -3,11 +3,23 @@
 
 #include "server/daemon/commands.h"
 #include "server/daemon/log.h"
+#include "server/daemon/pins.h"
 
 namespace omos::daemon {
 namespace {
 
 constexpr size_t entries_per_batch = 64;
+constexpr int64_t longest_job_ns = 86400 * 1'000'000'000LL;
+
+// PROGRAM-DIGEST.omos
+bool is_generated(std::string_view name) {
+  constexpr std::string_view suffix = ".omos";
+  constexpr size_t digits = 16;
+  if (!name.ends_with(suffix)) return false;
+  name.remove_suffix(suffix.size());
+  const size_t dash = name.find_last_not_of("0123456789abcdef");
+  return dash != std::string_view::npos && name[dash] == '-' && name.size() - dash - 1 == digits;
+}
 
 bool is_named(const cache::EntryHeading& heading, const std::string& name) {
   return heading.id == name || heading.file == cache::tidy_path(name);
@@ -49,8 +61,30 @@ class Collection : public std::enable_shared_from_this<Collection> {
 
  private:
   void find_stale() {
-    for (cache::Entry& entry : batch_)
-      if (!compare_contents(entry.dependencies).empty()) garbage_.insert(entry.id);
+    for (cache::Entry& entry : batch_) {
+      if (!compare_contents(entry.dependencies).empty()) {
+        garbage_.insert(entry.id);
+        continue;
+      }
+      for (const cache::Dependency& dependency : entry.dependencies)
+        if (dependency.path.starts_with(generated_))
+          generated_in_use_.insert(omos::name_of(dependency.path));
+    }
+  }
+
+  // A job under --follow names its blueprint in each exec, also once its images have been evicted.
+  void sweep_generated_blueprints() const {
+    const Builds& builds = daemon_.resolver.builds();
+    if (!is_folder(generated_) || builds.running() + builds.queued() != 0) return;
+    for (const std::string& name : list_folder(generated_)) {
+      const std::string path = path_from(generated_, name);
+      const bool may_serve_a_job =
+          name.starts_with("follow-") &&
+          stamp_of(path).modified_ns + longest_job_ns > cache::wall_clock_ns();
+      if (is_generated(name) && !generated_in_use_.contains(name) && !may_serve_a_job)
+        ::unlink(path.c_str());
+    }
+    ::rmdir(generated_.c_str());
   }
 
   void go_on() {
@@ -68,6 +102,7 @@ class Collection : public std::enable_shared_from_this<Collection> {
       keeper.store().sweep();
       keeper.store().trim_derived(0);
       keeper.enforce_budgets();
+      sweep_generated_blueprints();
     });
   }
 
@@ -76,6 +111,8 @@ class Collection : public std::enable_shared_from_this<Collection> {
   std::vector<cache::EntryHeading> unseen_;
   std::vector<cache::Entry> batch_;
   std::set<std::string> garbage_;
+  const std::string generated_ = cache::tidy_path(generated_folder(daemon_.sockets.path));
+  std::set<std::string> generated_in_use_;
 };
 
 struct Finding {
@@ -134,8 +171,9 @@ Json::Value evict(Keeper& keeper, const std::vector<std::string>& names) {
   return reply;
 }
 
-Json::Value evict_all(Keeper& keeper) {
-  const std::set<std::string> pins = keeper.pins();
+Json::Value evict_all(Daemon& daemon) {
+  Keeper& keeper = daemon.keeper;
+  const Pins pins = read_pins(daemon.config);
   std::set<std::string> ids;
   for (const cache::EntryHeading& heading : keeper.store().index().headings())
     if (!pins.contains(heading.file)) ids.insert(heading.id);
@@ -144,21 +182,26 @@ Json::Value evict_all(Keeper& keeper) {
   return reply;
 }
 
-Json::Value set_pinned(Keeper& keeper, const std::vector<std::string>& names, bool pinned) {
-  const std::vector<cache::EntryHeading> headings = keeper.store().index().headings();
-  std::set<std::string> pins = keeper.pins();
+Json::Value set_pinned(Daemon& daemon, const std::vector<std::string>& names, bool pinned) {
+  const std::vector<cache::EntryHeading> headings = daemon.keeper.store().index().headings();
+  std::vector<std::string> files;
   for (const std::string& name : names) {
-    std::string file = cache::tidy_path(name);
+    std::string& file = files.emplace_back(cache::tidy_path(name));
     for (const cache::EntryHeading& heading : headings)
       if (heading.id == name) file = heading.file;
-    if (!pinned)
-      pins.erase(file);
-    else if (file.starts_with('/') && exists(file))
-      pins.insert(file);
-    else
+    if (pinned && !(file.starts_with('/') && exists(file)))
       throw Error(Status::not_found, name + ": no such file or image");
   }
-  if (!names.empty()) keeper.save_pins(pins);
+  const auto change = [&](Pins& pins) {
+    for (const std::string& file : files) {
+      if (pinned)
+        pins.insert(file);
+      else
+        pins.erase(file);
+    }
+  };
+  const Pins pins = files.empty() ? read_pins(daemon.config) : change_pins(daemon.config, change);
+  if (!files.empty()) daemon.keeper.backoff().forget_evictions();
   Json::Value reply;
   reply["pinned"] = json_list(pins);
   return reply;

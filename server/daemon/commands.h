@@ -19,8 +19,8 @@ void explain(Daemon& daemon, const LaunchSettings& launch, const Respond& respon
 
 // Care
 Json::Value evict(Keeper& keeper, const std::vector<std::string>& names);
-Json::Value evict_all(Keeper& keeper);
-Json::Value set_pinned(Keeper& keeper, const std::vector<std::string>& names, bool pinned);
+Json::Value evict_all(Daemon& daemon);
+Json::Value set_pinned(Daemon& daemon, const std::vector<std::string>& names, bool pinned);
 void collect_garbage(Daemon& daemon, const Respond& respond);
 void verify(Daemon& daemon, const Respond& respond);
 

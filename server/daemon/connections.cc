@@ -4,6 +4,7 @@
 #include <sys/socket.h>
 
 #include "client-lib/control/folders.h"
+#include "server/daemon/limits.h"
 #include "server/daemon/log.h"
 
 namespace omos::daemon {
@@ -36,6 +37,13 @@ void Connection::set_busy(bool busy) {
 
 bool Connection::may_wait() const {
   return listener_->busy_.size() < listener_->config_.max_connections;
+}
+
+void Connection::add_hint(cache::Refusal& refusal) const {
+  const bool is_failure =
+      refusal.reason == Reason::build_failed || refusal.reason == Reason::cache_unusable ||
+      (refusal.reason == Reason::unsupported && refusal.fallback_executable.empty());
+  if (is_failure && !refusal.message.empty()) refusal.message += compare_limits(watch_.fd()).hint;
 }
 
 void Connection::read_when_ready() {

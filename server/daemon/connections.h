@@ -30,6 +30,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool busy() const { return busy_; }
   bool may_wait() const;
   void read_when_ready();
+  // Says so if the build may have failed for a limit that this client does not have.
+  void add_hint(cache::Refusal& refusal) const;
 
   Watch watch_;
   TicketPtr ticket_;  // abandoned when the connection closes

@@ -105,11 +105,11 @@ class ControlConnection : public Connection {
       case control::COMMAND_EVICT:
         return finish(evict(keeper, files));
       case control::COMMAND_EVICT_ALL:
-        return finish(evict_all(keeper));
+        return finish(evict_all(daemon_));
       case control::COMMAND_PIN:
-        return finish(set_pinned(keeper, files, true));
+        return finish(set_pinned(daemon_, files, true));
       case control::COMMAND_UNPIN:
-        return finish(set_pinned(keeper, files, false));
+        return finish(set_pinned(daemon_, files, false));
       case control::COMMAND_COLLECT_GARBAGE:
         return collect_garbage(daemon_, responder());
       case control::COMMAND_VERIFY:
@@ -131,8 +131,9 @@ class ControlConnection : public Connection {
     if (!may_wait()) throw Error(Status::failed, "the daemon is at max-connections");
     const TicketPtr ticket = ticket_ = std::make_shared<Ticket>(Ticket{std::move(launch), true});
     ticket->on_progress = [this](const std::string& stage) { send_progress(stage); };
-    ticket->on_answer = [this, show](const Ticket& answered, const Answer& answer) {
+    ticket->on_answer = [this, show](const Ticket& answered, Answer answer) {
       const auto self = shared_from_this();
+      add_hint(answer.refusal);
       respond([&] {
         return show ? report_image(daemon_, answer) : report_build(daemon_, answered, answer);
       });

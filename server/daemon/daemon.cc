@@ -51,6 +51,12 @@ Daemon::Daemon(Sockets claimed, Config loaded, const std::string& cache_folder)
 
 void Daemon::run() {
   adopt_config();
+  try {
+    loop.start_helpers();
+  } catch (const std::system_error& error) {
+    sockets.withdraw();
+    throw_system_error(error.code().value(), "cannot start its threads (see ulimit -u, -v and -d)");
+  }
   log("omosd {} is listening, as process {}; its cache is {}", OMOS_VERSION, ::getpid(),
       keeper.folder());
   for (const int signal : {SIGTERM, SIGINT, SIGHUP})
@@ -83,6 +89,7 @@ void Daemon::reload_config() {
   if (stamp_of(config.file) == config_stamp_) return;
   config = load_config();
   adopt_config();
+  keeper.backoff().forget_evictions();
   keeper.shelf().close_regions(config.memory_budget, nullptr);
   keeper.enforce_budgets();
 }
@@ -106,17 +113,20 @@ bool Daemon::idle() {
 void Daemon::tend_cache() {
   reload_config();
   keeper.check();
-  if (rounds_ == 1) {
+  if (!has_taken_stock_ && !keeper.index_is_locked()) {
+    has_taken_stock_ = true;
     keeper.store().sweep();
     keeper.shelve_recent(watched_at_start);
     keeper.enforce_budgets();
   }
   if (rounds_ % rounds_between_saves == 0) keeper.save_uses();
-  // Derived files can be trimmed only between builds, and failed builds leave some too.
+  // Failed builds leave derived files too.
   const BuildCounts& counts = resolver.counts();
   const uint64_t builds = counts.completed + counts.failed + counts.discarded;
-  if (resolver.builds().running() == 0 && std::exchange(builds_at_last_trim_, builds) != builds)
+  if (builds_at_last_trim_ != builds && !keeper.index_is_locked()) {
+    builds_at_last_trim_ = builds;
     keeper.enforce_budgets();
+  }
 }
 
 void Daemon::keep_house() {

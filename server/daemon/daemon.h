@@ -5,6 +5,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "bootstrap-loader/root.h"
 #include "client-lib/control/folders.h"
 #include "server/daemon/connections.h"
 #include "server/daemon/resolver.h"
@@ -19,6 +20,7 @@ struct LastLaunch {
   std::optional<Reason> reason;
   std::string message;
   std::string changed_input;
+  std::weak_ptr<Resident> served;  // by a hit
 };
 
 struct LaunchRecords {
@@ -40,7 +42,8 @@ class Daemon {
 
   Config config;
   Sockets sockets;
-  const RootIdentity root = root_identity();
+  const launch::RootIdentity root = bare::root_identity();
+  bool starts_on_demand = true;  // nobody chose its limits, and a successor is easily had
   const Clock::time_point started = Clock::now();
   EventLoop loop;
   Keeper keeper;
@@ -59,6 +62,7 @@ class Daemon {
   Watcher watcher_;
   Timer housekeeping_;
   uint64_t rounds_ = 0;
+  bool has_taken_stock_ = false;
   uint64_t builds_at_last_trim_ = 0;
   Clock::time_point last_build_ = Clock::now();
   FileStamp config_stamp_;

@@ -1,13 +1,14 @@
 // The event loop on Boost.Asio.
 #include "server/daemon/event_loop.h"
 
+#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/basic_stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
 #include <boost/asio/signal_set.hpp>
 #include <boost/asio/steady_timer.hpp>
-#include <boost/asio/thread_pool.hpp>
 #include <list>
+#include <thread>
 
 #include "server/daemon/log.h"
 
@@ -41,11 +42,18 @@ struct SignalWatch {
 struct EventLoop::State {
   asio::io_context context{1};
   std::list<SignalWatch> signals;
-  asio::thread_pool helpers{helper_threads};
+  // Not a thread_pool, whose constructor hangs if only some of its threads can start.
+  asio::io_context helpers;
+  asio::executor_work_guard<Executor> helpers_stay{helpers.get_executor()};
 };
 
 EventLoop::EventLoop() : state_(std::make_unique<State>()) {}
 EventLoop::~EventLoop() = default;
+
+void EventLoop::start_helpers() {
+  for (size_t count = 0; count < helper_threads; ++count)
+    std::thread([this] { state_->helpers.run(); }).detach();
+}
 
 void EventLoop::run() {
   while (!state_->context.stopped()) {

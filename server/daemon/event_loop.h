@@ -17,6 +17,9 @@ class EventLoop {
   EventLoop();
   ~EventLoop();
 
+  // Before run(). Throws std::system_error if a thread cannot start. Helpers are never joined, so
+  // the loop must last as long as the process.
+  void start_helpers();
   // An exception that leaves an action is logged, and the loop goes on.
   void run();
   void stop();

@@ -3,9 +3,8 @@
 
 #include <unordered_set>
 
-#include "client-lib/control/folders.h"
-#include "client-lib/control/json.h"
 #include "server/daemon/log.h"
+#include "server/daemon/pins.h"
 
 namespace omos::daemon {
 namespace {
@@ -13,8 +12,6 @@ namespace {
 // After a failed write the folder is tried again once it has this much more room, or after a while.
 constexpr uint64_t room_to_retry = 16 << 20;
 constexpr auto time_to_retry = std::chrono::minutes(10);
-
-std::string pins_path(const Config& config) { return folder_of(config.file) + "/pins.json"; }
 
 }  // namespace
 
@@ -33,6 +30,8 @@ cache::Store& Keeper::store() {
     try {
       store_ = std::make_unique<cache::Store>(folder_, platform_);
       problem_.clear();
+    } catch (const cache::BusyIndex&) {
+      throw;
     } catch (const cache::ForeignCache& error) {
       problem_ = error.what();
       throw;
@@ -48,6 +47,7 @@ cache::Store& Keeper::store() {
 
 void Keeper::close() {
   shelf_.clear();
+  backoff_.forget_evictions();
   store_.reset();
   ++generation_;
 }
@@ -94,8 +94,12 @@ void Keeper::check() {
 void Keeper::recover(const Error& error) {
   if (dynamic_cast<const cache::DamagedIndex*>(&error) != nullptr) {
     log("{}; starting afresh", error.what());
+    const std::string damaged = folder();
+    const bool was_open = store_ != nullptr;
     close();
-    cache::Store::discard_index(folder());
+    if (was_open) cache::Store::discard_index(damaged);
+  } else if (dynamic_cast<const cache::BusyIndex*>(&error) != nullptr) {
+    log("{}", error.what());
   } else if (store_) {
     const bool unwritable = store_->intact() && !on_spare_;
     if (unwritable) {
@@ -112,7 +116,7 @@ ResidentPtr Keeper::shelve(cache::Entry entry) {
   ResidentPtr resident = shelf_.add(std::move(entry));
   while (shelf_.overfull()) {
     const Resident& oldest = *shelf_.residents().back();
-    if (oldest.use_unsaved) store().index().save_use(oldest.entry);
+    if (oldest.use_unsaved && !index_is_locked()) store().index().save_use(oldest.entry);
     shelf_.drop_oldest();
   }
   return resident;
@@ -147,8 +151,9 @@ void Keeper::shelve_recent(size_t count) {
 void Keeper::save_uses() {
   std::vector<Resident*> used;
   for (const ResidentPtr& resident : shelf_.residents())
-    if (std::exchange(resident->use_unsaved, false)) used.push_back(resident.get());
-  if (used.empty()) return;
+    if (resident->use_unsaved) used.push_back(resident.get());
+  if (used.empty() || index_is_locked()) return;
+  for (Resident* resident : used) resident->use_unsaved = false;
   try {
     cache::Transaction transaction = store().index().transaction();
     for (const Resident* resident : used) store().index().save_use(resident->entry);
@@ -164,13 +169,14 @@ void Keeper::evict(const std::vector<std::string>& ids) {
   shelf_.remove(ids);
   store().remove(ids);
   evictions_ += ids.size();
+  backoff_.forget_evictions();
 }
 
 void Keeper::enforce_budgets() {
   save_uses();
   std::set<std::string> pinned;
   try {
-    pinned = pins();
+    pinned = read_pins(config_);
   } catch (const Error& error) {
     log("{}", error.what());
   }
@@ -187,6 +193,7 @@ void Keeper::enforce_budgets() {
       });
   shelf_.remove(evicted);
   evictions_ += evicted.size();
+  for (const std::string& id : evicted) backoff_.note_eviction(id, Clock::now());
   if (!evicted.empty()) log("evicted {} entries to make room", evicted.size());
 }
 
@@ -209,30 +216,6 @@ void Keeper::shut_down() {
   }
   close();
   if (on_spare_) remove_tree(spare_folder_);
-}
-
-std::set<std::string> Keeper::pins() const {
-  const std::string path = pins_path(config_);
-  if (config_.file.empty() || !exists(path)) return {};
-  const Json::Value list = parse_json(read_file(path));
-  bool valid = list.isArray();
-  std::set<std::string> files;
-  for (const Json::Value& file : list) {
-    if (file.isString())
-      files.insert(file.asString());
-    else
-      valid = false;
-  }
-  if (!valid) throw Error(Status::failed, path + " is not a JSON list of paths; mend or delete it");
-  return files;
-}
-
-void Keeper::save_pins(const std::set<std::string>& files) const {
-  if (config_.file.empty())
-    throw Error(Status::failed, "pins need a folder: set HOME or OMOS_CONFIG");
-
-  make_own_folder(folder_of(config_.file));
-  replace_file(pins_path(config_), json_text(json_list(files)) + "\n");
 }
 
 }  // namespace omos::daemon

@@ -6,11 +6,11 @@
 #pragma once
 
 #include <memory>
-#include <set>
 #include <string>
 
 #include "cache/store.h"
 #include "client-lib/control/config.h"
+#include "server/daemon/backoff.h"
 #include "server/daemon/shelf.h"
 
 namespace omos::daemon {
@@ -22,6 +22,9 @@ class Keeper {
   // Opens it if need be. Whoever catches an Error from the store passes it to recover().
   cache::Store& store();
   Shelf& shelf() { return shelf_; }
+  Backoff& backoff() { return backoff_; }
+  // Whether another process is writing to the index, so that writing now would hold up every hit.
+  bool index_is_locked() { return store_ && store_->index().is_locked(); }
   // Notices a folder that was deleted or has become usable again, and addresses that are too old.
   void check();
   void recover(const Error& error);
@@ -38,11 +41,9 @@ class Keeper {
   uint64_t rerandomize();
   void shut_down();
 
-  // Pins are the user's data, and lie beside the configuration file.
-  std::set<std::string> pins() const;
-  void save_pins(const std::set<std::string>& files) const;
-
-  const std::string& folder() const { return on_spare_ ? spare_folder_ : folder_; }
+  const std::string& folder() const {
+    return store_ ? store_->folder() : on_spare_ ? spare_folder_ : folder_;
+  }
   const std::string& problem() const { return problem_; }
   uint64_t evictions() const { return evictions_; }
 
@@ -58,6 +59,7 @@ class Keeper {
   const std::string platform_;
   std::unique_ptr<cache::Store> store_;
   Shelf shelf_;
+  Backoff backoff_;
   uint64_t generation_ = 0;
   uint64_t evictions_ = 0;
   int64_t drawn_ns_ = 0;

@@ -1,5 +1,5 @@
-// Serves the loader: proto/launch.h. Before a hit's reply come only a recv, the look-up in memory,
-// a statx for each input and an fstat for each region; the books are kept afterwards.
+// Serves the loader: proto/launch.h. Before a hit's reply come only a recv, the look-up in memory
+// and an fstat for each region; the books are kept afterwards.
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -7,6 +7,7 @@
 
 #include "proto/manifest.h"
 #include "server/daemon/daemon.h"
+#include "server/daemon/limits.h"
 
 namespace omos::daemon {
 namespace {
@@ -48,7 +49,7 @@ uint64_t& record_answer(LaunchRecords& records, const Ticket& ticket, const Answ
   }
   if (answer.outcome == launch::Outcome::image && ticket.builds_awaited == 0) {
     ++answer.resident->entry.hits;
-    last = {"hit", now};
+    last = {.outcome = "hit", .at_ns = now, .served = answer.resident};
     return ++records.hits;
   }
 
@@ -63,8 +64,17 @@ uint64_t& record_answer(LaunchRecords& records, const Ticket& ticket, const Answ
   return ++records.misses;
 }
 
+// The launch found that the image was not for it after all.
+void retract_hit(LaunchRecords& records, const std::string& file) {
+  const ResidentPtr resident = std::exchange(last_launch_of(records, file).served, {}).lock();
+  if (!resident) return;
+  --resident->entry.hits;
+  --records.hits;
+}
+
 // The daemon's own answer, if it gave this reason, says more than the loader can.
 void record_fallback(LaunchRecords& records, const std::string& file, Reason reason) {
+  if (reason == Reason::other_root) retract_hit(records, file);
   ++records.fallbacks.at(static_cast<size_t>(reason));
   LastLaunch& last = last_launch_of(records, file);
   if (last.reason != reason) last = {.reason = reason};
@@ -124,13 +134,24 @@ class LaunchConnection : public Connection {
 
   void start_launch(const launch::Request& request, LaunchSettings settings) {
     const bool waits = (request.flags & launch::wait) != 0;
+    const bool in_job = (request.flags & launch::in_job) != 0;
+    const bool rechecks = (request.flags & launch::recheck) != 0;
     const bool turned_away = waits && !may_wait();
+    // A job's programs start no daemon.
+    if (daemon_.starts_on_demand && !in_job && request.root == daemon_.root &&
+        compare_limits(watch_.fd()).client_is_freer)
+      return daemon_.leave(Daemon::Departure::replaceable,
+                           "a client without its inherited limits has called");
+    if (rechecks) retract_hit(daemon_.launches, settings.file);
 
-    const TicketPtr ticket = std::make_shared<Ticket>(Ticket{
-        std::move(settings), waits && !turned_away, !waits, (request.flags & launch::in_job) != 0});
-    ticket->on_answer = [this, turned_away](const Ticket& answered, const Answer& answer) {
+    const TicketPtr ticket = std::make_shared<Ticket>(Ticket{.launch = std::move(settings),
+                                                             .waits = waits && !turned_away,
+                                                             .impatient = !waits,
+                                                             .in_job = in_job,
+                                                             .checks_inputs = !rechecks});
+    ticket->on_answer = [this, turned_away](const Ticket& answered, Answer answer) {
       const auto self = shared_from_this();
-
+      add_hint(answer.refusal);
       if (answer.outcome == launch::Outcome::image)
         send_image(*answer.resident);
       else if (answer.outcome == launch::Outcome::miss && turned_away)
@@ -146,9 +167,10 @@ class LaunchConnection : public Connection {
     };
     ticket_ = ticket;
     set_busy(true);
-    if (request.root_mount != daemon_.root.mount || request.root_inode != daemon_.root.inode)
+    if (request.root != daemon_.root)
       ticket->refuse(Reason::other_root,
-                     "the daemon runs in another mount namespace or root folder");
+                     "the daemon runs in another mount namespace or root folder; "
+                     "unset OMOS_SOCKET, or give this one a socket of its own");
     else
       daemon_.resolver.resolve(ticket);
   }
@@ -159,20 +181,23 @@ class LaunchConnection : public Connection {
         {{resident.reply_head.data(), resident.reply_head.size()},
          {manifest.data() + sizeof(launch::Manifest), manifest.size() - sizeof(launch::Manifest)},
          {resident.reply_tail.data(), resident.reply_tail.size()}}};
-    alignas(cmsghdr) std::array<char, CMSG_SPACE(launch::max_regions * sizeof(int))> control{};
+    alignas(cmsghdr) std::array<char, CMSG_SPACE((launch::max_regions + 1) * sizeof(int))>
+        control{};
     msghdr message{.msg_iov = parts.data(),
                    .msg_iovlen = parts.size(),
                    .msg_control = control.data(),
                    .msg_controllen = control.size()};
-    const size_t count = std::min<size_t>(resident.regions.size(), launch::max_regions);
     cmsghdr* rights = CMSG_FIRSTHDR(&message);
+    size_t count = 0;
+    const auto add = [&](int fd) {
+      std::memcpy(CMSG_DATA(rights) + count++ * sizeof fd, &fd, sizeof fd);
+    };
+    for (const RegionPtr& region : resident.regions)
+      if (count < launch::max_regions) add(region->fd.get());
+    add(resident.input_list.get());
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     rights->cmsg_len = CMSG_LEN(count * sizeof(int));
-    for (size_t i = 0; i < count; ++i) {
-      const int fd = resident.regions[i]->fd.get();
-      std::memcpy(CMSG_DATA(rights) + i * sizeof fd, &fd, sizeof fd);
-    }
     message.msg_controllen = CMSG_SPACE(count * sizeof(int));
     if (::sendmsg(watch_.fd(), &message, MSG_NOSIGNAL) < 0)
       dismiss(Reason::busy,

@@ -55,7 +55,9 @@ int serve(char** arguments, bool foreground) {
   open_log(log_path(socket), foreground);
   ::mallopt(M_ARENA_MAX, 1);  // or each helper thread would keep memory of its own
 
-  Daemon daemon(std::move(*sockets), std::move(config), cache);
+  // Never destroyed, since its helper threads are not waited for.
+  static Daemon& daemon = *new Daemon(std::move(*sockets), std::move(config), cache);
+  daemon.starts_on_demand = !foreground;
   daemon.run();
   std::_Exit(0);  // without waiting for a helper that is hashing a large file
 }
@@ -83,6 +85,6 @@ int main(int count, char** arguments) {
     return omos::daemon::dispatch(arguments, {arguments + std::min(count, 1), arguments + count});
   } catch (const std::exception& error) {
     std::fprintf(stderr, "omosd: %s\n", error.what());
-    return static_cast<int>(omos::Status::failed);
+    std::_Exit(static_cast<int>(omos::Status::failed));
   }
 }

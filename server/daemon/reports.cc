@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "server/daemon/commands.h"
+#include "server/daemon/pins.h"
 #include "server/place/placer.h"
 
 namespace omos::daemon {
@@ -12,9 +13,9 @@ namespace {
 int64_t seconds_of(int64_t nanoseconds) { return nanoseconds / 1'000'000'000; }
 
 // A damaged list of pins is for `pin` to complain about.
-std::set<std::string> readable_pins(const Keeper& keeper) {
+Pins readable_pins(const Config& config) {
   try {
-    return keeper.pins();
+    return read_pins(config);
   } catch (const Error&) {
     return {};
   }
@@ -28,7 +29,7 @@ void add_refusal(Json::Value& object, const cache::Refusal& refusal) {
 std::vector<std::string> input_paths(const cache::Entry& entry) {
   std::vector<std::string> paths;
   for (const cache::Dependency& dependency : entry.dependencies)
-    if (dependency.kind == InputKind::content) paths.push_back(dependency.path);
+    if (dependency.kind == cache::Dependency::Kind::content) paths.push_back(dependency.path);
   return paths;
 }
 
@@ -157,7 +158,7 @@ Json::Value report_stats(Daemon& daemon) {
 }
 
 Json::Value list_entries(Daemon& daemon) {
-  const std::set<std::string> pins = readable_pins(daemon.keeper);
+  const std::set<std::string> pins = readable_pins(daemon.config);
   cache::Index& index = daemon.keeper.store().index();
   const std::vector<cache::EntryHeading> headings = index.headings();
   Json::Value reply;
@@ -184,7 +185,7 @@ Json::Value report_build(Daemon& daemon, const Ticket& ticket, const Answer& ans
   reply["cached"] = answer.resident != nullptr && ticket.builds_awaited == 0;
   reply["warnings"] =
       json_list(answer.resident ? answer.resident->entry.warnings : ticket.warnings);
-  reply["image"] = answer.resident ? summarize(answer.resident->entry, readable_pins(daemon.keeper))
+  reply["image"] = answer.resident ? summarize(answer.resident->entry, readable_pins(daemon.config))
                                    : Json::Value();
   if (answer.outcome != launch::Outcome::image) {
     add_refusal(reply, answer.refusal);
@@ -203,7 +204,7 @@ Json::Value report_image(Daemon& daemon, const Answer& answer) {
   if (!reply.isObject())
     throw Error(Status::failed, "the image's report is damaged; omosctl evict has it built again");
 
-  Json::Value& facts = reply["cache"] = summarize(entry, readable_pins(daemon.keeper));
+  Json::Value& facts = reply["cache"] = summarize(entry, readable_pins(daemon.config));
   facts["warnings"] = json_list(entry.warnings);
   facts["input_paths"] = json_list(input_paths(entry));
   facts["region_files"] = Json::arrayValue;

@@ -1,15 +1,33 @@
 // The resolver's first half: from a ticket to a cached entry that is fresh and whole.
 #include "server/daemon/resolver.h"
 
+#include <algorithm>
+
+#include "base/file_systems.h"
 #include "server/daemon/log.h"
 
 namespace omos::daemon {
 namespace {
 
-// Hashing this much takes about as long as handing the work to another thread and back, twice over.
-constexpr uint64_t max_inline_bytes = 256 << 10;
+// About as much as can be hashed in the time that ld.so spends on a file.
+constexpr uint64_t bytes_worth_one_input = 32 << 10;
 // A launch that can fall back does so rather than wait longer for large files to be hashed.
 constexpr auto examination_patience = std::chrono::milliseconds(80);
+
+// The largest input that hides its writes, if reading those at each launch would eat the gain.
+const cache::Dependency* too_costly_input(const Resident& resident) {
+  const cache::Dependency* largest = nullptr;
+  uint64_t bytes = 0;
+  for (const cache::Dependency& input : resident.inputs_to_read) {
+    if (!input.traits.hides_writes) continue;
+    bytes += input.stamp.size;
+    if (largest == nullptr || input.stamp.size > largest->stamp.size) largest = &input;
+  }
+  if (bytes <= cache::max_bytes_at_a_glance) return nullptr;
+  const uint64_t files = std::ranges::count(
+      resident.entry.dependencies, cache::Dependency::Kind::content, &cache::Dependency::kind);
+  return bytes > files * bytes_worth_one_input ? largest : nullptr;
+}
 
 }  // namespace
 
@@ -25,6 +43,7 @@ struct Resolver::Examination {
   };
 
   Clock::time_point began = Clock::now();
+  uint64_t mount_table = mount_table_version();
   uint64_t generation = 0;
   bool compares_inputs = false;
   std::vector<cache::Dependency> dependencies;
@@ -75,9 +94,16 @@ void Resolver::look_up(const TicketPtr& ticket) {
   const ResidentPtr resident = keeper_.find(ticket->launch);
   if (!resident) return need_build(ticket);
 
+  if (const cache::Dependency* input = ticket->impatient ? too_costly_input(*resident) : nullptr;
+      input != nullptr && stamp_of(input->path) == input->stamp)
+    return ticket->miss(Reason::hidden_writes,
+                        input->path +
+                            " lies on tmpfs or FUSE, where a write need not show in its "
+                            "times, and is too large to compare at each launch; move it to a disk");
+
   cache::Glance glance;
   if (ticket->arrived > resident->confirmed) {
-    if (resident->changed_input.empty()) glance = glance_at(resident->entry.dependencies);
+    if (resident->changed_input.empty()) glance = check_inputs(*resident, *ticket);
     if (!glance.changed_input.empty()) resident->changed_input = glance.changed_input;
     if (!resident->changed_input.empty()) {
       ticket->changed_input = resident->changed_input;
@@ -86,10 +112,34 @@ void Resolver::look_up(const TicketPtr& ticket) {
     }
   }
   if (glance.unsure || !resident->regions_ready()) return examine(resident, ticket, glance);
+  serve(resident, *ticket);
+}
+
+cache::Glance Resolver::check_inputs(Resident& resident, const Ticket& ticket) {
+  const uint64_t mount_table = resident.depends_on_mounts ? mount_table_version() : 0;
+  if (ticket.checks_inputs && !resident.entry.refusal &&
+      (!resident.depends_on_mounts || mount_table == resident.mount_table) &&
+      glance_at(resident.inputs_to_read).fresh())
+    return {};
+  cache::Glance glance = glance_at(resident.entry.dependencies);
+  if (glance.fresh()) {
+    resident.confirmed = ticket.arrived;
+    resident.mount_table = mount_table;
+  }
+  return glance;
+}
+
+void Resolver::serve(const ResidentPtr& resident, Ticket& ticket) {
+  if (ticket.is_launch() && !std::exchange(resident->was_launched, true))
+    keeper_.backoff().note_use({key_for(ticket.launch), resident->entry.key()});
   if (resident->entry.refusal)
-    ticket->answer({launch::Outcome::refused, *resident->entry.refusal, resident});
-  else
-    ticket->answer({launch::Outcome::image, {}, resident});
+    return ticket.answer({launch::Outcome::refused, *resident->entry.refusal, resident});
+  try {
+    resident->open_input_list();
+  } catch (const Error& error) {
+    return ticket.refuse(Reason::build_failed, error.what());
+  }
+  ticket.answer({launch::Outcome::image, {}, resident});
 }
 
 void Resolver::examine(const ResidentPtr& resident, const TicketPtr& ticket,
@@ -99,8 +149,6 @@ void Resolver::examine(const ResidentPtr& resident, const TicketPtr& ticket,
   examination->generation = keeper_.generation();
   examination->compares_inputs = glance.unsure;
   if (glance.unsure) examination->dependencies = resident->entry.dependencies;
-  // What the glance found fresh is confirmed only as of the ticket's arrival.
-  if (!glance.unsure) resident->confirmed = std::max(resident->confirmed, ticket->arrived);
 
   uint64_t bytes = glance.bytes_to_compare;
   uint64_t memory = 0;
@@ -131,7 +179,7 @@ void Resolver::examine(const ResidentPtr& resident, const TicketPtr& ticket,
     for (const TicketPtr& waiting : std::exchange(resident->awaiting_examination, {}))
       resolve(waiting);
   };
-  if (bytes > max_inline_bytes) return loop_.in_background(run, done);
+  if (bytes > cache::max_bytes_at_a_glance) return loop_.in_background(run, done);
   run();
   done();
 }
@@ -169,11 +217,15 @@ void Resolver::conclude(const ResidentPtr& resident, Examination& examination) {
   if (examination.compares_inputs) {
     restamped = examination.dependencies != resident->entry.dependencies;
     resident->entry.dependencies = std::move(examination.dependencies);
-    if (!restamped || resident->compose_reply())
+    if (!restamped || resident->compose_reply()) {
       resident->confirmed = examination.began;
-    else
+      resident->mount_table = examination.mount_table;
+    } else {
       resident->changed_input = resident->entry.launch.file;
+    }
   }
+  // These only save the next daemon some hashing.
+  if ((resealed.empty() && !restamped) || keeper_.index_is_locked()) return;
   for (const Examination::Region* region : resealed)
     keeper_.store().index().set_seal(region->name, region->seal);
   if (restamped) keeper_.store().index().save_stamps(resident->entry);

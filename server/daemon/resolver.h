@@ -1,11 +1,13 @@
 // Answers tickets: finds the entry, makes sure that it is fresh and whole, or has one built.
 //
-// The rule that keeps launches from ever seeing an old file: a ticket is served only from an entry
-// whose inputs were found unchanged by a check, or by a build, that began after the ticket arrived.
+// The rule that keeps launches from ever seeing an old file: each input is found unchanged by a
+// check, or by a build, that began after the ticket arrived. A launching process compares stamps
+// itself, so for its tickets the daemon checks only the inputs for which stamps are not enough.
 #pragma once
 
 #include <deque>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "server/daemon/builds.h"
 
@@ -38,22 +40,22 @@ class Resolver {
     std::vector<cache::Dependency> dependencies;
     Clock::time_point until;
     int count = 0;
-  };
-  struct JobRuns {
-    FileStamp stamp;
-    uint64_t count = 0;
+    std::optional<std::string> working_folder;  // if it holds only there
   };
 
   void look_up(const TicketPtr& ticket);
+  cache::Glance check_inputs(Resident& resident, const Ticket& ticket);
+  void serve(const ResidentPtr& resident, Ticket& ticket);
   void examine(const ResidentPtr& resident, const TicketPtr& ticket, const cache::Glance& glance);
   void conclude(const ResidentPtr& resident, Examination& examination);
   void await_examination(Resident& resident, const TicketPtr& ticket);
   void dismiss_impatient();
 
   void need_build(const TicketPtr& ticket);
-  bool runs_often(const std::string& file);
+  std::optional<cache::Refusal> objection_to_build(const Ticket& ticket);
   void on_build_end(Build& build, BuildEnd& end);
   bool spoiled(const Build& build, const BuildEnd& end);
+  bool lost_derived_files(const Build& build, const cache::Entry& entry);
   void publish(Build& build, JobResult& result);
   void report_failure(Build& build, const BuildEnd& end);
 
@@ -67,7 +69,7 @@ class Resolver {
   std::deque<TicketPtr> impatient_;
   Timer impatience_;
   std::unordered_map<std::string, Setback> setbacks_;
-  std::unordered_map<std::string, JobRuns> job_runs_;
+  std::unordered_set<std::string> depends_on_folder_;  // keys whose last image did
 };
 
 }  // namespace omos::daemon

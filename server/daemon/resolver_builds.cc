@@ -17,24 +17,31 @@ constexpr size_t max_remembered = 4096;
 // program, and may stem from a file that the build never got to note, so it is always tried again.
 bool is_lasting(const cache::Refusal& refusal) {
   const Reason passing[] = {Reason::build_failed, Reason::cache_unusable, Reason::busy,
-                            Reason::no_ptrace};
+                            Reason::no_ptrace, Reason::no_folder};
   return !refusal.fallback_executable.empty() &&
          std::find(std::begin(passing), std::end(passing), refusal.reason) == std::end(passing);
 }
 
-bool blames_cache(const cache::Refusal& refusal) {
-  return refusal.reason == Reason::cache_unusable || mentions_error(refusal.message, ENOSPC) ||
-         mentions_error(refusal.message, EDQUOT);
-}
-
 }  // namespace
 
-// configure runs many different programs that are all called conftest.
-bool Resolver::runs_often(const std::string& file) {
-  if (job_runs_.size() >= max_remembered) job_runs_.clear();
-  JobRuns& runs = job_runs_[file];
-  if (const FileStamp stamp = stamp_of(file); stamp != runs.stamp) runs = {stamp};
-  return ++runs.count >= config_.job_threshold;
+std::optional<cache::Refusal> Resolver::objection_to_build(const Ticket& ticket) {
+  const LaunchSettings& launch = ticket.launch;
+  const std::string key = key_for(launch);
+  const auto found = setbacks_.find(key);
+  if (found != setbacks_.end() && Clock::now() < found->second.until &&
+      found->second.working_folder.value_or(launch.working_folder) == launch.working_folder &&
+      glance_at(found->second.dependencies).fresh())
+    return found->second.refusal;
+  if (!ticket.is_launch() || builds_.under_way(launch)) return std::nullopt;
+  const cache::Index& index = keeper_.store().index();
+  // The working folder may turn out to be part of the key.
+  const std::string local_key = key_of(launch, cache::KeyScope::this_folder);
+  return keeper_.backoff().objection({.key = depends_on_folder_.contains(key) ? local_key : key,
+                                      .file = launch.file,
+                                      .stamp = ticket.in_job ? stamp_of(launch.file) : FileStamp(),
+                                      .least_launches = ticket.in_job ? config_.job_threshold : 1,
+                                      .ids = {index.id_of(key), index.id_of(local_key)}},
+                                     Clock::now());
 }
 
 const cache::Refusal* Resolver::setback(const LaunchSettings& launch) const {
@@ -46,12 +53,8 @@ void Resolver::need_build(const TicketPtr& ticket) {
   const LaunchSettings& launch = ticket->launch;
   if (!ticket->orders_builds) return ticket->miss(Reason::first_launch, "");
   if (!ticket->waits) {
-    if (ticket->in_job && !runs_often(launch.file))
-      return ticket->miss(Reason::rarely_run, "it gets an image once it has run more often");
-    const auto found = setbacks_.find(key_for(launch));
-    if (found != setbacks_.end() && Clock::now() < found->second.until &&
-        glance_at(found->second.dependencies).fresh())
-      return ticket->miss(found->second.refusal.reason, found->second.refusal.message);
+    if (const std::optional<cache::Refusal> objection = objection_to_build(*ticket))
+      return ticket->miss(objection->reason, objection->message);
   } else if (++ticket->builds_awaited > max_builds_awaited) {
     return ticket->refuse(Reason::stale, ticket->changed_input.empty()
                                              ? "the cache keeps losing the image"
@@ -67,6 +70,14 @@ void Resolver::need_build(const TicketPtr& ticket) {
     ticket->miss(Reason::stale, ticket->changed_input + " has changed");
 }
 
+bool Resolver::lost_derived_files(const Build& build, const cache::Entry& entry) {
+  const cache::Store& store = keeper_.store();
+  if (build.shield || store.derived().last_trim() == build.last_trim) return false;
+  return entry.refusal || std::ranges::any_of(entry.derived_files, [&](const std::string& name) {
+           return !exists(path_from(store.state_folder(), name));
+         });
+}
+
 // Whether something other than its inputs' content decided how the build ended.
 bool Resolver::spoiled(const Build& build, const BuildEnd& end) {
   if (end.kind == BuildEnd::Kind::failure) return false;
@@ -75,7 +86,9 @@ bool Resolver::spoiled(const Build& build, const BuildEnd& end) {
   if (build.generation != keeper_.generation() || !exists(build.folder->path())) return true;
   if (!end.result.changed_input.empty()) return true;
   const std::optional<cache::Refusal>& refusal = end.result.entry.refusal;
-  if (!refusal || !blames_cache(*refusal) || build.attempt + 1 >= max_attempts) return false;
+  if (lost_derived_files(build, end.result.entry)) return true;
+  if (!refusal || refusal->reason != Reason::cache_unusable || build.attempt + 1 >= max_attempts)
+    return false;
   keeper_.recover(Error(Status::failed, refusal->message));
   return true;
 }
@@ -92,11 +105,14 @@ void Resolver::publish(Build& build, JobResult& result) {
   const ResidentPtr resident = keeper_.admit(std::move(entry), result.report, build.folder->path());
   if (resident->changed_input.empty()) resident->confirmed = build.started;
   ++counts_.completed;
+  if (depends_on_folder_.size() >= max_remembered) depends_on_folder_.clear();
+  if (resident->entry.depends_on_working_folder) depends_on_folder_.insert(key_for(build.launch));
   setbacks_.erase(key_for(build.launch));
   if (resident->entry.refusal)
     log("refused {}: {}", build.launch.file, resident->entry.refusal->message);
   else
     log("built {} in {:.2f} s", build.launch.file, resident->entry.build_seconds);
+  build.shield.reset();
   keeper_.enforce_budgets();
 
   // Opens the regions now, so that the first launch need not wait for that.
@@ -115,6 +131,7 @@ void Resolver::report_failure(Build& build, const BuildEnd& end) {
   Setback& setback = setbacks_[key_for(build.launch)];
   setback = {*entry.refusal, entry.dependencies,
              Clock::now() + 1s * (1 << std::min(setback.count, 9)), setback.count + 1};
+  if (entry.depends_on_working_folder) setback.working_folder = build.launch.working_folder;
   // A later ticket may have come after the mistake was mended.
   for (const TicketPtr& ticket : build.tickets) {
     const bool same_case = ticket->arrived <= build.started &&

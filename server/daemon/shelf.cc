@@ -1,12 +1,16 @@
 // Keeps recently used entries ready to be served.
 #include "server/daemon/shelf.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <unordered_set>
 
 #include "base/bytes.h"
+#include "base/files.h"
+#include "cache/input_list.h"
 #include "proto/manifest.h"
 
 namespace omos::daemon {
@@ -26,7 +30,8 @@ size_t size_in_memory(const cache::Entry& entry) {
 
 FileStamp current_stamp(const cache::Entry& entry, const std::string& path) {
   for (const cache::Dependency& dependency : entry.dependencies)
-    if (dependency.kind == InputKind::content && dependency.path == path) return dependency.stamp;
+    if (dependency.kind == cache::Dependency::Kind::content && dependency.path == path)
+      return dependency.stamp;
   return stamp_of(path);
 }
 
@@ -45,6 +50,13 @@ bool Resident::has_alternatives() const {
 
 bool Resident::compose_reply() {
   if (entry.refusal) return true;
+  input_list.reset();
+  inputs_to_read.clear();
+  depends_on_mounts = false;
+  for (const cache::Dependency& dependency : entry.dependencies) {
+    if (dependency.must_be_read()) inputs_to_read.push_back(dependency);
+    depends_on_mounts |= dependency.traits.mount != 0;
+  }
   const launch::Reply header{launch::magic,
                              launch::version,
                              launch::Outcome::image,
@@ -68,10 +80,21 @@ bool Resident::compose_reply() {
   return sizeof header + entry.manifest.size() + reply_tail.size() <= launch::max_reply_size;
 }
 
+// Sealed, since every launch gets the same file.
+void Resident::open_input_list() {
+  if (input_list) return;
+  Fd list(::memfd_create("inputs", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  if (!list) fail_errno("cannot make the list of inputs");
+  write_all(list.get(), encode_input_list(entry), "the list of inputs");
+  ::fcntl(list.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
+  input_list = std::move(list);
+}
+
 Shelf::Shelf() {
   rlimit descriptors{};
   ::getrlimit(RLIMIT_NOFILE, &descriptors);
-  max_open_regions_ = std::min<rlim_t>(descriptors.rlim_cur / 2, 12288);
+  // Each image that is open has its input list too.
+  max_open_regions_ = std::min<rlim_t>(descriptors.rlim_cur / 3, 12288);
 }
 
 ResidentPtr Shelf::find(const std::string& key) {
@@ -140,8 +163,10 @@ void Shelf::close_regions(uint64_t memory_budget, const Resident* spared) {
     if (!too_many && memory_bytes_ <= memory_budget) return;
     std::vector<RegionPtr>& regions = (*oldest)->regions;
     if (oldest->get() != spared &&
-        (too_many || std::any_of(regions.begin(), regions.end(), is_copy)))
+        (too_many || std::any_of(regions.begin(), regions.end(), is_copy))) {
       regions.clear();
+      (*oldest)->input_list.reset();
+    }
   }
 }
 

@@ -21,15 +21,22 @@ struct Resident {
   std::string reply_head;          // launch::Reply and launch::Manifest
   std::string reply_tail;          // added fixups
   std::vector<RegionPtr> regions;  // all or none
+  Fd input_list;                   // proto/input_list.h; made when the image is first served
   size_t bytes = 0;                // held in memory, roughly
 
   Clock::time_point confirmed;  // when the last check that found it fresh began
   std::string changed_input;    // set once it is known to be stale
+  // What a launching process cannot check by stamps, and so the daemon must.
+  std::vector<cache::Dependency> inputs_to_read;
+  bool depends_on_mounts = false;
+  uint64_t mount_table = 0;  // its version when all was last found fresh
+
   bool examining = false;
   std::vector<TicketPtr> awaiting_examination;
 
   bool use_unsaved = false;
   bool watched = false;
+  bool was_launched = false;
 
   bool regions_ready() const;
   // Whether the loader may answer the image with another request, for a program or a variant.
@@ -37,6 +44,7 @@ struct Resident {
   // Follows the dependencies' stamps: a library that moved to another inode gets fixups. False if
   // they do not fit in a reply.
   bool compose_reply();
+  void open_input_list();
 };
 
 using ResidentPtr = std::shared_ptr<Resident>;

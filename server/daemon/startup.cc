@@ -43,7 +43,10 @@ void shed_variables(char** arguments) {
   char** kept = environ;
   for (char** variable = environ; *variable != nullptr; ++variable) {
     tainted |= starts_with_any(*variable, {"LD_", "GLIBC_TUNABLES=", "MALLOC_"});
-    if (is_kept(*variable)) *kept++ = *variable;
+    if (is_kept(*variable))
+      *kept++ = *variable;
+    else
+      ::explicit_bzero(*variable, std::strlen(*variable));  // /proc/PID/environ shows the strings
   }
   *kept = nullptr;
   if (!tainted) return;
@@ -112,13 +115,19 @@ void adopt_activated(Sockets& sockets) {
   for (const char* name : {"LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES"}) ::unsetenv(name);
 }
 
-Fd listen_at(const std::string& path, int type) {
+// What a daemon or a service manager has left: a socket that nobody listens on, or a link to one
+// that is gone or dead.
+void clear_the_way(const std::string& path) {
   struct stat status{};
-  if (::lstat(path.c_str(), &status) == 0) {
-    if (status.st_uid != ::geteuid()) fail("{} belongs to another user", path);
-    if (!S_ISSOCK(status.st_mode)) fail("{} is in the way, and is not a socket", path);
-    ::unlink(path.c_str());
-  }
+  if (::lstat(path.c_str(), &status) != 0) return;
+  if (status.st_uid != ::geteuid()) fail("{} belongs to another user", path);
+  if (const FileStamp target = stamp_of(path); target.present() && !S_ISSOCK(target.mode))
+    fail("{} is in the way, and is not a socket; remove it, or set OMOS_SOCKET", path);
+  ::unlink(path.c_str());
+}
+
+Fd listen_at(const std::string& path, int type) {
+  clear_the_way(path);
   Fd socket(::socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const SocketAddress address(path);
   const mode_t mask = ::umask(0177);
@@ -132,7 +141,10 @@ Fd listen_at(const std::string& path, int type) {
 bool someone_listens(const std::string& path) {
   const Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const SocketAddress address(path);
-  if (!address.connect(socket.get())) return errno == EAGAIN;
+  if (!address.connect(socket.get())) {
+    if (errno == EPROTOTYPE) fail("{} is another program's socket; set OMOS_SOCKET", path);
+    return errno == EAGAIN;
+  }
   if (!peer_is_this_user(socket.get())) fail("{} belongs to another user's daemon", path);
   return true;
 }

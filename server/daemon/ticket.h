@@ -31,6 +31,7 @@ struct Ticket {
   bool waits = false;
   bool impatient = false;  // a launch that does not even wait long for files to be compared
   bool in_job = false;
+  bool checks_inputs = false;  // the client does, so the daemon checks only what the client cannot
   bool orders_builds = true;
   // Any check of the inputs that begins after this moment is good enough for this ticket.
   Clock::time_point arrived = Clock::now();
@@ -42,6 +43,7 @@ struct Ticket {
   std::function<void(const Ticket&, const Answer&)> on_answer;  // empty once answered or abandoned
   std::function<void(const std::string& stage)> on_progress;
 
+  bool is_launch() const { return waits || impatient; }  // not the daemon's own
   bool open() const { return on_answer != nullptr; }
   void answer(const Answer& answer) {
     if (open()) std::exchange(on_answer, nullptr)(*this, answer);

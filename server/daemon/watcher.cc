@@ -48,7 +48,7 @@ void Watcher::watch_new_residents() {
   for (const ResidentPtr& resident : shelf_.residents()) {
     if (resident->entry.refusal || std::exchange(resident->watched, true)) continue;
     for (const cache::Dependency& dependency : resident->entry.dependencies)
-      if (dependency.kind == InputKind::content) watch(dependency.path);
+      if (dependency.kind == cache::Dependency::Kind::content) watch(dependency.path);
     // It may have changed before the watch began.
     any = any || !glance_at(resident->entry.dependencies).fresh();
   }
@@ -88,7 +88,7 @@ void Watcher::refresh() {
     const cache::Entry& entry = resident->entry;
     if (entry.refusal || entry.used_ns + max_disuse_ns < cache::wall_clock_ns()) continue;
     for (const cache::Dependency& dependency : entry.dependencies)
-      if (dependency.kind == InputKind::content) watch(dependency.path);
+      if (dependency.kind == cache::Dependency::Kind::content) watch(dependency.path);
     if (!glance_at(entry.dependencies).fresh() && exists(entry.launch.file))
       doubtful.push_back(entry.launch);
   }

@@ -18,9 +18,9 @@
 
 #include "base/files.h"
 #include "base/process.h"
-#include "base/text.h"
 #include "proto/records.pb.h"
 #include "server/build/build.h"
+#include "server/daemon/diagnosis.h"
 
 namespace omos::daemon {
 namespace {
@@ -104,6 +104,8 @@ void build(const records::Job& job, cache::Entry& entry, records::WorkerEvent& o
   entry.dependencies = std::move(recorded.dependencies);
   entry.depends_on_working_folder = result.depends_on_working_folder;
   entry.warnings = std::move(result.warnings);
+  refuse_other_files(launch, recorded.per_process_input, result);
+  if (!result.image) diagnose_failure(job.work_folder(), job.memory_limit(), result);
   if (result.image) {
     take_image(*result.image, job.work_folder(), entry);
     outcome.set_report(result.image->report);
@@ -180,10 +182,6 @@ int run_worker() {
     entry = cache::Entry{entry->launch};
     entry->refusal = {Reason::cache_unusable, Status::failed, error.what()};
   }
-  // A mapping that is denied does not pass through the new handler.
-  if (entry->refusal && mentions_error(entry->refusal->message, ENOMEM))
-    entry->refusal->message +=
-        fmt::format("; build-memory-limit is {} MiB", job.memory_limit() >> 20);
   outcome.set_entry(cache::encode_entry(*entry));
   return send_frame(channel_fd, outcome.SerializeAsString()) ? 0 : 1;
 }
@@ -232,17 +230,10 @@ std::optional<int> Worker::reap() {
 }
 
 Clock::duration Worker::time_used() const {
-  // After the name come the state and ten more fields; then utime, stime, cutime and cstime.
-  constexpr size_t first_time = 11;
-  try {
-    const std::string line = read_file(fmt::format("/proc/{}/stat", pid_));
-    const std::vector<std::string> fields = split(line.substr(line.rfind(')') + 1), " ");
-    int64_t ticks = 0;
-    for (size_t i = first_time; i < first_time + 4; ++i) ticks += std::stoll(fields.at(i));
-    return std::chrono::milliseconds(ticks * 1000 / ::sysconf(_SC_CLK_TCK));
-  } catch (const std::exception&) {
-    return {};
-  }
+  clockid_t clock = 0;
+  timespec used{};
+  if (::clock_getcpuclockid(pid_, &clock) == 0) ::clock_gettime(clock, &used);
+  return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
 }
 
 }  // namespace omos::daemon

@@ -44,7 +44,7 @@ class Worker {
   // The wait status, once it has ended. What it started is killed then.
   std::optional<int> reap();
   std::optional<JobResult>& result() { return result_; }
-  // Processor time of the worker and of the children that it has waited for.
+  // Processor time of the worker itself.
   Clock::duration time_used() const;
 
  private:

@@ -49,8 +49,8 @@ Namespace namespace_of(const Evaluation& evaluation) {
   std::vector<std::string> roots;
   for (const std::string& root : split(variable_of(evaluation, "OMOS_PATH"), ":"))
     roots.push_back(path_from(evaluation.working_folder, root));
-  if (const std::string folder = user_folder("XDG_CONFIG_HOME", ".config"); !folder.empty())
-    roots.push_back(path_from(folder, "omos/blueprints"));
+  if (std::string root = variable_of(evaluation, launch::user_root_variable); !root.empty())
+    roots.push_back(std::move(root));
   roots.push_back(path_from(installation_prefix(), "share/omos/blueprints"));
   return {std::move(roots), *evaluation.inputs};
 }

@@ -2,7 +2,7 @@ server_tools = declare_dependency(
   link_with: static_library(
     'tools',
     files('reports.cc', 'symbols.cc', 'tools.cc'),
-    dependencies: [server_module, jsoncpp],
+    dependencies: [server_module, client_control],
   ),
   dependencies: server_module,
 )

@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "base/process.h"
+#include "client-lib/control/folders.h"
 #include "server/tools/reports.h"
 
 namespace omos {
@@ -85,6 +86,8 @@ Report run(const Tool& tool, Invocation invocation) {
     invocation.evaluation = {real_path("."), {}, derived.path(), &inputs};
     for (char** variable = environ; *variable != nullptr; ++variable)
       invocation.evaluation.variables.emplace_back(*variable);
+    for (const std::string& variable : user_root_variables())
+      invocation.evaluation.variables.push_back(variable);
     return tool.run(invocation);
   } catch (const Error& error) {
     Report report{.errors = {error.what()}, .status = static_cast<int>(error.status())};

@@ -1,0 +1,74 @@
+// Tells a link of another name from the wrapper itself, and finds or makes its stand-in.
+#include "bootstrap-loader/linked_name.h"
+
+#include "bootstrap-loader/arena.h"
+#include "bootstrap-loader/executable.h"
+#include "bootstrap-loader/names.h"
+#include "proto/launcher.h"
+
+namespace omos::bare {
+namespace {
+
+bool is_written_by_wrap(const char* path) {
+  const File file(path);
+  char head[2 * FileHead::capacity] = {};
+  file.read(head, sizeof head, 0);
+  return is_launcher(file) ||
+         Text(head, sizeof head).find(launcher::wrapper_signature) != Text::npos;
+}
+
+// A blueprint that is named otherwise than its program, and was written by hand, is a program in
+// its own right: its name, and that of a link to it, are nothing to the program inside.
+bool is_link_to_wrapper(const char* called, Text name) {
+  const char* file = follow_links(called);
+  const bool is_renamed = last_part(file) != last_part(called);
+  if (!is_renamed && status_of(file).st_nlink < 2) return false;
+  return last_part(file) == last_part(name) || is_written_by_wrap(file);
+}
+
+// Makes each folder of `path` that ends after `known` bytes. False if one is not this user's.
+bool make_own_folders(const Process& process, Text path, size_t known) {
+  while ((known = path.find('/', known + 1)) != Text::npos) {
+    const char* folder = join({before(path, known)});
+    sys(SYS_mkdir, folder, 0700);
+    // Another user's link to a folder of ours could be turned elsewhere later.
+    const uid_t owner = status_of(folder, AT_SYMLINK_NOFOLLOW).st_uid;
+    const bool is_own =
+        is_own_folder(process, folder) && (owner == 0 || owner == process.auxiliary_value(AT_EUID));
+    release_from(folder);
+    if (!is_own) return false;
+  }
+  return true;
+}
+
+// Programs write argv[0] into what they generate, so the link lasts: it is no part of the cache.
+const char* make_link(const Process& process, Text top, Text below, const char* executable,
+                      Text name) {
+  const char* link = join({top, below, "/names", executable, "/", name});
+  if (!make_own_folders(process, link, top.size() - 1)) return nullptr;
+  sys(SYS_symlink, executable, link);
+  return same_file(status_of(link), status_of(executable)) ? link : nullptr;
+}
+
+}  // namespace
+
+const char* linked_name(const Process& process, const char* called, const char* executable,
+                        Text name) {
+  const Text link_name = last_part(called);
+  if (link_name == last_part(name) || !is_link_to_wrapper(called, name)) return nullptr;
+  // Python looks for this file beside the link, and needs nothing else of its name.
+  if (status_of(join({folder_part(called), "../pyvenv.cfg"})).st_mode != 0) return called;
+  if (*executable != '/') executable = join({working_folder(), "/", executable});
+  const char* beside = join({folder_part(executable), link_name});
+  if (same_file(status_of(beside), status_of(executable))) return beside;
+
+  const char* link = nullptr;
+  if (const Text data = process.variable("XDG_DATA_HOME"); data.starts_with('/'))
+    link = make_link(process, data, "/omos", executable, link_name);
+  else if (const Text home = process.variable("HOME"); is_own_folder(process, c_string(home)))
+    link = make_link(process, home, "/.local/share/omos", executable, link_name);
+  if (!link) link = make_link(process, temporary_folder(process), "", executable, link_name);
+  return link ? link : called;
+}
+
+}  // namespace omos::bare

@@ -1,0 +1,28 @@
+// Which root folder this process has, and the name of the default socket for it.
+// The loader, libomos and the control client share this.
+#pragma once
+
+#include "bootstrap-loader/system.h"
+#include "proto/launch.h"
+
+namespace omos::bare {
+
+inline launch::RootIdentity root_identity() {
+  struct statx root = {};
+  sys(SYS_statx, AT_FDCWD, "/", 0, STATX_MNT_ID, &root);  // may be missing, or denied
+  const struct stat status = status_of("/");
+  return {root.stx_mnt_id, status.st_dev, status.st_ino};
+}
+
+struct SocketName {
+  explicit SocketName(const launch::RootIdentity& root) {
+    char* end = text;
+    for (const uint64_t number : {root.mount, root.device, root.inode})
+      end = append(append(end, end == text ? "" : "-"), Digits(number, 16));
+    append(end, ".sock");
+  }
+
+  char text[56];
+};
+
+}  // namespace omos::bare

@@ -1,0 +1,46 @@
+// One record for each dependency that needs a system call.
+#include "cache/input_list.h"
+
+#include "base/bytes.h"
+#include "proto/input_list.h"
+
+namespace omos::cache {
+namespace {
+
+using launch::InputCheck;
+
+InputCheck check_for(const Dependency& dependency) {
+  if (dependency.kind == Dependency::Kind::content) return InputCheck::stamp;
+  if (dependency.kind == Dependency::Kind::link) return InputCheck::link;
+  return dependency.stamp.present() ? InputCheck::type : InputCheck::absent;
+}
+
+void add_record(std::string& list, InputCheck check, const Dependency& dependency) {
+  std::string strings = dependency.path + '\0';
+  if (check == InputCheck::link) strings += dependency.fingerprint + '\0';
+  strings.resize(align_up(strings.size(), 8));
+  const FileTraits& traits = dependency.traits;
+  const uint8_t flags = (traits.needs_open ? launch::needs_open : 0) |
+                        (traits.is_readable ? launch::readable : 0) |
+                        (traits.is_executable ? launch::executable : 0);
+  const FileStamp& stamp = dependency.stamp;
+  list += record_text(launch::InputRecord{
+      static_cast<uint16_t>(sizeof(launch::InputRecord) + strings.size()), check, flags, stamp.mode,
+      stamp.device, stamp.inode, stamp.size, stamp.modified_ns, stamp.changed_ns});
+  list += strings;
+}
+
+}  // namespace
+
+std::string encode_input_list(const Entry& entry) {
+  std::string list;
+  if (entry.depends_on_working_folder)
+    add_record(list, InputCheck::working_folder, {.path = entry.launch.working_folder});
+  // No process can open a longer path.
+  for (const Dependency& dependency : entry.dependencies)
+    if (dependency.role != Dependency::Role::covered && dependency.path.size() < PATH_MAX)
+      add_record(list, check_for(dependency), dependency);
+  return list;
+}
+
+}  // namespace omos::cache
