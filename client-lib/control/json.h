@@ -1,4 +1,5 @@
 // JSON as replies and pins use it. Bytes that are not UTF-8, as in a path, pass through unchanged.
+// For JSON that users read, see escapes.h.
 #pragma once
 
 #include <json/reader.h>

@@ -1,8 +1,8 @@
 client_control = declare_dependency(
   link_with: static_library(
     'control',
-    files('client.cc', 'config.cc', 'folders.cc'),
-    dependencies: [messages, jsoncpp],
+    files('client.cc', 'config.cc', 'escapes.cc', 'folders.cc'),
+    dependencies: [boost, messages, jsoncpp],
   ),
   dependencies: [messages, jsoncpp],
 )

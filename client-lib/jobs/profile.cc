@@ -1,6 +1,5 @@
 // Counts the programs that a job starts, and measures what ld.so costs in each.
 #include <fcntl.h>
-#include <json/writer.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -13,6 +12,7 @@
 #include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "client-lib/control/escapes.h"
 #include "client-lib/jobs/start.h"
 #include "proto/job.h"
 
@@ -122,11 +122,7 @@ void print_json(const Profile& profile, int status) {
     entry["load_ms"] = started.load_ms ? Json::Value(*started.load_ms) : Json::Value();
     entry["saving_ms"] = started.saving_ms();
   }
-  Json::StreamWriterBuilder style;
-  style["indentation"] = "  ";
-  style["precision"] = 3;
-  style["precisionType"] = "decimal";
-  fmt::print("{}\n", Json::writeString(style, report));
+  fmt::print("{}", json_document(report));
 }
 
 }  // namespace

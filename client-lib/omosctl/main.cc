@@ -58,6 +58,8 @@ bool parse(const Command& command, std::vector<std::string> words, Invocation& c
   } catch (const CLI::CallForHelp&) {
     return false;
   } catch (const CLI::ParseError& error) {
+    if (const CLI::Option* json = parser.get_option_no_throw("--json"); json && json->count() > 0)
+      call.options["--json"] = {};
     misuse(command, error.what());
   }
   call.command = command.name;

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "base/files.h"
+#include "client-lib/control/escapes.h"
 #include "client-lib/omosctl/images.h"
 #include "client-lib/omosctl/output.h"
 
@@ -30,19 +31,7 @@ std::vector<Span> spans_of(const Json::Value& list, const char* name_key) {
   return spans;
 }
 
-// All but plain ASCII is spelled out, since a path need not be valid UTF-8.
-std::string xml_text(std::string_view text) {
-  std::string result;
-  for (const unsigned char byte : printable(text)) {
-    if (byte > 0x7f)
-      result += fmt::format("\\x{:02x}", byte);
-    else if (std::string_view("<>&\"'").find(static_cast<char>(byte)) != std::string_view::npos)
-      result += fmt::format("&#{};", static_cast<int>(byte));
-    else
-      result += static_cast<char>(byte);
-  }
-  return result;
-}
+std::string xml_text(std::string_view text) { return markup_text(text, "<>"); }
 
 // Draws memory like lines of text: every row holds the same number of bytes, and empty rows are
 // left out. In a row the modules lie above, and their mappings below.

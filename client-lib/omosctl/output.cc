@@ -2,22 +2,16 @@
 #include "client-lib/omosctl/output.h"
 
 #include <fmt/core.h>
-#include <json/writer.h>
 #include <unistd.h>
 
 #include <algorithm>
 #include <ctime>
 
+#include "client-lib/control/escapes.h"
+
 namespace omos {
 
-void print_json(const Json::Value& value) {
-  Json::StreamWriterBuilder style;
-  style["indentation"] = "  ";
-  style["enableYAMLCompatibility"] = true;  // no space before a colon
-  style["precision"] = 6;
-  style["precisionType"] = "decimal";
-  fmt::print("{}\n", Json::writeString(style, value));
-}
+void print_json(const Json::Value& value) { fmt::print("{}", json_document(value)); }
 
 void warn(std::string_view message) { fmt::print(stderr, "omosctl: {}\n", message); }
 

@@ -2,11 +2,11 @@
 #include "server/build/report.h"
 
 #include <json/value.h>
-#include <json/writer.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 
+#include "client-lib/control/json.h"
 #include "server/passes/pass_table.h"
 
 namespace omos {
@@ -73,9 +73,7 @@ std::string report_image(const Program& program, const Image& image, const Layou
   json["huge_code_bytes"] = huge_code_bytes;
   json["passes"] = Json::arrayValue;
   for (const std::string& pass : passes_in_use(image)) json["passes"].append(pass);
-  Json::StreamWriterBuilder format;
-  format["indentation"] = "";
-  return Json::writeString(format, json);
+  return json_text(json);
 }
 
 }  // namespace omos

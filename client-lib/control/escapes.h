@@ -1,0 +1,19 @@
+// Spells text for JSON, SVG and Graphviz. They want Unicode, but a path may hold any bytes.
+#pragma once
+
+#include <json/value.h>
+
+#include <string>
+#include <string_view>
+
+namespace omos {
+
+// What --json prints: indented ASCII that ends in a newline. A byte that is not part of UTF-8
+// becomes one of \udc80 to \udcff, which no character is, so that a reader can get it back.
+std::string json_document(const Json::Value& value);
+
+// ASCII for SVG or Graphviz. The `special` characters, `&` and all beyond ASCII become references
+// such as &#233;. What XML cannot hold is spelled out, as in \xe9.
+std::string markup_text(std::string_view text, std::string_view special);
+
+}  // namespace omos
