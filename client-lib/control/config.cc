@@ -5,59 +5,42 @@
 
 #include <algorithm>
 #include <cctype>
-#include <charconv>
 #include <cstdlib>
-#include <span>
+#include <optional>
 
 #include "base/files.h"
 #include "base/inputs.h"
 #include "client-lib/control/folders.h"
+#include "client-lib/control/quantity.h"
 
 namespace omos {
 namespace {
 
-enum class Kind { size, time, count, flag };
-
 struct Setting {
   std::string_view name;
   uint64_t Config::* field;
-  Kind kind;
+  std::optional<Quantity> quantity;  // none for yes or no
   uint64_t least;
   const char* meaning;
 };
 
 // clang-format off
 constexpr Setting settings[] = {
-  {"disk-budget",        &Config::disk_budget,        Kind::size,  0, "most that the cache folder holds"},
-  {"memory-budget",      &Config::memory_budget,      Kind::size,  0, "most that copies of regions hold in memory"},
-  {"rerandomize-after",  &Config::rerandomize_after,  Kind::time,  0, "age at which addresses are drawn again; 0 is never"},
-  {"idle-exit",          &Config::idle_exit,          Kind::time,  0, "time without a request until the daemon exits; 0 is never"},
-  {"build-time-limit",   &Config::build_time_limit,   Kind::time,  1, "longest that one build may take"},
-  {"build-memory-limit", &Config::build_memory_limit, Kind::size,  1, "most memory for each process of a build"},
-  {"max-builds",         &Config::max_builds,         Kind::count, 1, "most builds at once that clients wait for"},
-  {"max-connections",    &Config::max_connections,    Kind::count, 1, "most open connections on each socket"},
-  {"job-threshold",      &Config::job_threshold,      Kind::count, 1, "launches under --children until a program gets an image"},
-  {"log-size",           &Config::log_size,           Kind::size,  1024, "most that the log and its predecessor hold"},
-  {"rebuild-on-change",  &Config::rebuild_on_change,  Kind::flag,  0, "rebuild an image as soon as an input changes"},
+  {"disk-budget",        &Config::disk_budget,        Quantity::size,  0, "most that the cache folder holds"},
+  {"memory-budget",      &Config::memory_budget,      Quantity::size,  0, "most that copies of regions hold in memory"},
+  {"rerandomize-after",  &Config::rerandomize_after,  Quantity::time,  0, "age at which addresses are drawn again; 0 is never"},
+  {"idle-exit",          &Config::idle_exit,          Quantity::time,  0, "time without a request until the daemon exits; 0 is never"},
+  {"build-time-limit",   &Config::build_time_limit,   Quantity::time,  1, "longest that one build may take"},
+  {"build-memory-limit", &Config::build_memory_limit, Quantity::size,  1, "most memory for each process of a build"},
+  {"max-builds",         &Config::max_builds,         Quantity::count, 1, "most builds at once that clients wait for"},
+  {"max-connections",    &Config::max_connections,    Quantity::count, 1, "most open connections on each socket"},
+  {"job-threshold",      &Config::job_threshold,      Quantity::count, 1, "launches under --children until a program gets an image"},
+  {"log-size",           &Config::log_size,           Quantity::size,  1024, "most that the log and its predecessor hold"},
+  {"rebuild-on-change",  &Config::rebuild_on_change,  std::nullopt,    0, "rebuild an image as soon as an input changes"},
 };
 // clang-format on
 
-struct Unit {
-  char letter;
-  uint64_t factor;
-};
-constexpr Unit size_units[] = {{'T', 1ULL << 40}, {'G', 1 << 30}, {'M', 1 << 20}, {'K', 1 << 10}};
-constexpr Unit time_units[] = {{'d', 86400}, {'h', 3600}, {'m', 60}, {'s', 1}};
 constexpr uint64_t max_file_size = 1 << 20;
-
-std::span<const Unit> units_of(Kind kind) {
-  if (kind == Kind::size) return size_units;
-  if (kind == Kind::time) return time_units;
-  return {};
-}
-
-// Times must fit in 63 bits of nanoseconds.
-uint64_t most_of(Kind kind) { return kind == Kind::size ? 1ULL << 60 : 1ULL << 31; }
 
 std::string_view trimmed(std::string_view text) {
   constexpr std::string_view blanks = " \t\r";
@@ -84,43 +67,25 @@ uint64_t parse_flag(const std::string& text) {
   fail("expected yes or no");
 }
 
-uint64_t factor_of(Kind kind, const std::string& suffix) {
-  if (suffix.empty() || (kind == Kind::size && suffix == "b")) return 1;
-  for (const Unit& unit : units_of(kind)) {
-    const std::string letter = folded({&unit.letter, 1});
-    if (suffix == letter ||
-        (kind == Kind::size && (suffix == letter + "b" || suffix == letter + "ib")))
-      return unit.factor;
-  }
-  return 0;
-}
-
 uint64_t parse_value(const Setting& setting, std::string_view spelled) {
   if (spelled.size() >= 2 && (spelled[0] == '"' || spelled[0] == '\'') &&
       spelled.back() == spelled[0])
     spelled = spelled.substr(1, spelled.size() - 2);
-  const std::string text = folded(spelled);
-  if (setting.kind == Kind::flag) return parse_flag(text);
-  uint64_t number = 0;
-  const auto [rest, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  const uint64_t factor =
-      factor_of(setting.kind, std::string(trimmed({rest, text.data() + text.size()})));
-  if (error == std::errc::invalid_argument || factor == 0)
-    fail("expected a whole number{}", setting.kind == Kind::size ? " of bytes, or with K, M, G or T"
-                                      : setting.kind == Kind::time
-                                          ? " of seconds, or with m, h or d"
-                                          : "");
-  if (error != std::errc() || number > most_of(setting.kind) / factor) fail("too large");
-  if (number * factor < setting.least) fail("must be at least {}", setting.least);
-  return number * factor;
+  const std::string text = folded(trimmed(spelled));
+  if (!setting.quantity) return parse_flag(text);
+  const bool is_time = setting.quantity == Quantity::time;
+  if (text == "unlimited" || text == "infinite" || text == "infinity" ||
+      (is_time && (text == "never" || text == "off" || text == "none" || text == "forever")))
+    return is_time && setting.least == 0 ? 0 : most_of(*setting.quantity);
+  const uint64_t value = parse_quantity(*setting.quantity, text);
+  if (value < setting.least) fail("must be at least {}", setting.least);
+  return value;
 }
 
-std::string spell_value(Kind kind, uint64_t value) {
-  if (kind == Kind::flag) return value != 0 ? "yes" : "no";
-  for (const Unit& unit : units_of(kind))
-    if (value != 0 && value % unit.factor == 0)
-      return fmt::format("{}{}", value / unit.factor, unit.letter);
-  return std::to_string(value);
+std::string spell_value(const Setting& setting, uint64_t value) {
+  if (!setting.quantity) return value != 0 ? "yes" : "no";
+  return value == most_of(*setting.quantity) ? "unlimited"
+                                             : spell_quantity(*setting.quantity, value);
 }
 
 void assign(Config& config, const Setting& setting, std::string_view text,
@@ -145,7 +110,10 @@ void read_line(Config& config, std::string_view line, const std::string& origin)
   for (const Setting& setting : settings)
     if (setting.name == name) return assign(config, setting, line.substr(equals + 1), origin);
   config.problems.push_back(
-      fmt::format("{}: no setting is called '{}'; omosctl config lists them", origin, name));
+      name == "socket" || name == "cache-dir"
+          ? fmt::format("{}: {} is set only by the variable {}", origin, name, variable_for(name))
+          : fmt::format("{}: no setting is called '{:.60}'; omosctl config lists them", origin,
+                        name));
 }
 
 void read_config_file(Config& config) {
@@ -154,7 +122,8 @@ void read_config_file(Config& config) {
   if (!S_ISREG(stamp.mode) || stamp.size > max_file_size)
     fail("{}: not a regular file of at most 1 MiB", config.file);
   std::string content = read_file(config.file);
-  if (content.find('\0') != std::string::npos) fail("{}: not UTF-8 text", config.file);
+  if (content.find('\0') != std::string::npos)
+    fail("{}: not UTF-8 text; save it as UTF-8", config.file);
   constexpr std::string_view no_break_space = "\xc2\xa0";
   for (size_t at = 0; (at = content.find(no_break_space, at)) != std::string::npos;)
     content.replace(at, no_break_space.size(), "  ");
@@ -225,9 +194,8 @@ Json::Value describe_config(const Config& config) {
   for (const Setting& setting : settings) {
     const uint64_t value = config.*setting.field;
     const auto origin = config.origins.find(std::string(setting.name));
-    rows.append(row(setting.name,
-                    setting.kind == Kind::flag ? Json::Value(value != 0) : Json::Value(value),
-                    spell_value(setting.kind, value),
+    rows.append(row(setting.name, setting.quantity ? Json::Value(value) : Json::Value(value != 0),
+                    spell_value(setting, value),
                     origin != config.origins.end() ? origin->second : "default", setting.meaning));
   }
   rows.append(

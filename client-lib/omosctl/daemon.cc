@@ -1,5 +1,6 @@
 // The commands that look after the daemon and its cache.
 #include <algorithm>
+#include <set>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -173,7 +174,10 @@ int config_command(const Invocation& call) {
   std::optional<ControlClient> client = ControlClient::connect();
   const Json::Value next = describe_config(load_config());
   const Json::Value config = client ? client->config() : next;
-  for (const Json::Value& problem : next["problems"]) warn(problem.asString());
+  const std::set<Json::Value> reported(next["problems"].begin(), next["problems"].end());
+  for (const Json::Value& problem : config["problems"])
+    if (!reported.contains(problem))
+      warn("the running daemon ignores " + printable(problem.asString()));
   for (Json::ArrayIndex i = 0; i < config["settings"].size(); ++i) {
     const Json::Value& setting = next["settings"][i];
     if (setting["text"] != config["settings"][i]["text"])

@@ -4,6 +4,7 @@
 #include <CLI/Formatter.hpp>
 
 #include "base/error.h"
+#include "client-lib/control/config.h"
 #include "client-lib/omosctl/command.h"
 #include "client-lib/omosctl/output.h"
 
@@ -72,6 +73,17 @@ bool parse(const Command& command, std::vector<std::string> words, Invocation& c
   return true;
 }
 
+// The daemon can only log these, and the loader must keep silent.
+void warn_of_ignored_settings() {
+  constexpr size_t most_shown = 10;
+  const std::vector<std::string> problems = load_config().problems;
+  for (size_t i = 0; i < std::min(problems.size(), most_shown); ++i)
+    warn("ignoring " + printable(problems[i]));
+  if (problems.size() > most_shown)
+    warn(
+        fmt::format("ignoring {} more; 'omosctl doctor' lists them", problems.size() - most_shown));
+}
+
 int dispatch(std::vector<std::string> words, Invocation& call) {
   if (words.size() > 1 && words[0] == "--json") std::swap(words[0], words[1]);
   if (words.size() == 2 && words[0] == "help") words = {words[1], "--help"};
@@ -88,9 +100,12 @@ int dispatch(std::vector<std::string> words, Invocation& call) {
     return 0;
   }
   const Command& command = find_command(words[0]);
-  if (parse(command, {words.begin() + 1, words.end()}, call)) return command.run(call);
-  fmt::print("{}", command_help(command));
-  return 0;
+  if (!parse(command, {words.begin() + 1, words.end()}, call)) {
+    fmt::print("{}", command_help(command));
+    return 0;
+  }
+  if (command.run != doctor_command) warn_of_ignored_settings();  // it has them among its findings
+  return command.run(call);
 }
 
 int report_failure(const Invocation& call, const char* message, Status status) noexcept {
