@@ -68,6 +68,15 @@ void check_same_status(const Contender& native, const Contender& image, std::str
                   native.status, image.status, output.empty() ? "" : ": ", output));
 }
 
+// Without this, the times of runs that did the work and of runs that did not would be mixed.
+void check_steady_status(const Contender& contender, int first_status) {
+  if (contender.status == first_status) return;
+  throw Error(Status::failed,
+              fmt::format("the program exits with {} at first, but with {} in a later run; time a "
+                          "command that can be repeated",
+                          first_status, contender.status));
+}
+
 Json::Value summarize(std::vector<double> times) {
   std::sort(times.begin(), times.end());
   const auto quantile = [&](double fraction) {
@@ -97,6 +106,8 @@ void print_result(const Json::Value& result) {
   table.print();
   fmt::print("{:.2f}x as fast from the image ({} interleaved runs each)\n",
              result["ratio"].asDouble(), result["runs"].asInt());
+  if (const int status = result["status"].asInt(); status != 0)
+    fmt::print("these are the times of a command that fails both ways, with status {}\n", status);
 }
 
 }  // namespace
@@ -104,7 +115,8 @@ void print_result(const Json::Value& result) {
 int bench_command(const Invocation& call) {
   int runs = call.count("--runs", 0);
   const Launch launch = launch_of(call);
-  const std::optional<Wrapper> wrapper = read_wrapper(launch.program);
+  std::optional<Wrapper> wrapper = read_wrapper(launch.program);
+  if (wrapper && wrapper->program.empty()) wrapper.reset();
   Contender native{wrapper ? wrapper->program : launch.program, launch.command};
   if (wrapper) native.command[0] = native.path;
   if (!is_elf(native.path))
@@ -124,24 +136,32 @@ int bench_command(const Invocation& call) {
   const std::string native_output = output_of(native, null);
   const std::string image_output = output_of(image, null);
   check_same_status(native, image, image_output);
-  if (native.status != 0) warn(fmt::format("the program exits with status {}", native.status));
+  const int status = native.status;
+  if (status != 0)
+    warn(fmt::format("the command fails both ways, with status {}{}{:.500}", status,
+                     native_output.empty() ? "" : ": ",
+                     printable(native_output.substr(0, native_output.find('\n')))));
   if (native_output != image_output) warn("the two runs printed different output");
 
-  const double pair_ms = run_once(native, null, null) + run_once(image, null, null);
+  const auto timed_run = [&](Contender& side) {
+    const double time_ms = run_once(side, null, null);
+    check_steady_status(side, status);
+    return time_ms;
+  };
+  const double pair_ms = timed_run(native) + timed_run(image);
   if (runs == 0)
     runs = std::clamp(static_cast<int>(default_budget_ms / pair_ms), least_default_runs,
                       most_default_runs);
   std::array order{&native, &image};
   for (int run = 0; run < runs; ++run) {
-    for (Contender* side : order) side->times_ms.push_back(run_once(*side, null, null));
-    check_same_status(native, image, "");
+    for (Contender* side : order) side->times_ms.push_back(timed_run(*side));
     std::swap(order[0], order[1]);  // so that neither always finds the other's traces in caches
   }
 
   Json::Value result;
   for (const std::string& word : call.operands) result["command"].append(word);
   result["runs"] = runs;
-  result["status"] = native.status;
+  result["status"] = status;
   result["same_output"] = native_output == image_output;
   result["native"] = summarize(native.times_ms);
   result["image"] = summarize(image.times_ms);
@@ -151,7 +171,7 @@ int bench_command(const Invocation& call) {
     print_json(result);
   else
     print_result(result);
-  return 0;
+  return status == 0 ? 0 : 1;
 }
 
 }  // namespace omos

@@ -11,7 +11,8 @@ constexpr std::string_view operand_note =
     "on PATH. Data goes to standard output, and messages to standard error.";
 constexpr std::string_view status_note =
     "The program's, for run, profile and debug. Otherwise 0 for success; 1 for a negative answer "
-    "from status, doctor or evict; 125 when OMOS fails or is misused; 126 when a blueprint cannot "
+    "from status, doctor, evict or bench; 125 when OMOS fails or is misused; 126 when a blueprint "
+    "cannot "
     "be built; 127 when a file is not found.";
 
 std::string replaced(std::string_view text, char letter, std::string_view spelling) {
@@ -155,7 +156,7 @@ std::string overview_help() {
     help += fmt::format("  {:<12} {}\n", command.name, filled(command.summary, 15));
   return help + fmt::format(
                     "\n{}\n\nExamples:\n  omosctl bench clang --version\n"
-                    "  omosctl wrap clang --into ~/bin\n  omosctl wrap --help\n",
+                    "  omosctl wrap cmake --into ~/bin\n  omosctl wrap --help\n",
                     filled(operand_note, 0));
 }
 
