@@ -31,7 +31,7 @@ for program in clang-14 clang cmake curl protoc; do
 done
 
 step "Wrap $program: this writes a script, and builds an image of the program and its libraries." \
-  omosctl wrap "$program" --into bin
+  omosctl wrap "$program" --into bin --allow-compiler
 step "The script is a blueprint." cat "bin/$program"
 step "It runs like the original, but opens no library and relocates nothing." \
   "bin/$program" --version

@@ -2,6 +2,7 @@
 #include "client-lib/jobs/start.h"
 
 #include <sys/resource.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,6 +11,7 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/inputs.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "bootstrap-loader/job_exec.h"
@@ -26,6 +28,8 @@ std::string shim_of(const Job& job, const std::string& address) {
   std::string shim = path_from(job.prefix, job::shim_path);
   if (shim.find_first_of(" :") == std::string::npos) return shim;
   std::string link = address + ".so";
+  if (const FileStamp stamp = stamp_of(link, Links::keep); stamp.present() && !S_ISLNK(stamp.mode))
+    return shim;  // the user's own file
   const std::string fresh = fmt::format("{}.{}", link, ::getpid());
   if (::symlink(shim.c_str(), fresh.c_str()) != 0) return shim;
   if (::rename(fresh.c_str(), link.c_str()) == 0) return link;
@@ -82,8 +86,10 @@ void become_job(const Job& job, const std::string& settings) {
   if (!settings.empty())
     bare::exec_in_job(settings.c_str(), path.c_str(), arguments.data(), environ);
   ::execv(path.c_str(), arguments.data());
-  if (errno == ENOENT) fail_errno("{}", job.program);
-  fail("{}: {}", job.program, std::strerror(errno));
+  const int error = errno;
+  if (error == ENOENT)
+    throw_system_error(error, job.program + (exists(path) ? ": its interpreter" : ""));
+  fail("{}: {}", job.program, std::strerror(error));
 }
 
 int wait_for_child(const std::function<void()>& body) {

@@ -42,7 +42,8 @@ std::string program_of(int pid) {
         0)
       fail_errno("{}/mem", process);
     const std::string path = path_from(process + "/cwd", name.data());
-    if (const std::optional<Wrapper> wrapper = read_wrapper(path)) return wrapper->program;
+    if (const auto wrapper = read_wrapper(path); wrapper && !wrapper->program.empty())
+      return wrapper->program;
     if (is_elf(path)) return real_path(path);
   }
   fail("cannot tell which program process {0} runs; try: gdb PROGRAM -p {0}", pid);
@@ -64,6 +65,8 @@ std::string exec_wrapper_for(Launch launch) {
 int debug_command(const Invocation& call) {
   if (call.has("--pid") != call.operands.empty())
     throw Error(Status::failed, "debug: expected either PROGRAM [ARG...] or --pid");
+  if (programs_on_path("gdb").empty())
+    throw Error(Status::not_found, "debug needs gdb on PATH; install it");
   const std::string gdb = find_program("gdb");
   std::vector<std::string> command{"gdb", "-q", "-iex", "set breakpoint pending on"};
   if (call.has("--batch")) command.emplace_back("-batch");

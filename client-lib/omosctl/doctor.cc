@@ -15,6 +15,7 @@
 #include "client-lib/control/config.h"
 #include "client-lib/jobs/jobs.h"
 #include "client-lib/omosctl/command.h"
+#include "client-lib/omosctl/compilers.h"
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
 #include "client-lib/omosctl/wrapper.h"
@@ -61,9 +62,12 @@ void check_system(Findings& findings) {
     if (!exists(install_prefix() + part))
       findings.problem("installation", install_prefix() + part + " is missing",
                        "install OMOS again");
-  if (programs_on_path("cc").empty())
-    findings.warning("compiler", "cc is not on PATH, so blueprints cannot use 'source'",
-                     "install gcc");
+  // Builds do not search PATH.
+  if (!exists("/usr/bin/cc") && !exists("/usr/local/bin/cc"))
+    findings.warning(
+        "compiler",
+        "there is no cc in /usr/bin or /usr/local/bin, so blueprints cannot use 'source'",
+        "install gcc");
 }
 
 void check_ptrace(Findings& findings) {
@@ -74,8 +78,9 @@ void check_ptrace(Findings& findings) {
   if (status == 0) return findings.ok("ptrace", "a process may trace its child");
   const std::string scope = kernel_setting("/proc/sys/kernel/yama/ptrace_scope");
   findings.problem("ptrace", "denied, so no image can be built and programs fall back (no-ptrace)",
-                   scope == "2" || scope == "3"
-                       ? "set the sysctl kernel.yama.ptrace_scope to 1"
+                   scope == "2" ? "set the sysctl kernel.yama.ptrace_scope to 1"
+                   : scope == "3"
+                       ? "set kernel.yama.ptrace_scope to 1 in /etc/sysctl.d, and reboot"
                        : "allow ptrace in the container's seccomp profile, or leave the debugger");
 }
 
@@ -89,10 +94,20 @@ void check_variables(Findings& findings) {
                        "unset it");
   }
   if (is_switched_on("OMOS_DISABLE"))
-    findings.warning("environment", "OMOS_DISABLE=1 makes programs fall back", "unset it");
+    findings.warning("environment", "OMOS_DISABLE is set, which makes programs fall back",
+                     "unset it");
   for (const std::string& problem : load_config().problems)
-    findings.warning("configuration", problem,
-                     "correct the line; 'omosctl config' lists the settings");
+    findings.warning("configuration", "ignoring " + problem,
+                     "correct it; 'omosctl config' lists the settings");
+}
+
+// The daemon chose its folder by the variables that it was started with, which may not be ours.
+std::string why_cache_is_temporary(const std::string& folder) {
+  if (cache_folder() != folder) return "the daemon was started with other variables than these";
+  const std::string home = variable("HOME");
+  if (home.empty()) return "HOME is unset";
+  if (!home.starts_with('/') || !is_folder(home)) return "HOME is not a folder's absolute path";
+  return home + "/.cache/omos cannot be written, or would be in another user's folder";
 }
 
 void check_cache(Findings& findings, const Json::Value& status) {
@@ -102,16 +117,21 @@ void check_cache(Findings& findings, const Json::Value& status) {
   if (const std::string problem = status["cache_problem"].asString(); !problem.empty())
     return findings.problem("cache", problem, remedy);
   if (::statvfs(folder.c_str(), &volume) != 0)
-    return findings.warning("cache", folder + " has gone", "none: the daemon makes it again");
+    return errno == ENOENT
+               ? findings.warning("cache", folder + " has gone", "none: the daemon makes it again")
+               : findings.warning("cache", fmt::format("{}: {}", folder, std::strerror(errno)),
+                                  remedy);
   const uint64_t free = uint64_t{volume.f_bavail} * volume.f_frsize;
   const std::string detail = fmt::format("{}, with {} free", folder, size_text(free));
   if (volume.f_flag & ST_NOEXEC)
     findings.warning("cache", detail + ", is mounted noexec, so code is served from memory",
                      remedy);
   else if (free < 512 << 20)
-    findings.warning("cache", detail, remedy);
-  else if (variable("OMOS_CACHE_DIR").empty() && folder.starts_with("/tmp/"))
-    findings.warning("cache", detail + ", since HOME is unset, read-only or another user's",
+    findings.warning("cache", detail + ", is on a file system that is nearly full",
+                     "free some space there, or " + remedy);
+  else if (variable("OMOS_CACHE_DIR").empty() &&
+           folder.starts_with(private_temporary_folder() + "/"))
+    findings.warning("cache", detail + ", is temporary, since " + why_cache_is_temporary(folder),
                      remedy);
   else
     findings.ok("cache", detail);
@@ -124,8 +144,13 @@ void check_huge_pages(Findings& findings, const Json::Value& status) {
   const std::string mode = kernel_setting("/sys/kernel/mm/transparent_hugepage/enabled");
   if (source == "untried" && !mode.empty())
     return findings.ok("huge pages", "no image has asked for them yet; the kernel says: " + mode);
-  findings.warning("huge pages", "not to be had, so large programs gain less",
-                   "use Linux 6.1 or newer, with transparent huge pages");
+  const char* remedy =
+      "raise memory-budget, free some memory, or use Linux 6.1 or newer; then run 'omosctl stop'";
+  if (mode.empty()) remedy = "use a kernel with transparent huge pages, and mount /sys";
+  if (mode.find("[never]") != std::string::npos)
+    remedy =
+        "write madvise to /sys/kernel/mm/transparent_hugepage/enabled, then run 'omosctl stop'";
+  findings.warning("huge pages", "not to be had, so large programs gain less", remedy);
 }
 
 void check_fallbacks(Findings& findings, const Json::Value& counts) {
@@ -149,8 +174,9 @@ void check_launch(Findings& findings) {
   ::unsetenv("OMOS_DISABLE");
   const Finished launch = run_process({loader_path(), "/bin/true"});
   if (launch.status == 0) return findings.ok("launch", "/bin/true runs from an image");
-  findings.problem("launch", fmt::format("status {}: {}", launch.status, first_line(launch.output)),
-                   "mend the other findings; 'omosctl log' may say more");
+  findings.problem(
+      "launch", fmt::format("status {}: {}", launch.status, first_line(launch.output)),
+      "mend any other findings, then see 'omosctl explain /bin/true' and 'omosctl log'");
 }
 
 void check_daemon(Findings& findings) {
@@ -165,28 +191,51 @@ void check_daemon(Findings& findings) {
     check_huge_pages(findings, status);
   } catch (const Error& error) {
     findings.problem("daemon", error.what(),
-                     "to use another one, point OMOS_SOCKET into a folder of your own");
+                     "mend any other findings, and see 'omosctl log'; if the socket or its folder "
+                     "is at fault, point OMOS_SOCKET into a folder of your own");
   }
 }
 
+void check_wrapped_compiler(Findings& findings, const std::string& path) {
+  const std::string remedy = "remove the wrapper, and build with 'omosctl run --children'";
+  if (const std::string cache = cache_that_misses_upgrades(); !cache.empty())
+    findings.problem(
+        "ccache",
+        fmt::format("{} hides its compiler's upgrades from {}, which then returns old objects",
+                    path, cache),
+        remedy);
+  else
+    findings.warning("ccache", path + " wraps a compiler, whose upgrades a compiler cache may miss",
+                     "if you come to use ccache or sccache, " + remedy);
+}
+
+void check_wrapper(Findings& findings, const std::string& path, const Wrapper& wrapper) {
+  for (const std::string& needed : {wrapper.loader, wrapper.program})
+    if (!needed.empty() && !exists(needed))
+      findings.problem("wrappers",
+                       fmt::format("{} needs {}: {}", path, needed, std::strerror(errno)),
+                       wrapper.state == Wrapper::State::edited
+                           ? "it was edited, so correct or delete it yourself"
+                           : "wrap the program again, or unwrap it");
+  if (is_compiler(wrapper.program.empty() ? path : wrapper.program))
+    check_wrapped_compiler(findings, path);
+}
+
 void check_wrappers(Findings& findings) {
+  std::vector<std::string> places = path_folders();
+  places.push_back(default_wrapper_folder());
   std::set<std::string> folders;
-  for (const std::string& folder : path_folders())
+  for (const std::string& folder : places)
     if (is_folder(folder)) folders.insert(real_path(folder));
   size_t count = 0;
   for (const std::string& folder : folders) {
     for (const std::string& path : wrappers_in(folder)) {
-      const Wrapper wrapper = read_wrapper(path).value_or(Wrapper{});
       ++count;
-      for (const std::string& needed : {wrapper.loader, wrapper.program})
-        if (!exists(needed))
-          findings.problem("wrappers", fmt::format("{} needs {}, which has gone", path, needed),
-                           "wrap the program again, or unwrap it");
-      if (const std::string warning = ccache_warning(wrapper.program); !warning.empty())
-        findings.warning("ccache", warning, "");
+      if (const std::optional<Wrapper> wrapper = read_wrapper(path))
+        check_wrapper(findings, path, *wrapper);
     }
   }
-  findings.ok("wrappers", fmt::format("{} on PATH", count));
+  findings.ok("wrappers", fmt::format("{} on PATH and in the default folder", count));
 }
 
 }  // namespace

@@ -8,7 +8,7 @@
 #include "client-lib/control/client.h"
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
-#include "client-lib/omosctl/wrapper.h"
+#include "client-lib/omosctl/with.h"
 
 namespace omos {
 namespace {

@@ -1,13 +1,17 @@
 // The command map: an image's address layout, as a table or as a drawing.
 #include <fcntl.h>
+#include <sys/stat.h>
 
 #include <algorithm>
 #include <bit>
 
 #include "base/files.h"
+#include "base/inputs.h"
+#include "client-lib/control/config.h"
 #include "client-lib/control/escapes.h"
 #include "client-lib/omosctl/images.h"
 #include "client-lib/omosctl/output.h"
+#include "client-lib/omosctl/programs.h"
 
 namespace omos {
 namespace {
@@ -133,6 +137,16 @@ class Drawing {
   std::string body_;
 };
 
+// Opening the drawing's file would empty whatever it is a name for.
+void refuse_to_overwrite_input(const std::string& out, const std::string& file,
+                               const Json::Value& report) {
+  std::vector<std::string> inputs{file, load_config().file};
+  for (const Json::Value& path : report["cache"]["input_paths"]) inputs.push_back(path.asString());
+  for (const Json::Value& region : report["cache"]["region_files"])
+    inputs.push_back(region["path"].asString());
+  if (S_ISREG(stamp_of(out).mode)) refuse_if_input(out, inputs, "give --svg another file");
+}
+
 void print_mappings(const std::vector<Span>& mappings) {
   Table table("llrlll");
   table.add({"START", "END", "SIZE", "MODE", "PAGES", "MODULE"});
@@ -154,10 +168,12 @@ int map_command(const Invocation& call) {
   if (call.has("--svg")) {
     const std::string svg =
         Drawing(spans_of(report["modules"], "path"), mappings).svg(call.operands[0]);
-    if (out == "-")
+    if (out == "-") {
       fmt::print("{}", svg);
-    else
+    } else {
+      refuse_to_overwrite_input(out, find_file(call.operands[0]), report);
       write_all(open_file(out, O_WRONLY | O_CREAT | O_TRUNC, 0666).get(), svg, out);
+    }
   }
   if (call.json()) {
     Json::Value layout;

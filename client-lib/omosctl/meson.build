@@ -3,6 +3,7 @@ omosctl = executable(
   files(
     'bench.cc',
     'command.cc',
+    'compilers.cc',
     'conflicts.cc',
     'daemon.cc',
     'debug.cc',
@@ -14,6 +15,7 @@ omosctl = executable(
     'output.cc',
     'programs.cc',
     'run.cc',
+    'with.cc',
     'wrap.cc',
     'wrapper.cc',
   ),

@@ -11,6 +11,7 @@
 #include "base/inputs.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "bootstrap-loader/executable.h"
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/wrapper.h"
 
@@ -33,6 +34,13 @@ bool masquerades(const std::string& path) {
 }
 
 [[noreturn]] void not_on_path(const std::string& name) {
+  for (const std::string& folder : path_folders())
+    if (const std::string path = path_from(folder, name); S_ISREG(stamp_of(path).mode))
+      fail_not_executable(path);
+  if (S_ISREG(stamp_of(name).mode))
+    throw Error(
+        Status::not_found,
+        fmt::format("{0}: not found on PATH; for the file here, write ./{0}", printable(name)));
   throw Error(Status::not_found, fmt::format("{}: not found on PATH", printable(name)));
 }
 
@@ -88,12 +96,16 @@ std::string find_original(const std::string& name) {
     for (const std::string& path : programs_on_path(name))
       if (!read_wrapper(path) && !masquerades(path)) return path;
   }
-  const std::string path = find_program(name);
+  std::string path = find_program(name);
   if (masquerades(path))
     fail("{} is a link to {}, which would find the wrapper again; name the compiler itself",
          printable(path), printable(real_path(path)));
   const std::optional<Wrapper> wrapper = read_wrapper(path);
-  return wrapper ? find_program(wrapper->program) : path;
+  if (!wrapper) return path;
+  if (wrapper->program.empty())
+    fail("{} is an edited wrapper that does not end in a program's path; name the program itself",
+         printable(path));
+  return find_program(wrapper->program);
 }
 
 std::string find_file(const std::string& name) {
@@ -102,6 +114,25 @@ std::string find_file(const std::string& name) {
     throw Error(Status::not_found, printable(name) + ": no such file here, and not found on PATH");
   return find_program(name);
 }
+
+bool is_same_file(const std::string& one, const std::string& other) {
+  return bare::same_file(bare::status_of(one.c_str()), bare::status_of(other.c_str()));
+}
+
+void refuse_if_input(const std::string& output, const std::vector<std::string>& inputs,
+                     const char* remedy) {
+  for (const std::string& input : inputs)
+    if (is_same_file(output, input))
+      throw Error(Status::failed, fmt::format("writing {} would overwrite the input {}; {}",
+                                              printable(output), printable(input), remedy));
+}
+
+void fail_not_executable(const std::string& path) {
+  fail("{} is not executable; it needs 'chmod +x', and a file system without noexec",
+       printable(path));
+}
+
+bool has_script_line(const std::string& path) { return head_of(path).starts_with("#!"); }
 
 bool is_elf(const std::string& path) { return head_of(path).starts_with("\177ELF"); }
 
@@ -113,11 +144,24 @@ std::optional<std::vector<std::string>> interpreter_of(const std::string& path) 
   if (words.empty()) return std::nullopt;
   for (const std::string& word : words)
     if (name_of(word) == "omos") return std::nullopt;
-  if (words.size() == 2 && name_of(words[0]) == "env") return std::vector{words[1]};
-  if (words.size() <= 2) return words;
-  // The kernel passes the rest of the line as one argument.
-  const size_t start = line.find(words[1], line.find(words[0]) + words[0].size());
-  return std::vector{words[0], line.substr(start, line.find_last_not_of(" \t") + 1 - start)};
+  bare::FileHead script;
+  script.read(bare::File(path.c_str()));
+  if (!script.parse_script_line())
+    fail(
+        "{}: the interpreter's path does not fit in the {} bytes that the kernel reads; use a "
+        "shorter one",
+        printable(path), bare::FileHead::capacity);
+  words = {script.interpreter};
+  if (script.argument) words.emplace_back(script.argument);
+  return words;
+}
+
+std::optional<std::string> name_behind_env(const std::vector<std::string>& interpreter) {
+  if (interpreter.size() != 2 || name_of(interpreter[0]) != "env" ||
+      !is_same_file(interpreter[0], "/usr/bin/env") || interpreter[1].starts_with('-') ||
+      interpreter[1].find('=') != std::string::npos)
+    return std::nullopt;
+  return interpreter[1];
 }
 
 void replace_process(const std::string& path, const std::vector<std::string>& command) {

@@ -24,9 +24,19 @@ std::string find_original(const std::string& name);
 // A FILE operand: a file in the working folder, or else a program on PATH.
 std::string find_file(const std::string& name);
 
+// Whether both exist and are one file, through links of either kind.
+bool is_same_file(const std::string& one, const std::string& other);
+// Throws if `output` is one of the `inputs`, under any name.
+void refuse_if_input(const std::string& output, const std::vector<std::string>& inputs,
+                     const char* remedy);
+[[noreturn]] void fail_not_executable(const std::string& path);
 bool is_elf(const std::string& path);
-// For a script that is no blueprint: the interpreter and its arguments, seen through env.
+bool has_script_line(const std::string& path);
+// For a script that is no blueprint: the interpreter and perhaps one argument, as the kernel reads
+// them. Throws if the kernel cannot.
 std::optional<std::vector<std::string>> interpreter_of(const std::string& path);
+// NAME, if this is the line `/usr/bin/env NAME`, which does nothing but find NAME on PATH.
+std::optional<std::string> name_behind_env(const std::vector<std::string>& interpreter);
 
 [[noreturn]] void replace_process(const std::string& path, const std::vector<std::string>& command);
 

@@ -1,16 +1,78 @@
 // The commands that hand this process over to another program.
 #include "client-lib/omosctl/run.h"
 
+#include <set>
+
 #include "base/files.h"
+#include "bootstrap-loader/executable.h"
 #include "client-lib/jobs/jobs.h"
 #include "client-lib/omosctl/images.h"
+#include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
-#include "client-lib/omosctl/wrapper.h"
+#include "client-lib/omosctl/with.h"
 
 namespace omos {
 namespace {
 
-constexpr int max_script_depth = 4;  // the kernel's
+// Any other file the kernel refuses. One that cannot be read may still be a program.
+bool suits_kernel(const std::string& path) {
+  return is_elf(path) || has_script_line(path) || ::access(path.c_str(), R_OK) != 0;
+}
+
+// The kernel does not search PATH: a relative name is in the working folder.
+std::string find_interpreter(const std::string& script, const std::string& name) {
+  if (!exists(name))
+    fail_errno(
+        "{}: {}", printable(script),
+        name.ends_with('\r')
+            ? "its #! line ends in CR LF; save it with LF. Its interpreter " + printable(name)
+            : "its interpreter " + printable(name));
+  std::string path = find_program(absolute_path(name));
+  if (::access(path.c_str(), X_OK) != 0) fail_not_executable(path);
+  if (!suits_kernel(path))
+    fail("{}: its interpreter {} is neither a program nor a script; give that a #! line",
+         printable(script), printable(name));
+  return path;
+}
+
+// Replaces a script by its interpreter, as one execve does. Returns the name that env is then to
+// find, if that is all it is there for.
+std::optional<std::string> follow_scripts(Launch& launch) {
+  const std::string first = launch.program;
+  std::optional<std::string> sought;
+  for (int depth = 0; has_script_line(launch.program); ++depth) {
+    if (depth == bare::max_script_depth)
+      fail(
+          "{}: more than {} levels of scripts, which the kernel refuses; name a program in a #! "
+          "line sooner",
+          printable(first), bare::max_script_depth);
+    const auto interpreter = interpreter_of(launch.program);
+    if (!interpreter) break;
+    if (::access(launch.program.c_str(), X_OK) != 0) fail_not_executable(launch.program);
+    if (depth == 0 && launch.command[0].find('/') == std::string::npos) launch.command[0] = first;
+    launch.command.insert(launch.command.begin(), interpreter->begin(), interpreter->end());
+    launch.program = find_interpreter(launch.program, interpreter->front());
+    sought = name_behind_env(*interpreter);
+  }
+  return sought;
+}
+
+// Also does the work of `#!/usr/bin/env NAME`, so that NAME gets the image. Where there is no such
+// program, env stays, to fail or to call a shell in its own way.
+Launch launch_through_scripts(const std::vector<std::string>& command) {
+  Launch launch{find_program(command[0]), "", command};
+  std::set<std::string> seen;
+  while (const std::optional<std::string> name = follow_scripts(launch)) {
+    const std::vector<std::string> found =
+        name->find('/') == std::string::npos ? programs_on_path(*name) : std::vector{*name};
+    if (found.empty() || ::access(found[0].c_str(), X_OK) != 0 || !suits_kernel(found[0])) break;
+    if (!seen.insert(found[0]).second)
+      fail("{} is its own interpreter; correct its #! line", printable(found[0]));
+    launch.program = absolute_path(found[0]);
+    launch.command.erase(launch.command.begin());
+  }
+  return launch;
+}
 
 // The loader prints none, and a pattern that matches nothing must not pass in silence.
 void print_warnings(const std::string& file) {
@@ -33,13 +95,7 @@ std::vector<std::string> Launch::loader_command() const {
 }
 
 Launch launch_of(const Invocation& call) {
-  Launch launch{find_program(call.operands[0]), "", call.operands};
-  for (int depth = 0; const auto interpreter = interpreter_of(launch.program); ++depth) {
-    if (depth == max_script_depth) fail("{}: too many levels of scripts", call.operands[0]);
-    if (launch.command[0].find('/') == std::string::npos) launch.command[0] = launch.program;
-    launch.command.insert(launch.command.begin(), interpreter->begin(), interpreter->end());
-    launch.program = find_program(launch.command[0]);
-  }
+  Launch launch = launch_through_scripts(call.operands);
   try {
     launch.file = file_with(launch.program, call.blueprints());
   } catch (const Error&) {

@@ -3,11 +3,15 @@
 
 #include <algorithm>
 
+#include "base/digest.h"
 #include "base/files.h"
+#include "base/process.h"
 #include "client-lib/control/client.h"
+#include "client-lib/omosctl/compilers.h"
 #include "client-lib/omosctl/images.h"
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
+#include "client-lib/omosctl/with.h"
 #include "client-lib/omosctl/wrapper.h"
 
 namespace omos {
@@ -15,37 +19,84 @@ namespace {
 
 std::string wrapper_folder(const Invocation& call) {
   if (call.has("--into")) return absolute_path(call.value("--into"));
-  if (const std::string data = variable("XDG_DATA_HOME"); data.starts_with('/'))
-    return data + "/omos/bin";
-  if (const std::string home = variable("HOME"); home.starts_with('/'))
-    return home + "/.local/share/omos/bin";
-  throw Error(Status::failed, "HOME is not set; name a folder with --into");
+  if (std::string folder = default_wrapper_folder(); !folder.empty()) return folder;
+  throw Error(Status::failed, "HOME is unset or not an absolute path; name a folder with --into");
 }
 
 // Unlike make_folders, leaves the mode to the umask: others may run what is put here.
 void make_public_folders(const std::string& path) {
   if (is_folder(path)) return;
+  if (exists(path))
+    throw Error(Status::failed, printable(path) + " is not a folder; give --into another");
   make_public_folders(folder_of(path));
   if (::mkdir(path.c_str(), 0777) != 0 && !is_folder(path))
     fail_errno("cannot make {}", printable(path));
 }
 
-// Whether a wrapper is there. Throws if anything else is, even a link to a wrapper.
-bool holds_wrapper(const std::string& path) {
+// The wrapper that is there, if any. Throws if the file is the user's own: an edited wrapper, a
+// link to a wrapper, or anything else.
+std::optional<Wrapper> disposable_wrapper(const std::string& path) {
   struct stat status{};
-  if (::lstat(path.c_str(), &status) != 0) return false;
-  if (!S_ISREG(status.st_mode) || !read_wrapper(path))
-    throw Error(Status::failed, fmt::format("{} was not written by omosctl wrap; it is left alone",
-                                            printable(path)));
-  return true;
+  if (::lstat(path.c_str(), &status) != 0) {
+    if (errno == ENOENT || errno == ENOTDIR) return std::nullopt;
+    fail_errno("{}", printable(path));
+  }
+  const bool is_file = S_ISREG(status.st_mode);
+  if (is_file && ::access(path.c_str(), R_OK) != 0) fail_errno("cannot read {}", printable(path));
+  std::optional<Wrapper> wrapper = is_file ? read_wrapper(path) : std::nullopt;
+  if (wrapper && wrapper->state != Wrapper::State::edited) return wrapper;
+  throw Error(Status::failed,
+              fmt::format("{} {}, so it is left alone; move or delete it yourself", printable(path),
+                          wrapper ? "was edited, copied or renamed since omosctl wrap wrote it"
+                                  : "was not written by omosctl wrap"));
 }
 
-void check_wrappable(const std::string& program) {
+// Without a checksum, a call that the user added by hand looks like one from --with.
+void keep_copy_if_unverified(const std::string& path, const Wrapper& wrapper) {
+  if (wrapper.state != Wrapper::State::unverified) return;
+  const std::string usual = default_wrapper_folder();
+  const std::string folder =
+      usual.empty() ? path_from(folder_of(path), ".replaced") : folder_of(usual) + "/replaced";
+  const std::string content = read_file(path);
+  const std::string copy =
+      fmt::format("{}/{:.64}-{:.16}", folder, name_of(path), digest_of(content));
+  try {
+    make_folders(folder);
+    replace_file(copy, content, 0700);
+  } catch (const Error& error) {
+    throw Error(Status::failed,
+                fmt::format("{} is left alone, since it may hold an edit and no copy can be kept "
+                            "({}); move or delete it yourself",
+                            printable(path), error.what()));
+  }
+  warn(fmt::format("{} has no checksum that would show an edit, so a copy is kept as {}",
+                   printable(path), printable(copy)));
+}
+
+void check_wrappable(const Invocation& call, const std::string& program) {
   if (const auto interpreter = interpreter_of(program))
     fail("{} is a script; wrap its interpreter, {}, instead", printable(program),
-         printable(interpreter->front()));
+         printable(name_behind_env(*interpreter).value_or(interpreter->front())));
+  if (has_script_line(program))
+    fail("{} is a blueprint, which needs no wrapper; to wrap a program, give its path",
+         printable(program));
   if (!is_elf(program)) fail("{} is not a readable ELF executable", printable(program));
-  if (::access(program.c_str(), X_OK) != 0) fail("{} is not executable", printable(program));
+  if (::access(program.c_str(), X_OK) != 0) fail_not_executable(program);
+  // Whether a cache is installed today says nothing of the wrapper's lifetime.
+  if (!call.has("--allow-compiler") && is_compiler(program))
+    fail(
+        "{} is a compiler: behind a wrapper, ccache and sccache would miss its upgrades and "
+        "return old objects. Use 'omosctl run --children make' instead, or --allow-compiler if "
+        "neither will ever run it",
+        printable(program));
+}
+
+// A wrapper that has replaced a file which its own calls read, however indirectly, names itself.
+void check_graph(const std::string& wrapper) {
+  const Finished graph = run_process({install_prefix() + "/bin/omosd", "--tool", "graph", wrapper});
+  if (graph.status == 0) return;
+  fmt::print(stderr, "{}", graph.output);
+  fail("{} stays as it was; correct --with, or give --into another folder", printable(wrapper));
 }
 
 // Builds the wrapper's image. Throws if the wrapper could not run without one.
@@ -70,12 +121,16 @@ void build_for(const std::string& wrapper, bool can_fall_back, Json::Value& resu
 
 Json::Value wrap_one(const Invocation& call, const std::string& name, const std::string& folder) {
   const std::string program = find_original(name);
-  check_wrappable(program);
+  check_wrappable(call, program);
   const bool elf = call.has("--elf") || !loader_fits_script();
-  const std::string content = wrapper_content(program, call.blueprints(), elf);
+  const std::string blueprint = text_with(program, call.blueprints());
+  const std::string content = wrapper_content(name_of(name), blueprint, elf);
   const std::string wrapper = path_from(folder, name_of(name));
-  const std::string previous = holds_wrapper(wrapper) ? read_file(wrapper) : "";
+  refuse_if_input(wrapper, paths_in(blueprint), "give --into another folder");
+  const std::optional<Wrapper> old = disposable_wrapper(wrapper);
+  const std::string previous = old ? read_file(wrapper) : "";
   make_public_folders(folder);
+  if (old) keep_copy_if_unverified(wrapper, *old);
   if (content != previous) replace_file(wrapper, content, 0755);
 
   Json::Value result;
@@ -84,7 +139,10 @@ Json::Value wrap_one(const Invocation& call, const std::string& name, const std:
   result["elf"] = elf;
   result["image"] = false;
   try {
-    if (!call.has("--no-build")) build_for(wrapper, !call.has("--with"), result);
+    if (!call.has("--no-build"))
+      build_for(wrapper, !call.has("--with"), result);
+    else if (old && call.has("--with"))
+      check_graph(wrapper);
   } catch (const Error&) {
     if (previous.empty())
       ::unlink(wrapper.c_str());
@@ -92,16 +150,14 @@ Json::Value wrap_one(const Invocation& call, const std::string& name, const std:
       replace_file(wrapper, previous, 0755);
     throw;
   }
-  if (const std::string warning = ccache_warning(program); !warning.empty()) warn(warning);
   if (!call.json()) fmt::print("{} -> {}\n", printable(wrapper), printable(program));
   return result;
 }
 
-bool is_on_path(const std::string& folder) {
-  const std::vector<std::string> folders = path_folders();
-  return std::any_of(folders.begin(), folders.end(), [&](const std::string& entry) {
-    return is_folder(entry) && real_path(entry) == real_path(folder);
-  });
+// Whether a shell would find the wrapper, and not a program earlier on PATH.
+bool is_found_by_name(const std::string& name, const std::string& folder) {
+  const std::vector<std::string> found = programs_on_path(name_of(name));
+  return !found.empty() && is_same_file(found.front(), path_from(folder, name_of(name)));
 }
 
 // Runs `action` on each name, going on after a failure, and prints the results under `key`.
@@ -131,7 +187,8 @@ int wrap_command(const Invocation& call) {
   const int status = for_each_name(call, call.operands, "wrapped", [&](const std::string& name) {
     return wrap_one(call, name, folder);
   });
-  if (status == 0 && !call.json() && !is_on_path(folder))
+  const auto is_found = [&](const std::string& name) { return is_found_by_name(name, folder); };
+  if (status == 0 && !call.json() && !std::ranges::all_of(call.operands, is_found))
     warn(fmt::format("to use the wrappers by name, put {} first on PATH", printable(folder)));
   return status;
 }
@@ -141,8 +198,11 @@ int unwrap_command(const Invocation& call) {
     const bool is_path = name.find('/') != std::string::npos && read_wrapper(name);
     const std::string wrapper =
         is_path ? absolute_path(name) : path_from(wrapper_folder(call), name_of(name));
-    if (!holds_wrapper(wrapper))
-      throw Error(Status::not_found, fmt::format("{}: no such wrapper", printable(wrapper)));
+    const std::optional<Wrapper> old = disposable_wrapper(wrapper);
+    if (!old)
+      throw Error(Status::not_found, fmt::format("{}: no such wrapper; name its folder with --into",
+                                                 printable(wrapper)));
+    keep_copy_if_unverified(wrapper, *old);
     if (::unlink(wrapper.c_str()) != 0) fail_errno("cannot remove {}", printable(wrapper));
     if (!call.json()) fmt::print("removed {}\n", printable(wrapper));
     return Json::Value(wrapper);

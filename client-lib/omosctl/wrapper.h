@@ -1,4 +1,4 @@
-// The files that omosctl writes in front of a program: wrappers, and blueprints for --with.
+// The files that `omosctl wrap` writes in front of a program: `#!` scripts and ELF launchers.
 #pragma once
 
 #include <optional>
@@ -8,28 +8,27 @@
 namespace omos {
 
 struct Wrapper {
-  std::string loader;
-  std::string program;
+  enum class State {
+    untouched,   // its checksum fits its name and content
+    unverified,  // it has no checksum, but is in a form that wrap writes; so is many an edit
+    edited,      // or copied to another name
+  };
+
+  State state = State::edited;
+  std::string loader;   // what the kernel or the launcher executes
+  std::string program;  // "" if an edit has left none at the end
 };
 
-// Nothing unless `omosctl wrap` wrote the file.
+// Nothing unless the file came from `omosctl wrap`, edited since or not.
 std::optional<Wrapper> read_wrapper(const std::string& path);
 // The wrappers in a folder, as paths. Links to wrappers do not count.
 std::vector<std::string> wrappers_in(const std::string& folder);
+// Where wrappers go without --into. "" if no variable names a home.
+std::string default_wrapper_folder();
 
 // Whether a #! line can name the loader: its path may be too long, or hold a space.
 bool loader_fits_script();
-std::string wrapper_content(const std::string& program, const std::vector<std::string>& with,
-                            bool elf);
-
-// `program` itself if there is nothing to apply. Otherwise a blueprint file, whose name depends on
-// its text alone, so that the next call finds the same image.
-std::string file_with(const std::string& program, const std::vector<std::string>& with);
-
-// One line of blueprint text that applies all these to its $1.
-std::string call_of_all(const std::vector<std::string>& with);
-
-// What to tell a user who wraps `program`, if ccache would then miss its upgrades; or "".
-std::string ccache_warning(const std::string& program);
+// For a file called `name`.
+std::string wrapper_content(const std::string& name, const std::string& blueprint, bool elf);
 
 }  // namespace omos

@@ -90,7 +90,7 @@ def build_project(way, *steps):
     for name, text in PROJECT.items():
         box.write(name, text)
     if way.from_images:
-        box.ctl("wrap", *map(require, TOOLCHAIN), "--into", box.dir / "bin")
+        box.ctl("wrap", *map(require, TOOLCHAIN), "--into", box.dir / "bin", "--allow-compiler")
     # CC keeps meson from choosing ccache.
     env = {"PATH": f"{box.dir}/bin:{SYSTEM_PATH}", "CC": "cc", "CXX": "c++"}
     for step in steps:

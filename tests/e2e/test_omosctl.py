@@ -1,7 +1,9 @@
 """omosctl's command line, and its commands other than wrap."""
 
 import json
+import os
 import re
+import shutil
 import xml.etree.ElementTree as ElementTree
 
 import pytest
@@ -161,11 +163,11 @@ def test_doctor_passes_a_sound_setup_and_finds_faults(box):
 
     assert {("launch", "ok"), ("ptrace", "ok")} <= levels(box.ctl("doctor", "--json"))
     gone = box.write("gone", open("/usr/bin/true", "rb").read(), 0o755)
-    box.ctl("wrap", gone, "gcc", "--into", "bin", "--no-build")
+    box.ctl("wrap", gone, "--into", "bin", "--no-build")
     gone.unlink()
     env = {"PATH": f"{box.dir}/bin:/usr/bin", "LD_BIND_NOT": "1"}
     faults = levels(box.ctl("doctor", "--json", env=env, status=1))
-    assert {("wrappers", "problem"), ("ccache", "warning"), ("environment", "warning")} <= faults
+    assert {("wrappers", "problem"), ("environment", "warning")} <= faults
 
 
 def test_debug_stops_in_a_program_that_runs_from_its_image(box):
@@ -187,3 +189,139 @@ def test_tools_need_no_daemon(box):
     assert "libc.so.6" in box.ctl("explain", "sort", "malloc").stdout
     assert "interpose" in json.dumps(box.ctl_json("blueprints"))
     assert not box.daemon_pids()
+
+
+@pytest.mark.parametrize("name", ["p.omos", "soft", "hard", "main.c", "answer.h", "libmine.so"])
+def test_map_draws_over_no_input(box, name):
+    box.write("answer.h", "int answer(void);")
+    box.write("main.c", '#include "answer.h"\nint main() { return answer(); }')
+    box.compile("int answer(void) { return 0; }", "libmine.so")
+    blueprint = box.write("p.omos", '(merge /lib/crt0.o (source "c" main.c) libmine.so /lib/libc)')
+    (box.dir / "soft").symlink_to(blueprint)
+    os.link(blueprint, box.dir / "hard")
+    before = (box.dir / name).read_bytes()
+    assert "would overwrite" in box.ctl("map", "p.omos", "--svg", name, status=125).stderr
+    assert (box.dir / name).read_bytes() == before
+    other = box.write("old.svg", "")
+    box.ctl("map", "p.omos", "--svg", other)
+    assert other.read_text().startswith("<svg")
+
+
+@pytest.mark.parametrize(
+    "name",
+    [b"caf\xe9", "café😀\uffff".encode(), b"\xf0\x9f\x98", b"\xc0\xaf\xed\xb2\x80", b'\xe9"\\\n'],
+)
+def test_json_and_svg_hold_any_path(box, name):
+    path = str(box.write(f"{os.fsdecode(name)}/prog", open("/usr/bin/true", "rb").read(), 0o755))
+
+    def output(command, *words, status=0):
+        text = box.ctl(command, "--json", *words, status=status, text=False).stdout
+        return json.loads(text.decode("ascii"))
+
+    shown = output("show", path)
+    assert shown["executable"] == shown["cache"]["file"] == path
+    assert path in [module["path"] for module in output("map", path)["modules"]]
+    assert output("ls")["images"][0]["file"] == path
+    assert output("profile", path)["programs"][0]["path"] == path
+    assert output("wrap", path)["wrapped"][0]["program"] == path
+    assert "/prog-absent: " in output("show", f"{path}-absent", status=127)["error"]
+    output("pin", path)
+    box.ctl("stop")
+    assert output("pin")["pinned"] == [path]
+    title = ElementTree.fromstring(box.ctl("map", path, "--svg", "-").stdout)[0].text
+    assert title.endswith("/prog") and ("café😀" in title) == ("café" in path)
+
+
+def test_a_wrong_option_under_json_is_an_object(box):
+    assert box.ctl_json("map", "true", "--svg", status=125)["status"] == 125
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "./show",
+        "show",
+        " \t./show \t one  two \t",
+        "./show one\r",
+        "./show one\0two",
+        "./show " + "x" * 300,
+        "./inner a",
+        "inner",
+        "./env show",
+        "/usr/bin/env show",
+        "/usr/bin/env ./inner",
+        "/usr/bin/env -S show a b",
+        "/usr/bin/env show a",
+        "/usr/bin/env absent",
+        "/usr/bin/env --version",
+        "/usr/bin/env ./plain",
+    ],
+)
+def test_run_reads_a_first_line_as_the_kernel_does(box, line):
+    shutil.copy(box.compile(ARGUMENTS, "show"), box.dir / "env")
+    box.write("elsewhere/show", '#!/bin/sh\necho on PATH "$0" "$@"\n', 0o755)
+    box.write("inner", "#!./show b\n", 0o755)
+    box.write("plain", "echo plain\n", 0o755)
+    box.write("script", f"#!{line}\n", 0o755)
+    options = {"env": {"PATH": f"{box.dir}/elsewhere:/usr/bin"}, "status": None, "text": False}
+    native, served = box.run("./script", "x", **options), box.ctl("run", "./script", "x", **options)
+    assert (served.returncode, served.stdout) == (native.returncode, native.stdout)
+    assert served.stderr == native.stderr
+
+
+@pytest.mark.parametrize(
+    "line, mode, status, cause",
+    [
+        ("/bin/sh\r", 0o755, 127, "CR LF"),
+        ("sh", 0o755, 127, "its interpreter sh"),
+        ("/bin/sh", 0o644, 126, "chmod +x"),
+        ("./plain", 0o755, 126, "neither a program nor a script"),
+        ("/" * 260 + "bin/sh", 0o755, 126, "does not fit"),
+    ],
+)
+def test_run_refuses_a_script_that_the_kernel_refuses(box, line, mode, status, cause):
+    box.write("plain", "/bin/echo\n", 0o755)
+    box.write("script", f"#!{line}\necho ran\n", mode)
+    with pytest.raises(OSError):
+        box.run("./script")
+    assert cause in box.ctl("run", "./script", status=status).stderr
+
+
+def test_run_follows_as_many_scripts_as_the_kernel(box):
+    box.write("s1", '#!/bin/sh\necho "$0" "$@"\n', 0o755)
+    for level in range(2, 7):
+        box.write(f"s{level}", f"#!./s{level - 1}\n", 0o755)
+    box.write("by-env", "#!/usr/bin/env ./s5\n", 0o755)
+    for script in ("./s5", "./by-env"):
+        assert box.ctl("run", script).stdout == box.run(script).stdout
+    assert [image["file"] for image in box.ctl_json("ls")["images"]] == ["/bin/sh"]
+    with pytest.raises(OSError):
+        box.run("./s6")
+    assert "more than 5 levels" in box.ctl("run", "./s6", status=126).stderr
+    box.write("endless", "#!/usr/bin/env ./endless\n", 0o755)
+    assert "its own interpreter" in box.ctl("run", "./endless", status=126).stderr
+
+
+def test_bench_says_that_a_command_fails(box):
+    result = box.ctl("bench", "--runs", "2", "ls", "absent", status=1)
+    assert "fails both ways, with status 2" in result.stdout
+    assert "cannot access 'absent'" in result.stderr
+    assert box.ctl_json("bench", "--runs", "2", "false", status=1)["status"] == 1
+    wears_out = "echo >>runs; test $(wc -l <runs) -le 2"
+    assert "in a later run" in box.ctl("bench", "sh", "-c", wears_out, status=125).stderr
+
+
+def test_a_program_that_is_not_found_gets_its_cause(box):
+    box.write("tool", "")
+    assert "write ./tool" in box.ctl("run", "tool", status=127).stderr
+    assert "chmod +x" in box.ctl("run", "tool", status=126, env={"PATH": box.dir}).stderr
+    box.write("orphan", "#!/absent\n", 0o755)
+    assert "its interpreter" in box.ctl("run", "--children", "./orphan", status=127).stderr
+
+
+def test_doctor_blames_nothing_that_is_sound(box):
+    require("/usr/bin/cc")
+    checks = box.ctl_json("doctor", env={"OMOS_CACHE_DIR": None, "PATH": box.dir})["checks"]
+    (cache,) = (check for check in checks if check["name"] == "cache")
+    assert cache["detail"].startswith(f"{box.home}/.cache/omos,") and "since" not in cache["detail"]
+    assert "compiler" not in [check["name"] for check in checks]

@@ -2,9 +2,10 @@
 
 import os
 import shutil
+import struct
 
 import pytest
-from harness import Sandbox
+from harness import Sandbox, require
 
 ARGV0 = "#include <stdio.h>\nint main(int argc, char** argv) { puts(argv[0]); }"
 both_kinds = pytest.mark.parametrize("kind", [[], ["--elf"]], ids=["script", "elf"])
@@ -45,12 +46,10 @@ def test_wrapping_again_with_wrappers_on_path_finds_the_original(box, kind):
 def test_a_compiler_cache_that_would_find_the_wrapper_is_passed_over(box):
     ccache = box.write("masks/ccache", open("/usr/bin/false", "rb").read(), 0o755)
     (box.dir / "masks/gcc").symlink_to(ccache)
-    wrap = ("wrap", "--into", "bin", "--no-build")
+    wrap = ("wrap", "--into", "bin", "--no-build", "--allow-compiler")
     result = box.ctl(*wrap, "gcc", env=first_on_path(box, "masks"))
     assert result.stdout.endswith("-> /usr/bin/gcc\n")
-    assert "compiler_check" in result.stderr
     assert "would find the wrapper" in box.ctl(*wrap, "masks/gcc", status=126).stderr
-    assert "ccache" not in box.ctl(*wrap, "sort").stderr
 
 
 def test_files_of_others_are_left_alone(box):
@@ -122,3 +121,201 @@ def test_a_program_that_becomes_a_script_still_runs(box, kind):
     box.ctl("wrap", "./tool", "--into", "bin", *kind)
     box.write("new", '#!/bin/sh\necho script "$1"\n', mode=0o755).replace(box.dir / "tool")
     assert box.run("bin/tool", "x", env={"OMOS_STRICT": None}).stdout == "script x\n"
+
+
+def change_text(box, path, change):
+    """Passes a script's text through `change`, or a launcher's as if it were a script."""
+    content = path.read_bytes()
+    if content.startswith(b"#!"):
+        path.write_text(change(content.decode()))
+        return
+    loader_size, size = struct.unpack("<II", content[-24:-16])
+    text = f"#!{box.omos}\n{content[-24 - size : -24].decode()}"
+    loader, text = (part.encode() for part in change(text)[2:].split("\n", 1))
+    sizes = struct.pack("<II", len(loader), len(text))
+    path.write_bytes(content[: -24 - size - loader_size] + loader + text + sizes + content[-16:])
+
+
+def drop_checksum(text):
+    """Gives the form that OMOS 0.1.0 wrote."""
+    first, _, rest = text.split("\n", 2)
+    return f"{first}\n; Written by omosctl wrap.\n{rest}"
+
+
+def assert_kept(box, name="id"):
+    path = box.dir / "bin" / name
+    before = path.read_bytes()
+    commands = [["unwrap", name], ["unwrap", path], ["unwrap"]]
+    for command in commands + ([["wrap", "id", "--no-build"]] if name == "id" else []):
+        message = box.ctl(*command, "--into", "bin", status=125).stderr
+        assert "was edited" in message and "delete it yourself" in message
+        assert path.read_bytes() == before
+
+
+# The first group shows even without a checksum.
+PLAIN_EDITS = {
+    "comment": lambda text: text + "; mine\n",
+    "comment above": lambda text: text.replace("\n", "\n; mine\n", 1),
+    "call in the line": lambda text: text.replace('"/usr/bin/id"', '(hide "x" "/usr/bin/id")'),
+    "indented": lambda text: text.replace('"/usr/bin/id"', '  "/usr/bin/id"'),
+    "other program": lambda text: text.replace("/usr/bin/id", "/usr/bin/who"),
+    "first line": lambda text: "#!/usr/bin/env omos\n" + text.split("\n", 1)[1],
+    "crlf": lambda text: text.replace("\n", "\r\n"),
+    "open string": lambda text: text + '"',
+}
+SUBTLE_EDITS = {
+    "argument": lambda text: text.replace('"split"', '"no-hugepages"'),
+    "call": lambda text: text.replace('"/usr/bin/id"', '(hide "x"\n"/usr/bin/id")'),
+    "folder": lambda text: text.replace("/usr/bin/id", "/bin/id"),
+    "loader": lambda text: text.replace("#!/", "#!/opt/", 1),
+}
+
+
+@both_kinds
+@pytest.mark.parametrize("edit", PLAIN_EDITS | SUBTLE_EDITS)
+def test_an_edited_wrapper_is_kept(box, kind, edit):
+    box.ctl("wrap", "id", "--into", "bin", "--no-build", "--fastest", *kind)
+    change_text(box, box.dir / "bin/id", (PLAIN_EDITS | SUBTLE_EDITS)[edit])
+    assert_kept(box)
+    result = box.ctl_json("wrap", "id", "--no-build", env=first_on_path(box, "bin"))
+    assert result["wrapped"][0]["program"] == "/usr/bin/id"
+
+
+@both_kinds
+@pytest.mark.parametrize("form", [str, drop_checksum], ids=["checksum", "none"])
+def test_a_copy_under_another_name_is_kept(box, kind, form):
+    box.ctl("wrap", "id", "--into", "bin", "--no-build", *kind)
+    change_text(box, box.dir / "bin/id", form)
+    shutil.copy(box.dir / "bin/id", box.dir / "bin/my-id")
+    assert_kept(box, "my-id")
+    assert os.listdir(box.dir / "bin") == ["my-id"]
+
+
+@both_kinds
+@pytest.mark.parametrize("edit", PLAIN_EDITS)
+def test_an_edit_that_shows_without_a_checksum_is_kept(box, kind, edit):
+    box.ctl("wrap", "id", "--into", "bin", "--no-build", *kind)
+    change_text(box, box.dir / "bin/id", lambda text: PLAIN_EDITS[edit](drop_checksum(text)))
+    assert_kept(box)
+
+
+@both_kinds
+@pytest.mark.parametrize("command", [["unwrap"], ["wrap", "id", "--no-build"]])
+@pytest.mark.parametrize(
+    "calls", [[], ["--fastest"], ["--with", '(f (g "a\n(b" () 1))', "--with", "count-allocations"]]
+)
+def test_a_wrapper_without_a_checksum_goes_but_leaves_a_copy(box, kind, command, calls):
+    box.ctl("wrap", "id", "--into", "bin", "--no-build", *kind, *calls)
+    wrapper = box.dir / "bin/id"
+    change_text(box, wrapper, drop_checksum)
+    before = wrapper.read_bytes()
+    message = box.ctl(*command, "--into", "bin").stderr
+    (copy,) = (box.home / ".local/share/omos/replaced").iterdir()
+    assert copy.read_bytes() == before and str(copy) in message
+    assert b"Checksum" in wrapper.read_bytes() if command[0] == "wrap" else not wrapper.exists()
+
+
+def test_a_wrapper_without_a_checksum_stays_if_no_copy_can_be_kept(box):
+    box.ctl("wrap", "id", "--into", "bin", "--no-build")
+    change_text(box, box.dir / "bin/id", drop_checksum)
+    box.write(box.home / ".local", "")
+    assert "no copy" in box.ctl("unwrap", "--into", "bin", status=125).stderr
+    assert os.listdir(box.dir / "bin") == ["id"]
+
+
+@both_kinds
+def test_the_loader_falls_back_from_a_wrapper_by_itself(box, kind):
+    box.ctl("wrap", "echo", "--into", "bin", "--no-build", "--fastest", *kind)
+    assert box.run("bin/echo", "hi", env={"OMOS_DISABLE": 1}).stdout == "hi\n"
+    assert not box.daemon_pids()
+
+
+@pytest.mark.parametrize("build", [[], ["--no-build"]])
+@pytest.mark.parametrize("name", ["bin/true", "./soft", "./hard", "./indirect.omos"])
+def test_a_wrapper_replaces_no_file_that_it_reads(box, build, name):
+    box.ctl("wrap", "true", "--into", "bin", "--no-build")
+    wrapper = box.dir / "bin/true"
+    before = wrapper.read_bytes()
+    (box.dir / "soft").symlink_to(wrapper)
+    os.link(wrapper, box.dir / "hard")
+    box.write("indirect.omos", f"(merge {wrapper})")
+    call = f"(merge {name})"
+    result = box.ctl("wrap", "true", "--into", "bin", "--with", call, *build, status=None)
+    assert result.returncode in (125, 126) and wrapper.read_bytes() == before
+
+
+def test_a_wrapper_does_not_land_on_its_program(box):
+    program = shutil.copy("/usr/bin/true", box.dir / "tool")
+    (box.dir / "here").symlink_to(".")
+    message = box.ctl("wrap", program, "--into", "here", status=125).stderr
+    assert "would overwrite the input" in message
+    box.run(program)
+
+
+def test_wrap_says_when_the_program_comes_first_on_path(box):
+    wrap = ("wrap", "sort", "--into", "bin", "--no-build")
+    assert "first on PATH" in box.ctl(*wrap, env={"PATH": f"/usr/bin:{box.dir}/bin"}).stderr
+    assert box.ctl(*wrap, env=first_on_path(box, "bin")).stderr == ""
+
+
+@pytest.mark.parametrize(
+    "name", ["cc", "x86_64-linux-gnu-gcc-12", "clang++-14", "g++12", "mingw32-g++-posix", "rustc"]
+)
+def test_a_compiler_is_refused_even_before_a_cache_is_installed(box, name):
+    program = box.write(f"tools/{name}", open("/usr/bin/true", "rb").read(), 0o755)
+    (box.dir / "tools/alias").symlink_to(program)
+    for word in (name, "alias"):
+        result = box.ctl("wrap", word, "--into", "bin", status=126, env={"PATH": program.parent})
+        assert "run --children" in result.stderr and not (box.dir / "bin").exists()
+
+
+@pytest.mark.parametrize("compiler", ["gcc", "clang-14"])
+def test_a_compiler_is_known_under_any_name(box, compiler):
+    copy = shutil.copy(require(compiler), box.dir / "translate")
+    assert "is a compiler" in box.ctl("wrap", copy, status=126).stderr
+    box.ctl("wrap", copy, "--allow-compiler", "--no-build")
+
+
+def test_a_compilers_tools_are_wrapped(box):
+    for name in ("gcc-ar-12", "clang-format", "gccgo-tool"):
+        box.ctl("wrap", shutil.copy("/usr/bin/true", box.dir / name), "--no-build")
+    box.ctl("wrap", require("as"), require("ld"), box.omosctl, "--no-build")
+
+
+def test_ccache_sees_an_upgrade_under_run_children(box):
+    def install(answer):
+        source = f"""#include <unistd.h>
+            int main(int argc, char** argv) {{
+              char* words[64] = {{"gcc", "-DANSWER={answer}"}};
+              for (int i = 1; i < argc; ++i) words[i + 1] = argv[i];
+              execv("/usr/bin/gcc", words); }}"""
+        os.utime(box.compile(source, "tools/cc"), (answer, answer))
+
+    def build():
+        script = f"{require('ccache')} cc -c main.c && /usr/bin/gcc main.o && ./a.out"
+        env = first_on_path(box, "tools") | {"OMOS_STRICT": None}
+        return box.ctl("run", "--children", "sh", "-c", script, env=env, status=None).returncode
+
+    box.write("main.c", "int main() { return ANSWER; }")
+    install(3)
+    assert [build(), build()] == [3, 3]
+    assert "cache_miss\t1\n" in box.run("ccache", "--print-stats").stdout
+    install(4)
+    assert build() == 4
+
+
+def test_doctor_reports_wrapped_compilers(box):
+    def level(*folders, **env):
+        path = ":".join(str(box.dir / folder) for folder in ("bin", *folders))
+        checks = box.ctl_json("doctor", env={"PATH": path, **env}, status=None)["checks"]
+        (check,) = (check for check in checks if check["name"] == "ccache")
+        assert "bin/gcc" in check["detail"] and "run --children" in check["remedy"]
+        return check["level"]
+
+    require("ccache")
+    box.write("bin/gcc", f'#!{box.omos}\n; Written by omosctl wrap.\n"/usr/bin/gcc"\n', 0o755)
+    box.write("other/sccache", "", 0o755)
+    assert level() == "warning"
+    assert level("other") == level("/usr/bin") == "problem"
+    assert level("/usr/bin", CCACHE_COMPILERCHECK="content") == "problem"
+    assert level("/usr/bin", CCACHE_COMPILERCHECK="%compiler% -v") == "warning"
