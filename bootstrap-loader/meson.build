@@ -22,7 +22,7 @@ bare_memory = static_library(
   override_options: bare_options,
 )
 
-# Also part of the hooks in images, of the shim for jobs, and of omosctl.
+# For the hooks in images, the shim for jobs, and omosctl.
 job_exec = static_library(
   'job-exec',
   'executable.cc',
@@ -32,19 +32,10 @@ job_exec = static_library(
   override_options: bare_options,
 )
 
-# Also part of libomos.
+# For libomos.
 input_check = static_library(
   'input-check',
   'input_check.cc',
-  include_directories: root,
-  cpp_args: bare_args,
-  override_options: bare_options,
-)
-
-loader_support = static_library(
-  'loader-support',
-  'arena.cc',
-  'names.cc',
   include_directories: root,
   cpp_args: bare_args,
   override_options: bare_options,
@@ -54,26 +45,35 @@ bare_program = {
   'include_directories': root,
   'cpp_args': bare_args + ['-DOMOS_VERSION="@0@"'.format(meson.project_version())],
   'override_options': bare_options,
-  'link_with': [loader_support, input_check, job_exec, bare_memory],
+  'link_with': [job_exec, bare_memory],
   'link_args': bare_link_args + ['-T', meson.current_source_dir() / 'program.ld'],
   'link_depends': files('program.ld'),
   'pie': true,
   'install': true,
 }
+program_sources = files('arena.cc', 'names.cc')
 
+# The loader is optimised as a whole, for size: every launch maps it and faults it in.
+whole_program = ['-Oz', '-flto']
 executable(
   'omos',
+  program_sources,
   'blueprint.cc',
   'command_line.cc',
   'connection.cc',
   'daemon_start.cc',
+  'executable.cc',
   'fallback.cc',
   'handover.cc',
   'image.cc',
+  'input_check.cc',
   'linked_name.cc',
   'main.cc',
   'request.cc',
-  kwargs: bare_program,
+  kwargs: bare_program + {
+    'cpp_args': bare_program['cpp_args'] + whole_program,
+    'link_args': bare_program['link_args'] + whole_program,
+  },
 )
 
-executable('launcher', 'launcher.cc', install_dir: 'libexec/omos', kwargs: bare_program)
+executable('launcher', program_sources, 'launcher.cc', install_dir: 'libexec/omos', kwargs: bare_program)

@@ -56,7 +56,8 @@ class File {
 };
 
 // All zero where the call fails.
-inline struct stat status_of(const char* path, int flags = 0, long folder = AT_FDCWD) {
+[[gnu::noinline]] inline struct stat status_of(const char* path, int flags = 0,
+                                               long folder = AT_FDCWD) {
   struct stat status = {};
   sys(SYS_newfstatat, folder, path, &status, flags);
   return status;
@@ -105,7 +106,7 @@ inline Text folder_part(Text path) { return before(path, path.rfind('/') + 1); }
 
 class Digits {
  public:
-  explicit Digits(uint64_t value, unsigned base = 10) {
+  [[gnu::noinline]] explicit Digits(uint64_t value, unsigned base = 10) {
     do digits_[--start_] = "0123456789abcdef"[value % base];
     while ((value /= base) != 0);
   }

@@ -18,7 +18,7 @@ constexpr uint64_t magic = 0x48434e4c534f4d4f;  // "OMOSLNCH"
 constexpr uint64_t version = 1;
 
 // Opens the blueprint of each wrapper that omosctl writes, of either kind.
-constexpr char wrapper_signature[] = "; Written by omosctl wrap";
+constexpr char wrapper_signature[] = "; Written by omosctl wrap.";
 
 // Every version ends in these last two words.
 struct Footer {

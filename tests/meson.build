@@ -5,7 +5,7 @@ catch2 = declare_dependency(
 )
 
 # Each folder of unit tests builds the program tests/unit/FOLDER/FOLDER-tests.
-foreach folder : ['bind', 'blueprint', 'cache', 'capture', 'link', 'place', 'split']
+foreach folder : ['bind', 'blueprint', 'cache', 'capture', 'daemon', 'link', 'place', 'split']
   subdir('unit' / folder)
 endforeach
 subdir('fuzz')

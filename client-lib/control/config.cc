@@ -145,11 +145,8 @@ const char* nonempty_variable(const std::string& name) {
 std::string config_path() {
   if (const char* path = nonempty_variable("OMOS_CONFIG"))
     return *path == '/' ? path : path_from(real_path("."), path);
-  if (const char* folder = nonempty_variable("XDG_CONFIG_HOME"); folder && *folder == '/')
-    return path_from(folder, "omos/config");
-  if (const char* home = nonempty_variable("HOME"); home && *home == '/')
-    return path_from(home, ".config/omos/config");
-  return "";
+  const std::string folder = configuration_folder();
+  return folder.empty() ? "" : path_from(folder, "omos/config");
 }
 
 Json::Value row(std::string_view name, const Json::Value& value, const std::string& text,

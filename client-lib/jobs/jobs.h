@@ -15,6 +15,7 @@ struct Job {
   bool private_daemon = false;       // a daemon for this job alone; its summary goes to stderr
   std::string followed;              // blueprint text that is applied to every program, as its $1
   bool changes_behaviour = false;    // `followed` may, so that no program can fall back
+  std::vector<std::string> naming_options;  // the loader's, for the first program's argv[0]
 };
 
 // For OMOS_STRICT and OMOS_DISABLE, as the loader reads them: set, and neither empty nor 0.

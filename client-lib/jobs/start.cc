@@ -11,7 +11,6 @@
 
 #include "base/error.h"
 #include "base/files.h"
-#include "base/inputs.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "bootstrap-loader/job_exec.h"
@@ -28,7 +27,7 @@ std::string shim_of(const Job& job, const std::string& address) {
   std::string shim = path_from(job.prefix, job::shim_path);
   if (shim.find_first_of(" :") == std::string::npos) return shim;
   std::string link = address + ".so";
-  if (const FileStamp stamp = stamp_of(link, Links::keep); stamp.present() && !S_ISLNK(stamp.mode))
+  if (struct stat status{}; ::lstat(link.c_str(), &status) == 0 && !S_ISLNK(status.st_mode))
     return shim;  // the user's own file
   const std::string fresh = fmt::format("{}.{}", link, ::getpid());
   if (::symlink(shim.c_str(), fresh.c_str()) != 0) return shim;
@@ -40,8 +39,7 @@ std::string shim_of(const Job& job, const std::string& address) {
 [[noreturn]] void exec_loader(const Job& job, const std::string& settings) {
   std::vector<std::string> command{loader_of(job)};
   if (!settings.empty()) command.insert(command.end(), {"--job", settings});
-  // A wrapper names its program itself.
-  if (job.blueprint != job.program) command.insert(command.end(), {"--argv0", job.command.at(0)});
+  command.insert(command.end(), job.naming_options.begin(), job.naming_options.end());
   command.insert(command.end(), {"--", job.blueprint.empty() ? job.program : job.blueprint});
   command.insert(command.end(), job.command.begin() + 1, job.command.end());
   ::execv(command[0].c_str(), exec_array(command).data());

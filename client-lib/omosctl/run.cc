@@ -10,6 +10,7 @@
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
 #include "client-lib/omosctl/with.h"
+#include "client-lib/omosctl/wrapper.h"
 
 namespace omos {
 namespace {
@@ -85,10 +86,15 @@ void print_warnings(const std::string& file) {
 
 }  // namespace
 
+// A blueprint or a launcher names its program itself, unless a link of another name leads to it.
+std::vector<std::string> Launch::naming_options() const {
+  if (is_elf(program) && !read_wrapper(program)) return {"--argv0", command[0]};
+  return {"--called", program};
+}
+
 std::vector<std::string> Launch::loader_command() const {
-  std::vector<std::string> words{loader_path()};
-  // A blueprint names its program itself.
-  if (is_elf(program)) words.insert(words.end(), {"--argv0", command[0]});
+  std::vector<std::string> words = naming_options();
+  words.insert(words.begin(), loader_path());
   words.push_back(file);
   words.insert(words.end(), command.begin() + 1, command.end());
   return words;
@@ -125,6 +131,7 @@ int run_command(const Invocation& call) {
     job.program = launch.program;
     if (launch.file != launch.program || !is_elf(launch.file)) job.blueprint = launch.file;
     job.command = launch.command;
+    job.naming_options = launch.naming_options();
   } else if (!is_elf(job.program) && !interpreter_of(job.program)) {
     job.blueprint = job.program;
   }

@@ -13,6 +13,7 @@ struct Launch {
   std::string file;                  // the program, or the blueprint that --with makes of it
   std::vector<std::string> command;  // from argv[0] on
 
+  std::vector<std::string> naming_options() const;  // the loader's, for argv[0]
   std::vector<std::string> loader_command() const;
 };
 

@@ -125,7 +125,7 @@ std::string blueprint_text(const std::string& operand, const std::vector<std::st
 }
 
 std::string stored_blueprint(const std::string& name, const std::string& text) {
-  const std::string folder = launch_socket_path() + ".with";
+  const std::string folder = generated_folder(launch_socket_path());
   make_own_folder(folder_of(folder));
   make_own_folder(folder);
   std::string path = fmt::format("{}/{:.64}-{:.16}.omos", folder, name, digest_of(text));

@@ -15,7 +15,7 @@ namespace omos {
 namespace {
 
 // Opens every wrapper's blueprint.
-constexpr std::string_view signature = "; Written by omosctl wrap.";
+constexpr std::string_view signature = launcher::wrapper_signature;
 constexpr uint64_t max_wrapper_size = 1 << 20;
 
 // The blueprint's first line. `head` is all that precedes it in the file, and `body` the rest of

@@ -1,5 +1,5 @@
-daemon_sources = files(
-  'backoff.cc',
+backoff_source = files('backoff.cc')  # its unit tests compile it too
+daemon_sources = backoff_source + files(
   'builds.cc',
   'care.cc',
   'reports.cc',

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "client-lib/control/escapes.h"
 #include "proto/pseudo_variables.h"
 #include "server/module/assembler.h"
 #include "server/module/context.h"
@@ -56,7 +57,8 @@ size_t draw(const Node& node, std::map<const Node*, size_t>& numbers, std::strin
   const auto [place, is_new] = numbers.emplace(&node, numbers.size());
   const size_t number = place->second;
   if (!is_new) return number;
-  dot += fmt::format("  n{} [label={}];\n", number, string_literal(label_of(node)));
+  dot +=
+      fmt::format("  n{} [label={}];\n", number, string_literal(markup_text(label_of(node), "")));
   for (const NodePtr& operand : node.operands)
     if (!is_value(*operand))
       dot += fmt::format("  n{} -> n{};\n", number, draw(*operand, numbers, dot));

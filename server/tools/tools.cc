@@ -2,13 +2,13 @@
 #include "server/tools/tools.h"
 
 #include <getopt.h>
-#include <json/writer.h>
 
 #include <cstdio>
 #include <cstdlib>
 
 #include "base/files.h"
 #include "base/process.h"
+#include "client-lib/control/escapes.h"
 #include "client-lib/control/folders.h"
 #include "server/tools/reports.h"
 
@@ -103,7 +103,7 @@ int print(Report report, bool as_json) {
     fmt::print(stderr, "omosctl: warning: {}\n", warning);
   }
   for (const std::string& error : report.errors) fmt::print(stderr, "omosctl: {}\n", error);
-  if (as_json) report.text = Json::writeString(Json::StreamWriterBuilder(), report.json) + '\n';
+  if (as_json) report.text = json_document(report.json);
   if (std::fputs(report.text.c_str(), stdout) >= 0 && std::fflush(stdout) == 0)
     return report.status;
   std::perror("omosctl: standard output");

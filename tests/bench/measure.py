@@ -80,7 +80,8 @@ def wrapper(box, program):
 
 def fastest_wrapper(box, program):
     """A wrapper that also turns on the opt-in passes."""
-    result = box.ctl_json("wrap", program, "--fastest", "--no-build", "--into", "fastest")
+    options = "--fastest", "--no-build", "--allow-compiler"
+    result = box.ctl_json("wrap", program, *options, "--into", "fastest")
     return result["wrapped"][0]["wrapper"]
 
 

@@ -2,17 +2,19 @@
 whose library can be replaced by any of many versions of equal size."""
 
 import contextlib
+import fcntl
 import os
 import resource
 import shutil
 import socket
 import struct
 import subprocess
+import time
 from pathlib import Path
 
 from harness import is_running, skip, wait_until
 
-MAGIC = 0x534F4D4F
+MAGIC, VERSION = 0x534F4D4F, 2
 LAUNCH, FELL_BACK = range(2)
 WAIT, IN_JOB = 1, 2
 IMAGE, MISS, REFUSED, OTHER_VERSION = range(4)
@@ -25,14 +27,14 @@ def root_identity():
         line.split(":", 1) for line in Path(f"/proc/self/fdinfo/{root}").read_text().splitlines()
     )
     os.close(root)
-    return int(fields["mnt_id"]), os.stat("/").st_ino
+    return int(fields["mnt_id"]), os.stat("/").st_dev, os.stat("/").st_ino
 
 
-def request(file, flags=0, variables=(), version=1, root=None):
+def request(file, flags=0, variables=(), version=VERSION, root=None):
     """A launch request, as proto/launch.h lays it out."""
     stack = resource.getrlimit(resource.RLIMIT_STACK)[0] % 2**64
     header = struct.pack(
-        "<6I3Q", MAGIC, version, LAUNCH, flags, 0, len(variables), *(root or root_identity()), stack
+        "<6I4Q", MAGIC, version, LAUNCH, flags, 0, len(variables), *(root or root_identity()), stack
     )
     return header + b"".join(os.fsencode(text) + b"\0" for text in (file, "/", *variables))
 
@@ -89,6 +91,39 @@ def await_builds(box):
         return status["builds_running"] + status["builds_queued"] == 0
 
     wait_until(idle, "the builds to end")
+
+
+def await_age(path, seconds):
+    wait_until(lambda: time.time() > path.stat().st_ctime + seconds, "the file to age")
+
+
+def await_settled(path, launch):
+    """Launches once the file is so old that the daemon goes by its stamp from then on."""
+    await_age(path, 0.6)
+    launch()
+
+
+@contextlib.contextmanager
+def stuck_builds(box):
+    """Meanwhile no build gets past placing its modules."""
+    with open(box.write(box.cache / "state/placement.lock", "")) as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+@contextlib.contextmanager
+def endless_build(box):
+    """Meanwhile a compiler reads from a pipe. Gives the launch that waits, and the pipe."""
+    os.mkfifo(header := box.dir / "endless.h")
+    box.write("hang.c", '#include "endless.h"\n')
+    waiter = box.start(box.blueprint('(merge /usr/bin/true (source "c" hang.c))', "hang.omos"))
+
+    def open_for_writing():
+        with contextlib.suppress(OSError):  # until there is a reader
+            return os.open(header, os.O_WRONLY | os.O_NONBLOCK)
+
+    with open(wait_until(open_for_writing, "the compiler"), "wb") as writer:
+        yield waiter, writer
 
 
 def cached_files(box):

@@ -1,5 +1,7 @@
 """Helps the conformance tests write short C programs."""
 
+from harness import skip
+
 HEADERS = """dlfcn.h errno.h execinfo.h fcntl.h limits.h link.h pthread.h setjmp.h signal.h spawn.h
 stdio.h stdlib.h string.h sys/auxv.h sys/mman.h sys/random.h sys/resource.h sys/stat.h
 sys/syscall.h sys/time.h sys/wait.h time.h unistd.h""".split()
@@ -20,3 +22,28 @@ def probe(box, source, name="program", *flags, **options):
 
 def main_of(body):
     return f"int main(int argc, char **argv, char **envp) {{\n{body}\n}}"
+
+
+def confinement(box, call, error):
+    """A program that runs its arguments, under a filter that makes a system call fail."""
+    source = """
+        #include <errno.h>
+        #include <linux/filter.h>
+        #include <linux/seccomp.h>
+        #include <sys/prctl.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        int main(int argc, char** argv) {
+          struct sock_filter rules[] = {
+            BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, CALL, 0, 1),
+            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | ERROR),
+            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+          struct sock_fprog filter = {4, rules};
+          prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+          return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) || execvp(argv[1], argv + 1);
+        }"""
+    confined = box.compile(source, "confine", f"-DCALL={call}", f"-DERROR={error}")
+    if box.run(confined, "/bin/true", status=None).returncode != 0:
+        skip("seccomp filters are not available")
+    return confined

@@ -1,7 +1,6 @@
 """The daemon's life, its builds and its guards."""
 
 import contextlib
-import fcntl
 import os
 import select
 import shutil
@@ -12,7 +11,7 @@ import sys
 from pathlib import Path
 
 import daemon_rig as rig
-from daemon_rig import LENIENT, ask, request, start_daemon
+from daemon_rig import LENIENT, ask, request, start_daemon, stuck_builds
 from harness import NOBODY, Sandbox, is_running, skip, wait_until
 
 TRUE = "/usr/bin/true"
@@ -120,7 +119,7 @@ def test_a_daemon_whose_socket_is_deleted_makes_way(box):
 
 def test_a_daemon_makes_way_for_another_version(box):
     old = start_daemon(box)
-    assert ask(box, request(TRUE, version=2))[0] == rig.OTHER_VERSION
+    assert ask(box, request(TRUE, version=rig.VERSION + 1))[0] == rig.OTHER_VERSION
     rig.await_exit(old)
     box.launch(TRUE)
 
@@ -192,7 +191,7 @@ def test_the_log_is_bounded(box):
 
 def test_another_root_is_refused(box):
     start_daemon(box)
-    outcome, message = ask(box, request(TRUE, rig.WAIT, root=(1, 1)))
+    outcome, message = ask(box, request(TRUE, rig.WAIT, root=(1, 1, 1)))
     assert outcome == rig.REFUSED
     assert "mount namespace" in message
 
@@ -239,14 +238,6 @@ def test_a_mapping_beyond_the_memory_limit_names_the_limit(box):
     for program in (box.compile(source + "int main() { return get(); }"), in_library):
         assert "build-memory-limit" in box.launch(program, status=None).stderr
         box.launch(program, env=LENIENT, status=3)
-
-
-@contextlib.contextmanager
-def stuck_builds(box):
-    """Meanwhile no build gets past placing its modules."""
-    with open(box.write(box.cache / "state/placement.lock", "")) as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        yield
 
 
 def has_lock_open(pid):
@@ -308,15 +299,7 @@ def test_a_launch_that_joins_a_build_does_not_get_what_it_read_earlier(box):
 
 
 def test_a_compiler_that_hangs_ends_with_its_build(box):
-    os.mkfifo(header := box.dir / "endless.h")
-    box.write("hang.c", '#include "endless.h"\n')
-    waiter = box.start(box.blueprint('(merge /usr/bin/true (source "c" hang.c))'))
-
-    def open_for_writing():
-        with contextlib.suppress(OSError):  # until there is a reader
-            return os.open(header, os.O_WRONLY | os.O_NONBLOCK)
-
-    with open(wait_until(open_for_writing, "the compiler"), "wb") as writer:
+    with rig.endless_build(box) as (waiter, writer):
         box.ctl("stop")
         assert waiter.wait() == 125
         readers_gone = select.poll()

@@ -114,7 +114,7 @@ def test_clients_that_send_garbage(box):
     good = request(ECHO)
     for message in (
         b"x",
-        bytes(48),
+        bytes(56),
         good[:20],
         good[:-1],
         request("relative"),

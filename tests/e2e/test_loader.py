@@ -7,13 +7,10 @@ import struct
 import threading
 
 import pytest
+from daemon_rig import FELL_BACK, IMAGE, LAUNCH, MAGIC, MISS, REFUSED, VERSION, WAIT
 from harness import NOBODY, quoted, require, skip
 
 LAX = {"OMOS_STRICT": None}
-MAGIC, VERSION = 0x534F4D4F, 1
-IMAGE, MISS, REFUSED, OTHER_VERSION = range(4)
-LAUNCH, FELL_BACK = range(2)
-WAIT = 1
 ARGUMENTS = "#include <stdio.h>\nint main(int n, char** v) { while (*v) puts(*v++); }"
 CHANGES_BEHAVIOUR = '(hide "^puts$" /bin/echo)'
 
@@ -29,7 +26,7 @@ def alone(box):
 
 
 class ScriptedDaemon:
-    """Answers each launch request with the next (message, descriptors); None is silence."""
+    """Answers each launch request with the next (message, regions); None is silence."""
 
     def __init__(self, path, *answers):
         self.answers, self.requests = list(answers), []
@@ -63,9 +60,10 @@ class ScriptedDaemon:
     def converse(self, connection):
         while request := connection.recv(65536):
             verb, flags = struct.unpack_from("<II", request, 8)
-            self.requests.append((verb, flags, request[48:].decode().split("\0")[:-1]))
+            self.requests.append((verb, flags, request[56:].decode().split("\0")[:-1]))
             if verb == LAUNCH and self.answers and (answer := self.answers.pop(0)):
-                socket.send_fds(connection, [answer[0]], answer[1])
+                with open(os.memfd_create("inputs"), "rb") as no_inputs:
+                    socket.send_fds(connection, [answer[0]], [*answer[1], no_inputs.fileno()])
 
 
 def reply(outcome, body=b"\0\0\0", status=126, regions=(), version=VERSION):

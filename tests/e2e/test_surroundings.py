@@ -6,6 +6,7 @@ import shutil
 
 import pytest
 from harness import NOBODY, require, skip
+from probes import confinement
 
 LAX = {"OMOS_STRICT": None}
 JOB = "OMOS_STRICT=1 /tmp/prefix/bin/omosctl run --children /bin/sh -c /bin/true"
@@ -80,26 +81,7 @@ def test_a_chroot_gets_its_own_daemon_and_falls_back_without_proc(box):
 
 
 def test_a_job_runs_where_ptrace_is_denied(box):
-    source = """
-        #include <errno.h>
-        #include <linux/filter.h>
-        #include <linux/seccomp.h>
-        #include <sys/prctl.h>
-        #include <sys/syscall.h>
-        #include <unistd.h>
-        int main(int argc, char** argv) {
-          struct sock_filter rules[] = {
-            BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
-            BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_ptrace, 0, 1),
-            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
-            BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
-          struct sock_fprog filter = {4, rules};
-          prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
-          return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &filter) || execv(argv[1], argv + 1);
-        }"""
-    confined = box.compile(source, "confine")
-    if box.run(confined, "/bin/true", status=None).returncode != 0:
-        skip("seccomp filters are not available")
+    confined = confinement(box, "SYS_ptrace", "EPERM")
     command = confined, box.omosctl, "run", "--children", "/bin/echo", "a"
     strict = box.run(*command, status=None)
     assert strict.returncode != 0 and "ptrace" in strict.stderr

@@ -10,7 +10,7 @@
 #include <set>
 
 #include "base/digest.h"
-#include "cache/locator.h"
+#include "cache/link_walker.h"
 #include "cache/regions.h"
 #include "cache/store.h"
 #include "client-lib/control/config.h"
@@ -153,21 +153,21 @@ TEST_CASE_METHOD(Scratch, "a folder's names and a link's target count") {
   CHECK(changed_input(location) == path("link"));
 }
 
-TEST_CASE_METHOD(Scratch, "the locator agrees with realpath and stat") {
+TEST_CASE_METHOD(Scratch, "the link walker agrees with realpath") {
   write("a/b/file", "text");
   for (const auto& [link, target] :
        {std::pair{"up", "a/b"}, {"a/name", "b/file"}, {"a/dangling", "none"}, {"loop", "loop"}})
     REQUIRE(::symlink(target, path(link).c_str()) == 0);
-  Locator locating;
-  Locator stamping;
+  LinkWalker walker;
   for (const char* name : {"a/b/file", "up/file", "up/../name", "a//b/./file", "up/", "a/name",
-                           "a/name/", "a/dangling", "loop", "loop/x", "a/none", "a/b/file/x"}) {
+                           "a/dangling", "loop", "loop/x", "a/none", "a/b/file/x"}) {
     CAPTURE(name);
-    const std::string expected = exists(path(name)) ? real_path(path(name)) : "";
-    CHECK(locating.real_path(path(name)) == expected);
-    CHECK(stamping.stamp(path(name)) == stamp_of(path(name)));
-    CHECK(stamping.real_path(path(name)) == expected);
+    const Walk walk = walker.walk(path(name));
+    CHECK(walk.real_path == (exists(path(name)) ? real_path(path(name)) : ""));
+    CHECK_FALSE(walk.enters_proc);
   }
+  REQUIRE(::symlink("/proc/self/cwd", path("here").c_str()) == 0);
+  CHECK(walker.walk(path("here/absent")).enters_proc);
 }
 
 TEST_CASE_METHOD(Scratch, "one absent folder guards the paths below it, and hides no change") {
@@ -280,18 +280,32 @@ TEST_CASE_METHOD(Scratch, "after any operations, the region files are just those
   }
 }
 
-TEST_CASE_METHOD(Scratch, "derived files stay while an entry uses them or a build runs") {
+TEST_CASE_METHOD(Scratch, "derived files stay while an entry uses them or a build shields them") {
   Store store(path("cache"), "");
-  const std::string used = write("cache/state/derived/used", "x");
-  const std::string unused = write("cache/state/derived/unused", "x");
-  publish(store, "/program", {}, {.derived_files = {"derived/used"}});
-  auto work = store.new_work_folder();
+  const std::string used = write("cache/state/derived/" + digest_of("used"), "x");
+  const std::string unused = write("cache/state/derived/" + digest_of("unused"), "x");
+  publish(store, "/program", {}, {.derived_files = {"derived/" + name_of(used)}});
+  const FileStamp last_trim = store.derived().last_trim();
+  Fd shield = store.derived().shield();
   store.trim_derived(0);
   CHECK(exists(unused));
-  work.reset();
+  CHECK(store.derived().last_trim() == last_trim);
+  shield.reset();
   store.trim_derived(0);
   CHECK_FALSE(exists(unused));
+  CHECK(store.derived().last_trim() != last_trim);
   CHECK(exists(used));
+}
+
+TEST_CASE_METHOD(Scratch, "a locked index is busy, and can still be opened and read") {
+  Store store(path("cache"), "");
+  const std::string key = publish(store, "/program", {"region"}).key();
+  CHECK_FALSE(store.index().is_locked());
+  Database other(path("cache/index.sqlite"));
+  const Transaction lock(other);
+  CHECK(store.index().is_locked());
+  CHECK(Store(path("cache"), "").find(key));
+  CHECK_THROWS_AS(store.remove({}), BusyIndex);
 }
 
 TEST_CASE_METHOD(Scratch, "a region is served only whole, and read-only") {
@@ -315,7 +329,7 @@ TEST_CASE_METHOD(Scratch, "a configuration file's mistakes cost only their own l
   const std::string file =
       write("config",
             "\xef\xbb\xbf# sizes\r\ndisk-budget = 3 GiB  # plenty\r\nIdle_Exit\xc2\xa0=2h\r\n"
-            "max-builds = 0\nlog-size = 1.5M\nmemory-budget = 99999999999T\n"
+            "max-builds = 0\nlog-size = 1,5M\nmemory-budget = 99999999999T\n"
             "disc-budget = 1G\nnonsense\njob-threshold = 5\nrebuild-on-change = \"no\"");
   ::setenv("OMOS_CONFIG", file.c_str(), 1);
   ::setenv("OMOS_JOB_THRESHOLD", "7", 1);
