@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdlib>
 #include <filesystem>
 
 namespace omos {
@@ -119,6 +120,14 @@ MappedFile::MappedFile(const std::string& path) {
 
 MappedFile::~MappedFile() {
   if (!bytes_.empty()) ::munmap(const_cast<uint8_t*>(bytes_.data()), bytes_.size());
+}
+
+std::string temporary_folder() {
+  for (const char* folder :
+       std::array<const char*, 3>{std::getenv("TMPDIR"), "/tmp", std::getenv("XDG_RUNTIME_DIR")})
+    if (folder != nullptr && is_folder(folder) && ::access(folder, W_OK | X_OK) == 0)
+      return *folder == '/' ? folder : real_path(folder);
+  throw Error(Status::failed, "/tmp cannot be written; set TMPDIR to a folder that can");
 }
 
 ScratchFolder::ScratchFolder(const std::string& parent) : path_(parent + "/omos-XXXXXX") {

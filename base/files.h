@@ -42,10 +42,13 @@ class MappedFile {
   Bytes bytes_;
 };
 
+// $TMPDIR, /tmp or $XDG_RUNTIME_DIR: the first that can be written, as an absolute path.
+std::string temporary_folder();
+
 // A new folder under `parent` that goes away with this object.
 class ScratchFolder {
  public:
-  explicit ScratchFolder(const std::string& parent = "/tmp");
+  explicit ScratchFolder(const std::string& parent = temporary_folder());
   ScratchFolder(const ScratchFolder&) = delete;
   ScratchFolder& operator=(const ScratchFolder&) = delete;
   ~ScratchFolder() { remove_tree(path_); }

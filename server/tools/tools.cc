@@ -4,7 +4,6 @@
 #include <getopt.h>
 
 #include <cstdio>
-#include <cstdlib>
 
 #include "base/files.h"
 #include "base/process.h"
@@ -80,8 +79,7 @@ Request parse(const Tool& tool, const std::vector<std::string>& args, Invocation
 
 Report run(const Tool& tool, Invocation invocation) {
   try {
-    const char* temporary = std::getenv("TMPDIR");
-    const ScratchFolder derived(temporary != nullptr && *temporary == '/' ? temporary : "/tmp");
+    const ScratchFolder derived;
     InputLog inputs;
     invocation.evaluation = {real_path("."), {}, derived.path(), &inputs};
     for (char** variable = environ; *variable != nullptr; ++variable)
