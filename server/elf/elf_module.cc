@@ -47,6 +47,17 @@ ElfProbe probe_segments(Bytes file, const Elf64_Ehdr& header) {
   return loads ? found : damaged("damaged: it has no loadable segment");
 }
 
+// Like bytes_from, but on through each further segment that continues the last both in memory and
+// in the file. patchelf grows a file by such segments, and lays its tables across their borders.
+Bytes bytes_across_segments(const ElfModule& module, uint64_t address) {
+  const uint64_t offset = module.bytes_from(address).data() - module.bytes().data();
+  uint64_t size = module.bytes_from(address).size();
+  for (const Elf64_Phdr& next : module.segments())
+    if (next.p_type == PT_LOAD && next.p_vaddr == address + size && next.p_offset == offset + size)
+      size += next.p_filesz;
+  return module.bytes().subspan(offset, size);
+}
+
 }  // namespace
 
 ElfProbe ElfModule::probe(Bytes file) {
@@ -97,7 +108,8 @@ void ElfModule::read_dynamic_section() {
   tables_.gnu_hash = dynamic_value(DT_GNU_HASH).value_or(0);
   tables_.sysv_hash = dynamic_value(DT_HASH).value_or(0);
   // ld.so ignores DT_STRSZ.
-  if (const auto strings = dynamic_value(DT_STRTAB)) tables_.strings = bytes_from(*strings);
+  if (const auto strings = dynamic_value(DT_STRTAB))
+    tables_.strings = bytes_across_segments(*this, *strings);
 
   for (const Elf64_Dyn& entry : dynamic_) {
     if (entry.d_tag == DT_NEEDED) needed_.emplace_back(dynamic_string(entry.d_un.d_val));
@@ -127,7 +139,8 @@ Bytes ElfModule::bytes_from(uint64_t address) const {
 
 Bytes ElfModule::bytes_at(uint64_t address, uint64_t size) const {
   if (size == 0) return {};
-  const Bytes rest = bytes_from(address);
+  Bytes rest = bytes_from(address);
+  if (size > rest.size()) rest = bytes_across_segments(*this, address);
   if (size > rest.size())
     fail("{}: damaged: {} bytes at address {:#x} overrun their segment", path_, size, address);
   return rest.first(size);
