@@ -11,6 +11,8 @@
 namespace omos::ld {
 namespace {
 
+constexpr size_t max_response_files = 10'000;
+
 using OptionIndex = std::unordered_map<std::string, const Option*>;
 
 struct Match {
@@ -61,7 +63,8 @@ void find_inputs(Parser& parser) {
 // The link itself expands scripts that only name files; their other commands must be known before.
 void expand_scripts(Parser& parser) {
   LinkRequest& request = parser.request;
-  const LibrarySearch search{request.library_paths, true, request.is_static, request.sysroot};
+  const LibrarySearch search{request.library_paths, true,    request.is_static,
+                             request.sysroot,       nullptr, &parser.command.read_files};
   for (LinkInput& input : std::exchange(request.inputs, {})) {
     const bool is_script = !input.is_raw_data && input.needed_name.empty() &&
                            !input.path.ends_with(".o") && !input.path.ends_with(".a") &&
@@ -114,14 +117,18 @@ std::vector<std::string> words_of(std::string_view text) {
 }
 
 void expand_into(std::vector<std::string>& all, const std::vector<std::string>& arguments,
-                 int depth) {
+                 std::vector<std::string>& files, int depth) {
   for (const std::string& argument : arguments) {
     if (!argument.starts_with('@') || !exists(argument.substr(1))) {
       all.push_back(argument);
       continue;
     }
     if (depth > 16) fail("response file {} includes itself", argument.substr(1));
-    expand_into(all, words_of(read_file(argument.substr(1))), depth + 1);
+    if (files.size() == max_response_files)
+      fail("response files are read more than 10,000 times\n  name {} only once",
+           argument.substr(1));
+    files.push_back(argument.substr(1));
+    expand_into(all, words_of(read_file(files.back())), files, depth + 1);
   }
 }
 
@@ -134,9 +141,10 @@ void Parser::add_input(const std::string& name, bool is_library) {
   inputs.back().input.is_raw_data &= !is_library;
 }
 
-std::vector<std::string> expand_response_files(const std::vector<std::string>& arguments) {
+std::vector<std::string> expand_response_files(const std::vector<std::string>& arguments,
+                                               std::vector<std::string>& files) {
   std::vector<std::string> all;
-  expand_into(all, arguments, 0);
+  expand_into(all, arguments, files, 0);
   return all;
 }
 

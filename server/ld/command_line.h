@@ -26,8 +26,9 @@ struct Command {
 Command parse_command_line(const std::vector<std::string>& arguments);
 std::string usage();
 
-// Replaces each @FILE by the words in it.
-std::vector<std::string> expand_response_files(const std::vector<std::string>& arguments);
+// Replaces each @FILE by the words in it, and adds FILE to `files`.
+std::vector<std::string> expand_response_files(const std::vector<std::string>& arguments,
+                                               std::vector<std::string>& files);
 
 // The command's inputs and symbol changes, in the blueprint language.
 std::string blueprint_of(const Command& command);

@@ -1,22 +1,29 @@
 // The linker behind GNU ld's command line, for `cc -B`.
+#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <cstdio>
-#include <cstdlib>
 
 #include "base/files.h"
+#include "client-lib/control/folders.h"
 #include "server/ld/command_line.h"
 
 namespace omos::ld {
 namespace {
 
-// The daemon's folder of results named by content, whose clean-up then covers ours.
+// The daemon's folder of results named by content, whose clean-up then covers ours. Empty where it
+// would lie in another user's folder, as OMOS_CACHE_DIR does under sudo -E: nothing is cached then.
 std::string derived_folder() {
-  for (const auto& [variable, below] :
-       {std::pair{"OMOS_CACHE_DIR", ""}, {"XDG_CACHE_HOME", "/omos"}, {"HOME", "/.cache/omos"}})
-    if (const char* folder = std::getenv(variable); folder != nullptr && *folder != '\0')
-      return fmt::format("{}{}/state/derived", folder, below);
-  return {};
+  const std::string folder = cache_folder() + "/state/derived";
+  std::string nearest = folder;
+  if (const std::string temporary = private_temporary_folder();
+      folder.starts_with(temporary + '/')) {
+    ::mkdir(temporary.c_str(), 0700);  // or another user could make it after this check
+    nearest = temporary;
+  }
+  struct stat status{};
+  while (::stat(nearest.c_str(), &status) != 0 && nearest != "/") nearest = folder_of(nearest);
+  return status.st_uid == ::geteuid() || status.st_uid == 0 ? folder : "";
 }
 
 void write_dependencies(const Command& command, const LinkResult& result) {
@@ -34,13 +41,15 @@ void write_dependencies(const Command& command, const LinkResult& result) {
     rule += " \\\n  " + spelled(path);
     empty_rules += fmt::format("\n{}:\n", spelled(path));
   }
-  replace_file(command.dependency_file, rule + "\n" + empty_rules, 0644);
+  write_all(open_file(command.dependency_file, O_WRONLY | O_CREAT | O_TRUNC, 0666).get(),
+            rule + "\n" + empty_rules, command.dependency_file);
 }
 
 void print(const std::string& text) { write_all(STDOUT_FILENO, text, "standard output"); }
 
 int run(const std::vector<std::string>& arguments) {
-  Command command = parse_command_line(expand_response_files(arguments));
+  std::vector<std::string> response_files;
+  Command command = parse_command_line(expand_response_files(arguments, response_files));
   LinkRequest& request = command.request;
   if (command.help) print(usage());
   // Build systems choose their options by the words "GNU ld".
@@ -54,6 +63,10 @@ int run(const std::vector<std::string>& arguments) {
     return 0;
   }
   request.derived_folder = derived_folder();
+  request.callers_inputs = std::move(response_files);
+  request.callers_inputs.insert(request.callers_inputs.end(), command.read_files.begin(),
+                                command.read_files.end());
+  request.callers_outputs = {command.dependency_file};
   request.skip_cleanup = true;
   LinkResult result = link(request);
   result.files.insert(result.files.end(), command.read_files.begin(), command.read_files.end());

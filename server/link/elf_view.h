@@ -97,6 +97,7 @@ auto reading(std::string_view file, const Read& read) {
   } catch (const FileError&) {
     throw;
   } catch (const Error& error) {
+    if (error.status() != Status::unbuildable) throw;  // the machine is at fault
     fail_damaged(file, error.what());
   }
 }

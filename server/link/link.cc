@@ -40,17 +40,29 @@ void lay_out_loadable(Linker& linker) {
   compress_debug_sections(linker);
 }
 
-void run(Linker& linker) {
-  enter_requested_names(linker);
-  load_inputs(linker);
+void lay_out_and_write(Linker& linker) try {
+  const size_t input_count = linker.result.files.size();
   if (linker.relocatable()) {
     lay_out_relocatable(linker);
   } else {
     lay_out_loadable(linker);
   }
   finish_section_table(linker);
+  refuse_overwriting_dependencies(linker, input_count);
   write_map(linker);
   write_output(linker);
+} catch (const FileError&) {
+  throw;
+} catch (const Error& error) {
+  if (error.status() != Status::unbuildable) throw;
+  throw LayoutError(error.what());
+}
+
+void run(Linker& linker) {
+  enter_requested_names(linker);
+  load_inputs(linker);
+  refuse_overwriting_inputs(linker);
+  lay_out_and_write(linker);
 }
 
 }  // namespace

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "base/bytes.h"
+#include "base/error.h"
 #include "base/inputs.h"
 
 namespace omos {
@@ -170,6 +171,9 @@ struct LinkRequest {
   std::string gcc_driver;       // for GCC's LTO objects; by default the gcc on PATH
   std::string gcc_lto_wrapper;  // by default the driver's
   InputLog* log = nullptr;      // told of every file read or looked for
+  // What the caller itself has read and will write: the link fails if any output is an input.
+  std::vector<std::string> callers_inputs;
+  std::vector<std::string> callers_outputs;
   // For a process that exits next: memory and mappings are left to the kernel.
   bool skip_cleanup = false;
 };
@@ -178,6 +182,13 @@ struct LinkResult {
   std::vector<std::string> files;  // every input read, scripts expanded
   std::vector<std::string> warnings;
   std::vector<std::string> notes;
+};
+
+// The inputs were read and resolved, but do not make an output of the kind or at the addresses that
+// were asked for. Another request may succeed, as for code that is not position-independent.
+class LayoutError : public Error {
+ public:
+  explicit LayoutError(const std::string& message) : Error(Status::unbuildable, message) {}
 };
 
 // May use a second thread, which has ended when this returns.
@@ -205,13 +216,17 @@ struct ListedSymbol {
   bool weak = false;
   bool common = false;
   bool hidden = false;          // hidden or internal visibility
+  bool relocated = false;       // an object refers to it; LTO code is taken to. See Uses
   bool default_version = true;  // false for NAME@VERSION, true for NAME@@VERSION
   uint8_t type = 0;             // STT_*
 };
 
+enum class Uses { ignore, find };  // whether to read the relocations, for ListedSymbol::relocated
+
 // The global definitions and references of an object, LTO object, archive, or (from its dynamic
 // symbols) shared library or executable.
-std::vector<ListedSymbol> list_symbols(const std::string& path, InputLog* log = nullptr);
+std::vector<ListedSymbol> list_symbols(const std::string& path, InputLog* log = nullptr,
+                                       Uses uses = Uses::ignore);
 
 struct LibrarySearch {
   std::vector<std::string> folders;
@@ -219,6 +234,7 @@ struct LibrarySearch {
   bool static_only = false;
   std::string sysroot;
   InputLog* log = nullptr;
+  std::vector<std::string>* nested_scripts = nullptr;  // gets the scripts that scripts name
 };
 
 // What -lNAME finds. ":FILE" looks for exactly that file name, which also finds crt1.o, crtbegin.o

@@ -64,11 +64,28 @@ std::vector<ListedSymbol> lto_symbols(const std::vector<LtoSymbol>& symbols) {
                     .defined = symbol.defined,
                     .weak = symbol.weak,
                     .common = symbol.common,
-                    .hidden = symbol.visibility == STV_HIDDEN});
+                    .hidden = symbol.visibility == STV_HIDDEN,
+                    .relocated = true});
   return list;
 }
 
-std::vector<ListedSymbol> object_symbols(const ElfView& elf) {
+// `globals` are those of `file`, in order. Debug sections do not count.
+void mark_relocated(const ObjectFile& file, std::vector<ListedSymbol>& globals) {
+  const Table<Elf64_Shdr>& sections = file.elf.sections;
+  for (size_t number = 0; number < sections.size(); ++number) {
+    const Elf64_Shdr section = sections[number];
+    if (section.sh_type != SHT_RELA ||
+        (sections.at(section.sh_info, "section").sh_flags & SHF_ALLOC) == 0)
+      continue;
+    const Table<Elf64_Rela> relocations(file.elf.contents(section));
+    for (size_t at = 0; at < relocations.size(); ++at)
+      if (const size_t index = ELF64_R_SYM(relocations[at].r_info);
+          index >= file.first_global && index - file.first_global < globals.size())
+        globals[index - file.first_global].relocated = true;
+  }
+}
+
+std::vector<ListedSymbol> object_symbols(const ElfView& elf, Uses uses) {
   ObjectFile file;
   file.elf = elf;
   open_object(file);
@@ -83,6 +100,7 @@ std::vector<ListedSymbol> object_symbols(const ElfView& elf) {
     if (const uint32_t home = file.section_index(index, raw); home != 0)
       symbol.weak |= (elf.sections[home].sh_flags & SHF_GROUP) != 0;
   }
+  if (uses == Uses::find) mark_relocated(file, list);
   return list;
 }
 
@@ -124,7 +142,7 @@ std::vector<ListedSymbol> dynamic_symbols(const ElfView& elf) {
 
 }  // namespace
 
-std::vector<ListedSymbol> symbols_in(Bytes bytes, const std::string& name) {
+std::vector<ListedSymbol> symbols_in(Bytes bytes, const std::string& name, Uses uses) {
   return reading(name, [&]() -> std::vector<ListedSymbol> {
     if (is_bitcode(bytes)) {
       if (const auto symbols = bitcode_symbols(bytes)) return lto_symbols(*symbols);
@@ -133,7 +151,7 @@ std::vector<ListedSymbol> symbols_in(Bytes bytes, const std::string& name) {
     }
     if (!is_elf(bytes)) return {};
     const ElfView elf = open_elf(bytes, name);
-    return elf.header.e_type == ET_REL ? object_symbols(elf) : dynamic_symbols(elf);
+    return elf.header.e_type == ET_REL ? object_symbols(elf, uses) : dynamic_symbols(elf);
   });
 }
 
@@ -146,7 +164,7 @@ FileKind file_kind(Bytes contents) {
   return linker::looks_like_script(text_of(contents)) ? FileKind::linker_script : FileKind::unknown;
 }
 
-std::vector<ListedSymbol> list_symbols(const std::string& path, InputLog* log) {
+std::vector<ListedSymbol> list_symbols(const std::string& path, InputLog* log, Uses uses) {
   const auto map = [log](const std::string& file) {
     if (log != nullptr) log->note(InputKind::content, file);
     return MappedFile(file);
@@ -155,7 +173,7 @@ std::vector<ListedSymbol> list_symbols(const std::string& path, InputLog* log) {
   if (!linker::is_archive(file.bytes())) {
     if (!linker::is_elf(file.bytes()) && !linker::is_bitcode(file.bytes()))
       fail("{} is not an object, an archive or a library", path);
-    return linker::symbols_in(file.bytes(), path);
+    return linker::symbols_in(file.bytes(), path, uses);
   }
   const auto archive = linker::reading(path, [&] { return linker::Archive(file.bytes()); });
   std::vector<ListedSymbol> list;
@@ -163,8 +181,9 @@ std::vector<ListedSymbol> list_symbols(const std::string& path, InputLog* log) {
     const linker::ArchiveMember member = archive.member(offset);
     std::optional<MappedFile> outside;
     if (archive.thin()) outside.emplace(map(path_from(folder_of(path), member.name)));
-    for (ListedSymbol& symbol : linker::symbols_in(outside ? outside->bytes() : member.contents,
-                                                   fmt::format("{}({})", path, member.name))) {
+    for (ListedSymbol& symbol :
+         linker::symbols_in(outside ? outside->bytes() : member.contents,
+                            fmt::format("{}({})", path, member.name), uses)) {
       symbol.member = member.name;
       list.push_back(std::move(symbol));
     }

@@ -50,8 +50,8 @@ class Loader {
   explicit Loader(Linker& linker) : linker_(linker), request_(linker.request) {}
 
   void run() {
-    const LibrarySearch search{request_.library_paths, true, request_.is_static, request_.sysroot,
-                               request_.log};
+    const LibrarySearch search{request_.library_paths, true,         request_.is_static,
+                               request_.sysroot,       request_.log, &linker_.result.files};
     for (const LinkInput& input : request_.inputs) {
       if (input.search_group != group_) first_open_offer_ = offers_.size();
       group_ = input.search_group;
@@ -202,6 +202,7 @@ class Loader {
     try {
       opened.bytes = linker_.map(path_from(folder_of(path), member.name));
     } catch (const Error& error) {
+      if (error.status() != Status::not_found) throw;
       fail("thin archive {} has lost a member: {}\n  restore it, or make the archive again", path,
            error.what());
     }
@@ -230,7 +231,17 @@ class Loader {
     return index;
   }
 
+  void note_thin_members(Bytes bytes, const std::string& path) {
+    reading(path, [&] {
+      const Archive archive(bytes);
+      if (!archive.thin()) return;
+      for (const uint64_t offset : archive.members())
+        linker_.thin_members.push_back(path_from(folder_of(path), archive.member(offset).name));
+    });
+  }
+
   void add_archive(Bytes bytes, const InputFile& origin) {
+    note_thin_members(bytes, origin.name);
     const SymbolView* view = origin.input->view.get();
     const OpenArchive& open = archives_.emplace_back(
         OpenArchive{reading(origin.name, [&] { return Archive(bytes); }), origin,

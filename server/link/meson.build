@@ -29,6 +29,7 @@ link_sources = files(
   'object_file.cc',
   'object_writer.cc',
   'output_symbols.cc',
+  'overwriting.cc',
   'relocatable.cc',
   'reports.cc',
   'resolve.cc',

@@ -32,6 +32,11 @@ void finish_section_table(Linker& linker);     // layout.cc
 void write_output(Linker& linker);             // writer.cc
 void write_map(Linker& linker);                // map_file.cc
 
+// Both in overwriting.cc. The second is for result.files from `first` on, which passes after
+// load_inputs have read: the libraries that other libraries need.
+void refuse_overwriting_inputs(const Linker& linker);
+void refuse_overwriting_dependencies(const Linker& linker, size_t first);
+
 // Instead of the passes from bind_versioned_references to compress_debug_sections.
 void lay_out_relocatable(Linker& linker);  // relocatable.cc
 

@@ -14,6 +14,7 @@ namespace {
 constexpr std::string_view script_punctuation = "(),;{}";
 constexpr std::string_view assignment_punctuation = "(),;{}=";
 constexpr int depth_limit = 16;
+constexpr size_t max_named_files = 100'000;
 
 bool is_assignment(std::string_view text) {
   ScriptReader reader(text, "", assignment_punctuation);
@@ -35,6 +36,8 @@ class Expander {
     if (!looks_like_script(text_of(file.bytes()))) return inputs.push_back(input);
     ScriptReader reader(text_of(file.bytes()), input.path, script_punctuation);
     if (depth > depth_limit) reader.complain("scripts name each other in a cycle");
+    if (depth > 0 && search_.nested_scripts != nullptr)
+      search_.nested_scripts->push_back(input.path);
     while (!reader.at_end()) {
       if (reader.accept(";")) continue;
       if (reader.accept("GROUP") || reader.accept("INPUT")) {
@@ -91,6 +94,8 @@ class Expander {
         read_files(reader, named, depth + 1);
         continue;
       }
+      if (++named_count_ > max_named_files)
+        reader.complain("scripts name more than 100,000 files; name each of them once");
       const std::string name = reader.word();
       const std::optional<std::string> path = locate(name, script);
       if (!path)
@@ -117,6 +122,7 @@ class Expander {
 
   LibrarySearch search_;
   LinkRequest* settings_;
+  size_t named_count_ = 0;
 };
 
 }  // namespace

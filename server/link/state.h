@@ -100,6 +100,7 @@ struct Linker {
   std::vector<std::unique_ptr<ObjectFile>> objects;
   std::vector<std::unique_ptr<SharedFile>> libraries;
   std::vector<const InputFile*> files_with_warnings;  // objects with .gnu.warning sections
+  std::vector<std::string> thin_members;              // also those that are not pulled
   SymbolTable symbols;
   std::vector<Symbol*> newly_wanted;
   std::unordered_map<const Symbol*, Symbol*> redirections;

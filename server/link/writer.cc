@@ -27,7 +27,7 @@ class Draft {
       fd_.reset(::memfd_create("output", MFD_CLOEXEC));
     } else {
       for (int attempt = 0; !fd_ && (attempt == 0 || errno == EEXIST); ++attempt) {
-        name_ = fmt::format("{}/.link-{}-{}", folder_of(path_), ::getpid(), attempt);
+        name_ = fmt::format("{}/.draft-{}-{}", folder_of(path_), ::getpid(), attempt);
         fd_.reset(::open(name_.c_str(), O_RDWR | O_CREAT | O_EXCL | O_CLOEXEC, mode));
       }
     }
