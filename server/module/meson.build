@@ -2,6 +2,7 @@ module_sources = files(
   'arguments.cc',
   'assembler.cc',
   'compiler.cc',
+  'compiler_inputs.cc',
   'constrained_library.cc',
   'context.cc',
   'evaluator.cc',
