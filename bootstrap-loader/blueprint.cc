@@ -9,6 +9,7 @@
 #include "bootstrap-loader/arena.h"
 #include "bootstrap-loader/names.h"
 #include "proto/launcher.h"
+#include "proto/script_line.h"
 
 namespace omos::bare {
 namespace {
@@ -17,20 +18,21 @@ constexpr char harmless_kinds[] =
     "no-direct-calls no-concatenate no-hugepages no-skip-empty split preinit deep reorder";
 constexpr int max_nested_files = 32;
 
+// An interpreter of another name may still be this very file, through a link or as a copy.
+bool is_foreign(const ScriptLine& line) {
+  if (!line.is_present || line.names_loader()) return false;
+  return !line.interpreter.starts_with('/') || line.interpreter.size() >= PATH_MAX ||
+         !same_file(status_of(join({line.interpreter})), status_of("/proc/self/exe"));
+}
+
 class Reader {
  public:
   explicit Reader(Text text) : rest_(text) {
-    if (rest_.starts_with("\xef\xbb\xbf")) rest_.remove_prefix(3);
-    if (rest_.starts_with("#!")) {
-      // Neither another language's script nor `#!omos NAME` means what the text after it says.
-      Text line = from(take_piece(rest_, '\n'), 2);
-      line = from(line, line.find_first_not_of(" \t"));
-      const Text interpreter = before(line, line.find_first_of(" \t\r"));
-      const bool has_argument =
-          from(line, interpreter.size()).find_first_not_of(" \t\r") != Text::npos;
-      if (line.find("omos") == Text::npos || (has_argument && last_part(interpreter) != "env"))
-        rest_ = "";
-    }
+    const ScriptLine line(text);
+    if (rest_.starts_with(ScriptLine::byte_order_mark)) rest_.remove_prefix(3);
+    if (line.is_present) skip_line();
+    // Neither another language's script nor `#!omos NAME` means what the text after it says.
+    if (is_foreign(line) || !line.blueprint_name().empty()) rest_ = "";
   }
 
   // Empty unless the whole text has the harmless form.
@@ -47,9 +49,11 @@ class Reader {
   }
 
  private:
+  void skip_line() { rest_ = from(rest_, rest_.find_first_of("\r\n")); }
+
   void skip_space() {
     while ((rest_ = from(rest_, rest_.find_first_not_of(" \t\r\n\f\v"))).starts_with(';'))
-      take_piece(rest_, '\n');
+      skip_line();
   }
 
   bool take(char wanted) {
@@ -128,10 +132,6 @@ bool is_linked_elf(Text file) {
          file[offsetof(Elf64_Ehdr, e_type)] != ET_REL;
 }
 
-bool is_foreign_script(Text file) {
-  return file.starts_with("#!") && before(file, file.find('\n')).find("omos") == Text::npos;
-}
-
 }  // namespace
 
 Original find_original(const Process& process, const char* file) {
@@ -145,7 +145,7 @@ Original find_original(const Process& process, const char* file) {
     const auto trailer = launcher::read_trailer(contents.text());
     if (!trailer && is_linked_elf(contents.text())) return {file, name};
     // An upgrade may turn a wrapped program into a script.
-    if (depth > 0 && is_foreign_script(contents.text())) return {file, name};
+    if (depth > 0 && is_foreign(ScriptLine(contents.text()))) return {file, name};
     Reader reader(trailer ? trailer->blueprint : contents.text());
     const Text inner = reader.sole_name();
     if (inner.empty()) break;

@@ -6,11 +6,15 @@
 
 #include <algorithm>
 #include <map>
+#include <tuple>
 
 #include "base/files.h"
+#include "proto/script_line.h"
 
 namespace omos {
 namespace {
+
+constexpr size_t max_graph_text = 256 << 20;
 
 struct Scope {
   std::shared_ptr<const Inclusion> inclusion;
@@ -54,12 +58,58 @@ void refuse_cycle(const Node& use, const std::string& path) {
   }
 }
 
-void refuse_foreign_script(const Node& use, std::string_view text) {
-  const std::string_view line = text.substr(0, text.find_first_of("\r\n"));
-  if (line.starts_with("#!") && line.find("omos") == std::string_view::npos)
-    fail_at(use.where, fmt::format("{} is a script for {}", use.path, line.substr(2, 100)),
-            "name its interpreter instead, and pass the script as an argument");
+[[noreturn]] void refuse_foreign_script(const Node& use, const ScriptLine& line) {
+  const std::string command =
+      fmt::format("{}{}{}", line.interpreter, line.argument.empty() ? "" : " ", line.argument);
+  const bool is_cut = command.ends_with("/omos") && !exists(std::string(line.interpreter));
+  fail_at(use.where,
+          fmt::format(
+              "{} is a script for {}{}", use.path, command.substr(0, 100),
+              is_cut ? "; a space ends the interpreter's path, so write #!/usr/bin/env omos" : ""),
+          "name its interpreter instead, and pass the script as an argument");
 }
+
+size_t count_of(const std::vector<Form>& forms) {
+  size_t count = forms.size();
+  for (const Form& form : forms) count += count_of(form.items);
+  return count;
+}
+
+std::map<std::string, size_t> index_programs(const Node& multiplex) {
+  std::map<std::string, size_t> programs;
+  for (const NodePtr& operand : multiplex.operands) {
+    const std::string& name = operand->text_at(0);
+    const auto is_plain = [](unsigned char byte) {
+      return byte > ' ' && byte != '/' && byte != '"' && byte != '\\';
+    };
+    if (name.empty() || !std::ranges::all_of(name, is_plain))
+      fail_at(operand->where, fmt::format("{} cannot be a program's name", string_literal(name)),
+              "write (list NAME M), with a NAME that has no space, quote or slash");
+    if (!programs.emplace(name, programs.size()).second)
+      fail_at(operand->where, "two programs are named " + name, "name one with (list NAME M)");
+  }
+  return programs;
+}
+
+// Each use of an expression is evaluated anew, and lets or blueprints that use each other twice
+// double the uses at every level.
+class UseCounter {
+ public:
+  void count(const Node& node, size_t written) {
+    if (++uses_[{node.where.source.get(), node.where.offset, node.op, node.path}] >
+        max_repeats + written)
+      fail_at(node.where, fmt::format("this is used more than {} times", max_repeats + written),
+              "lets and operators that use an operand twice double its uses; nest fewer of them");
+  }
+
+  void count_all(const Node& node, size_t written) {
+    if (node.op >= Op::file && node.op != Op::it) count(node, written);
+    for (const NodePtr& operand : node.operands) count_all(*operand, written);
+  }
+
+ private:
+  std::map<std::tuple<const SourceText*, size_t, Op, std::string>, size_t> uses_;
+};
 
 void refuse_source_file(const Node& use) {
   for (const char* suffix : {".c", ".cc", ".cpp", ".cxx", ".s", ".S", ".ll"})
@@ -70,17 +120,24 @@ void refuse_source_file(const Node& use) {
 
 class Expander {
  public:
-  Expander(const Namespace& names, BlueprintFinder find_blueprint, InputLog& inputs)
-      : names_(names), find_blueprint_(find_blueprint), inputs_(inputs) {}
+  Expander(const Namespace& names, FileJudge judge, InputLog& inputs)
+      : names_(names), judge_(judge), inputs_(inputs) {}
+
+  NodePtr finish(NodePtr graph) const {
+    UseCounter().count_all(*graph, written_);
+    return graph;
+  }
 
   // `use` has its path set.
   NodePtr open(Node use, const std::vector<NodePtr>& operands = {}) {
+    openings_.count(use, written_);
     const mode_t mode = inputs_.note(InputKind::content, use.path).stamp.mode;
     if (S_ISDIR(mode) && operands.empty()) return open_folder(std::move(use));
     const std::vector<Form>* forms = forms_of(use);
     if (forms == nullptr && !operands.empty())
       fail_at(use.where, use.path + " is not a blueprint", "only blueprints take operands");
     use.op = forms == nullptr ? Op::file : Op::blueprint;
+    use.is_whole_file = operands.empty();
     if (forms != nullptr) use.operands = {expand_blueprint(use, include(use), *forms, operands)};
     return make(std::move(use));
   }
@@ -89,7 +146,7 @@ class Expander {
                     const std::vector<NodePtr>& operands) {
     Node use{.op = Op::blueprint, .text = path, .path = path};
     use.operands = {expand_blueprint(use, std::make_shared<Inclusion>(Inclusion{path}),
-                                     read_forms(path, text), operands)};
+                                     read(path, text), operands)};
     return make(std::move(use));
   }
 
@@ -102,6 +159,9 @@ class Expander {
     if (std::max(++node_count_, node.tree_size) > max_nodes)
       fail_at(node.where, "the m-graph has more than a million nodes",
               "use each operand less often");
+    text_size_ += node.text.size();
+    if (text_size_ > max_graph_text)
+      fail_at(node.where, "the m-graph holds more than 256 MiB of text", "put the text in a file");
     refuse_depth(node.height, node.where);
     return std::make_shared<Node>(std::move(node));
   }
@@ -112,15 +172,28 @@ class Expander {
       fail_at(where, "more than 1000 levels of nesting", "merge takes any number of operands");
   }
 
+  std::vector<Form> read(const std::string& path, std::string_view text) {
+    std::vector<Form> forms = read_forms(path, text);
+    written_ += count_of(forms);
+    return forms;
+  }
+
+  std::vector<Form> read_script(const Node& use, std::string_view text) {
+    const ScriptLine line(text);
+    if (line.is_present && !line.names_loader() &&
+        !judge_.is_loader(std::string(line.interpreter), inputs_))
+      refuse_foreign_script(use, line);
+    refuse_source_file(use);
+    const std::string_view name = line.blueprint_name();
+    return name.empty() ? read(use.path, text) : read(use.path, string_literal(name));
+  }
+
   const std::vector<Form>* forms_of(const Node& use) {
     const auto [place, is_new] = files_.try_emplace(use.path);
     if (is_new) {
       const MappedFile file(use.path);
-      if (const auto text = find_blueprint_(file.bytes())) {
-        refuse_foreign_script(use, *text);
-        refuse_source_file(use);
-        place->second = read_forms(use.path, *text);
-      }
+      if (const auto text = judge_.find_blueprint(file.bytes()))
+        place->second = read_script(use, *text);
     }
     return place->second ? &*place->second : nullptr;
   }
@@ -139,8 +212,8 @@ class Expander {
       const std::string path = path_from(folder.path, name);
       if (name.starts_with('.')) continue;
       const bool is_file = S_ISREG(inputs_.note(InputKind::content, path).stamp.mode);
-      if (is_folder(path) ||
-          (is_file && (name.ends_with(".omos") || !find_blueprint_(MappedFile(path).bytes()))))
+      if (is_folder(path) || (is_file && (name.ends_with(".omos") ||
+                                          !judge_.find_blueprint(MappedFile(path).bytes()))))
         folder.operands.push_back(
             open({.text = path, .path = path, .where = folder.where, .inclusion = inclusion}));
     }
@@ -248,6 +321,7 @@ class Expander {
     if (call.items.empty() || call.items[0].kind == Form::Kind::list)
       fail_at(call.where, "an operator's name must follow (", "for a list, write (list X...)");
     if (is_call(call, "let")) return expand_let(call, scope);
+    if (is_call(call, "in-folder")) return expand_in_folder(call, scope);
     if (is_call(call, "constraint-list"))
       fail_at(call.where, "constraint-list must open its file", "here, write (constrain SPEC M)");
     const Form& head = call.items[0];
@@ -285,6 +359,18 @@ class Expander {
     return expand(let.items[2], scope);
   }
 
+  NodePtr expand_in_folder(const Form& call, const Scope& outer) {
+    const NodePtr name = call.items.size() == 3 ? expand(call.items[1], outer) : nullptr;
+    if (!name || !is_text(*name))
+      fail_at(call.where, "in-folder takes a folder and one expression",
+              "write (in-folder FOLDER X)");
+    const std::string folder = path_from(folder_of(outer.inclusion->path), name->text);
+    // No file has this path, but its folder is the one that is meant.
+    const auto inclusion =
+        std::make_shared<Inclusion>(Inclusion{path_from(folder, "."), outer.inclusion});
+    return expand(call.items[2], {.inclusion = inclusion, .outer = &outer});
+  }
+
   NodePtr expand_built_in(const Operator& entry, const Form& call, const Scope& scope) {
     Node node{.op = entry.op, .where = call.where, .inclusion = scope.inclusion};
     Scope with_it{.inclusion = scope.inclusion, .outer = &scope};
@@ -303,6 +389,8 @@ class Expander {
       else
         node.operands.push_back(kinds[i] == 'm' ? as_module(value) : value);
     }
+    if (entry.op == Op::multiplex)
+      node.programs = std::make_shared<std::map<std::string, size_t>>(index_programs(node));
     if (entry.op == Op::concat) {
       for (const NodePtr& piece : std::exchange(node.operands, {})) {
         concatenated_ += piece->text.size();
@@ -319,33 +407,36 @@ class Expander {
   }
 
   const Namespace& names_;
-  BlueprintFinder find_blueprint_;
+  FileJudge judge_;
   InputLog& inputs_;
   std::map<std::string, std::optional<std::vector<Form>>> files_;
   size_t node_count_ = 0;
   size_t depth_ = 0;
   size_t concatenated_ = 0;
+  size_t text_size_ = 0;
+  size_t written_ = 0;  // expressions in the files read so far
+  UseCounter openings_;
 };
 
 }  // namespace
 
-NodePtr build_graph(const std::string& file, const Namespace& names, BlueprintFinder find_blueprint,
+NodePtr build_graph(const std::string& file, const Namespace& names, FileJudge judge,
                     InputLog& inputs, std::string_view wrapper) {
   const bool is_file = inputs.note(InputKind::content, file).stamp.present();
   const std::string path = is_file ? file : names.find_name(file, "/");
   if (path.empty()) throw Error(Status::not_found, file + ": no such file or blueprint");
-  Expander expander(names, find_blueprint, inputs);
+  Expander expander(names, judge, inputs);
   const NodePtr graph = expander.open({.text = file, .path = path});
-  return wrapper.empty() ? graph : expander.open_text(path, wrapper, {graph});
+  return expander.finish(wrapper.empty() ? graph : expander.open_text(path, wrapper, {graph}));
 }
 
 NodePtr build_graph_of_text(const std::string& file, std::string_view text,
-                            std::string_view wrapper, const Namespace& names,
-                            BlueprintFinder find_blueprint, InputLog& inputs) {
-  Expander expander(names, find_blueprint, inputs);
+                            std::string_view wrapper, const Namespace& names, FileJudge judge,
+                            InputLog& inputs) {
+  Expander expander(names, judge, inputs);
   const NodePtr graph = expander.open_text(file, text, {});
-  return wrapper.empty() ? graph
-                         : expander.open_text(file + " (specializations)", wrapper, {graph});
+  return expander.finish(
+      wrapper.empty() ? graph : expander.open_text(file + " (specializations)", wrapper, {graph}));
 }
 
 }  // namespace omos

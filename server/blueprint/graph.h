@@ -1,6 +1,7 @@
 // The m-graph: a blueprint with its names resolved and its lets and calls expanded.
 #pragma once
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
@@ -34,19 +35,29 @@ struct Node {
   std::shared_ptr<const Inclusion> inclusion;  // where it was written
   size_t tree_size = 1;                        // counting shared nodes each time they are used
   size_t height = 0;
+  bool is_whole_file = false;  // a blueprint that its path alone stands for: it got no operands
+  std::shared_ptr<const std::map<std::string, size_t>> programs;  // a multiplex's operands by name
 
   const std::string& text_at(size_t operand) const { return operands.at(operand)->text; }
 };
 
-// The blueprint that a file holds; nothing if it is an input for the linker or loader.
-using BlueprintFinder = std::optional<std::string_view> (*)(Bytes contents);
+// How often a blueprint may use one expression, beyond once for each expression that it spells out.
+constexpr size_t max_repeats = 1000;
+
+// What the graph must be told about the files that it names.
+struct FileJudge {
+  // The blueprint that a file holds; nothing if it is an input for the linker or loader.
+  std::optional<std::string_view> (*find_blueprint)(Bytes contents);
+  // Whether a script's interpreter is the loader, under another name.
+  bool (*is_loader)(const std::string& path, InputLog& inputs);
+};
 
 // `file` is absolute. `wrapper`, unless it is empty, is the text of a blueprint whose $1 that is.
-NodePtr build_graph(const std::string& file, const Namespace& names, BlueprintFinder find_blueprint,
+NodePtr build_graph(const std::string& file, const Namespace& names, FileJudge judge,
                     InputLog& inputs, std::string_view wrapper = {});
 // For a blueprint that is in no file.
 NodePtr build_graph_of_text(const std::string& file, std::string_view text,
-                            std::string_view wrapper, const Namespace& names,
-                            BlueprintFinder find_blueprint, InputLog& inputs);
+                            std::string_view wrapper, const Namespace& names, FileJudge judge,
+                            InputLog& inputs);
 
 }  // namespace omos

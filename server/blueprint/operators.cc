@@ -67,7 +67,7 @@ std::string_view operator_name(Op op) {
 }
 
 std::vector<std::string> operator_names() {
-  std::vector<std::string> names{"let"};
+  std::vector<std::string> names{"let", "in-folder"};
   for (const Operator& entry : operators) names.emplace_back(entry.name);
   return names;
 }

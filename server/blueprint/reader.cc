@@ -4,10 +4,12 @@
 #include <algorithm>
 #include <charconv>
 
+#include "proto/script_line.h"
+
 namespace omos {
 namespace {
 
-constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
+constexpr std::string_view byte_order_mark = ScriptLine::byte_order_mark;
 constexpr std::string_view no_break_space = "\xc2\xa0";
 
 bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
@@ -42,6 +44,9 @@ class Reader {
     std::vector<Form> forms;
     while (skip_blanks()) {
       if (text_[next_] == ')') fail_at(here(), "this ) closes nothing", "remove it, or add its (");
+      if (rest().starts_with("#!"))
+        fail_at(here(), "#! is not at the very start of the file",
+                "remove all that comes before it");
       forms.push_back(read_form(0));
     }
     return forms;
@@ -158,15 +163,29 @@ class Reader {
 
 }  // namespace
 
-std::string Location::describe() const {
-  const char* text = source->text.data();
-  return fmt::format("{}:{}:{}", source->path, std::count(text, text + offset, '\n') + 1,
-                     std::count_if(text + line_start(*this), text + offset, starts_character) + 1);
+SourceText::SourceText(std::string path, std::string text)
+    : path(std::move(path)), text(std::move(text)), positions_(1) {
+  for (size_t offset = stride; offset <= this->text.size(); offset += stride)
+    positions_.push_back(position_of(offset));
 }
 
-void fail_at(const Location& where, std::string_view cause, std::string_view remedy,
-             Status status) {
-  if (!where.source) throw Error(status, std::string(cause));
+SourceText::Position SourceText::position_of(size_t offset) const {
+  const size_t known = std::min(offset / stride, positions_.size() - 1);
+  Position position = positions_[known];
+  for (size_t at = known * stride; at < offset; ++at) {
+    position.column += starts_character(text[at]) ? 1 : 0;
+    if (text[at] == '\n') position = {position.line + 1, 1};
+  }
+  return position;
+}
+
+std::string Location::describe() const {
+  const auto [line, column] = source->position_of(offset);
+  return fmt::format("{}:{}:{}", source->path, line, column);
+}
+
+std::string message_at(const Location& where, std::string_view cause, std::string_view remedy) {
+  if (!where.source) return std::string(cause);
   constexpr size_t context = 100;  // bytes of a long line that are shown on each side of the caret
   const std::string& text = where.source->text;
   size_t start = std::max(line_start(where), where.offset - std::min(where.offset, context));
@@ -177,8 +196,13 @@ void fail_at(const Location& where, std::string_view cause, std::string_view rem
   std::string line = text.substr(start, end - start);
   std::replace_if(line.begin(), line.end(), is_control, ' ');
   const std::string indent(std::count_if(&text[start], &text[where.offset], starts_character), ' ');
-  throw Error(status, fmt::format("{}: {}\n  {}\n  {}^{}{}", where.describe(), cause, line, indent,
-                                  remedy.empty() ? "" : "\n  ", remedy));
+  return fmt::format("{}: {}\n  {}\n  {}^{}{}", where.describe(), cause, line, indent,
+                     remedy.empty() ? "" : "\n  ", remedy);
+}
+
+void fail_at(const Location& where, std::string_view cause, std::string_view remedy,
+             Status status) {
+  throw Error(status, message_at(where, cause, remedy));
 }
 
 std::vector<Form> read_forms(std::string path, std::string_view text) {
@@ -188,8 +212,7 @@ std::vector<Form> read_forms(std::string path, std::string_view text) {
     fail("{}: this is UTF-16 text; save the blueprint as UTF-8", path);
   if (text.substr(0, 512).find('\0') != std::string_view::npos)
     fail("{}: neither an ELF file nor a blueprint, which is UTF-8 text", path);
-  return Reader(std::make_shared<SourceText>(SourceText{std::move(path), normalized(text)}))
-      .read_all();
+  return Reader(std::make_shared<SourceText>(std::move(path), normalized(text))).read_all();
 }
 
 std::string string_literal(std::string_view text) {

@@ -16,8 +16,21 @@ constexpr size_t max_nesting = 1000;
 constexpr size_t max_nodes = 1'000'000;
 
 struct SourceText {
-  std::string path;
-  std::string text;
+  SourceText(std::string path, std::string text);
+
+  struct Position {
+    size_t line = 1;
+    size_t column = 1;
+  };
+  Position position_of(size_t offset) const;
+
+  const std::string path;
+  const std::string text;
+
+ private:
+  // Those of every 1024th byte, so that many messages do not each count from the start.
+  static constexpr size_t stride = 1024;
+  std::vector<Position> positions_;
 };
 
 struct Location {
@@ -27,7 +40,8 @@ struct Location {
   std::string describe() const;  // FILE:LINE:COLUMN
 };
 
-// Throws the place and the cause, then the line with a caret, then the remedy.
+// The place and the cause, then the line with a caret, then the remedy.
+std::string message_at(const Location& where, std::string_view cause, std::string_view remedy);
 [[noreturn]] void fail_at(const Location& where, std::string_view cause, std::string_view remedy,
                           Status status = Status::unbuildable);
 

@@ -130,6 +130,7 @@ LinkRequest Assembler::link_request(const Program& program) const {
   request.undefined.assign(views_.wanted.begin(), views_.wanted.end());
   request.derived_folder = evaluator_.evaluation().derived_folder;
   std::vector<InitializerGroup>& groups = request.initializer_groups;
+  std::map<std::string, size_t> group_numbers;
   for (const Part& part : module_.parts) {
     const Unit& unit = *part.unit;
     if (unit.kind == FileKind::executable) continue;
@@ -151,17 +152,28 @@ LinkRequest Assembler::link_request(const Program& program) const {
         view.try_emplace(symbol, part.binding(symbol)).first->second.names.push_back({name});
     if (!view.empty()) input.view = std::make_shared<PartView>(std::move(view));
     if (!part.initializers.empty()) {
-      const auto is_own = [&](const InitializerGroup& group) {
-        return group.name == part.initializers;
-      };
-      input.initializer_group = std::find_if(groups.begin(), groups.end(), is_own) - groups.begin();
-      if (input.initializer_group == groups.size()) groups.push_back({part.initializers});
+      const auto [group, is_new] = group_numbers.emplace(part.initializers, groups.size());
+      input.initializer_group = group->second;
+      if (is_new) groups.push_back({part.initializers});
     }
     request.inputs.push_back(std::move(input));
   }
   std::stable_partition(request.inputs.begin(), request.inputs.end(),
                         [](const LinkInput& input) { return !ends_the_link(input); });
   return request;
+}
+
+std::string Assembler::in_blueprint_terms(const Error& error) const {
+  std::string message = with_public_names(error.what());
+  for (const Part& part : module_.parts) {
+    const std::string label = part.label();
+    const std::string& path = part.unit->path;
+    for (size_t at = 0; (at = message.find(path, at)) != std::string::npos; at += label.size())
+      message.replace(at, path.size(), label);
+  }
+  const size_t line_end = std::min(message.find('\n'), message.size());
+  const size_t rest = std::min(message.find_first_not_of("\n ", line_end), message.size());
+  return message_at(where_, message.substr(0, line_end), message.substr(rest));
 }
 
 // Logs what the linker read, and words its messages in the blueprint's terms.
@@ -180,18 +192,12 @@ void Assembler::link_or_explain(const LinkRequest& request) {
   logged.log = &read;
   try {
     for (const std::string& warning : link(logged).warnings) evaluator_.warn(where_, warning);
+  } catch (const LayoutError& error) {
+    log_inputs();
+    throw LayoutError(in_blueprint_terms(error));
   } catch (const Error& error) {
     log_inputs();
-    std::string message = with_public_names(error.what());
-    for (const Part& part : module_.parts) {
-      const std::string label = part.label();
-      const std::string& path = part.unit->path;
-      for (size_t at = 0; (at = message.find(path, at)) != std::string::npos; at += label.size())
-        message.replace(at, path.size(), label);
-    }
-    const size_t line_end = std::min(message.find('\n'), message.size());
-    const size_t rest = std::min(message.find_first_not_of("\n ", line_end), message.size());
-    fail_at(where_, message.substr(0, line_end), message.substr(rest), error.status());
+    throw Error(error.status(), in_blueprint_terms(error));
   }
   if (!log_inputs()) link_or_explain(request);
 }
@@ -204,7 +210,7 @@ void Assembler::link_executable(LinkRequest request, bool may_move) {
   if (!request.is_static && !bind_to_fixed_libraries(request) && may_move) {
     try {
       return link_or_explain(request);
-    } catch (const Error&) {
+    } catch (const LayoutError&) {
       request.kind = OutputKind::executable;
     }
   }
@@ -221,7 +227,7 @@ std::string Assembler::link_for_stock_executable(LinkRequest request) {
   request.kind = OutputKind::shared;
   try {
     link_or_explain(request);
-  } catch (const Error&) {
+  } catch (const LayoutError&) {
     // Code compiled for a PIE reaches its own variables directly, which is right unless the
     // executable has one of the same name.
     for (const Part& part : module_.parts)
@@ -307,6 +313,8 @@ void Assembler::export_to(const std::string& output, OutputKind kind) {
             "apply them to the objects alone, or name the library's archive");
   LinkRequest request = link_request({});
   request.output = output;
+  for (const Input& input : evaluator_.evaluation().inputs->all())
+    request.callers_inputs.push_back(input.path);
   request.kind = kind;
   hide_private_names(request);
   const Wish required = constraints_of_objects(module_).value_or(Constraints{}).required;

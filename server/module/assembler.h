@@ -24,6 +24,8 @@ class Assembler {
 
   // Returns its path in the derived folder.
   std::string link_library(const LibraryShape& shape);
+  // The same for dlopen: its calls stay within it. Sets `shape.symbolic` to what the code allows.
+  std::string link_loadable(LibraryShape& shape);
 
  private:
   bool has_objects() const;
@@ -32,6 +34,7 @@ class Assembler {
   std::string needed_name(const Part& library) const;
   LinkRequest link_request(const Program& program) const;
   void link_or_explain(const LinkRequest& request);
+  std::string in_blueprint_terms(const Error& error) const;
   void link_executable(LinkRequest request, bool may_move);
   std::string link_for_stock_executable(LinkRequest request);
   void check_imports(const std::string& library) const;
@@ -42,7 +45,8 @@ class Assembler {
   void take_archives_whole(LinkRequest& request) const;
   void check_libraries() const;
   void check_library_imports(const std::string& linked) const;
-  void check_lazy_library(const Part& stubs, const std::set<std::string>& imports) const;
+  void check_lazy_library(const Part& stubs, const LazyLibrary& library,
+                          const std::set<std::string>& defined) const;
   void check_fixed_library(const Part& library, Range span) const;
   // Binds an executable straight to those at fixed addresses; false if there are none.
   bool bind_to_fixed_libraries(LinkRequest& request) const;
@@ -53,6 +57,9 @@ class Assembler {
   std::optional<Resolver> resolver_;  // absent if the link needs no view of any symbol
   StockViews views_;
 };
+
+// What evaluate_program makes of a file with this graph.
+Program program_of(const NodePtr& graph, const Evaluation& evaluation);
 
 // Copies the parts' pass switches and constraints. `linked` holds the objects.
 void add_wishes(const Module& module, const std::string& linked, Program& program);

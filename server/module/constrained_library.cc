@@ -117,7 +117,7 @@ class LibraryLink {
     shape.name = placed_.name;
     try {
       return assembler_.link_library(shape);
-    } catch (const Error&) {
+    } catch (const LayoutError&) {
       if (!shape.data_address || placed_.constraints.required.data) throw;
     }
     shape.data_address.reset();
@@ -145,7 +145,7 @@ Module linked_library(Module module, Placed placed, const Node& node, Evaluator&
   std::string path;
   try {
     path = link.movable();
-  } catch (const Error&) {
+  } catch (const LayoutError&) {
     path = link.fixed();
     placed.constraints.required.text = span_of(path).start;
   }
@@ -170,16 +170,25 @@ bool is_constrained_library(const Node& node) {
 
 Module Evaluator::constrained_library(const Node& node) {
   const Placed placed = unwrap(node);
+  const auto in_client = [&](Module module) {
+    for (Part& part : module.parts) part.specializations.emplace(kind);
+    constrained_part(module, node).constraints = placed.constraints;
+    return module;
+  };
+  if (libraries.links_into_client) return in_client(evaluate(*placed.body));
+
   // Numbered from the start, so that the library's private names do not depend on its client.
   const size_t outer_count = std::exchange(private_count_, 0);
   Module module = evaluate(*placed.body);
   const size_t inner_count = std::exchange(private_count_, outer_count);
-  if (!libraries.links_into_client && std::ranges::any_of(module.parts, is_own_code) &&
-      !is_program(module)) {
+  const auto numbered_for_client = [&] {
+    return inner_count == 0 ? std::move(module) : evaluate_repeatedly(*placed.body, 2, node);
+  };
+  if (std::ranges::any_of(module.parts, is_own_code) && !is_program(module)) {
+    store_.add_needed(module);
     try {
-      store_.add_needed(module);
       return linked_library(module, placed, node, *this);
-    } catch (const Error& error) {
+    } catch (const LayoutError& error) {
       std::string_view message = error.what();
       if (const std::string place = node.where.describe() + ": "; message.starts_with(place))
         message.remove_prefix(place.size());
@@ -187,13 +196,10 @@ Module Evaluator::constrained_library(const Node& node) {
       if (required.text || required.data || !required.avoid.empty()) throw;
       warn(node.where, fmt::format("this library is linked into its client, and is not shared: {}",
                                    message.substr(0, message.find('\n'))));
-      return evaluate(*placed.body);
+      return numbered_for_client();
     }
   }
-  if (inner_count != 0) module = evaluate(*placed.body);
-  for (Part& part : module.parts) part.specializations.emplace(kind);
-  constrained_part(module, node).constraints = placed.constraints;
-  return module;
+  return in_client(numbered_for_client());
 }
 
 }  // namespace omos::modules

@@ -19,6 +19,15 @@ std::optional<std::string_view> find_blueprint(Bytes contents) {
   return text;
 }
 
+// A link to the installed loader, or a copy of it.
+bool is_loader(const std::string& path, InputLog& inputs) {
+  if (!path.starts_with('/')) return false;
+  const std::string loader = installation_prefix() + "/bin/omos";
+  const FileStamp stamp = inputs.note(InputKind::content, path).stamp;
+  return stamp.present() && stamp.size == stamp_of(loader).size &&
+         read_file(path) == read_file(loader);
+}
+
 }  // namespace
 
 // An upgrade may have replaced this program's file, which leaves its folder as it was.
@@ -62,14 +71,14 @@ bool has_relative_root(const Evaluation& evaluation) {
 }
 
 NodePtr graph_of(const std::string& file, const Evaluation& evaluation) {
-  return build_graph(file, namespace_of(evaluation), find_blueprint, *evaluation.inputs,
-                     variable_of(evaluation, launch::wrapper_variable));
+  return build_graph(file, namespace_of(evaluation), {find_blueprint, is_loader},
+                     *evaluation.inputs, variable_of(evaluation, launch::wrapper_variable));
 }
 
 NodePtr graph_of_text(const std::string& file, std::string_view text, std::string_view wrapper,
                       const Evaluation& evaluation) {
-  return build_graph_of_text(file, text, wrapper, namespace_of(evaluation), find_blueprint,
-                             *evaluation.inputs);
+  return build_graph_of_text(file, text, wrapper, namespace_of(evaluation),
+                             {find_blueprint, is_loader}, *evaluation.inputs);
 }
 
 }  // namespace omos::modules

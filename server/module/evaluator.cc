@@ -92,8 +92,7 @@ Module Evaluator::evaluate_whole(const Node& node) {
 void Evaluator::warn(const Location& where, std::string_view message) {
   std::string warning(message);
   if (where.source) warning.insert(0, where.describe() + ": ");
-  if (std::find(warnings_.begin(), warnings_.end(), warning) == warnings_.end())
-    warnings_.push_back(std::move(warning));
+  if (warned_.insert(warning).second) warnings_.push_back(std::move(warning));
 }
 
 void Evaluator::warn_unmatched(const Node& node, std::string_view subject) {
@@ -104,15 +103,29 @@ void Evaluator::warn_unmatched(const Node& node, std::string_view subject) {
 
 Module Evaluator::merge(const Node& node) {
   if (node.operands.size() == 1) return evaluate(*node.operands[0]);
-  Module module;
-  for (const NodePtr& operand : node.operands) merge_into(module, evaluate_whole(*operand), node);
-  return module;
+  Merger merger;
+  for (const NodePtr& operand : node.operands) merger.add(evaluate_whole(*operand), node);
+  return std::move(merger).finish();
 }
 
 Module Evaluator::evaluate_to_change(const Node& node) {
   const bool outer = std::exchange(will_be_changed_, true);
   Module module = evaluate_whole(node);
   will_be_changed_ = outer;
+  return module;
+}
+
+// One of `times` evaluations. Nested ones multiply, which the graph does not show.
+Module Evaluator::evaluate_repeatedly(const Node& node, size_t times, const Node& cause) {
+  if (repeats_ > 1 && repeats_ * times > max_repeats)
+    fail_at(
+        cause.where,
+        fmt::format("with the operators around it, this evaluates its operand more than {} times",
+                    max_repeats),
+        "nest fewer of them, or narrow the patterns of within");
+  const size_t outer = std::exchange(repeats_, repeats_ * times);
+  Module module = evaluate(node);
+  repeats_ = outer;
   return module;
 }
 
@@ -192,7 +205,9 @@ Module Evaluator::within(const Node& node) {
   for (const std::shared_ptr<Unit>& unit : chosen) {
     const Part old = *module.find(*unit);
     (its_[node.number] = old).named = true;
-    replace_library(module, old, evaluate_whole(*node.operands[1]), node);
+    Module replacement = evaluate_repeatedly(*node.operands[1], chosen.size(), node);
+    store_.add_needed(replacement);
+    replace_library(module, old, std::move(replacement), node);
     its_.erase(node.number);
     used_within_ = true;
   }

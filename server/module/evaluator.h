@@ -2,6 +2,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -38,6 +39,7 @@ class Evaluator {
   Module merge(const Node& node);
   Module evaluate_to_change(const Node& node);
   Module override(const Node& node);
+  Module evaluate_repeatedly(const Node& node, size_t times, const Node& cause);
   Module change_view(const Node& node);
   Module initializers(const Node& node);
   Module source(const Node& node);
@@ -60,7 +62,9 @@ class Evaluator {
   bool verified_ = false;
   bool used_within_ = false;
   bool will_be_changed_ = false;  // an enclosing operator works on the symbols of this value
+  size_t repeats_ = 1;            // how often the enclosing operators evaluate this value
   std::vector<std::string> warnings_;
+  std::set<std::string> warned_;
 };
 
 }  // namespace omos::modules

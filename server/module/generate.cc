@@ -10,6 +10,27 @@
 namespace omos::modules {
 namespace {
 
+// Stubs of stubs can double their number, and the length of their names, at every level.
+constexpr size_t max_stubs = 250'000;
+constexpr size_t max_stub_name = 64 << 10;
+constexpr size_t max_stubs_text = 256 << 20;
+
+void refuse_too_many_stubs(const Node& stubs, const std::set<std::string>& functions) {
+  const std::string& text = stubs.text_at(1);
+  size_t marks = 0;
+  for (size_t at = 0; (at = text.find("\\0", at)) != std::string::npos; at += 2) ++marks;
+  size_t size = 0;
+  for (const std::string& name : functions) {
+    if (name.size() > max_stub_name)
+      fail_at(stubs.where, fmt::format("the name {}... has more than 64 KiB", name.substr(0, 40)),
+              "leave it out of the pattern");
+    size += text.size() + marks * name.size();
+  }
+  if (functions.size() > max_stubs || size > max_stubs_text)
+    fail_at(stubs.where, "this makes more than 250,000 stubs, or 256 MiB of assembly",
+            "narrow the pattern, or shorten the template");
+}
+
 bool is_identifier(std::string_view name) {
   const auto is_allowed = [](unsigned char c) {
     return std::isalnum(c) != 0 || c == '_' || c == '.';
@@ -67,6 +88,7 @@ std::string generate_stubs(const Node& stubs, const Module& module) {
         if (facts.function && facts.exported && !is_private(alias.name) &&
             is_identifier(alias.name) && pattern.matches(alias.name))
           functions.insert(alias.name);
+  refuse_too_many_stubs(stubs, functions);
 
   std::string assembly;
   for (const std::string& name : functions) {

@@ -14,37 +14,40 @@ namespace {
 // The rest of a request is left to paths and variables.
 constexpr size_t max_text_size = launch::max_request_size * 3 / 4;
 
-// Writes a graph as text that means the same in `folder`, whatever let and operands had bound.
+// Writes a graph as text that means the same in another folder, whatever let and operands had
+// bound.
 class Unparser {
  public:
-  Unparser(std::string folder, const std::map<uint64_t, Part>& its)
-      : folder_(std::move(folder)), its_(its) {}
+  Unparser(const Location& where, const std::map<uint64_t, Part>& its) : where_(where), its_(its) {}
 
-  std::string text_of(const Node& node) const {
+  std::string text_of(const Node& node, const std::string& folder) const {
+    // Source files, headers and records are sought beside the blueprint that named them.
+    const bool has_folder = node.op == Op::word || node.op == Op::source ||
+                            (node.op == Op::specialize && node.inclusion);
+    if (has_folder && folder_of(node.inclusion->path) != folder) {
+      const std::string own = folder_of(node.inclusion->path);
+      return fmt::format("(in-folder {} {})", string_literal(own), text_of(node, own));
+    }
     switch (node.op) {
       case Op::word:
       case Op::integer:
         return node.text;
       case Op::it:
-        return its_.contains(node.number) ? file_of(its_.at(node.number), node) : node.text;
+        return its_.contains(node.number) ? file_of(its_.at(node.number), node) : name_of_it(node);
       case Op::string:
         return string_literal(node.text);
       case Op::file:
         return string_literal(node.path);
       case Op::blueprint:
-        return can_be_named(node) ? string_literal(node.path) : text_of(*node.operands[0]);
-      case Op::source:
-        return source(node);
+        return node.is_whole_file ? string_literal(node.path) : text_of(*node.operands[0], folder);
       default:
-        return call(node);
+        return call(node, folder);
     }
   }
 
  private:
-  // Not one that takes operands, nor text that was given to libomos and has no file.
-  static bool can_be_named(const Node& blueprint) {
-    return exists(blueprint.path) && read_file(blueprint.path).find("$1") == std::string::npos;
-  }
+  // An operand's `it` must not be taken for that of a `within` in the operator that it is given to.
+  static std::string name_of_it(const Node& node) { return fmt::format("it${}", node.number); }
 
   static std::string file_of(const Part& part, const Node& it) {
     if (!part.view.empty())
@@ -53,31 +56,21 @@ class Unparser {
     return string_literal(part.unit->path);
   }
 
-  std::string call(const Node& node) const {
+  std::string call(const Node& node, const std::string& folder) const {
     std::string text = fmt::format("({}", operator_name(node.op));
-    for (const NodePtr& operand : node.operands) text.append(" ").append(text_of(*operand));
+    for (size_t i = 0; i < node.operands.size(); ++i) {
+      const std::string operand = text_of(*node.operands[i], folder);
+      text += node.op == Op::within && i == 1
+                  ? fmt::format(" (let (({} it)) {})", name_of_it(node), operand)
+                  : " " + operand;
+      if (text.size() > max_text_size)
+        fail_at(where_, "this library's blueprint is too long for its stubs to hold",
+                "make it a blueprint file of its own, without operands");
+    }
     return text + ")";
   }
 
-  // A source file is a bare word, and headers are sought beside the blueprint that held the text.
-  std::string source(const Node& node) const {
-    const Node& text = *node.operands[1];
-    const std::string folder = folder_of((text.op == Op::word ? text : node).inclusion->path);
-    if (folder == folder_ && folder_of(node.inclusion->path) == folder_) return call(node);
-    if (text.op == Op::word && folder.find_first_of(" \t\r\n\f\v();\"") != std::string::npos)
-      fail_at(text.where, "this source's path cannot be written into the stubs",
-              "make the library a blueprint file of its own, without operands");
-    std::string flags = "\"-iquote\" " + string_literal(folder_of(node.inclusion->path));
-    if (node.operands.size() == 3 && node.operands[2]->op == Op::string)
-      for (const std::string& flag : split(node.text_at(2), " \t\n"))
-        flags += " " + string_literal(flag);
-    else if (node.operands.size() == 3)
-      flags += " " + text_of(*node.operands[2]);
-    return fmt::format("(source {} {} (list {}))", text_of(*node.operands[0]),
-                       text.op == Op::word ? path_from(folder, text.text) : text_of(text), flags);
-  }
-
-  std::string folder_;
+  const Location& where_;
   const std::map<uint64_t, Part>& its_;  // those that are bound outside the graph
 };
 
@@ -206,20 +199,26 @@ __attribute__((used, noinline)) static void* omos_fill_slot(struct slot* slot) {
 }
 )";
 
-// What the library's own code needs, and none of its parts defines.
-std::set<std::string> imports_of(const Module& library) {
-  const std::set<std::string> defined = library.defined_names();
-  std::set<std::string> names;
-  for (const Part& part : library.parts) {
+LazyLibrary lazy_library_of(const Module& module) {
+  const std::set<std::string> defined = module.defined_names();
+  LazyLibrary library{module};
+  for (const Part& part : module.parts) {
+    if (part.unit->is_stock() && !is_runtime(*part.unit))
+      for (size_t index = 0; index < part.unit->roles().size(); ++index)
+        if (part.unit->roles()[index].relocated)
+          library.dynamic_calls.insert(part.binding(index).reference);
     if (!is_own_code(part)) continue;
-    for (const ListedSymbol& symbol : list_symbols(part.unit->path)) {
+    for (const ListedSymbol& symbol : list_symbols(part.unit->path, nullptr, Uses::find)) {
       const std::string name = part.binding(symbol.name).reference;
-      if (!symbol.defined && !symbol.weak && !symbol.hidden && symbol.version.empty() &&
-          !is_private(name) && !defined.contains(name))
-        names.insert(name);
+      if (is_private(name)) continue;
+      if (defined.contains(name)) {
+        if (symbol.relocated) library.own_calls.insert(name);
+      } else if (!symbol.defined && !symbol.weak && !symbol.hidden && symbol.version.empty()) {
+        library.imports.insert(name);
+      }
     }
   }
-  return names;
+  return library;
 }
 
 // The stubs name the imports too, so that archives supply them and operators meet them.
@@ -278,16 +277,13 @@ Module Evaluator::lazy_library(const Node& node) {
   }
 
   const std::string folder = folder_of(node.inclusion->path);
-  const std::string blueprint =
-      fmt::format("(specialize \"lib-dynamic-impl\" {})", Unparser(folder, its_).text_of(body));
-  if (blueprint.size() > max_text_size)
-    fail_at(node.where, "this library's blueprint is too long for its stubs to hold",
-            "make it a blueprint file of its own, without operands");
+  const std::string blueprint = fmt::format("(specialize \"lib-dynamic-impl\" {})",
+                                            Unparser(node.where, its_).text_of(body, folder));
   libraries.needs_ld_so = node.where;
-  std::set<std::string> imports = imports_of(library);
-  const std::string source = stubs_source(functions, imports, blueprint, folder);
+  LazyLibrary lazy = lazy_library_of(library);
+  const std::string source = stubs_source(functions, lazy.imports, blueprint, folder);
   Module stubs = compiled({.language = "c", .text = source, .where = node.where}, node);
-  libraries.lazy_imports[stubs.parts[0].unit->path] = std::move(imports);
+  libraries.lazy[stubs.parts[0].unit->path] = std::move(lazy);
   merge_into(module, std::move(stubs), node);
   return module;
 }

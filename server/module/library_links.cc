@@ -58,6 +58,13 @@ bool lacks_unwinder(const Module& module) {
   return is_wanted;
 }
 
+// Links a lazy library as its first call will, so that a fault shows now and not in mid-run.
+void try_linking(Module library, const Node& node, Evaluator& evaluator) {
+  evaluator.add_library_runtime(library, node);
+  LibraryShape shape{.name = "loadable"};
+  Assembler(std::move(library), node, evaluator).link_loadable(shape);
+}
+
 }  // namespace
 
 bool is_runtime(const Unit& unit) {
@@ -95,11 +102,11 @@ void Assembler::hide_private_names(LinkRequest& request) {
 
 // Nothing refers to a library's entry points yet.
 void Assembler::take_archives_whole(LinkRequest& request) const {
-  for (LinkInput& input : request.inputs)
-    input.whole_archive = std::ranges::any_of(module_.parts, [&](const Part& part) {
-      return part.unit->path == input.path && part.unit->kind == FileKind::archive &&
-             !is_runtime(*part.unit);
-    });
+  std::set<std::string> archives;
+  for (const Part& part : module_.parts)
+    if (part.unit->kind == FileKind::archive && !is_runtime(*part.unit))
+      archives.insert(part.unit->path);
+  for (LinkInput& input : request.inputs) input.whole_archive = archives.contains(input.path);
 }
 
 std::string Assembler::link_library(const LibraryShape& shape) {
@@ -107,11 +114,13 @@ std::string Assembler::link_library(const LibraryShape& shape) {
     fail_at(executable->origin->where, executable->label() + " is a program, not a library",
             "name objects, archives and shared libraries");
   if (!views_.edits.empty())
-    fail_at(where_,
-            fmt::format("the operators change {}, which this library only needs",
-                        views_.edits.begin()->first->label()),
-            "apply them to the objects alone, or name the library's archive");
+    throw LayoutError(
+        message_at(where_,
+                   fmt::format("the operators change {}, which this library only needs",
+                               views_.edits.begin()->first->label()),
+                   "apply them to the objects alone, or name the library's archive"));
   const std::string& folder = evaluator_.evaluation().derived_folder;
+  make_folders(folder);
   const ScratchFolder scratch(folder);
   LinkRequest request = link_request({});
   request.output = path_from(scratch.path(), "linked");
@@ -128,12 +137,24 @@ std::string Assembler::link_library(const LibraryShape& shape) {
   std::string bytes = read_file(request.output);
   if (shape.is_fixed) {
     if (ElfModule(request.output).segment(PT_TLS) != nullptr)
-      fail_at(where_, "it has thread-local variables", "compile it with -fPIC");
+      throw LayoutError(
+          message_at(where_, "it has thread-local variables", "compile it with -fPIC"));
     retype_as_library(bytes);
   }
-  std::string path = fmt::format("{}/{}.{}.so", folder, shape.name, digest_of(bytes).substr(0, 32));
+  std::string path = fmt::format("{}/{}.{}.so", folder, digest_of(bytes).substr(0, 32), shape.name);
   if (!exists(path)) replace_file(path, bytes, 0700);
   return path;
+}
+
+std::string Assembler::link_loadable(LibraryShape& shape) {
+  try {
+    shape.symbolic = Symbolic::functions;
+    return link_library(shape);
+  } catch (const LayoutError&) {
+    // Code compiled for a PIE reaches its own variables directly.
+    shape.symbolic = Symbolic::all;
+    return link_library(shape);
+  }
 }
 
 void Assembler::check_libraries() const {
@@ -147,8 +168,8 @@ void Assembler::check_libraries() const {
               "use /lib/libc, or merge the library as it is");
     const auto fixed = records.fixed.find(part.unit->real_path);
     if (fixed != records.fixed.end()) check_fixed_library(part, fixed->second);
-    const auto imports = records.lazy_imports.find(part.unit->path);
-    if (imports != records.lazy_imports.end()) check_lazy_library(part, imports->second);
+    const auto library = records.lazy.find(part.unit->path);
+    if (library != records.lazy.end()) check_lazy_library(part, library->second, defined);
     if (part.unit->kind == FileKind::archive) continue;
     for (const auto& [symbol, facts] : part.unit->symbols()) {
       const auto lazy = records.lazy_variables.find(part.binding(symbol).reference);
@@ -160,6 +181,9 @@ void Assembler::check_libraries() const {
             "reach it through a function, define it in the program, or use \"lib-constrained\"");
     }
   }
+  for (const Part& part : module_.parts)
+    if (const auto library = records.lazy.find(part.unit->path); library != records.lazy.end())
+      try_linking(library->second.module, *part.origin, evaluator_);
 }
 
 // A library's own link leaves undefined symbols to its client, which is now known.
@@ -188,20 +212,25 @@ void Assembler::check_library_imports(const std::string& linked) const {
 }
 
 // The library is linked later and alone, where no operator around its stubs reaches it.
-void Assembler::check_lazy_library(const Part& stubs, const std::set<std::string>& imports) const {
+void Assembler::check_lazy_library(const Part& stubs, const LazyLibrary& library,
+                                   const std::set<std::string>& defined) const {
+  constexpr std::string_view remedy =
+      "apply it inside the specialization, or use \"lib-constrained\"";
   for (const auto& [symbol, binding] : stubs.view) {
     const Location& where = binding.history.empty() ? where_ : binding.history.back()->where;
-    if (imports.contains(symbol) && binding.reference != symbol)
+    if (library.imports.contains(symbol) && binding.reference != symbol)
       fail_at(where,
               fmt::format("this cannot rebind the references of a \"lib-dynamic\" library to {}",
                           demangled(symbol)),
-              "apply it inside the specialization, or use \"lib-constrained\"");
-    const auto facts = stubs.unit->symbols().find(symbol);
-    if (facts != stubs.unit->symbols().end() && facts->second.defined &&
-        !binding.shows(binding.reference))
-      evaluator_.warn(where, fmt::format("a \"lib-dynamic\" library's own calls of {} stay as they "
-                                         "are; apply this inside the specialization to rebind them",
-                                         demangled(symbol)));
+              remedy);
+    if (binding.shows(binding.reference)) continue;
+    const bool ld_so_rebinds = binding.reference == symbol && defined.contains(symbol);
+    if (library.own_calls.contains(symbol) ||
+        (library.dynamic_calls.contains(symbol) && !ld_so_rebinds))
+      fail_at(where,
+              fmt::format("this cannot rebind a \"lib-dynamic\" library's own calls of {}",
+                          demangled(symbol)),
+              remedy);
   }
 }
 

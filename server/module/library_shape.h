@@ -19,6 +19,14 @@ struct LibraryShape {
   std::optional<LinkInput> further_input;
 };
 
+// A "lib-dynamic" library. It is linked later and alone, so what it refers to cannot be rebound.
+struct LazyLibrary {
+  Module module;
+  std::set<std::string> imports;        // of its client
+  std::set<std::string> own_calls;      // its objects' own functions, which its link binds
+  std::set<std::string> dynamic_calls;  // its shared libraries' own, which ld.so binds by name
+};
+
 // What an evaluation remembers of its libraries.
 struct LibraryRecords {
   bool links_into_client = false;
@@ -27,8 +35,7 @@ struct LibraryRecords {
   std::map<std::string, Range> fixed;              // by real path
   std::map<std::string, std::string> versions;     // a fixed library at its wish -> the one in use
   std::map<std::string, Location> lazy_variables;  // which no stub can stand for
-  // By the path of a lazy library's stubs: what the library will ask of its client.
-  std::map<std::string, std::set<std::string>> lazy_imports;
+  std::map<std::string, LazyLibrary> lazy;         // by the path of its stubs
 };
 
 // Whether it is "lib-constrained", perhaps under further constraints.

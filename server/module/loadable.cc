@@ -93,9 +93,10 @@ LinkInput link_bridge(const Values& values, const Node& root, const Evaluation& 
   LinkRequest request{.kind = OutputKind::shared};
   request.inputs = {
       {.path = compile({.language = "plain-asm", .text = text, .where = root.where}, evaluation)}};
-  request.soname = fmt::format("omos-client.{}.so", digest_of(text).substr(0, 32));
+  const std::string digest = digest_of(text).substr(0, 32);
+  request.soname = fmt::format("omos-client.{}.so", digest);
   request.soname_as_version = true;  // or ld.so would prefer such a version
-  request.output = path_from(evaluation.derived_folder, request.soname);
+  request.output = path_from(evaluation.derived_folder, digest + ".client.so");
   link(request);
   return {.path = request.output};
 }
@@ -130,17 +131,8 @@ Loadable evaluate_loadable(const std::string& file, const Evaluation& evaluation
   Module module = evaluator.library_implementation(*graph);
   evaluator.add_library_runtime(module, *graph->operands[0]);
   Assembler assembler(module, *graph, evaluator);
-  LibraryShape shape{.name = "loadable",
-                     .base_address = preferred_address(module, *graph),
-                     .symbolic = Symbolic::functions};
-  Loadable loadable;
-  try {
-    loadable.files = {assembler.link_library(shape)};
-  } catch (const Error&) {
-    // Code compiled for a PIE reaches its own variables directly.
-    shape.symbolic = Symbolic::all;
-    loadable.files = {assembler.link_library(shape)};
-  }
+  LibraryShape shape{.name = "loadable", .base_address = preferred_address(module, *graph)};
+  Loadable loadable{.files = {assembler.link_loadable(shape)}};
 
   const std::set<std::string> imports = unbound_imports(loadable.files[0], module);
   const std::shared_ptr<const ElfModule> client = open_client(evaluation);

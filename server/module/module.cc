@@ -10,13 +10,6 @@ namespace {
 
 constexpr std::string_view private_mark = ".omos.";
 
-using PartIterator = std::vector<Part>::iterator;
-
-PartIterator position_of(Module& module, const Unit& unit) {
-  return std::find_if(module.parts.begin(), module.parts.end(),
-                      [&](const Part& part) { return part.unit.get() == &unit; });
-}
-
 template <typename T>
 void add_missing(std::vector<T>& to, const std::vector<T>& from) {
   for (const T& item : from)
@@ -51,22 +44,6 @@ void unite(Part& part, const Part& other, const Node& merge) {
   part.specializations.insert(other.specializations.begin(), other.specializations.end());
   if (!part.constraints) part.constraints = other.constraints;
   if (part.initializers.empty()) part.initializers = other.initializers;
-}
-
-// A new library goes before those that follow it in its own operand, so that each operand stays
-// bound within itself as it was. A library that the blueprint names, as it is, keeps its turn.
-PartIterator place_for(Module& module, PartIterator part, PartIterator operand_end) {
-  if (part->unit->is_object()) return module.parts.end();
-  for (auto later = part + 1; later != operand_end && part->unit->is_stock(); ++later) {
-    if (!later->unit->is_stock()) continue;
-    const auto there = position_of(module, *later->unit);
-    if (there == module.parts.end()) continue;
-    if (there->named && there->view.empty()) return module.parts.end();
-    return there;
-  }
-  return std::find_if(module.parts.begin(), module.parts.end(), [&](const Part& other) {
-    return part->named && !other.named && other.unit->is_c_library();
-  });
 }
 
 void remove_definitions(Part& part, const std::set<std::string>& names, const Node& blame) {
@@ -153,40 +130,87 @@ std::set<std::string> Module::defined_names(bool SymbolFacts::* which) const {
   return names;
 }
 
-void merge_into(Module& module, Module other, const Node& merge) {
-  const Part* theirs = other.executable();
-  const Part* ours = theirs != nullptr ? module.executable() : nullptr;
-  if (ours != nullptr && ours->unit != theirs->unit)
-    fail_at(merge.where, fmt::format("two executables: {} and {}", ours->label(), theirs->label()),
-            "a program has one");
-  for (auto part = other.parts.begin(); part != other.parts.end(); ++part) {
-    const auto same =
-        part->unit->is_object() ? module.parts.end() : position_of(module, *part->unit);
-    if (same != module.parts.end()) {
-      unite(*same, *part, merge);
-    } else {
-      const auto place = place_for(module, part, other.parts.end());
-      module.parts.insert(place, std::move(*part));
-    }
+Merger::Merger(Module first) {
+  for (Part& part : first.parts) insert(parts_.end(), std::move(part));
+}
+
+void Merger::insert(Place before, Part part) {
+  const auto place = parts_.insert(before, std::move(part));
+  const Unit& unit = *place->unit;
+  if (unit.is_object()) return;
+  places_.emplace(&unit, place);
+  if (unit.kind == FileKind::executable && executable_ == nullptr) executable_ = &*place;
+  if (!place->named && unit.is_c_library()) c_libraries_.push_back(place);
+}
+
+bool Merger::has_stock_file(const Part& part) const {
+  return part.unit->is_stock() && places_.contains(part.unit.get());
+}
+
+// A new library goes before `follower`, the next of its own operand that is here already, so that
+// each operand stays bound within itself as it was. A library that the blueprint names, as it is,
+// keeps its turn.
+Merger::Place Merger::place_for(const Part& part, const Part* follower) {
+  if (part.unit->is_object()) return parts_.end();
+  if (part.unit->is_stock() && follower != nullptr) {
+    const Place there = places_.at(follower->unit.get());
+    return there->named && there->view.empty() ? parts_.end() : there;
   }
+  for (const Place library : c_libraries_)
+    if (part.named && !library->named) return library;
+  return parts_.end();
+}
+
+void Merger::add(Module other, const Node& merge) {
+  const Part* theirs = other.executable();
+  if (theirs != nullptr && executable_ != nullptr && executable_->unit != theirs->unit)
+    fail_at(merge.where,
+            fmt::format("two executables: {} and {}", executable_->label(), theirs->label()),
+            "a program has one");
+  std::vector<Part>& parts = other.parts;
+  for (size_t at = 0, follower = 0; at < parts.size(); ++at) {
+    if (const auto same = places_.find(parts[at].unit.get()); same != places_.end()) {
+      unite(*same->second, parts[at], merge);
+      continue;
+    }
+    follower = std::max(follower, at + 1);
+    while (follower < parts.size() && !has_stock_file(parts[follower])) ++follower;
+    const auto place = place_for(parts[at], follower < parts.size() ? &parts[follower] : nullptr);
+    insert(place, std::move(parts[at]));
+  }
+}
+
+Module Merger::finish() && {
+  return {{std::make_move_iterator(parts_.begin()), std::make_move_iterator(parts_.end())}};
+}
+
+void merge_into(Module& module, Module other, const Node& merge) {
+  if (other.parts.empty()) return;
+  Merger merger(std::move(module));
+  merger.add(std::move(other), merge);
+  module = std::move(merger).finish();
 }
 
 Module overridden(Module module, Module winner, const Node& override) {
   // A library that both operands merely need, such as libc, is not the winner's to impose.
+  std::set<const Unit*> losers;
+  for (const Part& part : module.parts) losers.insert(part.unit.get());
   Module own;
-  for (const Part& part : winner.parts)
-    if (part.named || module.find(*part.unit) == nullptr) own.parts.push_back(part);
+  std::map<const Unit*, bool> is_named;  // for each of `own`
+  for (const Part& part : winner.parts) {
+    if (!part.named && losers.contains(part.unit.get())) continue;
+    own.parts.push_back(part);
+    is_named.emplace(part.unit.get(), part.named);
+  }
   const std::set<std::string> names = own.defined_names();
   for (Part& part : module.parts) remove_definitions(part, names, override);
   for (Part& part : winner.parts)
-    if (own.find(*part.unit) == nullptr) remove_definitions(part, names, override);
+    if (!is_named.contains(part.unit.get())) remove_definitions(part, names, override);
 
   merge_into(module, std::move(winner), override);
   // Coming first, its libraries win for plugins too, and find the losers through RTLD_NEXT.
   std::stable_partition(module.parts.begin(), module.parts.end(), [&](const Part& part) {
-    const Part* theirs = own.find(*part.unit);
-    return part.unit->is_stock() && theirs != nullptr && theirs->named &&
-           !part.unit->is_c_library();
+    return part.unit->is_stock() && is_named[part.unit.get()] && !part.unit->is_c_library();
   });
   return module;
 }

@@ -4,6 +4,7 @@
 // pattern matches, so nothing is resolved until the whole program is known.
 #pragma once
 
+#include <list>
 #include <map>
 #include <memory>
 #include <optional>
@@ -68,7 +69,27 @@ struct Module {
   std::set<std::string> defined_names(bool SymbolFacts::* which = &SymbolFacts::defined) const;
 };
 
-// Adds `other` to `module`. `merge` is the operator to blame for a conflict.
+// Merges any number of modules, at a cost that grows only with their parts.
+class Merger {
+ public:
+  explicit Merger(Module first = {});
+  // `merge` is the operator to blame for a conflict.
+  void add(Module other, const Node& merge);
+  Module finish() &&;
+
+ private:
+  using Place = std::list<Part>::iterator;
+
+  void insert(Place before, Part part);
+  bool has_stock_file(const Part& part) const;
+  Place place_for(const Part& part, const Part* follower);
+
+  std::list<Part> parts_;
+  std::map<const Unit*, Place> places_;  // of all but objects, which may be there many times
+  std::vector<Place> c_libraries_;
+  const Part* executable_ = nullptr;
+};
+
 void merge_into(Module& module, Module other, const Node& merge);
 Module overridden(Module module, Module winner, const Node& override);
 

@@ -45,23 +45,6 @@ int main(int argc, char** argv, char** envp) {
 }
 )";
 
-std::vector<std::string> names_in(const Node& multiplex) {
-  std::vector<std::string> names;
-  for (const NodePtr& operand : multiplex.operands) {
-    const std::string& name = operand->text_at(0);
-    const auto is_plain = [](unsigned char byte) {
-      return byte > ' ' && byte != '/' && byte != '"' && byte != '\\';
-    };
-    if (name.empty() || !std::ranges::all_of(name, is_plain))
-      fail_at(operand->where, fmt::format("{} cannot be a program's name", string_literal(name)),
-              "write (list NAME M), with a NAME that has no space, quote or slash");
-    if (std::ranges::count(names, name) != 0)
-      fail_at(operand->where, "two programs are named " + name, "name one with (list NAME M)");
-    names.push_back(name);
-  }
-  return names;
-}
-
 bool is_own_object(const Part& part) { return part.unit->is_object() && !is_runtime(*part.unit); }
 
 // The linker could not tell for which programs such a member was pulled in.
@@ -145,15 +128,16 @@ void make_private(Module& module, size_t number) {
 }  // namespace
 
 Module Evaluator::multiplex(const Node& node) {
-  const std::vector<std::string> names = names_in(node);
   const std::string choice = variable_of(evaluation_, launch::program_variable);
-  const auto chosen = std::ranges::find(names, choice);
-  if (chosen != names.end()) {
-    Module module = evaluate(*node.operands[chosen - names.begin()]->operands[1]);
+  if (const auto chosen = node.programs->find(choice); chosen != node.programs->end()) {
+    Module module = evaluate(*node.operands[chosen->second]->operands[1]);
     for (Part& part : module.parts) part.specializations.insert("lib-constrained");
     return module;
   }
 
+  std::vector<std::string> names;
+  names.reserve(node.operands.size());
+  for (const NodePtr& operand : node.operands) names.push_back(operand->text_at(0));
   const auto leave_to_loader = [&](const std::string& obstacle) {
     if (!choice.empty())
       fail_at(node.where, "this multiplex lacks " + choice + ", which another one holds",
@@ -174,11 +158,12 @@ Module Evaluator::multiplex(const Node& node) {
               "name an executable, or objects with /lib/crt0.o");
   }
   if (will_be_changed_) leave_to_loader("an operator around them changes their symbols");
-  if (!libraries.lazy_imports.empty()) leave_to_loader("one has a \"lib-dynamic\" library");
+  if (!libraries.lazy.empty()) leave_to_loader("one has a \"lib-dynamic\" library");
   if (const std::string obstacle = obstacle_to_one_link(members); !obstacle.empty())
     leave_to_loader(obstacle);
 
-  Module module;
+  Merger merger;
+  std::set<const Unit*> libraries_added;
   std::string declarations;
   std::string table;
   for (Member& member : members) {
@@ -187,11 +172,12 @@ Module Evaluator::multiplex(const Node& node) {
     make_private(member.own, number);
     const Node deferral{.operands = {std::make_shared<Node>(Node{.text = prefix})}};
     const std::string text = defer_initializers(deferral, member.own, number);
-    merge_into(module, std::move(member.own), node);
-    merge_into(module, compiled({.language = "c", .text = text, .where = node.where}, node), node);
-    std::erase_if(member.libraries.parts,
-                  [&](const Part& part) { return module.find(*part.unit) != nullptr; });
-    merge_into(module, std::move(member.libraries), node);
+    merger.add(std::move(member.own), node);
+    merger.add(compiled({.language = "c", .text = text, .where = node.where}, node), node);
+    std::erase_if(member.libraries.parts, [&](const Part& part) {
+      return !libraries_added.insert(part.unit.get()).second;
+    });
+    merger.add(std::move(member.libraries), node);
     declarations += fmt::format(
         "void {0}_init(void), {0}_fini(void);\nint {0}_main(int, char**, char**) "
         "__asm__(\"{1}\");\n",
@@ -207,8 +193,8 @@ static const struct member {{
 }} members[] = {{{}{{0}}}};
 {})",
                                          declarations, join(names, " "), table, dispatcher_text);
-  merge_into(module, compiled({.language = "c", .text = source, .where = node.where}, node), node);
-  return module;
+  merger.add(compiled({.language = "c", .text = source, .where = node.where}, node), node);
+  return std::move(merger).finish();
 }
 
 }  // namespace omos::modules

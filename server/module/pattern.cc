@@ -3,6 +3,8 @@
 
 #include <re2/re2.h>
 
+#include <array>
+
 namespace omos::modules {
 
 Pattern::Pattern(const Node& text) : expression_(std::make_unique<RE2>(text.text, RE2::Quiet)) {
@@ -24,7 +26,20 @@ void Pattern::check_replacement(const Node& replacement) const {
             "\\0 stands for the match, and \\1 to \\9 for the pattern's groups");
 }
 
-std::string Pattern::replaced(std::string name, const std::string& replacement) const {
+std::optional<std::string> Pattern::replaced(std::string name, const std::string& replacement,
+                                             size_t max_size) const {
+  std::array<re2::StringPiece, 10> groups;
+  if (!expression_->Match(name, 0, name.size(), RE2::UNANCHORED, groups.data(),
+                          1 + RE2::MaxSubmatch(replacement)))
+    return name;
+  size_t size = name.size() - groups[0].size();
+  for (size_t at = 0; at < replacement.size(); ++at) {
+    const bool is_escape = replacement[at] == '\\';
+    if (is_escape) ++at;
+    const bool is_group = is_escape && replacement[at] != '\\';
+    size += is_group ? groups.at(replacement[at] - '0').size() : 1;
+  }
+  if (size > max_size) return std::nullopt;
   RE2::Replace(&name, *expression_, replacement);
   return name;
 }

@@ -27,7 +27,10 @@ void name_after(const Part& part, Program& program) {
 }  // namespace
 
 Program evaluate_program(const std::string& file, const Evaluation& evaluation) {
-  const NodePtr graph = graph_of(file, evaluation);
+  return modules::program_of(graph_of(file, evaluation), evaluation);
+}
+
+Program modules::program_of(const NodePtr& graph, const Evaluation& evaluation) {
   Evaluator evaluator(evaluation);
   Module module = evaluator.evaluate(*graph);
   Program program;

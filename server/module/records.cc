@@ -13,6 +13,7 @@
 namespace omos::modules {
 namespace {
 
+constexpr std::string_view signature = "omos record ";
 constexpr std::string_view first_line = "omos record 1";
 
 // The linker moves both weak symbols to its own tables.
@@ -20,6 +21,7 @@ constexpr std::string_view recorder = R"c(
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 #define PLACEHOLDER(name, section) \
   __asm__(".pushsection " section "; .weak " name "; .hidden " name "; " name ": .zero 16; .popsection")
@@ -29,14 +31,25 @@ struct counter { long negated_calls; unsigned first_call, unused; };
 __attribute__((visibility("hidden"))) extern const char __omos_routine_names[];
 __attribute__((visibility("hidden"))) extern struct counter __omos_routine_counters[];
 static pid_t first_process;
+static int is_another_file(void) {
+  struct stat status;
+  if (stat(RECORD, &status) != 0) return 0;
+  if (!S_ISREG(status.st_mode)) return 1;
+  char start[sizeof SIGNATURE] = "";
+  FILE* file = fopen(RECORD, "re");
+  if (file) fread(start, 1, sizeof start - 1, file), fclose(file);
+  return status.st_size != 0 && strcmp(start, SIGNATURE) != 0;
+}
 __attribute__((constructor(101))) static void start(void) { first_process = getpid(); }
 __attribute__((destructor(101))) static void finish(void) {
   if (getpid() != first_process) return;
+  if (is_another_file())
+    return (void)fprintf(stderr, "omos: %s is not a record, and stays as it is; name another\n", RECORD);
   const struct counter* counter = __omos_routine_counters;
   const unsigned ran = (unsigned)counter->negated_calls;
   struct { const char* name; long calls; }* rows = calloc(ran + 1, sizeof *rows);
-  char draft[sizeof RECORD + 16];
-  snprintf(draft, sizeof draft, "%s.%d", RECORD, (int)first_process);
+  char draft[sizeof RECORD + 24];
+  snprintf(draft, sizeof draft, "%s.draft-%d", RECORD, (int)first_process);
   FILE* file = rows ? fopen(draft, "we") : NULL;
   if (!file) return perror("omos: cannot write " RECORD);
   for (const char* name = __omos_routine_names; *name; name += strlen(name) + 1)
@@ -84,10 +97,17 @@ std::string record_path(const Node& specialize, const Module& module) {
 
 std::string monitor_objects(const Node& specialize, Module& module) {
   const std::string path = record_path(specialize, module);
+  // The recorder checks again, since the record is no input of this image.
+  if (exists(path)) {
+    const MappedFile file(path);
+    if (!file.bytes().empty() && !text_of(file.bytes()).starts_with(signature))
+      fail_at(specialize.where, path + " is not a record, and would be overwritten",
+              "name another file");
+  }
   make_folders(folder_of(path));
   for (Part& part : module.parts) part.monitored = !part.unit->is_stock();
-  return fmt::format("#define RECORD {}\n#define FIRST_LINE {}\n{}", c_literal(path),
-                     c_literal(first_line), recorder);
+  return fmt::format("#define RECORD {}\n#define SIGNATURE {}\n#define FIRST_LINE {}\n{}",
+                     c_literal(path), c_literal(signature), c_literal(first_line), recorder);
 }
 
 void reorder_objects(const Node& specialize, Module& module, Evaluator& evaluator) {

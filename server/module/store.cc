@@ -102,10 +102,12 @@ Module UnitStore::with_needed(const Part& root) {
 void UnitStore::add_needed(Module& module) {
   const auto lacks_needs = [](const Part& part) { return part.lacks_needs; };
   if (std::none_of(module.parts.begin(), module.parts.end(), lacks_needs)) return;
-  for (Part& part : std::exchange(module.parts, {})) {
+  Merger merger;
+  for (Part& part : module.parts) {
     const Node& origin = *part.origin;
-    merge_into(module, part.lacks_needs ? with_needed(part) : Module{{std::move(part)}}, origin);
+    merger.add(part.lacks_needs ? with_needed(part) : Module{{std::move(part)}}, origin);
   }
+  module = std::move(merger).finish();
 }
 
 bool UnitStore::any_defines(const std::string& name) const {

@@ -7,6 +7,18 @@
 namespace omos::modules {
 namespace {
 
+// What one operator may make of one symbol. Nested operators can double either at every level.
+constexpr size_t max_new_names = 32;
+constexpr size_t max_growth = 16 << 10;  // of those names together, over the file's own
+
+std::set<std::string> referenced_names(const Module& module) {
+  std::set<std::string> names;
+  for (const Part& part : module.parts)
+    for (const auto& [symbol, facts] : part.unit->symbols())
+      names.insert(part.binding(symbol).reference);
+  return names;
+}
+
 class ViewChange {
  public:
   ViewChange(const Module& module, const Node& node, size_t number)
@@ -18,32 +30,47 @@ class ViewChange {
       matched_ |= matches;
       if (matches != complement) chosen_.insert(name);
     }
+    if (node.op == Op::freeze) {
+      // What is frozen already needs no further private name.
+      const std::set<std::string> referenced = referenced_names(module);
+      std::erase_if(chosen_, [&](const std::string& name) { return !referenced.contains(name); });
+    }
   }
 
   bool matched() const { return matched_; }
 
   // Returns whether the binding changed.
-  bool apply(Binding& binding) {
-    std::vector<Alias> names;
+  bool apply(const std::string& symbol, Binding& binding) {
+    Allowance allowance{symbol};
+    Names names;
     for (const Alias& alias : binding.names) {
       const bool is_chosen = chosen_.contains(alias.name);
-      if (!is_chosen || keeps_old_name()) add(names, alias);
-      if (is_chosen) add_new_name(names, alias);
+      if (!is_chosen || keeps_old_name()) names.add(alias);
+      if (is_chosen) add_new_name(names, alias, allowance);
     }
-    const std::string reference = new_reference(binding.reference);
-    if (names == binding.names && reference == binding.reference) return false;
+    const std::string reference = new_reference(binding.reference, symbol);
+    if (names.list == binding.names && reference == binding.reference) return false;
     if (node_.op == Op::rename_refs) binding.keeps_version = false;
-    binding.names = std::move(names);
+    binding.names = std::move(names.list);
     binding.reference = reference;
     binding.history.push_back(&node_);
     return true;
   }
 
  private:
-  static void add(std::vector<Alias>& names, const Alias& alias) {
-    const auto same = [&](const Alias& other) { return other.name == alias.name; };
-    if (std::none_of(names.begin(), names.end(), same)) names.push_back(alias);
-  }
+  struct Allowance {
+    const std::string& symbol;
+    size_t names = max_new_names;
+    size_t growth = max_growth;
+  };
+
+  struct Names {
+    void add(const Alias& alias) {
+      if (seen.insert(alias.name).second) list.push_back(alias);
+    }
+    std::vector<Alias> list;
+    std::set<std::string> seen;
+  };
 
   bool freezes() const {
     return node_.op == Op::freeze || node_.op == Op::hide || node_.op == Op::show;
@@ -52,29 +79,42 @@ class ViewChange {
     return node_.op == Op::freeze || node_.op == Op::copy_as || node_.op == Op::rename_refs;
   }
 
-  std::string renamed(const std::string& name) const {
-    std::string result = pattern_.replaced(name, node_.text_at(1));
+  std::string renamed(const std::string& name, Allowance& allowance) const {
+    const size_t own_size = allowance.symbol.size();
+    const auto refuse = [&](std::string_view excess) {
+      fail_at(node_.where,
+              fmt::format("{} would give {} {}", operator_name(node_.op),
+                          allowance.symbol.substr(0, 100), excess),
+              "the pattern also matches what inner operators made; narrow it, or shorten NEW");
+    };
+    if (allowance.names-- == 0) refuse("more than 32 new names");
+    const std::optional<std::string> replaced =
+        pattern_.replaced(name, node_.text_at(1), own_size + allowance.growth);
+    if (!replaced) refuse("names that are more than 16 KiB longer than its own");
+    std::string result = replaced.value_or("");
+    allowance.growth -= result.size() - std::min(result.size(), own_size);
     if (result.empty() || is_private(result) || result.find('@') != std::string::npos)
       fail_at(node_.operands[1]->where, fmt::format("{} would be renamed \"{}\"", name, result),
               "a name cannot be empty, or hold @ or .omos.");
     return result;
   }
 
-  void add_new_name(std::vector<Alias>& names, const Alias& alias) const {
+  void add_new_name(Names& names, const Alias& alias, Allowance& allowance) const {
     if (freezes())
-      add(names, {private_name(alias.name, number_), alias.default_only});
+      names.add({private_name(alias.name, number_), alias.default_only});
     else if (node_.op == Op::copy_as)
-      add(names, {renamed(alias.name), true});
+      names.add({renamed(alias.name, allowance), true});
     else if (node_.op == Op::rename || node_.op == Op::rename_defs)
-      add(names, {renamed(alias.name), alias.default_only});
+      names.add({renamed(alias.name, allowance), alias.default_only});
   }
 
-  std::string new_reference(const std::string& name) {
+  std::string new_reference(const std::string& name, const std::string& symbol) {
     if (freezes()) return chosen_.contains(name) ? private_name(name, number_) : name;
     if (node_.op != Op::rename && node_.op != Op::rename_refs) return name;
     if (is_private(name) || !pattern_.matches(name)) return name;
     matched_ = true;
-    return renamed(name);
+    Allowance allowance{symbol};
+    return renamed(name, allowance);
   }
 
   const Node& node_;
@@ -91,8 +131,10 @@ bool apply_operator(Module& module, const Node& node, size_t number) {
   ViewChange change(module, node, number);
   for (Part& part : module.parts) {
     for (const auto& [symbol, facts] : part.unit->symbols()) {
-      Binding binding = part.binding(symbol);
-      if (change.apply(binding)) part.view[symbol] = std::move(binding);
+      if (const auto changed = part.view.find(symbol); changed != part.view.end())
+        change.apply(symbol, changed->second);
+      else if (Binding binding = part.binding(symbol); change.apply(symbol, binding))
+        part.view[symbol] = std::move(binding);
     }
   }
   return change.matched();

@@ -8,6 +8,7 @@
 #include "proto/pseudo_variables.h"
 #include "server/module/assembler.h"
 #include "server/module/context.h"
+#include "server/tools/script_check.h"
 
 namespace omos::tools {
 
@@ -75,8 +76,7 @@ std::string first_comment(const std::string& path) {
 }
 
 // A library has nothing to link: what it leaves undefined is for its clients to define.
-std::vector<std::string> check_one(const std::string& file, const Evaluation& evaluation) try {
-  const NodePtr graph = graph_of(file, evaluation);
+std::vector<std::string> check_graph(const NodePtr& graph, const Evaluation& evaluation) try {
   Evaluator evaluator(evaluation);
   Module module = evaluator.evaluate(*graph);
   if (module.executable() == nullptr) {
@@ -87,14 +87,14 @@ std::vector<std::string> check_one(const std::string& file, const Evaluation& ev
       return evaluator.warnings();
     }
   }
-  return evaluate_program(file, evaluation).warnings;
+  return program_of(graph, evaluation).warnings;
 } catch (const SeveralPrograms& several) {
   std::vector<std::string> warnings;
   if (!several.is_expected) warnings = {several.what()};
   for (const std::string& name : several.names) {
     Evaluation choice = evaluation;
     choice.variables.push_back(fmt::format("{}={}", launch::program_variable, name));
-    for (std::string& warning : check_one(file, choice)) warnings.push_back(std::move(warning));
+    for (std::string& warning : check_graph(graph, choice)) warnings.push_back(std::move(warning));
   }
   return warnings;
 }
@@ -139,7 +139,11 @@ Report check_blueprints(const Invocation& invocation) {
     entry["file"] = invocation.operands[i];
     entry["ok"] = true;
     try {
-      for (std::string& warning : check_one(invocation.file(i), invocation.evaluation))
+      const NodePtr graph = graph_of(invocation.file(i), invocation.evaluation);
+      if (const std::string fault = script_line_fault(graph->path); !fault.empty())
+        report.warnings.push_back(
+            fmt::format("{}:1:1: this cannot be started as a script: {}", graph->path, fault));
+      for (std::string& warning : check_graph(graph, invocation.evaluation))
         report.warnings.push_back(std::move(warning));
     } catch (const Error& error) {
       entry["ok"] = false;
@@ -155,10 +159,6 @@ Report export_blueprint(const Invocation& invocation) {
   Evaluator evaluator(invocation.evaluation);
   Module module = evaluator.library_implementation(*graph);
   const std::string output = path_from(invocation.evaluation.working_folder, invocation.output);
-  const FileStamp target = stamp_of(output);
-  for (const Input& input : invocation.evaluation.inputs->all())
-    if (target.present() && input.stamp == target)
-      fail("{} is an input of the blueprint; choose another output", invocation.output);
   const OutputKind kind = invocation.shared        ? OutputKind::shared
                           : invocation.relocatable ? OutputKind::relocatable
                                                    : OutputKind::pie;

@@ -1,4 +1,4 @@
-"""How the linker's time and memory grow with ten times the sections, symbols or members."""
+"""How the time and memory of `ld` and `omosctl check` grow with ten times the input."""
 
 from harness import Sandbox
 from link import peak_megabytes
@@ -42,17 +42,35 @@ def members(box, count):
     return ["-e", f"m{count - 1:07}", box.write(f"members{count}.a", bytes(archive))]
 
 
+def programs(box, count):
+    """A multiplex of stock programs."""
+    operands = " ".join(f"(list p{n} /usr/bin/echo)" for n in range(count // 100))
+    return box.write(f"programs{count}.omos", f"(multiplex {operands})")
+
+
+def libraries(box, count):
+    """A program with a folder of shared libraries."""
+    library = box.compile("int shared;", "library.so").read_bytes()
+    for n in range(count // 100):
+        box.write(f"libraries{count}/{n}.so", library)
+    return box.write(f"libraries{count}.omos", f"(merge /usr/bin/true libraries{count})")
+
+
+def job(box, make, count):
+    if make in (programs, libraries):
+        return [box.omosctl, "check", make(box, count)]
+    return [box.ld, *make(box, count), "-o", f"out{count}"]
+
+
 def main():
     options = parse_options(__doc__, runs=7)
     small = 2_000 if options.quick else 30_000
     rows, growths = [], []
     with Sandbox() as box:
-        for make in (sections, symbols, members):
-            links = [
-                [box.ld, *make(box, count), "-o", f"out{count}"] for count in (small, small * 10)
-            ]
-            few, many = interleave([command(box, *words) for words in links], options.runs, 1)
-            less, more = (peak_megabytes(box, *words) for words in links)
+        for make in (sections, symbols, members, programs, libraries):
+            jobs = [job(box, make, count) for count in (small, small * 10)]
+            few, many = interleave([command(box, *words) for words in jobs], options.runs, 1)
+            less, more = (peak_megabytes(box, *words) for words in jobs)
             growths += [many.median / few.median, more / less]
             time, memory = (f"{growth:.1f}x" for growth in growths[-2:])
             rows.append([make.__name__, few, many, time, f"{less:.0f}", f"{more:.0f}", memory])

@@ -1,5 +1,8 @@
 """Operators together with exports, libraries, constraints and multiplex: none is lost silently."""
 
+import resource
+import signal
+
 import pytest
 from test_operators import PROGRAM, output, refusal, source
 
@@ -72,7 +75,10 @@ def test_operators_around_a_lazy_library(box):
     hidden = f'main.o (hide "^f$" (merge {lazy("g.o")} f.o)) other.o'
     assert "inside the specialization" in refusal(box, PROGRAM.format(hidden))
     replaced = PROGRAM.format(f"main.o (override {lazy('both.o')} f.o)")
-    assert "own calls of f stay" in warnings(box, replaced)
+    assert "own calls of f" in refusal(box, replaced)
+    # Nothing in the library calls g.
+    other_g = source("int g(void) { return 3; }")
+    assert output(box, PROGRAM.format(f"main.o (override {lazy('both.o')} {other_g})")) == "3"
 
 
 def test_within_makes_a_library_lazy(box):
@@ -125,3 +131,46 @@ def test_overrides_that_cannot_work_say_so(box):
     assert "v is thread-local in only one" in message
     assert "neither exports nor asks for" in warnings(box, "(override stock f.o)")
     assert warnings(box, "(override stock both.o)") == ""
+
+
+def test_a_lazy_library_may_call_any_operator(box):
+    box.write("second.omos", "$2")
+    assert output(box, PROGRAM.format(f"main.o {lazy('(second f.o both.o)')}")) == "11"
+
+
+def test_a_lazy_library_keeps_each_operators_folder(box):
+    box.write("parts (1)/with-f.omos", '(merge $1 (source "c" f.c "-Iinc"))')
+    box.write("parts (1)/f.c", '#include <n.h>\n#include "m.h"\nint f(void) { return N + M; }')
+    for folder, value in (("parts (1)", 1), (".", 100)):
+        box.write(f"{folder}/inc/n.h", f"#define N {value}")
+        box.write(f"{folder}/m.h", f"#define M {value}")
+    library = lazy('("parts (1)/with-f" g.o)')
+    assert output(box, PROGRAM.format(f"main.o {library}")) == "12"
+
+
+def test_a_lazy_library_keeps_each_it_apart(box):
+    for name in ("f", "g"):
+        box.run("ar", "rcs", f"lib{name}.a", f"{name}.o")
+    box.write("beside-f.omos", '(within "libf" (merge it $1) libf.a)')
+    library = lazy('(within "libg" (beside-f it) libg.a)')
+    assert output(box, PROGRAM.format(f"main.o {library}")) == "12"
+
+
+@pytest.mark.parametrize("kind", ["lib-dynamic", "lib-constrained"])
+def test_a_fault_in_a_library_is_an_error_at_once(box, kind):
+    box.run("ar", "rcs", "twice.a", "both.o", "other.o")
+    text = PROGRAM.format(f'main.o (specialize "{kind}" twice.a)')
+    assert "duplicate symbol" in box.ctl("check", box.blueprint(text), status=126).stderr
+
+
+def test_a_library_that_cannot_be_written_is_not_linked_into_its_client(box):
+    def allow_only_small_files():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1 << 20, 1 << 20))
+
+    # Only the library holds this member, since the client does not need it.
+    box.compile("char large[2 << 20] = {1};", "large.o")
+    box.run("ar", "rcs", "large.a", "both.o", "large.o")
+    script = box.blueprint(PROGRAM.format('main.o (specialize "lib-constrained" large.a)'))
+    result = box.ctl("check", script, status=125, preexec_fn=allow_only_small_files)
+    assert "File too large" in result.stderr

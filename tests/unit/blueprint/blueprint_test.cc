@@ -71,11 +71,13 @@ class Folder {
   std::string graph(std::string_view text) {
     write("main.omos", text);
     inputs = {};
-    const BlueprintFinder finder = [](Bytes contents) {
+    const auto finder = [](Bytes contents) {
       return text_of(contents) == "object" ? std::nullopt : std::optional(text_of(contents));
     };
+    const auto is_loader = [](const std::string&, InputLog&) { return false; };
     try {
-      return outline(*build_graph(path("main.omos"), {{path("root")}, inputs}, finder, inputs));
+      return outline(
+          *build_graph(path("main.omos"), {{path("root")}, inputs}, {finder, is_loader}, inputs));
     } catch (const Error& error) {
       return error.what();
     }
