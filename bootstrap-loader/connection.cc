@@ -46,8 +46,8 @@ SocketPath socket_path(const Process& process, const launch::Request& request) {
   if (const Text chosen = process.variable("OMOS_SOCKET"); !chosen.empty())
     return {c_string(chosen), false};
   const char* runtime = c_string(process.variable("XDG_RUNTIME_DIR"));
-  const char* folder =
-      is_own_folder(process, runtime) ? join({runtime, "/omos"}) : temporary_folder(process);
+  const char* folder = is_own_folder(process, runtime) ? join({runtime, "/omos"})
+                                                       : private_temporary_folder(process);
   return {join({folder, "/", SocketName(request.root).text}), true};
 }
 

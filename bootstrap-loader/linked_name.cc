@@ -67,7 +67,8 @@ const char* linked_name(const Process& process, const char* called, const char* 
     link = make_link(process, data, "/omos", executable, link_name);
   else if (const Text home = process.variable("HOME"); is_own_folder(process, c_string(home)))
     link = make_link(process, home, "/.local/share/omos", executable, link_name);
-  if (!link) link = make_link(process, temporary_folder(process), "", executable, link_name);
+  if (!link)
+    link = make_link(process, private_temporary_folder(process), "", executable, link_name);
   return link ? link : called;
 }
 

@@ -82,7 +82,7 @@ bool is_own_folder(const Process& process, const char* path) {
   return S_ISDIR(status.st_mode) && status.st_uid == process.auxiliary_value(AT_EUID);
 }
 
-const char* temporary_folder(const Process& process) {
+const char* private_temporary_folder(const Process& process) {
   return join({"/tmp/omos-", Digits(process.auxiliary_value(AT_EUID))});
 }
 

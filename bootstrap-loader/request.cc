@@ -29,15 +29,6 @@ bool is_of_this_process(Text path) {
   return path.starts_with("/proc/") || path.starts_with("/dev/fd/") || path.starts_with("/dev/std");
 }
 
-bool lists_path_of_this_process(Text variable) {
-  while (!variable.empty()) {
-    if (is_of_this_process(variable)) return true;
-    const size_t separator = variable.find_first_of("=:; ");
-    variable = separator == Text::npos ? Text() : from(variable, separator + 1);
-  }
-  return false;
-}
-
 // Null if the file has no path that means the same to the daemon.
 const char* path_for_daemon(const char* file, Text folder) {
   if (is_of_this_process(file)) {
@@ -85,8 +76,6 @@ LaunchRequest make_request(const Process& process, const char* file) {
   for (const char** entry = process.environment; *entry; ++entry) {
     if (is_keyed(*entry)) {
       size += std::strlen(*entry) + 1;
-      if (lists_path_of_this_process(*entry))
-        obstruct(Reason::other_root, join({"the daemon cannot reach a file in ", name_of(*entry)}));
     } else if (**entry == 'L' && is_listed(name_of(*entry), loader_names)) {
       obstruct(Reason::loader_variable, join({name_of(*entry), " asks for ld.so's own work"}));
     }

@@ -9,11 +9,12 @@
 #include <tuple>
 
 #include "base/files.h"
+#include "base/text.h"
 
 namespace omos::cache {
 namespace {
 
-constexpr size_t least_digest_digits = 16;
+constexpr size_t least_digest_digits = 32;
 
 // A file, or the scratch folder of a compiler or linker.
 struct Item {
@@ -25,8 +26,10 @@ struct Item {
 bool is_made_by_builds(std::string_view name, const FileStamp& stamp) {
   if (S_ISDIR(stamp.mode))
     return name.starts_with("omos-") && name.size() == sizeof "omos-XXXXXX" - 1;
-  return name.starts_with(".draft-") || name.starts_with("omos-client.") ||
-         std::min(name.find_first_not_of("0123456789abcdef"), name.size()) >= least_digest_digits;
+  const auto is_digest = [](const std::string& part) {
+    return std::min(part.find_first_not_of("0123456789abcdef"), part.size()) >= least_digest_digits;
+  };
+  return name.starts_with(".draft-") || std::ranges::any_of(split(name, "."), is_digest);
 }
 
 uint64_t bytes_under(const std::string& folder) {

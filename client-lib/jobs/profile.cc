@@ -128,7 +128,7 @@ void print_json(const Profile& profile, int status) {
 }  // namespace
 
 int profile_job(const Job& job, bool json) {
-  const ScratchFolder folder(scratch_parent());
+  const ScratchFolder folder;
   const std::string log = path_from(folder.path(), "starts");
   replace_file(log, "");
   const std::string settings = job_settings(job, job::mode_profile, log);

@@ -40,7 +40,7 @@ std::string settings_for(const Job& job) {
 // A daemon on a socket of its own, with the usual cache. It ends with this object or this process.
 class PrivateDaemon {
  public:
-  explicit PrivateDaemon(const std::string& program) : folder_(scratch_parent()) {
+  explicit PrivateDaemon(const std::string& program) {
     ::setenv("OMOS_SOCKET", socket().c_str(), 1);
     const pid_t parent = ::getpid();
     pid_ = ::fork();

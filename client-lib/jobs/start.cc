@@ -58,14 +58,6 @@ std::string shim_of(const Job& job, const std::string& address) {
 
 }  // namespace
 
-std::string scratch_parent() {
-  for (const char* variable : {"TMPDIR", "XDG_RUNTIME_DIR"}) {
-    const char* folder = std::getenv(variable);
-    if (folder != nullptr && *folder == '/' && ::access(folder, W_OK | X_OK) == 0) return folder;
-  }
-  return "/tmp";
-}
-
 std::string job_settings(const Job& job, std::string_view mode, const std::string& address) {
   const std::vector<std::string> fields{std::string(mode), address, job.followed,
                                         shim_of(job, address), loader_of(job)};

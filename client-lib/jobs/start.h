@@ -9,9 +9,6 @@
 
 namespace omos {
 
-// Where a job keeps its temporary files.
-std::string scratch_parent();
-
 // See proto/job.h.
 std::string job_settings(const Job& job, std::string_view mode, const std::string& address);
 

@@ -33,8 +33,14 @@ void* open_library(Descriptor& file, omos_error* error) {
     handle = ::dlopen(link, open_flags);
     if (handle != nullptr) file.number = -1;
   }
-  if (handle == nullptr) fail(error, OMOS_UNBUILDABLE, "%s", ::dlerror());
-  return handle;
+  if (handle != nullptr) return handle;
+  // ld.so's message opens with the file in the cache, which means nothing to the user.
+  const char* problem = ::dlerror();
+  if (const char* cause = std::strstr(problem, "undefined symbol: "))
+    fail(error, OMOS_UNBUILDABLE, "%s; define it in the program or in the blueprint", cause);
+  else
+    fail(error, OMOS_UNBUILDABLE, "%s", problem);
+  return nullptr;
 }
 
 bool fetch(const char* text, const char* folder, const char* const* specializations, Files& files,

@@ -14,6 +14,7 @@
 #include "bootstrap-loader/executable.h"
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/wrapper.h"
+#include "proto/script_line.h"
 
 namespace omos {
 namespace {
@@ -138,12 +139,9 @@ bool is_elf(const std::string& path) { return head_of(path).starts_with("\177ELF
 
 std::optional<std::vector<std::string>> interpreter_of(const std::string& path) {
   const std::string head = head_of(path);
-  if (!head.starts_with("#!")) return std::nullopt;
-  const std::string line = head.substr(2, head.find_first_of("\r\n") - 2);
-  std::vector<std::string> words = split(line, " \t");
-  if (words.empty()) return std::nullopt;
-  for (const std::string& word : words)
-    if (name_of(word) == "omos") return std::nullopt;
+  const ScriptLine line(head);
+  if (!head.starts_with("#!") || line.interpreter.empty() || line.names_loader())
+    return std::nullopt;
   bare::FileHead script;
   script.read(bare::File(path.c_str()));
   if (!script.parse_script_line())
@@ -151,7 +149,7 @@ std::optional<std::vector<std::string>> interpreter_of(const std::string& path) 
         "{}: the interpreter's path does not fit in the {} bytes that the kernel reads; use a "
         "shorter one",
         printable(path), bare::FileHead::capacity);
-  words = {script.interpreter};
+  std::vector<std::string> words{script.interpreter};
   if (script.argument) words.emplace_back(script.argument);
   return words;
 }

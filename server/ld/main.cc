@@ -5,25 +5,25 @@
 #include <cstdio>
 
 #include "base/files.h"
+#include "cache/location.h"
 #include "client-lib/control/folders.h"
 #include "server/ld/command_line.h"
 
 namespace omos::ld {
 namespace {
 
-// The daemon's folder of results named by content, whose clean-up then covers ours. Empty where it
-// would lie in another user's folder, as OMOS_CACHE_DIR does under sudo -E: nothing is cached then.
-std::string derived_folder() {
-  const std::string folder = cache_folder() + "/state/derived";
-  std::string nearest = folder;
-  if (const std::string temporary = private_temporary_folder();
-      folder.starts_with(temporary + '/')) {
-    ::mkdir(temporary.c_str(), 0700);  // or another user could make it after this check
-    nearest = temporary;
-  }
-  struct stat status{};
-  while (::stat(nearest.c_str(), &status) != 0 && nearest != "/") nearest = folder_of(nearest);
-  return status.st_uid == ::geteuid() || status.st_uid == 0 ? folder : "";
+// The daemon's folder of results named by content, whose clean-up then covers ours. Empty, so that
+// nothing is cached, where it cannot be written or would lie in another user's, as under sudo -E.
+std::string derived_folder() try {
+  const std::string wanted = cache_folder();
+  std::string nearest = wanted;
+  if (wanted.starts_with(private_temporary_folder() + '/'))
+    make_own_folder(private_temporary_folder());
+  while (nearest != "/" && !exists(nearest)) nearest = folder_of(nearest);
+  make_own_folder(nearest);
+  return cache::claim_folder(wanted) + "/state/derived";
+} catch (const Error&) {
+  return "";
 }
 
 void write_dependencies(const Command& command, const LinkResult& result) {
@@ -62,7 +62,7 @@ int run(const std::vector<std::string>& arguments) {
     print(blueprint_of(command));
     return 0;
   }
-  request.derived_folder = derived_folder();
+  request.derived_folder = derived_folder;
   request.callers_inputs = std::move(response_files);
   request.callers_inputs.insert(request.callers_inputs.end(), command.read_files.begin(),
                                 command.read_files.end());

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -166,8 +167,8 @@ struct LinkRequest {
   bool warn_of_text_relocations = false;
   Severity missing_protection = Severity::none;  // of an object built without -fcf-protection
 
-  // Holds compiled LTO code, named by content. If empty, nothing is cached.
-  std::string derived_folder;
+  // Asked for only under LTO: the folder for its code, named by content. If empty, nothing is cached.
+  std::function<std::string()> derived_folder = [] { return ""; };
   std::string gcc_driver;       // for GCC's LTO objects; by default the gcc on PATH
   std::string gcc_lto_wrapper;  // by default the driver's
   InputLog* log = nullptr;      // told of every file read or looked for

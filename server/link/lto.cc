@@ -167,7 +167,7 @@ std::string cache_key(const Linker& linker, const Job& job, const std::vector<Un
 }
 
 std::vector<Bytes> compile(Linker& linker, const Job& job, const std::vector<Unit>& units) {
-  const std::string& cache = linker.request.derived_folder;
+  const std::string cache = linker.request.derived_folder();
   const std::string path =
       cache.empty() ? "" : fmt::format("{}/{}.lto", cache, cache_key(linker, job, units));
   const bool cached = !path.empty() && exists(path);

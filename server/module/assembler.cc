@@ -128,7 +128,7 @@ LinkRequest Assembler::link_request(const Program& program) const {
   LinkRequest request;
   request.export_all = has_libraries();  // a visible definition is there for dlsym and plugins
   request.undefined.assign(views_.wanted.begin(), views_.wanted.end());
-  request.derived_folder = evaluator_.evaluation().derived_folder;
+  request.derived_folder = [this] { return evaluator_.evaluation().derived_folder; };
   std::vector<InitializerGroup>& groups = request.initializer_groups;
   std::map<std::string, size_t> group_numbers;
   for (const Part& part : module_.parts) {
@@ -182,7 +182,7 @@ void Assembler::link_or_explain(const LinkRequest& request) {
   const auto log_inputs = [&] {
     bool is_steady = true;
     for (const Input& input : read.all()) {
-      if (input.path.starts_with(request.derived_folder)) continue;
+      if (input.path.starts_with(request.derived_folder())) continue;
       evaluator_.evaluation().inputs->note(input.kind, input.path);
       is_steady &= input.kind != InputKind::content || stamp_of(input.path) == input.stamp;
     }

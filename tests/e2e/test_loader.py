@@ -316,7 +316,6 @@ def test_variables_that_rule_an_image_out(alone, region):
         assert "libc.so" in alone.launch("/bin/true", env={"LD_TRACE_LOADED_OBJECTS": 1}).stdout
         alone.launch("/bin/true", env={"OMOS_DISABLE": 1, "OMOS_STRICT": 1})
         alone.launch("/bin/true", env={"LD_LIBRARY_PATH": "/x:" * 20000})
-        alone.launch("/bin/true", env={"LD_LIBRARY_PATH": "/x:/proc/self/cwd"})
         strict = {"LD_AUDIT": "", "OMOS_STRICT": 1}
         assert "LD_AUDIT" in alone.launch("/bin/true", status=125, env=strict).stderr
     assert {request[0] for request in daemon.requests} == {FELL_BACK}

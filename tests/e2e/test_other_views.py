@@ -157,6 +157,18 @@ def test_a_run_path_that_leads_into_the_callers_proc(box, target):
     assert box.ctl_json("stats")["builds"] == 1
 
 
+@pytest.mark.parametrize(
+    "setting", ["LD_LIBRARY_PATH=/x:/proc/self/cwd", "LD_PRELOAD=/dev/fd/9", "LD_PRELOAD=/dev/stdin"]
+)
+def test_a_variable_that_leads_into_the_callers_proc(box, setting):
+    subject = Versioned(box)
+    box.write("libversion.so", subject.content(2))
+    there = "sh", "-c", 'exec 9<libversion.so <libversion.so env "$@"', "sh", setting
+    rig.start_daemon(box)
+    assert launch_twice(box, *there) == 2
+    assert "link in /proc" in box.run(*there, box.omos, subject.program, status=125).stderr
+
+
 def test_a_mount_namespace_that_the_kernel_does_not_tell_apart(box):
     subject = Versioned(box)
     box.write("other/libversion.so", subject.content(2))
