@@ -13,6 +13,14 @@ bool is_part_of_glibc(const ElfModule& module) {
   });
 }
 
+// Their resolvers look only at the processor and the vDSO, so it does not matter when they run. Any
+// library may define a GLIBC_ version, as interposers and libxcrypt do.
+bool has_resolvers_of_glibc(const ElfModule& module) {
+  const auto name = module.soname();
+  return (name == "libc.so.6" || name == "libm.so.6" || name == "libmvec.so.1") &&
+         is_part_of_glibc(module);
+}
+
 // A module has one value, and no two modules have the same.
 bool agrees_with_earlier(std::map<size_t, uint64_t>& values, size_t module, uint64_t value) {
   if (const auto known = values.find(module); known != values.end()) return known->second == value;
@@ -29,7 +37,7 @@ std::optional<Address> Verifier::address_of(const Definition& definition) {
   const DynamicSymbol& symbol = definition.symbol;
   const Address address = (symbol.section == SHN_ABS ? Address{} : module.base) + symbol.value;
   if (symbol.type != STT_GNU_IFUNC || !symbol.is_defined()) return address;
-  if (!is_part_of_glibc(*module.elf)) return std::nullopt;
+  if (!has_resolvers_of_glibc(*module.elf)) return std::nullopt;
   if (!implementations_.contains(address))
     implementations_.emplace(address, image_.resolve_ifunc(address));
   return implementations_[address];

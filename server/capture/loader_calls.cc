@@ -177,6 +177,10 @@ void LoaderRun::serve_map(const SystemCall& call) {
   const uint64_t size = call.arguments[1];
   const bool fixed = (call.arguments[3] & MAP_FIXED) != 0;
   const bool anonymous = (call.arguments[3] & MAP_ANONYMOUS) != 0;
+  if (!fixed && (call.arguments[3] & MAP_32BIT) != 0)
+    refuse(Reason::unsupported,
+           "ld.so is set to map code below 2 GiB, where no image lies; to get one, take "
+           "glibc.cpu.prefer_map_32bit_exec out of GLIBC_TUNABLES");
 
   if (anonymous && !fixed && call.arguments[2] == PROT_NONE) {
     // Room in which to align the module that is being loaded. Its address is aligned already.
@@ -248,6 +252,7 @@ void LoaderRun::serve_thread_setup(const SystemCall& call) {
     if (result == -EINVAL) return;  // a feature that this kernel lacks
     if (result != 0 || argument[0] != ARCH_SET_FS) refuse_call(call);
     repeated.arguments[1] = argument[1];
+    watch_.guard_arguments();  // ld.so relocates nothing before it has a thread pointer
   } else if (call.number == SYS_set_tid_address) {
     tracee_.answer(static_cast<int64_t>(scene_.thread_id()));
   } else if (call.number == SYS_set_robust_list) {

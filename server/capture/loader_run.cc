@@ -103,14 +103,16 @@ LoaderRun::LoaderRun(const CaptureSubject& subject, ModuleFiles& files, Arrangem
              with_origin_probe(subject.variables), subject.variables.size()),
       tracee_(cpu, [this] { prepare_child(); }),
       resume_(return_from_dl_start(modules_[1])),
+      watch_(tracee_, scene_, modules_, gadget()),
       heap_top_(arrangement_.heap.start),
       passing_top_(arrangement_.passing.start) {
   const CpuPin pin(cpu);
-  tracee_.write(resume_, "\xcc");  // int3
+  tracee_.write(resume_, "\xcc\x0f\x05\xcc");  // int3; syscall; int3
   tracee_.jump(modules_[1].base + subject.interpreter->elf->header().e_entry,
                scene_.stack_pointer());
-  while (tracee_.run() == Tracee::Stop::system_call) serve(tracee_.pending_call());
+  while (runs_to_system_call()) serve(tracee_.pending_call());
   if (!messages_.empty()) refuse_with_messages();
+  watch_.require_name_unread();
   if (passing_files_ != 0) refuse(Reason::unexplained, "ld.so keeps a data file mapped");
 
   const user_regs_struct& registers = tracee_.registers();
@@ -128,6 +130,18 @@ void LoaderRun::prepare_child() const {
     fail_errno("cannot change folder");
 }
 
+// False if the process reaches a breakpoint first.
+bool LoaderRun::runs_to_system_call() {
+  for (;;) {
+    const Tracee::Stop stop = tracee_.run();
+    if (stop == Tracee::Stop::breakpoint) return false;
+    if (stop == Tracee::Stop::system_call) break;
+    watch_.serve_fault();
+  }
+  watch_.check_system_call(tracee_.pending_call());
+  return true;
+}
+
 // ld.so names the program by the scene's argv[0].
 void LoaderRun::refuse_with_messages() const {
   std::string text = join(split(messages_, "\n"), "; ");
@@ -141,7 +155,7 @@ Address LoaderRun::call(Address function, const std::array<uint64_t, 3>& argumen
   const Address stack = scene_.stack_pointer() - 8;
   tracee_.write(stack, record_text(resume_.value));
   tracee_.jump(function, stack, arguments);
-  if (tracee_.run() == Tracee::Stop::system_call) {
+  if (runs_to_system_call()) {
     tracee_.answer(-ENOSYS);
     refuse(Reason::unexplained, "the resolver at {:#x} makes a system call", function.value);
   }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "server/capture/module_file.h"
+#include "server/capture/resolver_watch.h"
 #include "server/capture/scene.h"
 #include "server/capture/tracee.h"
 
@@ -55,7 +56,8 @@ class LoaderRun {
   Range used_heap() const { return {arrangement_.heap.start, heap_top_}; }
   const std::vector<launch::Call>& calls() const { return calls_; }
   bool made_stack_executable() const { return made_stack_executable_; }
-  Address resume() const { return resume_; }
+  Address resume() const { return resume_; }      // holds an int3
+  Address gadget() const { return resume_ + 1; }  // holds `syscall; int3`
 
   // Runs a function in the stopped process.
   Address call(Address function, const std::array<uint64_t, 3>& arguments = {});
@@ -67,6 +69,7 @@ class LoaderRun {
   };
 
   void prepare_child() const;
+  bool runs_to_system_call();
   [[noreturn]] void refuse_with_messages() const;
   void serve(const SystemCall& call);
   void serve_open(SystemCall call);
@@ -91,6 +94,7 @@ class LoaderRun {
   Scene scene_;
   Tracee tracee_;
   Address resume_;
+  ResolverWatch watch_;
   Address heap_top_;
   Address passing_top_;
   int passing_files_ = 0;                        // still mapped

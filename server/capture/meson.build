@@ -5,6 +5,7 @@ capture_sources = files(
   'loader_run.cc',
   'module_file.cc',
   'parted_maps.cc',
+  'resolver_watch.cc',
   'scene.cc',
   'tracee.cc',
 )

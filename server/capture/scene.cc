@@ -5,6 +5,8 @@
 #include <sys/auxv.h>
 #include <sys/mman.h>
 
+#include <algorithm>
+
 #include "base/files.h"
 
 namespace omos {
@@ -12,8 +14,9 @@ namespace {
 
 using launch::Source;
 
-// A scene's memory: spare pages, a guard where the kernel's clock pages would be, vDSO, stack.
-constexpr uint64_t spare_size = 2 * page_size;
+// A scene's memory: spare pages, the platform's name, the vDSO between guards, the stack.
+constexpr uint64_t platform_offset = 2 * page_size;
+constexpr uint64_t guard_offset = 3 * page_size;
 constexpr uint64_t vdso_offset = 256 << 10;
 constexpr uint64_t stack_offset = 1 << 20;
 constexpr uint64_t scene_size = 9 << 20;
@@ -24,6 +27,13 @@ constexpr uint64_t vectors_offset = 8 << 20;  // strings lie above
 constexpr uint64_t stack_shift = 64 * page_size - 0x5c0;
 
 constexpr uint16_t random_word_count = 8;
+
+// Auxiliary values that follow from the machine or the image, or that are addresses which the
+// loader repairs. 27 and 28 are the size and alignment of rseq's area.
+constexpr uint64_t shared_auxiliary_types[] = {
+    AT_NULL,   AT_PHDR,  AT_PHENT,    AT_PHNUM,        AT_PAGESZ,     AT_BASE,
+    AT_FLAGS,  AT_ENTRY, AT_PLATFORM, AT_HWCAP,        AT_CLKTCK,     AT_SECURE,
+    AT_HWCAP2, 27,       28,          AT_SYSINFO_EHDR, AT_MINSIGSTKSZ};
 
 uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
 
@@ -57,6 +67,7 @@ Scene::Scene(int variant, const ProgramStart& start, const std::vector<std::stri
   std::vector<uint64_t> words{argument_count};
   for (uint64_t index = 0; index < argument_count; ++index) words.push_back(push_string("program"));
   words.push_back(0);
+  program_name_ = {{words[1]}, {words[1] + sizeof "program"}};
   planted_.push_back({Source::argument_count, 0, argument_count, 4});
   planted_.push_back({Source::first_argument, 0, words[1], 8, false});
 
@@ -74,24 +85,25 @@ Scene::Scene(int variant, const ProgramStart& start, const std::vector<std::stri
   uint8_t* vectors = memory_.get() + vectors_offset - variant * stack_shift;
   std::memcpy(vectors, words.data(), words.size() * 8);
   stack_pointer_ = {address_of(vectors)};
+  auxiliary_ = {stack_pointer_ + auxiliary_index * 8, stack_pointer_ + words.size() * 8};
   planted_.push_back({Source::stack, 0, address_of(vectors), 8, false});
   planted_.push_back(
       {Source::environment, 0, address_of(vectors + environment_index * 8), 8, false});
-  planted_.push_back({Source::auxiliary, 0, address_of(vectors + auxiliary_index * 8), 8, false});
+  planted_.push_back({Source::auxiliary, 0, auxiliary_.start.value, 8, false});
   planted_.push_back({Source::thread_id, 0, thread_id(), 4});
   for (uint16_t index = 0; index < random_word_count; ++index)
     planted_.push_back({Source::random, 0, random_word(index)});
 }
 
-// ld.so only reads the vDSO's tables. Should it call a clock, that faults on the guard.
+// ld.so only reads the vDSO's tables. A call into it faults.
 void Scene::copy_vdso() {
   const Bytes vdso = own_vdso();
-  uint8_t* guard = memory_.get() + spare_size;
+  uint8_t* guard = memory_.get() + guard_offset;
   uint8_t* copy = memory_.get() + vdso_offset + variant_ * 7 * page_size;
   if (!vdso.empty()) std::memcpy(copy, vdso.data(), vdso.size());
   const uint64_t size = align_up(vdso.size(), page_size);
-  if (::mprotect(guard, stack_offset - spare_size, PROT_NONE) != 0 ||
-      ::mprotect(copy, size, PROT_READ | PROT_EXEC) != 0)
+  if (::mprotect(guard, stack_offset - guard_offset, PROT_NONE) != 0 ||
+      ::mprotect(copy, size, PROT_READ) != 0)
     fail_errno("cannot copy the vDSO");
   vdso_ = {{address_of(copy)}, {address_of(copy) + size}};
 }
@@ -105,6 +117,13 @@ uint64_t Scene::push(std::string_view data) {
 
 uint64_t Scene::push_string(const std::string& text) {
   return push({text.c_str(), text.size() + 1});
+}
+
+// The name is the same in every process, so it lies apart from the strings that are guarded.
+uint64_t Scene::place_platform(std::string_view name) {
+  uint8_t* place = memory_.get() + platform_offset + variant_ * 72;
+  std::ranges::copy(name, place);
+  return address_of(place);
 }
 
 std::vector<uint64_t> Scene::auxiliary_vector(const ProgramStart& start) {
@@ -124,7 +143,7 @@ std::vector<uint64_t> Scene::auxiliary_vector(const ProgramStart& start) {
     if (type == AT_SECURE) value = 0;
     if (type == AT_SYSINFO_EHDR) value = plant(vdso_.start.value);
     if (type == AT_EXECFN) value = plant(push_string("program"));
-    if (type == AT_PLATFORM) value = plant(push_string(reinterpret_cast<const char*>(value)));
+    if (type == AT_PLATFORM) value = plant(place_platform(reinterpret_cast<const char*>(value)));
     if (type == AT_RANDOM) {
       const std::array<uint64_t, 2> random{scrambled(101 + variant_), scrambled(201 + variant_)};
       value = plant(push(record_text(random)));
@@ -138,6 +157,15 @@ std::vector<uint64_t> Scene::auxiliary_vector(const ProgramStart& start) {
 
 Range Scene::arguments() const {
   return {{align_down(stack_pointer_.value, page_size)}, {address_of(memory_.get()) + scene_size}};
+}
+
+// getauxval reads the type of each entry on its way, and then one value.
+std::optional<std::string> Scene::value_of_one_process(Address address) const {
+  if (!auxiliary_.contains(address)) return "the arguments or the environment";
+  const uint64_t offset = (address - auxiliary_.start) % sizeof(Elf64_auxv_t);
+  const uint64_t type = *reinterpret_cast<const uint64_t*>(address.value - offset);
+  if (offset == 0 || std::ranges::count(shared_auxiliary_types, type) != 0) return std::nullopt;
+  return fmt::format("the auxiliary value of type {}", type);
 }
 
 Address Scene::spare_page() const { return {address_of(memory_.get())}; }

@@ -5,6 +5,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -46,6 +47,9 @@ class Scene {
   Range vdso() const { return vdso_; }
   // The pages of argc, the vectors and their strings.
   Range arguments() const;
+  Range program_name() const { return program_name_; }  // the text of argv[0]
+  // Names what lies at an address of arguments(), unless all launches of an image agree on it.
+  std::optional<std::string> value_of_one_process(Address address) const;
   // Room for a path that the tracer passes to a system call.
   Address spare_page() const;
   uint64_t thread_id() const;
@@ -57,6 +61,7 @@ class Scene {
   void copy_vdso();
   uint64_t push(std::string_view data);
   uint64_t push_string(const std::string& text);
+  uint64_t place_platform(std::string_view name);
   std::vector<uint64_t> auxiliary_vector(const ProgramStart& start);
 
   int variant_;
@@ -64,6 +69,8 @@ class Scene {
   uint8_t* top_ = nullptr;
   Address stack_pointer_;
   Range vdso_;
+  Range program_name_;
+  Range auxiliary_;
   std::vector<Planted> planted_;
 };
 

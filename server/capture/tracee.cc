@@ -11,6 +11,7 @@
 #include <climits>
 
 #include "base/files.h"
+#include "base/text.h"
 #include "server/image/refusal.h"
 
 namespace omos {
@@ -37,6 +38,20 @@ constexpr int exit_no_memory = 3;
 
 [[noreturn]] void refuse_lost_process() {
   refuse(Reason::build_failed, "lost the captured process: {}", std::strerror(errno));
+}
+
+// /proc may be that of an outer PID namespace, where the child's id names another process. A pidfd
+// gives the id by which this /proc knows the child.
+std::string proc_folder_of(pid_t child) {
+  const Fd process(static_cast<int>(::syscall(SYS_pidfd_open, child, 0)));
+  if (!process)
+    refuse(Reason::no_ptrace, "cannot trace a child process, since pidfd_open fails: {}",
+           std::strerror(errno));
+  const std::vector<std::string> words =
+      split(read_file(fmt::format("/proc/self/fdinfo/{}", process.get())), "\t\n");
+  for (size_t index = 0; index + 1 < words.size(); ++index)
+    if (words[index] == "Pid:") return "/proc/" + words[index + 1];
+  refuse(Reason::no_ptrace, "cannot trace a child process, since /proc does not give its id");
 }
 
 void set_call(user_regs_struct& registers, const SystemCall& call) {
@@ -76,7 +91,8 @@ Tracee::Tracee(pid_t copy) : child_{copy} { open_memory(); }
 
 void Tracee::open_memory() {
   wait_for_stop();
-  memory_.reset(::open(fmt::format("/proc/{}/mem", child_.id).c_str(), O_RDWR | O_CLOEXEC));
+  proc_folder_ = proc_folder_of(child_.id);
+  memory_.reset(::open((proc_folder_ + "/mem").c_str(), O_RDWR | O_CLOEXEC));
   if (!memory_ || ::ptrace(PTRACE_SETOPTIONS, child_.id, nullptr,
                            PTRACE_O_TRACESYSGOOD | PTRACE_O_EXITKILL) != 0)
     refuse(Reason::no_ptrace, "cannot trace a child process: {}", std::strerror(errno));
@@ -159,6 +175,15 @@ int64_t Tracee::inject(Address gadget, const SystemCall& call) {
   return perform(call);
 }
 
+void Tracee::protect(Address gadget, Range pages, int protection) {
+  if (pages.size() == 0) return;
+  const user_regs_struct before = registers_;
+  if (inject(gadget, {SYS_mprotect,
+                      {pages.start.value, pages.size(), static_cast<uint64_t>(protection)}}) != 0)
+    fail("cannot protect {:#x} in the captured process", pages.start.value);
+  set_registers(before);
+}
+
 // CLONE_PARENT lets this process reap the copy; CLONE_PTRACE starts it stopped and traced.
 std::unique_ptr<Tracee> Tracee::fork(Address gadget) {
   const int64_t copy = inject(gadget, {SYS_clone, {CLONE_PARENT | CLONE_PTRACE | SIGCHLD}});
@@ -171,7 +196,7 @@ std::vector<Address> Tracee::written_pages(Range range) const {
   constexpr uint64_t exclusive = uint64_t{1} << 56;
   constexpr uint64_t of_file = uint64_t{1} << 61;
   constexpr uint64_t swapped = uint64_t{1} << 62;
-  if (!page_map_) page_map_ = open_file(fmt::format("/proc/{}/pagemap", child_.id), O_RDONLY);
+  if (!page_map_) page_map_ = open_file(proc_folder_ + "/pagemap", O_RDONLY);
   std::vector<uint64_t> entries(range.size() / page_size);
   const auto size = static_cast<ssize_t>(entries.size() * 8);
   if (::pread(page_map_.get(), entries.data(), size,
@@ -200,14 +225,20 @@ void Tracee::jump(Address code, Address stack, const std::array<uint64_t, 3>& ar
   store_registers();
 }
 
-void Tracee::emulate_timer_read() {
-  constexpr uint16_t rdtsc = 0x310f;  // 0f 31
-  uint16_t opcode = 0;
-  if (::pread(memory_.get(), &opcode, sizeof opcode, static_cast<off_t>(registers_.rip)) < 0 ||
-      opcode != rdtsc)
-    refuse(Reason::load_failed, "the program crashes while it is loaded");
+// rdtsc is 0f 31, and rdtscp 0f 01 f9. Zero for any other instruction.
+uint64_t Tracee::timer_read_size() const {
+  std::string code(3, '\0');
+  if (::pread(memory_.get(), code.data(), code.size(), static_cast<off_t>(registers_.rip)) < 0)
+    return 0;
+  if (code.starts_with("\x0f\x31")) return 2;
+  return code == "\x0f\x01\xf9" ? 3 : 0;
+}
+
+bool Tracee::is_at_timer_read() const { return timer_read_size() != 0; }
+
+void Tracee::answer_timer_read() {
   registers_.rax = registers_.rdx = 0;
-  registers_.rip += sizeof opcode;
+  registers_.rip += timer_read_size();
   store_registers();
 }
 
@@ -217,7 +248,7 @@ Tracee::Stop Tracee::run() {
     const int signal = resume_until_stop();
     if (signal == system_call_stop) return Stop::system_call;
     if (signal == SIGTRAP) return Stop::breakpoint;
-    if (signal == SIGSEGV) emulate_timer_read();
+    if (signal == SIGSEGV) return Stop::fault;
     if (signal == SIGBUS || signal == SIGILL || signal == SIGFPE)
       refuse(Reason::load_failed, "the program gets signal {} while it is loaded", signal);
   }

@@ -27,10 +27,10 @@ void stay_on_cpu(int cpu);  // for the calling thread
 
 class Tracee {
  public:
-  enum class Stop { system_call, breakpoint };
+  enum class Stop { system_call, breakpoint, fault };
   static constexpr int system_call_stop = SIGTRAP | 0x80;
 
-  // The child runs `prepare` and stops. It stays on `cpu`, and its rdtsc always reads zero.
+  // The child runs `prepare` and stops. It stays on `cpu`, and its rdtsc faults.
   Tracee(int cpu, const std::function<void()>& prepare);
   Tracee(const Tracee&) = delete;
   Tracee& operator=(const Tracee&) = delete;
@@ -41,6 +41,7 @@ class Tracee {
   std::unique_ptr<Tracee> fork(Address gadget);
   void move_to_another_cpu();  // if this process may use one
   int64_t inject(Address gadget, const SystemCall& call);
+  void protect(Address gadget, Range pages, int protection);  // keeps the registers
   // The pages of `range` that a copy has written, while its original lives.
   std::vector<Address> written_pages(Range range) const;
 
@@ -53,6 +54,8 @@ class Tracee {
   int resume_until_stop();
   int step();
   Address fault_address() const;
+  bool is_at_timer_read() const;  // rdtsc or rdtscp
+  void answer_timer_read();       // with zero
   // The x87 control word, and MXCSR without its sticky flags.
   uint64_t floating_point_modes() const;
   // After Stop::system_call, exactly one of perform and answer must follow.
@@ -84,9 +87,10 @@ class Tracee {
   void open_memory();
   int wait_for_stop();
   void store_registers();
-  void emulate_timer_read();
+  uint64_t timer_read_size() const;
 
   Child child_;
+  std::string proc_folder_;
   Fd memory_;
   mutable Fd page_map_;
   user_regs_struct registers_{};

@@ -44,6 +44,7 @@ class EarlyRun {
         rules_{image_,
                files,
                capture.resume,
+               capture.runs[0]->gadget(),
                libc.address_of("getenv"),
                names_of(variables),
                capture.heap_limit},
@@ -51,12 +52,12 @@ class EarlyRun {
 
   void run() {
     for (size_t variant = 0; variant < 2; ++variant) {
-      Tracee& captured = capture_.runs[variant]->tracee();
-      captured.write(rules_.gadget(), "\x0f\x05\xcc");  // syscall; int3
-      processes_[variant] = captured.fork(rules_.gadget());
+      processes_[variant] = capture_.runs[variant]->tracee().fork(rules_.gadget);
+      // The capture left them guarded, but ld.so and libc's own constructors read the arguments.
+      protect(*processes_[variant], scene(variant).arguments(), PROT_READ | PROT_WRITE);
     }
     processes_[1]->move_to_another_cpu();  // so that a kept cpuid or rdpid result differs
-    const auto order = initialization_order(capture_, *processes_[0]->fork(rules_.gadget()));
+    const auto order = initialization_order(capture_, *processes_[0]->fork(rules_.gadget));
     for (const ImageModule& module : image_.modules) {
       for (const Range pages : writable_pages(module)) writable_.push_back(pages);
       if (module.is_interpreter) writable_.push_back({module.span.end, capture_.heap_end});
@@ -102,11 +103,8 @@ class EarlyRun {
     }
   }
 
-  void protect(Tracee& process, Range pages, uint64_t protection) const {
-    if (pages.size() != 0 &&
-        process.inject(rules_.gadget(),
-                       {SYS_mprotect, {pages.start.value, pages.size(), protection}}) != 0)
-      fail("cannot protect {:#x} in the captured process", pages.start.value);
+  void protect(Tracee& process, Range pages, int protection) const {
+    process.protect(rules_.gadget, pages, protection);
   }
 
   // ld.so's resolver would look like a reader of argc, so lazy slots are filled as in the image.
@@ -136,9 +134,8 @@ class EarlyRun {
       Tracee& process = *processes_[variant];
       process.write(scene(variant).spare_page(), record_text("/"));
       for (int fd = 0; fd <= STDERR_FILENO; ++fd)  // keep the standard numbers taken
-        process.inject(rules_.gadget(), {SYS_open, {scene(variant).spare_page().value, O_PATH}});
+        process.inject(rules_.gadget, {SYS_open, {scene(variant).spare_page().value, O_PATH}});
       protect(process, scene(variant).arguments(), PROT_NONE);
-      protect(process, scene(variant).vdso(), PROT_READ);
       if (rules_.getenv != Address{}) process.write(rules_.getenv, "\xcc");
     }
     // The first malloc draws a random key, which no library is to blame for.

@@ -19,20 +19,19 @@ class Disqualified : public std::runtime_error {
 struct TrialRules {
   const Image& image;
   ModuleFiles& files;
-  Address breakpoint;  // an int3, followed by `syscall; int3`
+  Address breakpoint;  // an int3
+  Address gadget;      // `syscall; int3`
   Address getenv;      // libc's, which holds an int3; zero if not found
   std::set<std::string> set_variables;
   Address heap_limit;
   // Functions of libc, each with an int3, whose state a library may change at launch.
   std::map<Address, std::string> unsettled;
-
-  Address gadget() const { return breakpoint + 1; }
 };
 
 class Trial {
  public:
   Trial(const TrialRules& rules, const Scene& scene, Tracee& original, Address heap_top)
-      : process(original.fork(rules.gadget())), heap_top(heap_top), rules_(rules), scene_(scene) {}
+      : process(original.fork(rules.gadget)), heap_top(heap_top), rules_(rules), scene_(scene) {}
 
   // Calls `function` as ld.so calls a constructor. Throws Disqualified.
   void construct(Address function);

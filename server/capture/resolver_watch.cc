@@ -1,0 +1,85 @@
+// Judges each fault and system call by who made it, and by what it touches.
+#include "server/capture/resolver_watch.h"
+
+#include <sys/mman.h>
+#include <sys/syscall.h>
+
+#include "server/capture/loader_run.h"
+#include "server/image/refusal.h"
+
+namespace omos {
+
+// The second scene's vectors share a page with its frames. One watched run is enough, since both
+// take the same course up to the first access.
+void ResolverWatch::guard_arguments() {
+  if (scene_.variant() == 0) tracee_.protect(gadget_, scene_.arguments(), PROT_NONE);
+}
+
+void ResolverWatch::serve_fault() {
+  const Address address = tracee_.fault_address();
+  if (scene_.arguments().contains(address)) return serve_argument_access(address);
+  if (scene_.vdso().contains(address))
+    refuse_resolver("reads the clock, or otherwise calls the vDSO");
+  if (!tracee_.is_at_timer_read())
+    refuse(Reason::load_failed, "the program crashes while it is loaded");
+  if (!is_in_interpreter()) refuse_resolver("reads the time stamp counter");
+  tracee_.answer_timer_read();
+}
+
+// ld.so itself takes the canary and the address of argv[0]; the difference of two captures follows
+// those. An access that is allowed runs as one step, with the guard lifted.
+void ResolverWatch::serve_argument_access(Address address) {
+  if (is_in_interpreter())
+    has_read_name_ |= scene_.program_name().contains(address);
+  else if (const auto value = scene_.value_of_one_process(address))
+    refuse_resolver("reads " + *value);
+  tracee_.protect(gadget_, scene_.arguments(), PROT_READ | PROT_WRITE);
+  if (tracee_.step() == SIGSEGV)
+    refuse(Reason::load_failed, "the program crashes while it is loaded");
+  guard_arguments();
+}
+
+// libc's early set-up asks once for the stack limit, and may draw malloc's key into a variable of
+// its own. Writing and exiting refuse the image later, with the program's own words.
+void ResolverWatch::check_system_call(const SystemCall& call) {
+  if (is_in_interpreter() || call.number == SYS_write || call.number == SYS_writev ||
+      call.number == SYS_exit || call.number == SYS_exit_group)
+    return;
+  if (is_in_libc({tracee_.registers().rip})) {
+    if (call.number == SYS_prlimit64 && !std::exchange(has_read_limit_, true)) return;
+    if (call.number == SYS_getrandom && is_in_libc({call.arguments[0]})) return;
+  }
+  refuse_resolver(fmt::format("makes system call {}", call.number));
+}
+
+void ResolverWatch::require_name_unread() const {
+  if (has_read_name_) refuse_resolver("has ld.so read the program's name");
+}
+
+const LoadedModule* ResolverWatch::module_at(Address address) const {
+  for (const LoadedModule& module : modules_)
+    if (module.span().contains(address) || module.parted_data().contains(address)) return &module;
+  return nullptr;
+}
+
+bool ResolverWatch::is_in_interpreter() const {
+  return modules_[1].span().contains({tracee_.registers().rip});
+}
+
+bool ResolverWatch::is_in_libc(Address address) const {
+  const LoadedModule* module = module_at(address);
+  return module != nullptr && module->file->elf->soname() == "libc.so.6";
+}
+
+void ResolverWatch::refuse_resolver(const std::string& act) const {
+  const LoadedModule* module = module_at({tracee_.registers().rip});
+  const std::string place = module == nullptr || module == modules_.data()
+                                ? ""
+                                : fmt::format(" (by code in {})", module->file->path);
+  refuse(Reason::unsupported,
+         "{}: an IFUNC resolver {}{}, so an image could hold the wrong function; run the program "
+         "without one, or make that choice in a constructor",
+         modules_[0].file->path, act, place);
+}
+
+}  // namespace omos

@@ -1,0 +1,50 @@
+// Refuses a program whose IFUNC resolvers look at something that belongs to one process.
+//
+// ld.so calls resolvers while it relocates, so an image keeps their choices for every launch.
+// Comparing two captures is not enough: a search for MODE=fast fails alike in both. So the access
+// itself is observed. The scene's arguments fault, as the vDSO and the time stamp counter do.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "server/capture/scene.h"
+#include "server/capture/tracee.h"
+
+namespace omos {
+
+struct LoadedModule;
+
+class ResolverWatch {
+ public:
+  // `modules` are the executable, ld.so and the libraries so far. `gadget` is as for Tracee::fork.
+  ResolverWatch(Tracee& tracee, const Scene& scene, const std::vector<LoadedModule>& modules,
+                Address gadget)
+      : tracee_(tracee), scene_(scene), modules_(modules), gadget_(gadget) {}
+
+  // Makes the arguments fault. No code but ld.so's may have run yet.
+  void guard_arguments();
+  // After Tracee::Stop::fault: lets the process go on, or refuses the image.
+  void serve_fault();
+  // Refuses a system call that neither ld.so nor libc's early set-up makes.
+  void check_system_call(const SystemCall& call);
+  // Once ld.so has stopped without a message: refuses if it has read the program's name, which it
+  // then can only have done for a resolver, as in the text for dlerror.
+  void require_name_unread() const;
+
+ private:
+  const LoadedModule* module_at(Address address) const;
+  bool is_in_interpreter() const;
+  bool is_in_libc(Address address) const;
+  void serve_argument_access(Address address);
+  [[noreturn]] void refuse_resolver(const std::string& act) const;
+
+  Tracee& tracee_;
+  const Scene& scene_;
+  const std::vector<LoadedModule>& modules_;
+  Address gadget_;
+  bool has_read_name_ = false;
+  bool has_read_limit_ = false;
+};
+
+}  // namespace omos
