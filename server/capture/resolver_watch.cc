@@ -8,6 +8,13 @@
 #include "server/image/refusal.h"
 
 namespace omos {
+namespace {
+
+[[noreturn]] void refuse_crash() {
+  refuse(Reason::load_failed, "the program crashes while it is loaded");
+}
+
+}  // namespace
 
 // The second scene's vectors share a page with its frames. One watched run is enough, since both
 // take the same course up to the first access.
@@ -18,10 +25,8 @@ void ResolverWatch::guard_arguments() {
 void ResolverWatch::serve_fault() {
   const Address address = tracee_.fault_address();
   if (scene_.arguments().contains(address)) return serve_argument_access(address);
-  if (scene_.vdso().contains(address))
-    refuse_resolver("reads the clock, or otherwise calls the vDSO");
-  if (!tracee_.is_at_timer_read())
-    refuse(Reason::load_failed, "the program crashes while it is loaded");
+  if (scene_.vdso().contains(address)) return serve_vdso_call();
+  if (!tracee_.is_at_timer_read()) refuse_crash();
   if (!is_in_interpreter()) refuse_resolver("reads the time stamp counter");
   tracee_.answer_timer_read();
 }
@@ -34,9 +39,21 @@ void ResolverWatch::serve_argument_access(Address address) {
   else if (const auto value = scene_.value_of_one_process(address))
     refuse_resolver("reads " + *value);
   tracee_.protect(gadget_, scene_.arguments(), PROT_READ | PROT_WRITE);
-  if (tracee_.step() == SIGSEGV)
-    refuse(Reason::load_failed, "the program crashes while it is loaded");
+  if (tracee_.step() == SIGSEGV) refuse_crash();
   guard_arguments();
+}
+
+// Since glibc 2.41, libc's early set-up asks the vDSO how large getrandom's state is, by the call
+// getrandom(NULL, 0, 0, &answer, ~0). The answer depends only on the kernel.
+void ResolverWatch::serve_vdso_call() {
+  const user_regs_struct& now = tracee_.registers();
+  if (now.rdi != 0 || now.rsi != 0 || now.rdx != 0 || now.r8 != UINT64_MAX)
+    refuse_resolver("reads the clock, or otherwise calls the vDSO");
+  tracee_.protect(gadget_, scene_.vdso(), PROT_READ | PROT_EXEC);
+  do {
+    if (tracee_.step() == SIGSEGV) refuse_crash();
+  } while (scene_.vdso().contains({tracee_.registers().rip}));
+  tracee_.protect(gadget_, scene_.vdso(), PROT_READ);
 }
 
 // libc's early set-up asks once for the stack limit, and may draw malloc's key into a variable of

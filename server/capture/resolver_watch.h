@@ -37,6 +37,7 @@ class ResolverWatch {
   bool is_in_interpreter() const;
   bool is_in_libc(Address address) const;
   void serve_argument_access(Address address);
+  void serve_vdso_call();
   [[noreturn]] void refuse_resolver(const std::string& act) const;
 
   Tracee& tracee_;
