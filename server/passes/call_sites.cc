@@ -6,12 +6,13 @@
 #include <set>
 
 #include "base/digest.h"
+#include "server/passes/addressed_code.h"
 
 namespace omos {
 namespace {
 
 // Part of each stored file's name. Raise it whenever the analysis or the layout changes.
-constexpr int analysis_version = 1;
+constexpr int analysis_version = 2;
 constexpr size_t smallest_stored_module = 128 << 10;
 constexpr size_t digest_size = 64;
 
@@ -68,9 +69,15 @@ CallSites analyse(const ElfModule& module, x86_64::Decoder& decoder) {
 
   const auto branches = x86_64::find_branch_sites(module, std::move(targets), decoder);
   CallSites found{.unproven = branches.unproven};
-  for (const x86_64::Branch& branch : branches.proven)
-    found.sites.push_back({branch.address, branch.size,
-                           branch.through_slot ? branch.target : entries.at(branch.target)});
+  if (branches.proven.empty()) return found;
+  const AddressedCode addressed(module, decoder);
+  for (const x86_64::Branch& branch : branches.proven) {
+    if (addressed.may_be_data(branch.end() - 1))
+      ++found.unproven;
+    else
+      found.sites.push_back({branch.address, branch.size,
+                             branch.through_slot ? branch.target : entries.at(branch.target)});
+  }
   return found;
 }
 

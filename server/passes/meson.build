@@ -1,4 +1,5 @@
 passes_sources = files(
+  'addressed_code.cc',
   'call_sites.cc',
   'direct_calls.cc',
   'fragile_modules.cc',

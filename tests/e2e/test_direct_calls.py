@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-from pathlib import Path
 
 import pytest
 from harness import quoted, require
@@ -83,16 +82,22 @@ def program(box, body, *flags, declarations=""):
     return box.compile(source, "program", "-Wl,--no-as-needed", *flags)
 
 
-def test_nearly_all_calls_in_stock_libraries_are_direct(box):
-    libraries = ("libc.so.6", "libstdc++.so.6", "libsqlite3.so.0")
-    running = Running(box, program(box, "", *(f"-l:{name}" for name in libraries)))
-    for name in libraries:
-        [path] = [path for path in running.bases if Path(path).name == name]
-        direct, left = running.calls(path)
-        # A weak function that nothing defines has nowhere to go.
-        left = [operand for operand in left if not re.search("_ITM_|_ZGTt|__gmon", operand)]
-        assert len(direct) > 1000
-        assert len(left) <= len(direct) / 100, (name, left)
+COMPILED_CODE = r"""
+    #include <iostream>
+    #include <regex>
+    #include <thread>
+    bool work(const std::string &text) try {
+      std::thread([&] { std::cout << std::regex_replace(text, std::regex("a+"), "b"); }).join();
+      return std::stod(text) > 1;
+    } catch (const std::exception &) { return false; }"""
+
+
+def test_all_calls_in_compiled_code_are_direct(box):
+    flags = ("-O1", "-s", "-fvisibility=hidden", "-Wl,-Bsymbolic")
+    library = box.compile(COMPILED_CODE, "libwork.so", *flags, lang="c++")
+    direct, left = Running(box, program(box, "", library)).calls(library)
+    assert len(direct) > 200
+    assert [operand for operand in left if "__cxa_finalize" not in operand] == []  # it has no FDE
 
 
 CALLER = r"""
@@ -161,6 +166,35 @@ def test_tables_that_look_like_calls_stay_as_they_are(shared_box):
         " *outside(), *inside(), *undecodable();",
     )
     box.same_as_native(main, "run")
+
+
+BY_POINTER = "mov 1f(%rip), %rax; mov 1(%rax), %eax; ret; .data; .balign 8; 1: .quad table"
+
+
+@pytest.mark.parametrize(
+    "reader, flags",
+    [
+        (".cfi_startproc; lea table(%rip), %rax; mov 1(%rax), %eax; ret; .cfi_endproc", []),
+        (".cfi_startproc; mov table+1(%rip), %eax; ret; .cfi_endproc", []),
+        ("mov table+1(%rip), %eax; ret", []),
+        (BY_POINTER, []),
+        (BY_POINTER, ["-Wl,-z,pack-relative-relocs"]),
+        (".globl table; mov table@GOTPCREL(%rip), %rax; mov 1(%rax), %eax; ret", []),
+    ],
+)
+def test_a_table_in_a_function_stays_as_it_is_wherever_it_is_read_from(shared_box, reader, flags):
+    source = f"""
+        .globl read_table
+        .cfi_startproc; call puts@PLT; ret
+        table: call puts@PLT; .cfi_endproc
+        read_table: {reader}
+        .section .note.GNU-stack, "", @progbits"""
+    library = shared_box.compile(source, "libtable.so", *flags, lang="asm")
+    body = 'printf("%x", read_table())'
+    main = program(shared_box, body, library, declarations="int read_table(void);")
+    shared_box.same_as_native(main, "run")
+    direct, _ = Running(shared_box, main).calls(library)
+    assert sum("puts" in operand for operand in direct) == 1
 
 
 def test_a_variable_that_starts_as_an_ifunc_can_be_changed(shared_box):
