@@ -98,13 +98,16 @@ def parts(box, *flags):
     ]
 
 
-def modules_of(box, script):
+def modules_of(box, script, env=None):
     """The image's modules, by file name."""
-    return {m["path"].rpartition("/")[2]: m for m in box.ctl_json("show", script)["modules"]}
+    modules = box.ctl_json("show", script, env=env)["modules"]
+    return {module["path"].rpartition("/")[2]: module for module in modules}
 
 
-def split_names(box, script):
-    return {name for name, module in modules_of(box, script).items() if "data" in module}
+def split_names(box, script, env=None):
+    """Only of libraries that the test built: an update can change whether a stock one is split."""
+    modules = modules_of(box, script, env).items()
+    return {name for name, module in modules if "data" in module and (box.dir / name).exists()}
 
 
 @pytest.mark.parametrize(
@@ -147,7 +150,7 @@ def test_exceptions_and_thread_destructors_cross_split_libraries(box):
     program = link(box, main, libraries, lang="c++")
     script = blueprint(box, program, "split")
     assert box.run(script).stdout == box.run(program).stdout == "gone\nr\ngone\nodd\ngone\ngone\n"
-    assert {"libcatcher.so", "libthrower.so", "libgcc_s.so.1"} <= split_names(box, script)
+    assert split_names(box, script) == {"libcatcher.so", "libthrower.so"}
 
 
 def test_the_parts_share_two_mappings_and_relro_stays_read_only(box):
@@ -179,13 +182,15 @@ def test_what_is_left_whole_says_why(box):
     large = box.compile(
         "static int n; int f(void) { return ++n; }", "liblarge.so", "-mcmodel=large"
     )
-    program = link(box, "int f(void); int main() { return f() - 1; }", [*parts(box, "-s"), large])
+    huge = box.compile("const char constants[1 << 20] = {1};", "libhuge.so")
+    libraries = [*parts(box, "-s"), large, huge]
+    program = link(box, "int f(void); int main() { return f() - 1; }", libraries)
     script = blueprint(box, program, "split")
     box.run(script)
     reasons = {name: m["left_out"].get("split") for name, m in modules_of(box, script).items()}
     assert reasons["libpart1.so"] is None
     assert "address of the GOT" in reasons["liblarge.so"]
-    assert "huge pages of its own" in reasons["libc.so.6"]
+    assert "huge pages of its own" in reasons["libhuge.so"]
     assert "executable" in reasons["program"]
 
 
@@ -231,9 +236,12 @@ REAL_WORK = [
 def test_stock_programs_give_the_same_output(box, words):
     program = require(words[0])
     script = blueprint(box, program, "split")
-    native, image = (box.run(file, *words[1:], text=False) for file in (program, script))
+    # Preloads give the pass something to join, whichever of the program's libraries it accepts.
+    libraries = parts(box, "-s")
+    env = {"LD_PRELOAD": " ".join(map(str, libraries))}
+    native, image = (box.run(file, *words[1:], text=False, env=env) for file in (program, script))
     assert (image.stdout, image.stderr) == (native.stdout, native.stderr)
-    assert len(split_names(box, script)) >= 2
+    assert split_names(box, script, env) == {library.name for library in libraries}
 
 
 def test_gdb_breaks_and_unwinds_in_split_libraries(box):
