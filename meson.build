@@ -11,7 +11,7 @@ add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
 root = include_directories('.')
 program_link_args = get_option('linker_folder') == '' ? [] : ['-B' + get_option('linker_folder')]
 
-boost = dependency('boost', version: '>=1.81', include_type: 'system')
+boost = dependency('boost', version: '>=1.74', include_type: 'system')
 capstone = dependency('capstone', version: '>=5', include_type: 'system')
 crypto = dependency('libcrypto')
 fmt = dependency('fmt')

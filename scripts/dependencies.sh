@@ -1,10 +1,14 @@
 # shellcheck shell=bash disable=SC2154  # common.sh sets root and deps
-# Installs missing Debian packages into the system, and missing conda-forge packages into .deps.
+# Installs what is missing: Debian's packages into the system, conda-forge's into .deps, and
+# Python's into build/venv.
 
 # Debian's LIEF and capstone are too old, and newer builds of Catch2 need a newer libstdc++.
-conda_libraries=(liblief=0.17.6 mbedtls=3.6.3.1 libcapstone=5.0.9 catch2=3.8.0)
+conda_libraries=(liblief=0.17.6=hecca717_0 mbedtls=3.6.3.1=h5888daf_0 libcapstone=5.0.9=hb03c661_0
+  catch2=3.8.0=h84d6215_0)
+rattler=py_rattler==0.30.0 # a conda client that pip can install
+venv=$root/build/venv
 
-# need KIND...: everything that scripts/packages/KIND.*.txt lists, and KIND's conda packages.
+# need KIND...: everything that scripts/packages/KIND.*.txt lists, and KIND's other packages.
 need() {
   local kind lists=()
   for kind; do
@@ -16,7 +20,7 @@ need() {
   for kind; do
     case $kind in
       build) need_conda "${conda_libraries[@]}" ;;
-      lint) need_conda ruff=0.16.9 ;;
+      lint) need_python ruff==0.16.9 "$rattler" ;; # mypy reads rattler's types
     esac
   done
 }
@@ -28,48 +32,62 @@ need_program() {
   need_debian "$1"
 }
 
+# need_debian PACKAGE...: for A|B, either one will do, and A is installed if neither is.
 need_debian() {
   if ! command -v dpkg-query >/dev/null; then
     say "this is not a Debian system; going on as if it had the equivalents of: $*"
     return
   fi
-  local package installed missing=()
-  installed=$'\n'$(dpkg-query -W -f '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null || true)$'\n'
-  for package; do
-    [[ $installed == *$'\n'"installed $package"$'\n'* ]] || missing+=("$package")
+  local choice package installed missing=()
+  installed=$'\n'$(dpkg-query -W -f '${db:Status-Status} ${Package}\n')$'\n'
+  for choice; do
+    for package in ${choice//|/ }; do
+      [[ $installed != *$'\n'"installed $package"$'\n'* ]] || continue 2
+    done
+    missing+=("${choice%%|*}")
   done
   ((${#missing[@]})) || return 0
 
   say "installing ${missing[*]}"
   local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=600
     -o Acquire::Retries=3)
-  local install=("${apt[@]}" install -y --no-install-recommends "${missing[@]}")
+  # With --no-remove, a conflict with one of the user's packages stops apt-get.
+  local request=(install --no-remove --no-install-recommends "${missing[@]}")
+  local install=("${apt[@]}" -y "${request[@]}")
   # The first attempt fails where the package lists are absent or out of date.
   as_root "${install[@]}" </dev/null &>/dev/null && return
   as_root "${apt[@]}" update >&2 || true
   as_root "${install[@]}" </dev/null >&2 && return
-  die "cannot install Debian packages. As root, run:
-  apt-get update && apt-get install --no-install-recommends ${missing[*]}"
+  die "cannot install Debian packages without root, a mirror, or the removal of another package.
+To see which, or to install them, run as root:
+  apt-get update && apt-get ${request[*]}"
 }
 
-# need_conda NAME=VERSION...
-need_conda() {
+# need_python NAME==VERSION..., with each NAME as its .dist-info folder spells it.
+need_python() {
   local spec missing=()
   for spec; do
-    compgen -G "$deps/conda-meta/${spec/=/-}-*.json" >/dev/null || missing+=("$spec")
+    compgen -G "$venv/lib/*/site-packages/${spec/==/-}.dist-info" >/dev/null || missing+=("$spec")
   done
   ((${#missing[@]})) || return 0
 
-  local client verb=create
-  [[ ! -d $deps/conda-meta ]] || verb=install
-  # --no-deps keeps conda's libstdc++ out, which would be loaded in place of the system's.
-  local arguments=("$verb" -y -q -p "$deps" --override-channels -c conda-forge --no-deps
-    "${missing[@]}")
-  for client in micromamba mamba conda; do
-    command -v "$client" >/dev/null || continue
-    say "installing ${missing[*]} into $deps"
-    "$client" "${arguments[@]}" </dev/null >&2 && return
+  need_debian python3-venv
+  say "installing ${missing[*]} into $venv"
+  /usr/bin/python3 -m venv "$venv" >&2 || die "cannot make a virtual environment in $venv"
+  "$venv/bin/python" -I -m pip install --quiet --only-binary :all: "${missing[@]}" </dev/null >&2 ||
+    die "pip cannot install ${missing[*]}; check the network and pip's configuration"
+}
+
+# need_conda NAME=VERSION=BUILD...
+need_conda() {
+  local spec missing=()
+  for spec; do
+    [[ -f $deps/conda-meta/${spec//=/-}.json ]] || missing+=("$spec")
   done
-  die "cannot install from conda-forge. Put micromamba, mamba or conda on PATH, or run:
-  micromamba ${arguments[*]@Q}"
+  ((${#missing[@]})) || return 0
+
+  need_python "$rattler"
+  say "installing ${missing[*]} into $deps"
+  "$venv/bin/python" -I "$root/scripts/install_conda.py" "$deps" "${missing[@]}" </dev/null >&2 ||
+    die "cannot install from conda-forge; the error is above"
 }

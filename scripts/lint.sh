@@ -15,13 +15,14 @@ mapfile -t files < <(git -c safe.directory="$root" ls-files --cached --others --
   -- "${files[@]}" | sort -u)
 ((${#files[@]})) || die "found no file to check"
 
-code=() sources=() shell=() python=()
+code=() sources=() shell=() python=() typed=()
 for file in "${files[@]}"; do
   [[ -f $file ]] || continue
   case $file in
     *.cc | *.c) code+=("$file") sources+=("$file") ;;
     *.h) code+=("$file") ;;
-    *.py) python+=("$file") ;;
+    tests/*.py) python+=("$file") ;;
+    *.py) python+=("$file") typed+=("$file") ;;
     *.sh | *.bash | dev | .ci/run) shell+=("$file") ;;
   esac
 done
@@ -47,8 +48,12 @@ tidy() {
 ((${#code[@]} == 0)) || check clang-format clang-format-19 --dry-run --Werror "${code[@]}"
 ((${#shell[@]} == 0)) || check shellcheck shellcheck --external-sources "${shell[@]}"
 if ((${#python[@]})); then
-  check ruff "$deps/bin/ruff" check --quiet "${python[@]}"
-  check 'ruff format' "$deps/bin/ruff" format --quiet --diff "${python[@]}"
+  check ruff "$venv/bin/ruff" check --quiet "${python[@]}"
+  check 'ruff format' "$venv/bin/ruff" format --quiet --diff "${python[@]}"
+fi
+if ((${#typed[@]})); then
+  check mypy /usr/bin/mypy --strict --no-error-summary --python-executable "$venv/bin/python" \
+    "${typed[@]}"
 fi
 ((${#sources[@]} == 0)) || check clang-tidy tidy
 

@@ -122,3 +122,49 @@ def test_dev_run_installs_only_a_missing_program_of_the_suite(box):
     script = """source "$0"; need_debian() { echo "$@"; }; PATH=$PWD/tools
         for name in clang-14 cmake clang unlisted --help; do need_program $name; done"""
     assert box.run("bash", "-c", script, ROOT / "scripts/common.sh").stdout == "clang-14\n"
+
+
+def apt_requests(box, installed, succeeds=True):
+    """What `./dev` asks of a mock apt-get for a build, where just these packages are installed."""
+    listing = "".join(f"installed {package}\\n" for package in installed)
+    box.write("tools/dpkg-query", f"#!/bin/sh\nprintf '{listing}'\n", 0o755)
+    box.write("tools/apt-get", f'#!/bin/sh\necho "$@" >>requests\nexit {int(not succeeds)}\n', 0o755)
+    script = """source "$0"; as_root() { "$@"; }; need_conda() { :; }; PATH=$PWD/tools:$PATH
+        need build"""
+    result = box.run("bash", "-c", script, ROOT / "scripts/common.sh", status=int(not succeeds))
+    requests = [line.split() for line in (box.dir / "requests").read_text().splitlines()]
+    return [words for words in requests if "install" in words], result.stderr
+
+
+@pytest.mark.parametrize(
+    "installed, wanted",
+    [
+        ([], ["libboost-dev"]),
+        (["libboost-dev", "libboost1.74-dev"], []),
+        (["libboost1.81-dev"], []),
+    ],
+)
+def test_dev_builds_with_the_boost_that_is_there(box, installed, wanted):
+    (request,), _ = apt_requests(box, installed)
+    assert "meson" in request
+    assert [word for word in request if "boost" in word] == wanted
+
+
+def test_dev_never_lets_apt_remove_a_package(box):
+    requests, message = apt_requests(box, [], succeeds=False)
+    assert len(requests) == 2 and all("--no-remove" in request for request in requests)
+    assert "apt-get install --no-remove" in message
+
+
+def test_dev_installs_from_conda_forge_with_its_own_client(box):
+    """The virtual environment is a mock. A conda program on PATH must not be needed."""
+    for client in ("micromamba", "mamba", "conda"):
+        box.write(f"tools/{client}", "#!/bin/sh\nexit 1\n", 0o755)
+    box.write("venv/bin/python", '#!/bin/sh\necho "$@" >>requests\n', 0o755)
+    box.write("deps/conda-meta/present-1-h0_0.json", "{}")
+    script = """source "$0"; PATH=$PWD/tools:$PATH venv=$PWD/venv deps=$PWD/deps
+        mkdir -p "venv/lib/python3/site-packages/${rattler/==/-}.dist-info"
+        need_conda present=1=h0_0; need_conda present=1=h0_0 absent=2=h0_0"""
+    box.run("bash", "-c", script, ROOT / "scripts/common.sh")
+    request = (box.dir / "requests").read_text()
+    assert request == f"-I {ROOT}/scripts/install_conda.py {box.dir}/deps absent=2=h0_0\n"
