@@ -16,7 +16,7 @@ bool is_part_of_glibc(const ElfModule& module) {
 // Their resolvers look only at the processor and the vDSO, so it does not matter when they run. Any
 // library may define a GLIBC_ version, as interposers and libxcrypt do.
 bool has_resolvers_of_glibc(const ElfModule& module) {
-  const auto name = module.soname();
+  const std::string& name = module.soname();
   return (name == "libc.so.6" || name == "libm.so.6" || name == "libmvec.so.1") &&
          is_part_of_glibc(module);
 }

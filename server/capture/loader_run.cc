@@ -112,7 +112,7 @@ LoaderRun::LoaderRun(const CaptureSubject& subject, ModuleFiles& files, Arrangem
                scene_.stack_pointer());
   while (runs_to_system_call()) serve(tracee_.pending_call());
   if (!messages_.empty()) refuse_with_messages();
-  watch_.require_name_unread();
+  watch_.require_usual_reads();
   if (passing_files_ != 0) refuse(Reason::unexplained, "ld.so keeps a data file mapped");
 
   const user_regs_struct& registers = tracee_.registers();
@@ -161,6 +161,7 @@ Address LoaderRun::call(Address function, const std::array<uint64_t, 3>& argumen
   }
   if (tracee_.registers().rip != resume_.value + 1)
     refuse(Reason::unexplained, "the resolver at {:#x} does not return", function.value);
+  watch_.require_usual_reads();
   return {tracee_.registers().rax};
 }
 

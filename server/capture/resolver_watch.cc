@@ -34,10 +34,11 @@ void ResolverWatch::serve_fault() {
 // ld.so itself takes the canary and the address of argv[0]; the difference of two captures follows
 // those. An access that is allowed runs as one step, with the guard lifted.
 void ResolverWatch::serve_argument_access(Address address) {
-  if (is_in_interpreter())
-    has_read_name_ |= scene_.program_name().contains(address);
-  else if (const auto value = scene_.value_of_one_process(address))
-    refuse_resolver("reads " + *value);
+  if (const auto value = scene_.value_of_one_process(address)) {
+    if (!is_in_interpreter()) refuse_resolver("reads " + *value);
+    has_unusual_read_ |=
+        address != scene_.stack_pointer() + 8 && !scene_.random_bytes().contains(address);
+  }
   tracee_.protect(gadget_, scene_.arguments(), PROT_READ | PROT_WRITE);
   if (tracee_.step() == SIGSEGV) refuse_crash();
   guard_arguments();
@@ -69,8 +70,8 @@ void ResolverWatch::check_system_call(const SystemCall& call) {
   refuse_resolver(fmt::format("makes system call {}", call.number));
 }
 
-void ResolverWatch::require_name_unread() const {
-  if (has_read_name_) refuse_resolver("has ld.so read the program's name");
+void ResolverWatch::require_usual_reads() const {
+  if (has_unusual_read_) refuse_resolver("has ld.so read the arguments or the environment");
 }
 
 const LoadedModule* ResolverWatch::module_at(Address address) const {

@@ -28,9 +28,9 @@ class ResolverWatch {
   void serve_fault();
   // Refuses a system call that neither ld.so nor libc's early set-up makes.
   void check_system_call(const SystemCall& call);
-  // Once ld.so has stopped without a message: refuses if it has read the program's name, which it
-  // then can only have done for a resolver, as in the text for dlerror.
-  void require_name_unread() const;
+  // ld.so reads more of the arguments than usual only to name the program in a message, or because
+  // a resolver has called it. So this refuses if it has, and must follow the check for messages.
+  void require_usual_reads() const;
 
  private:
   const LoadedModule* module_at(Address address) const;
@@ -44,7 +44,7 @@ class ResolverWatch {
   const Scene& scene_;
   const std::vector<LoadedModule>& modules_;
   Address gadget_;
-  bool has_read_name_ = false;
+  bool has_unusual_read_ = false;
   bool has_read_limit_ = false;
 };
 

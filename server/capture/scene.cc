@@ -67,7 +67,6 @@ Scene::Scene(int variant, const ProgramStart& start, const std::vector<std::stri
   std::vector<uint64_t> words{argument_count};
   for (uint64_t index = 0; index < argument_count; ++index) words.push_back(push_string("program"));
   words.push_back(0);
-  program_name_ = {{words[1]}, {words[1] + sizeof "program"}};
   planted_.push_back({Source::argument_count, 0, argument_count, 4});
   planted_.push_back({Source::first_argument, 0, words[1], 8, false});
 
@@ -147,6 +146,7 @@ std::vector<uint64_t> Scene::auxiliary_vector(const ProgramStart& start) {
     if (type == AT_RANDOM) {
       const std::array<uint64_t, 2> random{scrambled(101 + variant_), scrambled(201 + variant_)};
       value = plant(push(record_text(random)));
+      random_bytes_ = {{value}, {value + sizeof random}};
       planted_.push_back({Source::canary, 0, random[0] & ~uint64_t{0xff}});
       planted_.push_back({Source::pointer_guard, 0, random[1]});
     }

@@ -47,7 +47,7 @@ class Scene {
   Range vdso() const { return vdso_; }
   // The pages of argc, the vectors and their strings.
   Range arguments() const;
-  Range program_name() const { return program_name_; }  // the text of argv[0]
+  Range random_bytes() const { return random_bytes_; }  // those of AT_RANDOM
   // Names what lies at an address of arguments(), unless all launches of an image agree on it.
   std::optional<std::string> value_of_one_process(Address address) const;
   // Room for a path that the tracer passes to a system call.
@@ -69,7 +69,7 @@ class Scene {
   uint8_t* top_ = nullptr;
   Address stack_pointer_;
   Range vdso_;
-  Range program_name_;
+  Range random_bytes_;
   Range auxiliary_;
   std::vector<Planted> planted_;
 };

@@ -13,6 +13,7 @@ RESOLVER = r"""
 #include <x86intrin.h>
 extern long *__libc_stack_end;
 extern char **_dl_argv;
+void _dl_exception_create(char **copies, const char *name, const char *text);
 static int is_fast(const char *text) { return text && text[0] == 'M' && text[5] == 'f'; }
 static int lists_fast(char **list) {
   while (*list && !is_fast(*list)) list++;
@@ -71,6 +72,10 @@ def test_a_resolver_that_reads_variables_gets_no_image(shared_box, place):
         (
             "({ Dl_info i; dladdr((void *)getauxval(AT_ENTRY), &i); strlen(i.dli_fname) > 7; })",
             "reads the arguments",
+        ),
+        (
+            '({ char *c[3]; _dl_exception_create(c, (char *)__libc_stack_end, ""); *c[0] == 2; })',
+            "has ld.so read the arguments",
         ),
         ("getauxval(AT_UID) == getauxval(AT_EUID)", "reads the auxiliary value of type 11"),
         ("getauxval(AT_EGID) != 54321", "reads the auxiliary value of type 14"),

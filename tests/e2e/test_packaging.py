@@ -128,7 +128,9 @@ def apt_requests(box, installed, succeeds=True):
     """What `./dev` asks of a mock apt-get for a build, where just these packages are installed."""
     listing = "".join(f"installed {package}\\n" for package in installed)
     box.write("tools/dpkg-query", f"#!/bin/sh\nprintf '{listing}'\n", 0o755)
-    box.write("tools/apt-get", f'#!/bin/sh\necho "$@" >>requests\nexit {int(not succeeds)}\n', 0o755)
+    box.write(
+        "tools/apt-get", f'#!/bin/sh\necho "$@" >>requests\nexit {int(not succeeds)}\n', 0o755
+    )
     script = """source "$0"; as_root() { "$@"; }; need_conda() { :; }; PATH=$PWD/tools:$PATH
         need build"""
     result = box.run("bash", "-c", script, ROOT / "scripts/common.sh", status=int(not succeeds))

@@ -104,7 +104,10 @@ def test_pins_hold_and_outlast_a_change_of_others(box):
     box.ctl("pin", other)
     box.ctl("unpin", other)
     images = box.ctl_json("ls")["images"]
-    assert {Path(image["file"]): image["pinned"] for image in images} == {pinned: True, other: False}
+    assert {Path(image["file"]): image["pinned"] for image in images} == {
+        pinned: True,
+        other: False,
+    }
 
 
 def test_a_record_orders_the_routines(box):
