@@ -24,7 +24,7 @@ while IFS= read -r -d '' file; do
   place "$from/$file" "$file"
 done < <(find "$from" ! -type d -printf '%P\0' | sort -rz)
 
-for page in README.md "$root"/docs/*.{md,svg}; do
+for page in README.md CHANGELOG.md "$root"/docs/*.{md,svg}; do
   page=${page#"$root"/}
   [[ ! -f $root/$page ]] || place "$root/$page" "share/doc/omos/$page"
 done

@@ -61,6 +61,7 @@ def main():
         link_programs_against(folder)
         topics = TOPICS[:1] if options.quick else TOPICS
         files = [str(ROOT / f"tests/e2e/test_conformance_{topic}.py") for topic in topics]
+        files += [] if options.quick else [str(ROOT / "tests/e2e/test_capture.py")]
         sys.exit(
             pytest.main(["--tb=short", "-W", "ignore::pytest.PytestAssertRewriteWarning", *files])
         )
