@@ -105,8 +105,10 @@ void LoaderRun::serve_open(SystemCall call) {
   if (path.ends_with(origin_probe)) return tracee_.answer(-ENOENT);
   if (static_cast<int>(call.arguments[0]) != AT_FDCWD ||
       (call.arguments[2] & ~uint64_t{O_CLOEXEC}) != O_RDONLY || path.starts_with("/proc/") ||
-      path.starts_with("/sys/") || path.starts_with("/dev/fd/"))
+      path.starts_with("/sys/") || path.starts_with("/dev/fd/")) {
+    files_.note(InputKind::presence, path);
     refuse(Reason::unexplained, "{} is opened during loading", path);
+  }
   const ModuleFile* file = files_.open(path);
   if (file != nullptr) {
     const std::string& source = file->elf->path();

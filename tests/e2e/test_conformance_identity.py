@@ -266,9 +266,9 @@ def test_other_address_layouts(shared_box, layout):
     assert shared_box.run(*setarch, shared_box.omos, require("echo"), "hi").stdout == "hi\n"
 
 
-def test_a_hit_opens_no_library(shared_box):
+def test_a_hit_reads_and_maps_no_library(shared_box):
     program = probe(shared_box, main_of(""), "program", "-lm")
     shared_box.launch(program)
     for command, opens in (([program], True), ([shared_box.omos, program], False)):
-        shared_box.run(require("strace"), "-o", "trace", "-e", "trace=%file", *command)
+        shared_box.run(require("strace"), "-yo", "trace", "-e", "read,pread64,mmap", *command)
         assert ("libm.so" in (shared_box.dir / "trace").read_text()) == opens
