@@ -2,6 +2,9 @@
 #include "base/inputs.h"
 
 #include <fcntl.h>
+#include <linux/fiemap.h>
+#include <linux/fs.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/statvfs.h>
 #include <sys/sysmacros.h>
@@ -45,13 +48,15 @@ bool may_come_from_an_image(int fd, const FileStamp& stamp) {
           (system.f_flag & ST_RDONLY) != 0);
 }
 
-// A shared mapping sets the times when it first writes to a clean page, and not again while that
-// page is dirty. Starting the write-back makes every page clean; only an overlay must await it.
-void make_next_write_show(int fd, FileSystem system) {
-  if (system == FileSystem::overlay)
-    ::fdatasync(fd);
-  else
-    ::sync_file_range(fd, 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
+// An overlay does not say what lies below it. But a disk can tell a file's extents, and tmpfs not.
+bool lies_in_memory(int fd, FileSystem system, bool is_of_an_image) {
+  fiemap extents{.fm_length = 1};
+  return system == FileSystem::memory || (system == FileSystem::overlay && !is_of_an_image &&
+                                          ::ioctl(fd, FS_IOC_FIEMAP, &extents) != 0);
+}
+
+Fd open_without_waiting(const std::string& path) {
+  return Fd(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
 }
 
 }  // namespace
@@ -60,7 +65,7 @@ FileStamp stamp_of(const std::string& path) { return stamp_at(AT_FDCWD, path.c_s
 
 FileTraits traits_of(const std::string& path) {
   FileTraits traits{.is_executable = ::access(path.c_str(), X_OK) == 0};
-  const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_NOCTTY | O_CLOEXEC));
+  const Fd file = open_without_waiting(path);
   traits.is_readable = static_cast<bool>(file);
   traits.needs_open = true;
   if (!file) return traits;
@@ -68,13 +73,23 @@ FileTraits traits_of(const std::string& path) {
   const FileSystem system = file_system_of(file.get());
   traits.needs_open = system == FileSystem::fuse || system == FileSystem::network ||
                       !is_the_same_for_everybody(file.get(), stamp.mode);
+  const bool is_of_an_image = may_come_from_an_image(file.get(), stamp);
   // Many FUSE file systems keep no ctime, and report the mtime, which anybody can set back.
-  traits.hides_writes = (system == FileSystem::memory && S_ISREG(stamp.mode)) ||
-                        (system == FileSystem::fuse && stamp.changed_ns == stamp.modified_ns);
-  if (!traits.hides_writes && may_come_from_an_image(file.get(), stamp))
-    traits.mount = mount_version_of(file.get());
-  if (S_ISREG(stamp.mode)) make_next_write_show(file.get(), system);
+  traits.hides_writes =
+      (S_ISREG(stamp.mode) && lies_in_memory(file.get(), system, is_of_an_image)) ||
+      (system == FileSystem::fuse && stamp.changed_ns == stamp.modified_ns);
+  if (!traits.hides_writes && is_of_an_image) traits.mount = mount_version_of(file.get());
   return traits;
+}
+
+// A shared mapping sets the times when it first writes to a clean page, and not again while that
+// page is dirty. Starting the write-back makes every page clean; only an overlay must await it.
+void make_next_write_show(const std::string& path) {
+  const Fd file = open_without_waiting(path);
+  if (file_system_of(file.get()) == FileSystem::overlay)
+    ::fdatasync(file.get());
+  else
+    ::sync_file_range(file.get(), 0, 0, SYNC_FILE_RANGE_WAIT_BEFORE | SYNC_FILE_RANGE_WRITE);
 }
 
 std::string content_digest(const std::string& path, const FileStamp& stamp) try {
@@ -92,7 +107,10 @@ const Input& InputLog::note(InputKind kind, const std::string& path) {
   if (kind == InputKind::location && input.stamp.present()) input.real_path = real_path(path);
   if (kind == InputKind::content && input.stamp.has_content()) {
     input.traits = traits_of(path);
-    if (input.traits.hides_writes) input.digest = content_digest(path, input.stamp);
+    if (input.traits.hides_writes)
+      input.digest = content_digest(path, input.stamp);
+    else if (S_ISREG(input.stamp.mode))
+      make_next_write_show(path);
   }
   return input;
 }

@@ -43,8 +43,10 @@ struct FileTraits {
   bool operator==(const FileTraits&) const = default;
 };
 
-// Opens the file or folder. Unless it `hides_writes`, any later write changes its stamp.
-FileTraits traits_of(const std::string& path);
+FileTraits traits_of(const std::string& path);  // opens the file or folder
+// Call before reading a file: unless it `hides_writes`, any later write then changes its stamp.
+// This may wait for the disk.
+void make_next_write_show(const std::string& path);
 
 enum class InputKind {
   presence,  // only whether something is there, and of which type

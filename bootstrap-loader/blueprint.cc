@@ -146,6 +146,8 @@ Original find_original(const Process& process, const char* file) {
     if (!trailer && is_linked_elf(contents.text())) return {file, name};
     // An upgrade may turn a wrapped program into a script.
     if (depth > 0 && is_foreign(ScriptLine(contents.text()))) return {file, name};
+    // Only the daemon knows what to call a program whose wrapper is named through a link.
+    if (depth > 0 && last_part(follow_links(file)) != last_part(file)) break;
     Reader reader(trailer ? trailer->blueprint : contents.text());
     const Text inner = reader.sole_name();
     if (inner.empty()) break;

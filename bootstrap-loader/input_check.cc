@@ -34,6 +34,7 @@ bool InputChecker::has_stamp(const InputRecord& record) {
   struct stat status = {};
   if (needs_open || (is_sandboxed_ && S_ISREG(record.mode))) {
     const File file(path_);
+    lacks_descriptors_ = file.number() == -EMFILE;
     if (static_cast<bool>(file) != ((record.flags & launch::readable) != 0)) return false;
     if (needs_open) {
       if ((sys(SYS_access, path_, X_OK) == 0) != ((record.flags & launch::executable) != 0))
@@ -69,16 +70,20 @@ InputChecker::Verdict InputChecker::judge_difference(const InputRecord& record) 
     difference = difference * 131 + byte;
   const bool is_lasting = difference == last_difference_;
   last_difference_ = difference;
-  if (record.check == InputCheck::working_folder)
+  if (lacks_descriptors_) {
+    path_ = "";
+    problem_ = too_few_descriptors;
+  } else if (record.check == InputCheck::working_folder) {
     problem_ = " no longer leads to the working folder; cd to it again";
-  else if (is_lasting)
+  } else if (is_lasting) {
     problem_ =
         " is not the same for the daemon, which has other groups, mounts or sandbox;"
         " after omosctl stop, one starts from here";
-  else if (++differences_ == max_differences)
+  } else if (++differences_ == max_differences) {
     problem_ = " keeps changing";
-  else
+  } else {
     return Verdict::ask_again;
+  }
   return Verdict::give_up;
 }
 

@@ -7,6 +7,8 @@
 
 namespace omos::bare {
 
+constexpr char too_few_descriptors[] = "the process may not open enough files";
+
 class InputChecker {
  public:
   static constexpr size_t buffer_size = launch::max_input_record_size;
@@ -30,6 +32,7 @@ class InputChecker {
   Verdict judge_difference(const launch::InputRecord& record);
 
   bool is_sandboxed_ = false;
+  bool lacks_descriptors_ = false;
   const char* path_ = nullptr;
   const char* problem_ = nullptr;
   int differences_ = 0;

@@ -22,11 +22,6 @@ bool may_execute(const char* path) {
   return S_ISREG(status_of(path).st_mode) && sys(SYS_access, path, X_OK) == 0;
 }
 
-// Such a path may name another file, or none, once descriptors have been closed on exec.
-bool is_of_this_process(Text path) {
-  return path.starts_with("/proc/") || path.starts_with("/dev/fd/");
-}
-
 // Follows a path through its interpreters to the program that the kernel would load.
 struct Target {
   enum class Kind { none, other, program, launcher, loader };

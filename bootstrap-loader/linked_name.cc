@@ -55,7 +55,10 @@ const char* make_link(const Process& process, Text top, Text below, const char* 
 const char* linked_name(const Process& process, const char* called, const char* executable,
                         Text name) {
   const Text link_name = last_part(called);
-  if (link_name == last_part(name) || !is_link_to_wrapper(called, name)) return nullptr;
+  // fexecve names a descriptor, which is no name.
+  if (link_name == last_part(name) || is_of_this_process(called) ||
+      !is_link_to_wrapper(called, name))
+    return nullptr;
   // Python looks for this file beside the link, and needs nothing else of its name.
   if (status_of(join({folder_part(called), "../pyvenv.cfg"})).st_mode != 0) return called;
   if (*executable != '/') executable = join({working_folder(), "/", executable});

@@ -91,7 +91,7 @@ class Launch {
     return !waits_;
   }
   void insist() {
-    if (lacks_descriptors_) give_up(Reason::busy, "the process may not open enough files");
+    if (lacks_descriptors_) give_up(Reason::busy, too_few_descriptors);
     waits_ = true;
     patience_ = Patience(lengthy_ms);
   }
@@ -128,7 +128,6 @@ class Launch {
       Answer answer;
       if (!connection_.receive(answer)) return;
       if (answer.reply.outcome == launch::Outcome::other_version) return await_departure();
-      needs_recheck_ = false;
       if (answer.reply.outcome == launch::Outcome::image)
         try_image(answer);
       else
@@ -187,8 +186,7 @@ class Launch {
   }
 
   bool has_same_inputs(const Answer& answer) {
-    if (!answer.is_complete())
-      reject_image(answer, Reason::busy, "the process may not open enough files");
+    if (!answer.is_complete()) reject_image(answer, Reason::busy, too_few_descriptors);
     char* const buffer = allocate(InputChecker::buffer_size);
     const InputChecker::Verdict verdict = inputs_.check(answer.input_list(), buffer);
     if (verdict == InputChecker::Verdict::give_up)
@@ -199,10 +197,10 @@ class Launch {
 
   // Returns if the launch is to ask again: after a change, or for a variant that suits it.
   void try_image(const Answer& answer) {
-    if (!has_same_inputs(answer)) {
+    needs_recheck_ = !has_same_inputs(answer);
+    if (needs_recheck_) {
       answer.close_descriptors();
-      release_from(answer.body.data());
-      needs_recheck_ = true;
+      release_from(c_string(answer.body));
       return connect();
     }
     Image image;

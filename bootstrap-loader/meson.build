@@ -54,7 +54,7 @@ bare_program = {
 program_sources = files('arena.cc', 'names.cc')
 
 # The loader is optimised as a whole, for size: every launch maps it and faults it in.
-whole_program = ['-Oz', '-flto']
+whole_program = ['-Oz', '-flto', '-fno-inline-functions-called-once']
 executable(
   'omos',
   program_sources,

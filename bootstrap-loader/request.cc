@@ -24,11 +24,6 @@ Text name_of(const char* variable) {
   return {variable, variable[size] == '=' ? size : 0};
 }
 
-// The daemon would find its own files under such a path.
-bool is_of_this_process(Text path) {
-  return path.starts_with("/proc/") || path.starts_with("/dev/fd/") || path.starts_with("/dev/std");
-}
-
 // Null if the file has no path that means the same to the daemon.
 const char* path_for_daemon(const char* file, Text folder) {
   if (is_of_this_process(file)) {

@@ -101,6 +101,11 @@ inline bool is_listed(Text word, Text list) {
   return false;
 }
 
+// Such a path means another file, or none, to the daemon, and once descriptors are closed on exec.
+inline bool is_of_this_process(Text path) {
+  return path.starts_with("/proc/") || path.starts_with("/dev/fd/") || path.starts_with("/dev/std");
+}
+
 inline Text last_part(Text path) { return from(path, path.rfind('/') + 1); }
 inline Text folder_part(Text path) { return before(path, path.rfind('/') + 1); }  // with its slash
 

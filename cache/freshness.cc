@@ -87,9 +87,10 @@ bool is_surely_the_same(const Dependency& before, const Dependency& now) {
 
 bool has_same_content(Dependency& dependency) {
   const Dependency before = std::exchange(dependency, looked_at_again(dependency));
-  return is_surely_the_same(before, dependency) ||
-         (may_be_the_same(before, dependency) && take_fingerprint(dependency) &&
-          dependency.fingerprint == before.fingerprint);
+  if (is_surely_the_same(before, dependency)) return true;
+  if (!may_be_the_same(before, dependency)) return false;
+  if (S_ISREG(dependency.stamp.mode)) make_next_write_show(dependency.path);
+  return take_fingerprint(dependency) && dependency.fingerprint == before.fingerprint;
 }
 
 void add_guards(std::vector<Dependency>& dependencies) {
@@ -223,8 +224,8 @@ Glance glance_at(const std::vector<Dependency>& dependencies) {
     if (is_surely_the_same(dependency, now)) continue;
     if (!may_be_the_same(dependency, now)) return {dependency.path};
     // Where the stamp is as it was and has settled, there is nothing to bring up to date.
-    if (now == dependency && now.settled &&
-        (bytes_read += now.stamp.size) <= max_bytes_at_a_glance) {
+    if (now == dependency && now.settled && bytes_read + now.stamp.size <= max_bytes_at_a_glance) {
+      bytes_read += now.stamp.size;
       if (take_fingerprint(now) && now.fingerprint == dependency.fingerprint) continue;
       return {dependency.path};
     }

@@ -15,6 +15,7 @@ namespace omos::cache {
 namespace {
 
 constexpr const char* marker_name = "omos-cache.tag";
+constexpr const char* inner_folder = "/omos-cache";
 
 // The marker may be missing from a cache that was copied in part. Its lock file shows it then.
 bool holds_only_a_cache(const std::string& folder) {
@@ -49,7 +50,7 @@ std::string claim_folder(const std::string& wanted) {
   // region stays for those who have it mapped.
   std::string folder = wanted;
   if (may_be_shared_with_other_machines(wanted)) folder += "/omos-machine-" + this_machine();
-  for (;; folder += "/omos-cache") {
+  for (;; folder += inner_folder) {
     make_folders(folder);
     require_own(folder);
     if (holds_only_a_cache(folder)) break;
@@ -58,6 +59,11 @@ std::string claim_folder(const std::string& wanted) {
   if (const std::string marker = path_from(folder, marker_name); !exists(marker))
     open_file(marker, O_WRONLY | O_CREAT);
   return folder;
+}
+
+void remove_claimed_folder(std::string wanted) {
+  for (; is_folder(wanted); wanted += inner_folder)
+    if (exists(path_from(wanted, marker_name))) return remove_tree(wanted);
 }
 
 }  // namespace omos::cache

@@ -21,4 +21,7 @@ void require_own(const std::string& path);  // throws ForeignCache; an absent pa
 // unless it holds other files or other machines may use it too; then it is a folder inside.
 std::string claim_folder(const std::string& wanted);
 
+// Deletes the cache that claim_folder made of `wanted` on a local file system, if there is one.
+void remove_claimed_folder(std::string wanted);
+
 }  // namespace omos::cache

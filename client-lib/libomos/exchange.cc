@@ -178,7 +178,7 @@ bool ask_daemon(Buffer& request, Files& files, omos_error* error) {
     if (reply.outcome != launch::Outcome::image)
       return fail(error, static_cast<int>(reply.status), "%s", answer.data());
     if (files.count != reply.region_count || files.count == 0)
-      return fail(error, OMOS_FAILED, "%s", "the process may not open enough files");
+      return fail(error, OMOS_FAILED, "%s", bare::too_few_descriptors);
     const auto verdict = inputs.check(files.input_list.number, answer.data());
     if (verdict == bare::InputChecker::Verdict::same) return true;
     if (verdict == bare::InputChecker::Verdict::give_up)

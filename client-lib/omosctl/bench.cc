@@ -117,7 +117,8 @@ int bench_command(const Invocation& call) {
   const Launch launch = launch_of(call);
   std::optional<Wrapper> wrapper = read_wrapper(launch.program);
   if (wrapper && wrapper->program.empty()) wrapper.reset();
-  Contender native{wrapper ? wrapper->program : launch.program, launch.command};
+  Contender native{wrapper ? program_behind(launch.program, wrapper->program) : launch.program,
+                   launch.command};
   if (wrapper) native.command[0] = native.path;
   if (!is_elf(native.path))
     fail("{} is no ELF executable, so there is nothing to compare with", printable(native.path));

@@ -8,6 +8,7 @@
 #include <cstdlib>
 #include <set>
 
+#include "base/file_systems.h"
 #include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
@@ -107,6 +108,8 @@ std::string why_cache_is_temporary(const std::string& folder) {
   const std::string home = variable("HOME");
   if (home.empty()) return "HOME is unset";
   if (!home.starts_with('/') || !is_folder(home)) return "HOME is not a folder's absolute path";
+  if (may_be_shared_with_other_machines(home + "/.cache/omos"))
+    return home + "/.cache lies on a network or FUSE file system";
   return home + "/.cache/omos cannot be written, or would be in another user's folder";
 }
 

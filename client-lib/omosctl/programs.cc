@@ -106,7 +106,19 @@ std::string find_original(const std::string& name) {
   if (wrapper->program.empty())
     fail("{} is an edited wrapper that does not end in a program's path; name the program itself",
          printable(path));
-  return find_program(wrapper->program);
+  return find_program(program_behind(path, wrapper->program));
+}
+
+std::string program_behind(const std::string& wrapper, const std::string& program) {
+  struct stat status{};
+  ::stat(wrapper.c_str(), &status);
+  const bool is_link = name_of(real_path(wrapper)) != name_of(wrapper) || status.st_nlink > 1;
+  if (!is_link || name_of(wrapper) == name_of(program)) return program;
+  std::string beside = path_from(folder_of(program), name_of(wrapper));
+  if (!is_same_file(beside, program))
+    fail("{} is a link of another name to the wrapper of {}; name a link to that program itself",
+         printable(wrapper), printable(program));
+  return beside;
 }
 
 std::string find_file(const std::string& name) {

@@ -21,6 +21,8 @@ std::vector<std::string> programs_on_path(const std::string& name);
 std::string find_program(const std::string& name);
 // The same, but passing over wrappers and compiler caches, which would search PATH again.
 std::string find_original(const std::string& name);
+// The path that runs `program` natively under the name by which `wrapper`, perhaps a link, runs it.
+std::string program_behind(const std::string& wrapper, const std::string& program);
 // A FILE operand: a file in the working folder, or else a program on PATH.
 std::string find_file(const std::string& name);
 

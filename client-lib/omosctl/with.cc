@@ -129,7 +129,11 @@ std::string stored_blueprint(const std::string& name, const std::string& text) {
   make_own_folder(folder_of(folder));
   make_own_folder(folder);
   std::string path = fmt::format("{}/{:.64}-{:.16}.omos", folder, name, digest_of(text));
-  if (!exists(path) || read_file(path) != text) replace_file(path, text, 0700);
+  // gc goes by the file's age to tell whether a job may still need it.
+  constexpr time_t hour = 3600;
+  if (stamp_of(path).modified_ns / 1'000'000'000 + hour < ::time(nullptr) ||
+      read_file(path) != text)
+    replace_file(path, text, 0700);
   return path;
 }
 

@@ -201,7 +201,7 @@ class Expander {
   std::shared_ptr<const Inclusion> include(const Node& use) {
     const std::string& path = inputs_.note(InputKind::location, use.path).real_path;
     refuse_cycle(use, path);
-    return std::make_shared<Inclusion>(Inclusion{path, use.inclusion});
+    return std::make_shared<Inclusion>(Inclusion{path, use.inclusion, name_of(use.path)});
   }
 
   // Holds its objects, libraries and blueprints, but not the sources and notes beside them.

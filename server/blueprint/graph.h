@@ -21,6 +21,7 @@ using NodePtr = std::shared_ptr<const Node>;
 struct Inclusion {
   std::string path;  // real
   std::shared_ptr<const Inclusion> parent;
+  std::string used_as;  // the last part of the path that was named, which may be a link
 };
 
 // An operator's operands are those of its usage, with Op::list for a list of modules. An

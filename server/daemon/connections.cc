@@ -4,7 +4,7 @@
 #include <sys/socket.h>
 
 #include "client-lib/control/folders.h"
-#include "server/daemon/limits.h"
+#include "server/daemon/inherited_limits.h"
 #include "server/daemon/log.h"
 
 namespace omos::daemon {

@@ -21,7 +21,7 @@ Keeper::Keeper(const Config& config, std::string folder, std::string spare_folde
       folder_(std::move(folder)),
       spare_folder_(std::move(spare_folder)),
       platform_(std::move(platform)) {
-  remove_tree(spare_folder_);  // left by a daemon that was killed
+  cache::remove_claimed_folder(spare_folder_);  // left by a daemon that was killed
 }
 
 cache::Store& Keeper::store() {
@@ -69,7 +69,7 @@ void Keeper::try_own_folder() {
   }
   log("{} is usable again", folder_);
   close();
-  remove_tree(spare_folder_);
+  cache::remove_claimed_folder(spare_folder_);
   on_spare_ = false;
   problem_.clear();
 }
@@ -215,7 +215,7 @@ void Keeper::shut_down() {
     recover(error);
   }
   close();
-  if (on_spare_) remove_tree(spare_folder_);
+  if (on_spare_) cache::remove_claimed_folder(spare_folder_);
 }
 
 }  // namespace omos::daemon

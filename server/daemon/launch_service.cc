@@ -7,7 +7,7 @@
 
 #include "proto/manifest.h"
 #include "server/daemon/daemon.h"
-#include "server/daemon/limits.h"
+#include "server/daemon/inherited_limits.h"
 
 namespace omos::daemon {
 namespace {

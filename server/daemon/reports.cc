@@ -185,6 +185,9 @@ Json::Value report_build(Daemon& daemon, const Ticket& ticket, const Answer& ans
   reply["cached"] = answer.resident != nullptr && ticket.builds_awaited == 0;
   reply["warnings"] =
       json_list(answer.resident ? answer.resident->entry.warnings : ticket.warnings);
+  if (const std::string cost = answer.resident ? answer.resident->why_too_costly() : "";
+      !cost.empty())
+    reply["warnings"].append(cost);
   reply["image"] = answer.resident ? summarize(answer.resident->entry, readable_pins(daemon.config))
                                    : Json::Value();
   if (answer.outcome != launch::Outcome::image) {

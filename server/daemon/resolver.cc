@@ -1,33 +1,14 @@
 // The resolver's first half: from a ticket to a cached entry that is fresh and whole.
 #include "server/daemon/resolver.h"
 
-#include <algorithm>
-
 #include "base/file_systems.h"
 #include "server/daemon/log.h"
 
 namespace omos::daemon {
 namespace {
 
-// About as much as can be hashed in the time that ld.so spends on a file.
-constexpr uint64_t bytes_worth_one_input = 32 << 10;
 // A launch that can fall back does so rather than wait longer for large files to be hashed.
 constexpr auto examination_patience = std::chrono::milliseconds(80);
-
-// The largest input that hides its writes, if reading those at each launch would eat the gain.
-const cache::Dependency* too_costly_input(const Resident& resident) {
-  const cache::Dependency* largest = nullptr;
-  uint64_t bytes = 0;
-  for (const cache::Dependency& input : resident.inputs_to_read) {
-    if (!input.traits.hides_writes) continue;
-    bytes += input.stamp.size;
-    if (largest == nullptr || input.stamp.size > largest->stamp.size) largest = &input;
-  }
-  if (bytes <= cache::max_bytes_at_a_glance) return nullptr;
-  const uint64_t files = std::ranges::count(
-      resident.entry.dependencies, cache::Dependency::Kind::content, &cache::Dependency::kind);
-  return bytes > files * bytes_worth_one_input ? largest : nullptr;
-}
 
 }  // namespace
 
@@ -94,12 +75,9 @@ void Resolver::look_up(const TicketPtr& ticket) {
   const ResidentPtr resident = keeper_.find(ticket->launch);
   if (!resident) return need_build(ticket);
 
-  if (const cache::Dependency* input = ticket->impatient ? too_costly_input(*resident) : nullptr;
-      input != nullptr && stamp_of(input->path) == input->stamp)
-    return ticket->miss(Reason::hidden_writes,
-                        input->path +
-                            " lies on tmpfs or FUSE, where a write need not show in its "
-                            "times, and is too large to compare at each launch; move it to a disk");
+  if (ticket->impatient)
+    if (const std::string problem = resident->why_too_costly(); !problem.empty())
+      return ticket->miss(Reason::hidden_writes, problem);
 
   cache::Glance glance;
   if (ticket->arrived > resident->confirmed) {

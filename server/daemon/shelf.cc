@@ -17,6 +17,8 @@ namespace omos::daemon {
 namespace {
 
 constexpr size_t max_record_bytes = 22 << 20;
+// About as much as can be hashed in the time that ld.so spends on a file.
+constexpr uint64_t bytes_worth_one_input = 32 << 10;
 
 size_t size_in_memory(const cache::Entry& entry) {
   size_t bytes = sizeof(Resident) + entry.manifest.size() + 2 * entry.key().size() + 256;
@@ -78,6 +80,24 @@ bool Resident::compose_reply() {
   }
   reply_head = std::string(record_text(header)).append(record_text(manifest));
   return sizeof header + entry.manifest.size() + reply_tail.size() <= launch::max_reply_size;
+}
+
+std::string Resident::why_too_costly() const {
+  const cache::Dependency* largest = nullptr;
+  uint64_t bytes = 0;
+  for (const cache::Dependency& input : inputs_to_read) {
+    if (!input.traits.hides_writes) continue;
+    bytes += input.stamp.size;
+    if (largest == nullptr || input.stamp.size > largest->stamp.size) largest = &input;
+  }
+  if (bytes <= cache::max_bytes_at_a_glance) return "";
+  const uint64_t files = std::ranges::count(entry.dependencies, cache::Dependency::Kind::content,
+                                            &cache::Dependency::kind);
+  if (bytes <= files * bytes_worth_one_input || stamp_of(largest->path) != largest->stamp)
+    return "";
+  return largest->path +
+         " lies on tmpfs or FUSE, where a write need not show in its times, and is too large to "
+         "compare at each launch, so a launch that can falls back; move it to a disk";
 }
 
 // Sealed, since every launch gets the same file.

@@ -45,6 +45,8 @@ struct Resident {
   // they do not fit in a reply.
   bool compose_reply();
   void open_input_list();
+  // Empty, unless reading the inputs that hide their writes would eat the gain of each launch.
+  std::string why_too_costly() const;
 };
 
 using ResidentPtr = std::shared_ptr<Resident>;

@@ -167,7 +167,7 @@ struct LinkRequest {
   bool warn_of_text_relocations = false;
   Severity missing_protection = Severity::none;  // of an object built without -fcf-protection
 
-  // Asked for only under LTO: the folder for its code, named by content. If empty, nothing is cached.
+  // Asked for only under LTO: the folder for its code. If empty, nothing is cached.
   std::function<std::string()> derived_folder = [] { return ""; };
   std::string gcc_driver;       // for GCC's LTO objects; by default the gcc on PATH
   std::string gcc_lto_wrapper;  // by default the driver's

@@ -17,11 +17,23 @@ bool runs_as_it_is(const Module& module) {
          !unit.elf().interpreter().empty();
 }
 
-void name_after(const Part& part, Program& program) {
+// A blueprint may name a link to a wrapper, such as xzcat to that of xz. The program then runs by
+// its own link of that name. The loader does the same for a link that it is started by.
+void pass_on_link_name(const Part& part, InputLog& inputs, Program& program) {
+  const Inclusion* wrapper = part.origin->inclusion.get();
+  if (wrapper == nullptr || !wrapper->parent || wrapper->used_as == name_of(wrapper->path) ||
+      name_of(wrapper->path) != name_of(program.name))
+    return;
+  const std::string link = path_from(folder_of(program.executable), wrapper->used_as);
+  if (inputs.note(InputKind::location, link).real_path == program.identity) program.name = link;
+}
+
+void name_after(const Part& part, InputLog& inputs, Program& program) {
   const bool is_spelled = part.origin->op == Op::file && part.origin->path == part.unit->path;
   program.executable = part.unit->path;
   program.name = is_spelled ? part.origin->text : part.unit->path;
   program.identity = part.unit->real_path;
+  pass_on_link_name(part, inputs, program);
 }
 
 }  // namespace
@@ -35,7 +47,7 @@ Program modules::program_of(const NodePtr& graph, const Evaluation& evaluation) 
   Module module = evaluator.evaluate(*graph);
   Program program;
   if (runs_as_it_is(module)) {
-    name_after(module.parts[0], program);
+    name_after(module.parts[0], *evaluation.inputs, program);
     add_wishes(module, "", program);
     for (Specialization& specialization : program.specializations) specialization.modules.clear();
   } else {
@@ -43,7 +55,7 @@ Program modules::program_of(const NodePtr& graph, const Evaluation& evaluation) 
     const Part* stock = module.executable();
     program = Assembler(module, *graph, evaluator).program();
     program.identity = real_path(graph->path);
-    if (stock != nullptr) name_after(*stock, program);
+    if (stock != nullptr) name_after(*stock, *evaluation.inputs, program);
   }
   program.changes_behaviour |= evaluator.verified_a_file();
   program.warnings = evaluator.warnings();

@@ -139,7 +139,9 @@ def test_launcher_keeps_the_name_of_a_login_shell(shared_box):
 
 @pytest.mark.parametrize("form", [[], ["--elf"]], ids=["script", "launcher"])
 def test_gcc_finds_its_files_behind_wrappers_first_on_path(shared_box, form):
-    shared_box.ctl("wrap", *form, require("gcc"), require("as"), "--into", "bin", "--allow-compiler")
+    shared_box.ctl(
+        "wrap", *form, require("gcc"), require("as"), "--into", "bin", "--allow-compiler"
+    )
     source = shared_box.write("f.c", "#include <stddef.h>\nsize_t f(void) { return 7; }\n")
     shared_box.run(require("gcc"), "-c", source, "-o", "native.o")
     shared_box.run("gcc", "-c", source, env={"PATH": f"{shared_box.dir}/bin:/usr/bin"})

@@ -10,7 +10,9 @@ from daemon_rig import LENIENT, start_daemon
 from harness import skip, wait_until
 
 TRUE = "/usr/bin/true"
-FAKE_ID = '(interpose "^geteuid$" (source "c" "unsigned geteuid(void) { return 4242; }") /usr/bin/id)'
+FAKE_ID = (
+    '(interpose "^geteuid$" (source "c" "unsigned geteuid(void) { return 4242; }") /usr/bin/id)'
+)
 
 
 def launch_and_let_build(box, *arguments, env=None, **options):
@@ -19,7 +21,9 @@ def launch_and_let_build(box, *arguments, env=None, **options):
 
 
 def large_program(box, number):
-    box.write("large.c", f"const char t[2 << 20] = {{{number}}}; int main(int n) {{ return t[n - 1]; }}")
+    box.write(
+        "large.c", f"const char t[2 << 20] = {{{number}}}; int main(int n) {{ return t[n - 1]; }}"
+    )
     return box.blueprint('(merge /lib/crt0.o (source "c" large.c) /lib/libc)')
 
 
@@ -88,7 +92,9 @@ def test_a_daemon_that_cannot_start_its_threads_leaves(box):
     box.ctl("stop")
     # Each thread's stack counts as data, so this is room for some threads and not for all.
     room = limited(resource.RLIMIT_DATA, 20 << 20)
-    assert "cannot start its threads" in box.run(box.omosd, "--foreground", status=125, **room).stderr
+    assert (
+        "cannot start its threads" in box.run(box.omosd, "--foreground", status=125, **room).stderr
+    )
     assert not box.socket.exists()
     box.launch(TRUE, env=LENIENT, **room)
     box.launch(TRUE)

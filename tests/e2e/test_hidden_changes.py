@@ -42,10 +42,42 @@ def test_writes_through_a_shared_mapping(box, in_memory, place, mapped):
             assert subject.launch() == number
 
 
+@pytest.mark.parametrize("upper", ["disk", "tmpfs"])
+def test_writes_through_a_shared_mapping_on_an_overlay(box, upper):
+    subject = Versioned(box)
+    box.write("next", subject.content(2))
+    writer = """import mmap, subprocess, time
+with open("lib/libversion.so", "r+b") as file, mmap.mmap(file.fileno(), 0) as view:
+    for content in (bytes(view), open("next", "rb").read()):
+        view[:] = content
+        time.sleep(0.6)
+        subprocess.run(["omos", "./program"], check=True)"""
+    box.write("writer.py", writer)
+    script = f"""
+        mkdir top; {"mount -t tmpfs none top" if upper == "tmpfs" else ":"}; mkdir top/upper top/work
+        mount -t overlay -o lowerdir=lib,upperdir=top/upper,workdir=top/work none lib || exit 77
+        python3 writer.py"""
+    result = rig.in_own_mounts(box, script, status=None)
+    if result.returncode == 77:
+        skip(f"cannot mount an overlay: {result.stderr}")
+    assert [int(line) for line in result.stdout.split()] == [0, 2]
+
+
+def test_a_launch_that_must_wait_does_so_while_a_large_file_is_compared(box):
+    subject = Versioned(box)
+    os.truncate(subject.library, 400 << 20)
+    script = box.blueprint(f'(merge {subject.program} (source "c" "int added;"))')
+    rig.await_settled(subject.library, lambda: box.run(script))
+    subject.library.touch()
+    assert int(box.run(script, env=LENIENT).stdout) == 0
+    assert box.ctl_json("stats")["builds"] == 1
+
+
 def test_a_large_library_on_tmpfs_is_not_read_for_a_launch_that_can_do_without(box, in_memory):
     subject = Versioned(box, padding=8 << 20)
     move_library(subject, in_memory)
     rig.await_settled(subject.library, subject.launch)
+    assert "move it to a disk" in box.ctl("wrap", subject.program, "--into", "bin").stderr
     assert subject.launch(env=LENIENT) == 0
     assert box.ctl_json("explain", subject.program)["last_launch"]["reason"] == "hidden-writes"
 

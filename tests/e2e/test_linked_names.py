@@ -90,6 +90,28 @@ def test_a_blueprint_stands_for_its_program_only_under_that_name(shared_box):
         assert Path(box.run(link).stdout.strip()).name == expected
 
 
+@WAYS
+def test_a_descriptor_is_no_name(shared_box, way):
+    program = name_printer(shared_box)
+    shared_box.ctl("wrap", program, "--into", "bin")
+    by_descriptor = shared_box.run("sh", "-c", "exec 3<bin/tool; /dev/fd/3", env=way)
+    assert by_descriptor.stdout == f"{program}\n"
+
+
+@FORMS
+def test_commands_and_blueprints_that_name_a_link(shared_box, form):
+    box = shared_box
+    link = wrap_and_link(box, require("xz"), form, "xzcat")
+    box.write("packed", box.run(require("xz"), input=b"hello", text=False).stdout)
+    box.ctl("bench", "--runs", "2", link, "packed")
+    box.ctl("wrap", link, "--into", "again")
+    for program in ("again/xzcat", box.blueprint(quoted(link))):
+        for way in ({}, {"OMOS_DISABLE": "1"}):
+            assert box.run(program, "packed", env=way).stdout == "hello"
+    (box.dir / "links/unknown").symlink_to(link)
+    assert "link of another name" in box.ctl("wrap", "links/unknown", status=126).stderr
+
+
 @FORMS
 def test_a_link_in_a_virtual_environment_stays_in_it(shared_box, form):
     box = shared_box

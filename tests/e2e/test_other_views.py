@@ -62,6 +62,20 @@ def test_a_program_that_only_a_group_may_execute(two_users):
     assert "Permission denied" in two_users.launch(program, status=126, env=LENIENT).stderr
 
 
+def test_a_lack_of_descriptors_is_not_taken_for_another_view(box):
+    subject = Versioned(box)
+    subject.library.chmod(0o700)
+    subject.launch()
+    limited = "sh", "-c", 'ulimit -n "$0"; exec "$@"'
+    results = [
+        box.run(*limited, str(n), box.omos, subject.program, status=None) for n in range(5, 12)
+    ]
+    assert {result.stderr.rpartition(": ")[2] for result in results} == {
+        "the process may not open enough files\n",
+        "",
+    }
+
+
 def test_a_blueprint_that_the_daemon_may_not_read_says_so(two_users):
     script = two_users.blueprint("(merge /usr/bin/true)", "closed/program.omos")
     close_to_others(script.parent, 0o750)
@@ -158,7 +172,8 @@ def test_a_run_path_that_leads_into_the_callers_proc(box, target):
 
 
 @pytest.mark.parametrize(
-    "setting", ["LD_LIBRARY_PATH=/x:/proc/self/cwd", "LD_PRELOAD=/dev/fd/9", "LD_PRELOAD=/dev/stdin"]
+    "setting",
+    ["LD_LIBRARY_PATH=/x:/proc/self/cwd", "LD_PRELOAD=/dev/fd/9", "LD_PRELOAD=/dev/stdin"],
 )
 def test_a_variable_that_leads_into_the_callers_proc(box, setting):
     subject = Versioned(box)

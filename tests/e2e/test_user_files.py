@@ -28,7 +28,7 @@ def plant(box, names):
 
 def test_a_cache_folder_that_is_in_use(box):
     names = "index.sqlite", f"regions/{'0' * 64}", f"state/derived/{'0' * 64}", "state/placement"
-    files = plant(box, [*names, "work/omos-notes/a.txt"])
+    files = plant(box, [*names, f"{box.socket}.spare-cache/a.txt", "work/omos-notes/a.txt"])
     tidy_up_thoroughly(box)
     assert [file.read_text() for file in files] == ["precious"] * len(files)
     box.launch(TRUE)
@@ -37,7 +37,13 @@ def test_a_cache_folder_that_is_in_use(box):
 
 def test_files_that_are_put_into_the_cache(box):
     box.launch(TRUE)
-    names = "notes", "regions/notes", "state/derived/notes", "state/derived/a/b", "work/omos-backup/a"
+    names = (
+        "notes",
+        "regions/notes",
+        "state/derived/notes",
+        "state/derived/a/b",
+        "work/omos-backup/a",
+    )
     files = plant(box, names)
     tidy_up_thoroughly(box)
     assert [file.read_text() for file in files] == ["precious"] * len(files)
@@ -83,8 +89,14 @@ def test_gc_takes_the_generated_blueprints_that_no_image_uses(box):
 
 def test_gc_does_not_end_a_job(box):
     script = "omosctl evict --all && omosctl gc && date -u +%Y"
-    result = box.ctl("run", "--follow", "--with", "(fake-time 1000000000)", "sh", "-c", script)
-    assert result.stdout.endswith("2001\n")
+    for _ in range(2):
+        result = box.ctl("run", "--follow", "--with", "(fake-time 1000000000)", "sh", "-c", script)
+        assert result.stdout.endswith("2001\n")
+        (blueprint,) = Path(f"{box.socket}.with").glob("follow-*")
+        os.utime(blueprint, (0, 0))  # the next job uses it again, long afterwards
+    box.ctl("evict", "--all")
+    box.ctl("gc")
+    assert not blueprint.exists()
 
 
 def test_pins_survive_two_daemons_and_a_link(box):
@@ -128,7 +140,9 @@ def test_a_message_that_quotes_a_full_disk_does_not_move_the_cache(box):
 
 def test_a_compiler_that_fills_the_disk_does(box):
     box.cache.mkdir()
-    box.write("large.c", "const char large[1 << 20] = {3}; int main(int n) { return large[n - 1]; }")
+    box.write(
+        "large.c", "const char large[1 << 20] = {3}; int main(int n) { return large[n - 1]; }"
+    )
     script = box.blueprint('(merge /lib/crt0.o (source "c" large.c) /lib/libc)')
     rig.in_own_mounts(box, f"mount -t tmpfs -o size=512k none {box.cache}; {script}", status=3)
 
@@ -145,4 +159,10 @@ def test_machines_that_share_a_folder_keep_their_caches_apart(box):
         done
         ls server/*/index.sqlite | wc -l
         env -u OMOS_CACHE_DIR HOME=$PWD/client omosctl config cache-dir"""
-    assert rig.in_own_mounts(box, script).stdout.split() == ["1", "1", "0", "2", "/tmp/omos-0/cache"]
+    assert rig.in_own_mounts(box, script).stdout.split() == [
+        "1",
+        "1",
+        "0",
+        "2",
+        "/tmp/omos-0/cache",
+    ]

@@ -1,5 +1,5 @@
 // Reads hard limits by prlimit.
-#include "server/daemon/limits.h"
+#include "server/daemon/inherited_limits.h"
 
 #include <sys/resource.h>
 #include <sys/socket.h>
