@@ -9,9 +9,10 @@ namespace omos::bare {
 
 inline launch::RootIdentity root_identity() {
   struct statx root = {};
-  sys(SYS_statx, AT_FDCWD, "/", 0, STATX_MNT_ID, &root);  // may be missing, or denied
-  const struct stat status = status_of("/");
-  return {root.stx_mnt_id, status.st_dev, status.st_ino};
+  if (sys(SYS_statx, AT_FDCWD, "/", 0, STATX_MNT_ID | STATX_INO, &root) == 0)
+    return {root.stx_mnt_id, uint64_t{root.stx_dev_major} << 32 | root.stx_dev_minor, root.stx_ino};
+  const struct stat status = status_of("/");  // statx is missing, or denied
+  return {0, status.st_dev, status.st_ino};
 }
 
 struct SocketName {

@@ -27,7 +27,9 @@ def root_identity():
         line.split(":", 1) for line in Path(f"/proc/self/fdinfo/{root}").read_text().splitlines()
     )
     os.close(root)
-    return int(fields["mnt_id"]), os.stat("/").st_dev, os.stat("/").st_ino
+    status = os.stat("/")
+    device = os.major(status.st_dev) << 32 | os.minor(status.st_dev)
+    return int(fields["mnt_id"]), device, status.st_ino
 
 
 def request(file, flags=0, variables=(), version=VERSION, root=None):
