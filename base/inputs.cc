@@ -105,7 +105,7 @@ const Input& InputLog::note(InputKind kind, const std::string& path) {
   if (!is_new) return input;
   input = {kind, path, stamp_of(path)};
   if (kind == InputKind::location && input.stamp.present()) input.real_path = real_path(path);
-  if (kind == InputKind::content && input.stamp.has_content()) {
+  if (kind == InputKind::content && input.stamp.has_content() && folder_of(path) != own_folder_) {
     input.traits = traits_of(path);
     if (input.traits.hides_writes)
       input.digest = content_digest(path, input.stamp);

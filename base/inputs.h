@@ -68,11 +68,15 @@ std::string content_digest(const std::string& path, const FileStamp& stamp);
 
 class InputLog {
  public:
+  // Files under `own_folder` are named by content and never change, so they are only stamped.
+  explicit InputLog(std::string own_folder = "") : own_folder_(std::move(own_folder)) {}
+
   // Call before looking at the path, so that a change during the build shows in its stamp.
   const Input& note(InputKind kind, const std::string& path);
   std::vector<Input> all() const;
 
  private:
+  std::string own_folder_;
   std::map<std::pair<std::string, InputKind>, Input> inputs_;
 };
 

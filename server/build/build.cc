@@ -87,11 +87,11 @@ void record_failure(BuildResult& result, const Error& error) {
 
 BuildResult build_image(const BuildRequest& request) {
   BuildResult result;
-  InputLog inputs;
+  const std::string derived_folder = request.state_folder + "/derived";
+  InputLog inputs(derived_folder);
   std::optional<ModuleFiles> files;
   try {
     request.progress("evaluating");
-    const std::string derived_folder = request.state_folder + "/derived";
     make_folders(derived_folder);
     const Evaluation evaluation{request.working_folder, request.variables, derived_folder, &inputs};
     if (asks_for_loadable(evaluation)) {

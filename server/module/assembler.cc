@@ -178,7 +178,7 @@ std::string Assembler::in_blueprint_terms(const Error& error) const {
 
 // Logs what the linker read, and words its messages in the blueprint's terms.
 void Assembler::link_or_explain(const LinkRequest& request) {
-  InputLog read;
+  InputLog read(evaluator_.evaluation().derived_folder);
   const auto log_inputs = [&] {
     bool is_steady = true;
     for (const Input& input : read.all()) {
