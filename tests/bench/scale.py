@@ -34,7 +34,7 @@ def launcher(box, program, number):
 
 def copy_records(box, count):
     """Follows cache/index.cc, cache/entry.cc and proto/records.proto."""
-    stack_limit = struct.unpack_from("<Q", rig.request(""), 40)
+    stack_limit = struct.unpack_from("<Q", rig.request(""), 48)
     with contextlib.closing(sqlite3.connect(box.cache / "index.sqlite")) as index, index:
         built = index.execute(
             "SELECT * FROM entries JOIN records USING (id) ORDER BY file"

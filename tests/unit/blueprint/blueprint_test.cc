@@ -70,7 +70,7 @@ class Folder {
   // The graph of a blueprint with this text, or the error. A file that holds "object" is one.
   std::string graph(std::string_view text) {
     write("main.omos", text);
-    inputs = {};
+    inputs = InputLog();
     const auto finder = [](Bytes contents) {
       return text_of(contents) == "object" ? std::nullopt : std::optional(text_of(contents));
     };
