@@ -45,8 +45,10 @@ bool may_have_same_content(const FileStamp& a, const FileStamp& b) {
 
 // For the kinds that need no content.
 bool still_holds(const Dependency& dependency) {
-  if (dependency.kind == Kind::link) return link_target(dependency.path) == dependency.fingerprint;
-  return same_type(stamp_of(dependency.path), dependency.stamp);
+  if (dependency.kind != Kind::link) return same_type(stamp_of(dependency.path), dependency.stamp);
+  const std::string folder = folder_of(dependency.path);
+  return link_target(dependency.path) == dependency.fingerprint &&
+         (folder == "/" || still_holds({.kind = Kind::link, .path = folder}));
 }
 
 bool same_access(const FileTraits& a, const FileTraits& b) {
@@ -148,9 +150,13 @@ class Recorder {
 
  private:
   void add_links(const Walk& walk) {
-    for (const auto& [path, target] : walk.steps)
-      if (links_.insert(path).second)
+    for (size_t index = 0; index < walk.steps.size(); ++index) {
+      const auto& [path, target] = walk.steps[index];
+      const bool is_implied =
+          index + 1 < walk.steps.size() && folder_of(walk.steps[index + 1].first) == path;
+      if (!is_implied && links_.insert(path).second)
         recorded.dependencies.push_back({.kind = Kind::link, .path = path, .fingerprint = target});
+    }
   }
 
   bool add_presence(const Input& input) {

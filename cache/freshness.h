@@ -14,7 +14,8 @@
 namespace omos::cache {
 
 struct Dependency {
-  // The first two are as in InputKind. A location is stored as the `link`s on its way.
+  // The first two are as in InputKind. A location is stored as the `link`s on its way and its end;
+  // each also says that no folder of its path is a link.
   enum class Kind { presence, content, link };
   // Many absent paths often lie below one absent folder. That folder is added as their `guard`, and
   // while it stays absent the `covered` ones need no system call.

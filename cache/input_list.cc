@@ -1,7 +1,10 @@
 // One record for each dependency that needs a system call.
 #include "cache/input_list.h"
 
+#include <set>
+
 #include "base/bytes.h"
+#include "base/files.h"
 #include "proto/input_list.h"
 
 namespace omos::cache {
@@ -36,10 +39,17 @@ std::string encode_input_list(const Entry& entry) {
   std::string list;
   if (entry.depends_on_working_folder)
     add_record(list, InputCheck::working_folder, {.path = entry.launch.working_folder});
-  // No process can open a longer path.
-  for (const Dependency& dependency : entry.dependencies)
-    if (dependency.role != Dependency::Role::covered && dependency.path.size() < PATH_MAX)
-      add_record(list, check_for(dependency), dependency);
+  std::set<std::string> folders{"/"};  // that are checked to be no links
+  for (const Dependency& dependency : entry.dependencies) {
+    // No process can open a longer path.
+    if (dependency.role == Dependency::Role::covered || dependency.path.size() >= PATH_MAX)
+      continue;
+    add_record(list, check_for(dependency), dependency);
+    if (dependency.kind != Dependency::Kind::link) continue;
+    for (std::string folder = folder_of(dependency.path); folders.insert(folder).second;
+         folder = folder_of(folder))
+      add_record(list, InputCheck::link, {.path = folder});
+  }
   return list;
 }
 

@@ -19,6 +19,7 @@ namespace omos::cache {
 namespace {
 
 constexpr int madv_collapse = 25;  // Linux 6.1; glibc 2.36 has no name for it
+constexpr int all_seals = F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
 
 FileStamp stamp_of_descriptor(int fd) {
   struct stat status;
@@ -100,8 +101,7 @@ OpenRegion copy_to_memory(int file, const RegionName& region) {
     mapping.advise(madv_collapse);
     copy.huge_bytes = mapping.huge_bytes();
   }
-  const int seals = F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL;
-  if (::fcntl(copy.fd.get(), F_ADD_SEALS, seals) != 0) return {};
+  if (::fcntl(copy.fd.get(), F_ADD_SEALS, all_seals) != 0) return {};
   copy.memory_bytes = std::max(align_up(region.size, page_size), page_size);
   return copy;
 }
@@ -111,6 +111,16 @@ OpenRegion copy_to_memory(int file, const RegionName& region) {
 std::string seal_of(const FileStamp& stamp) {
   return fmt::format("{} {} {} {} {} {}", stamp.device, stamp.inode, stamp.size, stamp.modified_ns,
                      stamp.changed_ns, boot_id());
+}
+
+OpenRegion seal_in_memory(const char* name, std::string_view content) {
+  OpenRegion file{Fd(::memfd_create(name, MFD_CLOEXEC | MFD_ALLOW_SEALING))};
+  if (!file.fd) fail_errno("cannot make a file in memory");
+  write_all(file.fd.get(), content, "a file in memory");
+  if (::fcntl(file.fd.get(), F_ADD_SEALS, all_seals) != 0)
+    fail_errno("cannot seal a file in memory");
+  file.stamp = stamp_of_descriptor(file.fd.get());
+  return file;
 }
 
 bool OpenRegion::intact() const {

@@ -26,6 +26,9 @@ struct OpenRegion {
 // "" if the file has the region's size and digest, else what is wrong with it.
 std::string region_problem(const std::string& path, const RegionName& region);
 
+// A small file that nobody can change. It is no copy of a region, and so has no `memory_bytes`.
+OpenRegion seal_in_memory(const char* name, std::string_view content);
+
 // May be used from several threads.
 class RegionOpener {
  public:

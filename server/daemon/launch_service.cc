@@ -194,7 +194,7 @@ class LaunchConnection : public Connection {
     };
     for (const RegionPtr& region : resident.regions)
       if (count < launch::max_regions) add(region->fd.get());
-    add(resident.input_list.get());
+    add(resident.input_list->fd.get());
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     rights->cmsg_len = CMSG_LEN(count * sizeof(int));

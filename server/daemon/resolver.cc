@@ -113,7 +113,10 @@ void Resolver::serve(const ResidentPtr& resident, Ticket& ticket) {
   if (resident->entry.refusal)
     return ticket.answer({launch::Outcome::refused, *resident->entry.refusal, resident});
   try {
-    resident->open_input_list();
+    if (!resident->input_list) {
+      keeper_.shelf().open_input_list(*resident);
+      keeper_.shelf().close_regions(config_.memory_budget, resident.get());
+    }
   } catch (const Error& error) {
     return ticket.refuse(Reason::build_failed, error.what());
   }

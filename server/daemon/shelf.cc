@@ -1,22 +1,20 @@
 // Keeps recently used entries ready to be served.
 #include "server/daemon/shelf.h"
 
-#include <fcntl.h>
-#include <sys/mman.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <unordered_set>
 
 #include "base/bytes.h"
-#include "base/files.h"
+#include "base/digest.h"
 #include "cache/input_list.h"
 #include "proto/manifest.h"
 
 namespace omos::daemon {
 namespace {
 
-constexpr size_t max_record_bytes = 22 << 20;
+constexpr size_t max_record_bytes = 24 << 20;
 // About as much as can be hashed in the time that ld.so spends on a file.
 constexpr uint64_t bytes_worth_one_input = 32 << 10;
 
@@ -100,21 +98,10 @@ std::string Resident::why_too_costly() const {
          "compare at each launch, so a launch that can falls back; move it to a disk";
 }
 
-// Sealed, since every launch gets the same file.
-void Resident::open_input_list() {
-  if (input_list) return;
-  Fd list(::memfd_create("inputs", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!list) fail_errno("cannot make the list of inputs");
-  write_all(list.get(), encode_input_list(entry), "the list of inputs");
-  ::fcntl(list.get(), F_ADD_SEALS, F_SEAL_WRITE | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL);
-  input_list = std::move(list);
-}
-
 Shelf::Shelf() {
   rlimit descriptors{};
   ::getrlimit(RLIMIT_NOFILE, &descriptors);
-  // Each image that is open has its input list too.
-  max_open_regions_ = std::min<rlim_t>(descriptors.rlim_cur / 3, 12288);
+  max_open_regions_ = std::min<rlim_t>(descriptors.rlim_cur / 2, 12288);
 }
 
 ResidentPtr Shelf::find(const std::string& key) {
@@ -174,6 +161,14 @@ RegionPtr Shelf::share(const std::string& digest, cache::OpenRegion region) {
                          });
   regions_[digest] = shared;
   return shared;
+}
+
+void Shelf::open_input_list(Resident& resident) {
+  const std::string list = encode_input_list(resident.entry);
+  const std::string digest = digest_of(list);
+  resident.input_list = open_region(digest);
+  if (!resident.input_list)
+    resident.input_list = share(digest, cache::seal_in_memory("inputs", list));
 }
 
 void Shelf::close_regions(uint64_t memory_budget, const Resident* spared) {

@@ -21,7 +21,7 @@ struct Resident {
   std::string reply_head;          // launch::Reply and launch::Manifest
   std::string reply_tail;          // added fixups
   std::vector<RegionPtr> regions;  // all or none
-  Fd input_list;                   // proto/input_list.h; made when the image is first served
+  RegionPtr input_list;            // proto/input_list.h; made when the image is first served
   size_t bytes = 0;                // held in memory, roughly
 
   Clock::time_point confirmed;  // when the last check that found it fresh began
@@ -44,7 +44,6 @@ struct Resident {
   // Follows the dependencies' stamps: a library that moved to another inode gets fixups. False if
   // they do not fit in a reply.
   bool compose_reply();
-  void open_input_list();
   // Empty, unless reading the inputs that hide their writes would eat the gain of each launch.
   std::string why_too_costly() const;
 };
@@ -64,6 +63,7 @@ class Shelf {
   // Images share open regions.
   RegionPtr open_region(const std::string& digest) const;
   RegionPtr share(const std::string& digest, cache::OpenRegion region);
+  void open_input_list(Resident& resident);  // which is shared, and counted, like a region
   uint64_t memory_bytes() const { return memory_bytes_; }
 
   // Gets within the limits on descriptors, copies and records; never at the cost of `spared`.

@@ -37,6 +37,11 @@ def require(program):
     return str(path)
 
 
+def tracer(*options):
+    """strace, for a program of OMOS's. A sanitizer build's leak check cannot run under it."""
+    return require("strace"), "-E", "LSAN_OPTIONS=detect_leaks=0", *options
+
+
 def wait_until(condition, what="the condition", timeout=120):
     """Polls until `condition()` is true, and returns its value."""
     deadline = time.monotonic() + timeout

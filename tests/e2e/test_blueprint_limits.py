@@ -3,7 +3,7 @@
 import resource
 
 import pytest
-from harness import require
+from harness import tracer
 from test_operators import PROGRAM, source
 
 
@@ -72,7 +72,7 @@ def test_check_reads_a_multiplex_once(box):
     def system_calls(count):
         programs = " ".join(f"(list p{n} /usr/bin/echo)" for n in range(count))
         blueprint = box.write("many.omos", f"(multiplex {programs})")
-        box.run(require("strace"), "-f", "-o", "calls", box.omosctl, "check", blueprint)
+        box.run(*tracer("-f", "-o", "calls"), box.omosctl, "check", blueprint)
         return len((box.dir / "calls").read_text().splitlines())
 
     assert system_calls(200) < 10 * system_calls(20)

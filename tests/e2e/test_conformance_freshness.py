@@ -5,6 +5,7 @@ import shlex
 import shutil
 
 import pytest
+from daemon_rig import await_settled
 from harness import quoted, require, skip, wait_until
 from probes import main_of, probe
 from replacement_race import Race
@@ -201,6 +202,16 @@ def test_link_moved_to_a_copy_of_the_same_executable(shared_box):
         link.unlink(missing_ok=True)
         link.symlink_to(target)
         shared_box.same_as_native(link)
+
+
+def test_folder_moved_and_left_behind_as_a_link(shared_box):
+    """The file, with all its attributes, stays the same; only its real path changes."""
+    box = shared_box
+    program = probe(box, main_of('puts(realpath("/proc/self/exe", NULL));'), "old/bin/program")
+    await_settled(program, lambda: box.same_as_native(program))
+    (box.dir / "old").rename(box.dir / "new")
+    (box.dir / "old").symlink_to("new")
+    assert box.same_as_native(program).stdout == f"{box.dir}/new/bin/program\n"
 
 
 def test_two_names_of_one_library_that_become_two_files(shared_box):

@@ -86,6 +86,16 @@ def limited(which, value):
     return {"preexec_fn": lambda: resource.setrlimit(which, (value, value))}
 
 
+def test_many_images_fit_in_few_descriptors(box):
+    """They share their regions, but each has a list of inputs of its own."""
+    box.start(box.omosd, "--foreground", **limited(resource.RLIMIT_NOFILE, 64))
+    wait_until(box.socket.exists, "the daemon")
+    scripts = [box.blueprint(TRUE, f"{number}.omos") for number in range(60)]
+    for script in scripts * 2:
+        box.run(script)
+    assert box.ctl_json("stats")["hits"] == len(scripts)
+
+
 def test_a_daemon_that_cannot_start_its_threads_leaves(box):
     if rig.is_sanitized(start_daemon(box)):
         skip("AddressSanitizer needs more than these limits")

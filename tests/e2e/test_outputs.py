@@ -3,7 +3,7 @@
 import os
 
 import pytest
-from harness import NOBODY, require, skip
+from harness import NOBODY, skip, tracer
 from test_operators import PROGRAM
 
 
@@ -97,8 +97,8 @@ def link_with_lto(box, *prefix, **env):
 
 def test_lto_works_in_tmpdir(box):
     (box.dir / "scratch").mkdir()
-    tracer = [require("strace"), "-e", "trace=mkdir"]
-    assert f'"{box.dir}/scratch/omos-' in link_with_lto(box, *tracer, TMPDIR="scratch").stderr
+    traced = tracer("-e", "trace=mkdir")
+    assert f'"{box.dir}/scratch/omos-' in link_with_lto(box, *traced, TMPDIR="scratch").stderr
     assert list((box.dir / "scratch").iterdir()) == []
 
 

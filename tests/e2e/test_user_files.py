@@ -5,6 +5,7 @@ import json
 import os
 import socket
 import sqlite3
+import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -88,10 +89,13 @@ def test_gc_takes_the_generated_blueprints_that_no_image_uses(box):
 
 
 def test_gc_does_not_end_a_job(box):
-    script = "omosctl evict --all && omosctl gc && date -u +%Y"
+    command = "run", "--follow", "--with", "(fake-time 1000000000)", "sh", "-c"
     for _ in range(2):
-        result = box.ctl("run", "--follow", "--with", "(fake-time 1000000000)", "sh", "-c", script)
-        assert result.stdout.endswith("2001\n")
+        job = box.start(box.omosctl, *command, "echo; read _; date -u +%Y", stdin=subprocess.PIPE)
+        job.stdout.readline()
+        box.ctl("evict", "--all")
+        box.ctl("gc")
+        assert job.communicate("\n") == ("2001\n", "")
         (blueprint,) = Path(f"{box.socket}.with").glob("follow-*")
         os.utime(blueprint, (0, 0))  # the next job uses it again, long afterwards
     box.ctl("evict", "--all")
