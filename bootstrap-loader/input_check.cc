@@ -46,7 +46,8 @@ bool InputChecker::has_stamp(const InputRecord& record) {
     }
     status = status_of(file.number());
   }
-  if (status.st_mode == 0) status = status_of(path_);
+  if (status.st_mode == 0)
+    status = status_of(path_ + (folder_ >= 0 ? record.name_offset : 0), 0, folder_);
   return status.st_mode == record.mode && status.st_dev == record.device &&
          status.st_ino == record.inode && static_cast<uint64_t>(status.st_size) == record.size &&
          nanoseconds(status.st_mtim) == record.modified_ns &&
@@ -55,6 +56,11 @@ bool InputChecker::has_stamp(const InputRecord& record) {
 
 bool InputChecker::holds(const InputRecord& record) {
   if (record.check == InputCheck::stamp) return has_stamp(record);
+  if (record.check == InputCheck::folder) {
+    close_folder();
+    folder_ = sys(SYS_open, path_, O_PATH | O_CLOEXEC);  // if that fails, whole paths serve
+    return true;
+  }
   if (record.check == InputCheck::absent) return is_absent(path_);
   if (record.check == InputCheck::link) return leads_to_target(path_);
   if (record.check == InputCheck::working_folder) return is_working_folder(path_);
@@ -87,9 +93,20 @@ InputChecker::Verdict InputChecker::judge_difference(const InputRecord& record) 
   return Verdict::give_up;
 }
 
+void InputChecker::close_folder() {
+  if (folder_ >= 0) sys(SYS_close, folder_);
+  folder_ = -1;
+}
+
 InputChecker::Verdict InputChecker::check(long list, char* buffer) {
   // Landlock needs this flag, and shows itself in no other way.
   is_sandboxed_ = sys(SYS_prctl, PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 0;
+  const Verdict verdict = check_records(list, buffer);
+  close_folder();
+  return verdict;
+}
+
+InputChecker::Verdict InputChecker::check_records(long list, char* buffer) {
   for (size_t offset = 0;;) {
     const long size = sys(SYS_pread64, list, buffer, buffer_size, offset);
     long used = 0;

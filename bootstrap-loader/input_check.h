@@ -27,12 +27,15 @@ class InputChecker {
   const char* problem() const { return problem_; }
 
  private:
+  Verdict check_records(long list, char* buffer);
+  void close_folder();
   bool holds(const launch::InputRecord& record);
   bool has_stamp(const launch::InputRecord& record);
   Verdict judge_difference(const launch::InputRecord& record);
 
   bool is_sandboxed_ = false;
   bool lacks_descriptors_ = false;
+  long folder_ = -1;
   const char* path_ = nullptr;
   const char* problem_ = nullptr;
   int differences_ = 0;

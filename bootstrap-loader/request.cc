@@ -48,7 +48,12 @@ void describe_process(launch::Request& message) {
 }  // namespace
 
 bool is_keyed(const char* variable) {
-  return Text("LGMO").find(*variable) != Text::npos &&
+  // Most variables are ruled out by their first letters, without a search of the list.
+  const auto starts = [&](char first, char second) {
+    return variable[0] == first && variable[1] == second;
+  };
+  return (starts('L', 'D') || starts('G', 'L') || starts('M', 'A') ||
+          (starts('O', 'M') && name_of(variable) == "OMOS_PATH")) &&
          is_listed(name_of(variable), launch::keyed_names);
 }
 
@@ -71,7 +76,8 @@ LaunchRequest make_request(const Process& process, const char* file) {
   for (const char** entry = process.environment; *entry; ++entry) {
     if (is_keyed(*entry)) {
       size += std::strlen(*entry) + 1;
-    } else if (**entry == 'L' && is_listed(name_of(*entry), loader_names)) {
+    } else if ((*entry)[0] == 'L' && (*entry)[1] == 'D' &&
+               is_listed(name_of(*entry), loader_names)) {
       obstruct(Reason::loader_variable, join({name_of(*entry), " asks for ld.so's own work"}));
     }
   }

@@ -16,6 +16,7 @@ enum class InputCheck : uint8_t {
   type,            // something of the type in `mode` is there
   stamp,           // `mode` and all that follows it are as given
   link,            // it leads to the target; with an empty one, it is there and is no link
+  folder,          // no check: the records that follow may name their files from this folder
   working_folder,  // the path leads to this process's, since relative paths were taken from there
 };
 
@@ -26,7 +27,8 @@ struct InputRecord {
   uint16_t record_size;  // with the strings and padding
   InputCheck check;
   uint8_t flags;
-  uint32_t mode;
+  uint16_t mode;
+  uint16_t name_offset;  // if not 0: in the path, of the name in the last `folder`
   uint64_t device;
   uint64_t inode;
   uint64_t size;
