@@ -57,9 +57,8 @@ FileSystem file_system_of(int fd) {
   }
 }
 
-bool may_be_shared_with_other_machines(std::string folder) {
-  while (folder != "/" && !exists(folder)) folder = folder_of(folder);
-  const Fd opened(::open(folder.c_str(), O_PATH | O_CLOEXEC));
+bool may_be_shared_with_other_machines(const std::string& folder) {
+  const Fd opened(::open(nearest_existing(folder).c_str(), O_PATH | O_CLOEXEC));
   const FileSystem kind = file_system_of(opened.get());
   return opened && (kind == FileSystem::fuse || kind == FileSystem::network);
 }

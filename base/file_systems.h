@@ -16,7 +16,7 @@ enum class FileSystem {
 
 FileSystem file_system_of(int fd);
 // Whether another machine may change files in `folder`, or in the nearest folder above that exists.
-bool may_be_shared_with_other_machines(std::string folder);
+bool may_be_shared_with_other_machines(const std::string& folder);
 
 // Never 0. Changes whenever this mount namespace gains or loses a mount, and in each process.
 uint64_t mount_table_version();

@@ -100,6 +100,11 @@ std::string folder_of(std::string_view path) {
   return std::string(path.substr(0, std::max<size_t>(slash, 1)));
 }
 
+std::string nearest_existing(std::string path) {
+  while (path != folder_of(path) && !exists(path)) path = folder_of(path);
+  return path;
+}
+
 std::string name_of(std::string_view path) { return std::string(path.substr(path.rfind('/') + 1)); }
 
 std::string path_from(std::string_view folder, std::string_view path) {

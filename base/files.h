@@ -25,6 +25,8 @@ std::vector<std::string> list_folder(const std::string& path);  // sorted names
 
 std::string real_path(const std::string& path);
 std::string folder_of(std::string_view path);
+// `path` if it exists, else the nearest folder above it that does.
+std::string nearest_existing(std::string path);
 std::string name_of(std::string_view path);
 // `path` as seen from `folder`; an absolute one is returned as it is.
 std::string path_from(std::string_view folder, std::string_view path);

@@ -164,9 +164,7 @@ Json::Value ControlClient::unpin(const std::vector<std::string>& files) {
 Json::Value ControlClient::stop() {
   const Json::Value pid = status()["pid"];
   // A daemon in another pid namespace knows itself by another number; then hanging up must do.
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  ::getsockopt(socket_.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  const ucred peer = peer_of(socket_.get());
   const Fd process(peer.pid == pid.asInt() ? ::syscall(SYS_pidfd_open, peer.pid, 0) : -1);
   Json::Value reply = call(control::COMMAND_STOP);
   pollfd gone{process ? process.get() : socket_.get(), POLLIN, 0};

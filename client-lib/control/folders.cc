@@ -31,11 +31,11 @@ bool is_own_folder(const std::string& path) {
 }
 
 // Judged by the nearest folder that exists. Under sudo -E that is another user's.
-bool can_make_own(std::string path) {
+bool can_make_own(const std::string& path) {
   if (!path.starts_with('/')) return false;
-  while (path != "/" && !exists(path)) path = folder_of(path);
-  return is_own_folder(path) && ::access(path.c_str(), W_OK) == 0 &&
-         !may_be_shared_with_other_machines(path);
+  const std::string nearest = nearest_existing(path);
+  return is_own_folder(nearest) && ::access(nearest.c_str(), W_OK) == 0 &&
+         !may_be_shared_with_other_machines(nearest);
 }
 
 }  // namespace
@@ -79,11 +79,16 @@ void make_own_folder(const std::string& path) {
     throw Error(Status::failed, path + " belongs to another user");
 }
 
+ucred peer_of(int socket) {
+  ucred peer{0, static_cast<uid_t>(-1), static_cast<gid_t>(-1)};
+  socklen_t size = sizeof peer;
+  ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
+  return peer;
+}
+
 bool peer_is_this_user(int socket) {
   static const uid_t user = ::geteuid();
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  return ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 && peer.uid == user;
+  return peer_of(socket).uid == user;
 }
 
 SocketAddress::SocketAddress(const std::string& path) {

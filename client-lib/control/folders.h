@@ -1,6 +1,7 @@
 // Where this user's sockets and cache are, and how to reach a socket whose path is long.
 #pragma once
 
+#include <sys/socket.h>
 #include <sys/un.h>
 
 #include <string>
@@ -38,6 +39,8 @@ std::vector<std::string> user_root_variables();
 // Makes the folder, with mode 0700, if it is missing. Throws unless this user or root owns it.
 void make_own_folder(const std::string& path);
 
+// The process at the other end. If it is not known: process 0, and no valid user or group.
+ucred peer_of(int socket);
 bool peer_is_this_user(int socket);
 
 // A path as bind and connect take it. One that is too long goes through its folder's descriptor.

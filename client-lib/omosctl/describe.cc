@@ -12,8 +12,7 @@ constexpr std::string_view operand_note =
 constexpr std::string_view status_note =
     "The program's, for run, profile and debug. Otherwise 0 for success; 1 for a negative answer "
     "from status, doctor, evict or bench; 125 when OMOS fails or is misused; 126 when a blueprint "
-    "cannot "
-    "be built; 127 when a file is not found.";
+    "cannot be built; 127 when a file is not found.";
 
 std::string replaced(std::string_view text, char letter, std::string_view spelling) {
   std::string result;

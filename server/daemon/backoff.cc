@@ -47,7 +47,7 @@ std::optional<cache::Refusal> Backoff::objection(const Candidate& candidate,
                               ? "recent images went unused, so it gets one once it has run more "
                                 "often with these variables; omosctl build makes one now"
                               : "it gets an image once it has run more often"};
-  // The launches that earned the last image do not have to earn its successor's first ones again.
+  // If this image goes stale, the next launch is enough to rebuild it, unless backing off.
   launches.count = candidate.least_launches - 1;
   unused_.push_back({candidate.key, candidate.file, now});
   return std::nullopt;

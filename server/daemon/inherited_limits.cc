@@ -2,13 +2,13 @@
 #include "server/daemon/inherited_limits.h"
 
 #include <sys/resource.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
 #include <vector>
 
 #include "base/text.h"
+#include "client-lib/control/folders.h"
 
 namespace omos::daemon {
 namespace {
@@ -44,10 +44,8 @@ Limits limits_of(pid_t process) {
 LimitComparison compare_limits(int socket) {
   static const Limits own = limits_of(0);
   if (std::ranges::equal(own, resources, {}, {}, &Resource::ample)) return {};
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  ::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size);
-  const Limits theirs = limits_of(peer.pid);  // 0, and so ours, from another PID namespace
+  // A process in another PID namespace has the number 0 here, which gives our own limits.
+  const Limits theirs = limits_of(peer_of(socket).pid);
   std::vector<std::string> tighter;
   for (size_t index = 0; index < resources.size(); ++index)
     if (own[index] < theirs[index]) tighter.emplace_back(resources[index].command);

@@ -1,5 +1,6 @@
 // Serves the loader: proto/launch.h. Before a hit's reply come only a recv, the look-up in memory
-// and an fstat for each region; the books are kept afterwards.
+// and an fstat for each region, and for some inputs a poll of the mount table; the books are kept
+// afterwards.
 #include <sys/socket.h>
 
 #include <algorithm>

@@ -16,11 +16,9 @@ namespace {
 // nothing is cached, where it cannot be written or would lie in another user's, as under sudo -E.
 std::string derived_folder() try {
   const std::string wanted = cache_folder();
-  std::string nearest = wanted;
   if (wanted.starts_with(private_temporary_folder() + '/'))
     make_own_folder(private_temporary_folder());
-  while (nearest != "/" && !exists(nearest)) nearest = folder_of(nearest);
-  make_own_folder(nearest);
+  make_own_folder(nearest_existing(wanted));
   return cache::claim_folder(wanted) + "/state/derived";
 } catch (const Error&) {
   return "";
