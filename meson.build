@@ -8,7 +8,7 @@ project(
 )
 
 add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
-root = include_directories('.')
+version_args = ['-DOMOS_VERSION="@0@"'.format(meson.project_version())]
 program_link_args = get_option('linker_folder') == '' ? [] : ['-B' + get_option('linker_folder')]
 
 boost = dependency('boost', version: '>=1.74', include_type: 'system')
@@ -22,13 +22,45 @@ re2 = dependency('re2')
 sqlite = dependency('sqlite3')
 threads = dependency('threads')
 
-# A folder may use only those above it.
-subdir('base')
-subdir('proto')
-subdir('bootstrap-loader')
-subdir('cache')
-subdir('client-lib')
-subdir('server')
+# A folder may use only those above it. The source tree is on no include path: each folder's headers
+# are on a path of their own, which a target gets by depending on that folder, and Meson lets it
+# depend only on what is already defined. So an #include in the wrong direction does not compile.
+folders = [
+  'base',
+  'proto',
+  'cache',
+  'bootstrap-loader/freestanding',
+  'bootstrap-loader',
+  'server/elf',
+  'server/arch',
+  'server/blueprint',
+  'server/link',
+  'server/place',
+  'server/eval',
+  'server/emit',
+  'server/image',
+  'server/capture',
+  'server/passes',
+  'server/pipeline',
+  'server/tools',
+  'server/daemon/config',
+  'server/daemon',
+  'server/ld',
+  'client-lib/control',
+  'client-lib/jobs',
+  'client-lib/libomos',
+  'client-lib/omosctl',
+]
+headers = {}
+foreach folder : folders
+  include_path = meson.project_build_root() / 'include' / folder.underscorify()
+  run_command('scripts/expose-folder.sh', include_path, folder, check: true)
+  headers += {folder: declare_dependency(compile_args: '-I' + include_path)}
+endforeach
+foreach folder : folders
+  subdir(folder)
+endforeach
+
 subdir('blueprints')
 subdir('packaging')
 subdir('tests')

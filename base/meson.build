@@ -1,15 +1,16 @@
 base_pch = meson.current_source_dir() / 'precompiled.h'
-base_sources = files(
+sources = files(
   'digest.cc',
   'error.cc',
+  'escapes.cc',
   'file_systems.cc',
   'files.cc',
   'inputs.cc',
   'process.cc',
   'text.cc',
 )
+uses = [headers['base'], fmt, crypto, jsoncpp]
 base = declare_dependency(
-  link_with: static_library('base', base_sources, include_directories: root, dependencies: [fmt, crypto]),
-  include_directories: root,
-  dependencies: [fmt, crypto],
+  link_with: static_library('base', sources, dependencies: uses),
+  dependencies: uses,
 )

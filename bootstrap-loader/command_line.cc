@@ -2,7 +2,7 @@
 #include "bootstrap-loader/command_line.h"
 
 #include "bootstrap-loader/arena.h"
-#include "bootstrap-loader/executable.h"
+#include "bootstrap-loader/freestanding/executable.h"
 #include "bootstrap-loader/names.h"
 
 namespace omos::bare {

@@ -7,8 +7,8 @@
 #include <sys/un.h>
 
 #include "bootstrap-loader/arena.h"
+#include "bootstrap-loader/freestanding/root.h"
 #include "bootstrap-loader/names.h"
-#include "bootstrap-loader/root.h"
 
 namespace omos::bare {
 namespace {

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "bootstrap-loader/arena.h"
-#include "bootstrap-loader/executable.h"
+#include "bootstrap-loader/freestanding/executable.h"
 #include "proto/job.h"
 
 namespace omos::bare {

@@ -2,7 +2,7 @@
 #include "bootstrap-loader/linked_name.h"
 
 #include "bootstrap-loader/arena.h"
-#include "bootstrap-loader/executable.h"
+#include "bootstrap-loader/freestanding/executable.h"
 #include "bootstrap-loader/names.h"
 #include "proto/launcher.h"
 

@@ -1,56 +1,4 @@
-# For code that runs without libc, whatever the compiler's defaults and the build's options are.
-bare_args = [
-  '-fno-asynchronous-unwind-tables',
-  '-fno-exceptions',
-  '-fno-rtti',
-  '-fno-stack-protector',
-  '-fcf-protection=none',
-  '-ffunction-sections',
-  '-fdata-sections',
-  '-fvisibility=hidden',
-  '-mno-sse',
-  '-U_FORTIFY_SOURCE',
-  '-U_GLIBCXX_ASSERTIONS',
-]
-bare_options = ['optimization=s', 'b_sanitize=none', 'b_coverage=false', 'b_lto=false']
-bare_link_args = ['-nostdlib', '-static-pie', '-Wl,--gc-sections,--build-id=none']
-
-bare_memory = static_library(
-  'bare-memory',
-  'memory.cc',
-  cpp_args: bare_args + ['-ffreestanding'],
-  override_options: bare_options,
-)
-
-# For the hooks in images, the shim for jobs, and omosctl.
-job_exec = static_library(
-  'job-exec',
-  'executable.cc',
-  'job_exec.cc',
-  include_directories: root,
-  cpp_args: bare_args,
-  override_options: bare_options,
-)
-
-# For libomos.
-input_check = static_library(
-  'input-check',
-  'input_check.cc',
-  include_directories: root,
-  cpp_args: bare_args,
-  override_options: bare_options,
-)
-
-bare_program = {
-  'include_directories': root,
-  'cpp_args': bare_args + ['-DOMOS_VERSION="@0@"'.format(meson.project_version())],
-  'override_options': bare_options,
-  'link_with': [job_exec, bare_memory],
-  'link_args': bare_link_args + ['-T', meson.current_source_dir() / 'program.ld'],
-  'link_depends': files('program.ld'),
-  'pie': true,
-  'install': true,
-}
+loader_program = bare_program + {'dependencies': [bare_headers, headers['bootstrap-loader']]}
 program_sources = files('arena.cc', 'names.cc')
 
 # The loader is optimised as a whole, for size: every launch maps it and faults it in.
@@ -62,18 +10,18 @@ executable(
   'command_line.cc',
   'connection.cc',
   'daemon_start.cc',
-  'executable.cc',
+  'freestanding/executable.cc',
   'fallback.cc',
   'handover.cc',
   'image.cc',
-  'input_check.cc',
+  'freestanding/input_check.cc',
   'linked_name.cc',
   'main.cc',
   'request.cc',
-  kwargs: bare_program + {
+  kwargs: loader_program + {
     'cpp_args': bare_program['cpp_args'] + whole_program,
     'link_args': bare_program['link_args'] + whole_program,
   },
 )
 
-executable('launcher', program_sources, 'launcher.cc', install_dir: 'libexec/omos', kwargs: bare_program)
+executable('launcher', program_sources, 'launcher.cc', install_dir: 'libexec/omos', kwargs: loader_program)

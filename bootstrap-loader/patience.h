@@ -5,7 +5,7 @@
 
 #include <ctime>
 
-#include "bootstrap-loader/system.h"
+#include "bootstrap-loader/freestanding/system.h"
 
 namespace omos::bare {
 

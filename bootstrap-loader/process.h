@@ -3,7 +3,7 @@
 
 #include <elf.h>
 
-#include "bootstrap-loader/system.h"
+#include "bootstrap-loader/freestanding/system.h"
 
 namespace omos::bare {
 

@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 
 #include "bootstrap-loader/arena.h"
+#include "bootstrap-loader/freestanding/root.h"
 #include "bootstrap-loader/names.h"
-#include "bootstrap-loader/root.h"
 #include "proto/pseudo_variables.h"
 
 namespace omos::bare {

@@ -215,15 +215,15 @@ RecordedInputs record_inputs(const std::vector<Input>& inputs, int64_t began_ns,
   return std::move(recorder.recorded);
 }
 
-Glance glance_at(const std::vector<Dependency>& dependencies) {
-  Glance glance;
+QuickCheck glance_at(const std::vector<Dependency>& dependencies) {
+  QuickCheck quick_check;
   uint64_t bytes_read = 0;
   for (const Dependency& dependency : dependencies) {
     if (dependency.role == Dependency::Role::covered) continue;
     if (dependency.kind != Kind::content) {
       if (still_holds(dependency)) continue;
       if (dependency.role == Dependency::Role::plain) return {dependency.path};
-      glance.unsure = true;
+      quick_check.unsure = true;
       continue;
     }
     Dependency now = looked_at_again(dependency);
@@ -235,10 +235,10 @@ Glance glance_at(const std::vector<Dependency>& dependencies) {
       if (take_fingerprint(now) && now.fingerprint == dependency.fingerprint) continue;
       return {dependency.path};
     }
-    glance.unsure = true;
-    glance.bytes_to_compare += now.stamp.size;
+    quick_check.unsure = true;
+    quick_check.bytes_to_compare += now.stamp.size;
   }
-  return glance;
+  return quick_check;
 }
 
 std::string compare_contents(std::vector<Dependency>& dependencies) {

@@ -54,7 +54,7 @@ RecordedInputs record_inputs(const std::vector<Input>& inputs, int64_t began_ns,
 // Hashing this much takes about as long as handing the work to another thread and back, twice over.
 constexpr uint64_t max_bytes_at_a_glance = 256 << 10;
 
-struct Glance {
+struct QuickCheck {
   std::string changed_input;
   bool unsure = false;  // only compare_contents can tell
   uint64_t bytes_to_compare = 0;
@@ -63,7 +63,7 @@ struct Glance {
 };
 
 // The quick check: it compares stamps, and reads only small files that hide their writes.
-Glance glance_at(const std::vector<Dependency>& dependencies);
+QuickCheck glance_at(const std::vector<Dependency>& dependencies);
 
 // Returns the first changed input. If there is none, the stamps have been brought up to date.
 std::string compare_contents(std::vector<Dependency>& dependencies);

@@ -1,4 +1,4 @@
-cache_sources = files(
+sources = files(
   'database.cc',
   'derived.cc',
   'entry.cc',
@@ -10,7 +10,8 @@ cache_sources = files(
   'regions.cc',
   'store.cc',
 )
+uses = [headers['cache'], messages, sqlite]
 cache = declare_dependency(
-  link_with: static_library('cache', cache_sources, dependencies: [messages, sqlite]),
-  dependencies: [messages, sqlite],
+  link_with: static_library('cache', sources, dependencies: uses),
+  dependencies: uses,
 )

@@ -14,13 +14,15 @@ foreach name : ['control', 'records']
   message_headers += generated[1]
 endforeach
 
+uses = [headers['proto'], headers['bootstrap-loader/freestanding'], base, protobuf_lite]
 messages = declare_dependency(
   link_with: static_library(
     'messages',
-    ['frames.cc', message_sources, message_headers],
-    dependencies: [base, protobuf_lite],
+    ['folders.cc', 'frames.cc', message_sources, message_headers],
+    dependencies: uses,
     override_options: ['optimization=1'],
   ),
   sources: message_headers,
-  dependencies: [base, protobuf_lite],
+  compile_args: '-I' + meson.project_build_root(),  # for the generated headers
+  dependencies: uses,
 )

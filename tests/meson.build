@@ -1,7 +1,8 @@
 # A Catch2 built by GCC 13 expects libstdc++ to set up std::cout. Older ones leave that to <iostream>.
+# Tests may include any header.
 catch2 = declare_dependency(
   dependencies: dependency('catch2-with-main', include_type: 'system'),
-  compile_args: ['-include', 'iostream'],
+  compile_args: ['-include', 'iostream', '-I' + meson.project_source_root()],
 )
 
 # Each folder of unit tests builds the program tests/unit/FOLDER/FOLDER-tests.

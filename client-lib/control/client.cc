@@ -10,9 +10,9 @@
 #include <climits>
 
 #include "base/files.h"
+#include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "client-lib/control/json.h"
 #include "proto/control.pb.h"
 #include "proto/frames.h"
 #include "proto/launch.h"

@@ -19,7 +19,7 @@
 #include <vector>
 
 #include "base/fd.h"
-#include "client-lib/control/folders.h"
+#include "proto/folders.h"
 #include "proto/launch_settings.h"
 
 namespace omos {

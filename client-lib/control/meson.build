@@ -1,8 +1,6 @@
+sources = files('client.cc')
+uses = [headers['client-lib/control'], messages]
 client_control = declare_dependency(
-  link_with: static_library(
-    'control',
-    files('client.cc', 'config.cc', 'escapes.cc', 'folders.cc', 'quantity.cc'),
-    dependencies: [boost, messages, jsoncpp],
-  ),
-  dependencies: [messages, jsoncpp],
+  link_with: static_library('control', sources, dependencies: [uses, boost]),
+  dependencies: uses,
 )

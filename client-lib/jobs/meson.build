@@ -2,12 +2,11 @@
 shared_module(
   'omos-job',
   'shim.cc',
-  include_directories: root,
   cpp_args: bare_args,
   override_options: bare_options,
   link_with: job_exec,
   link_args: ['-Wl,--as-needed,--gc-sections,-z,now,-z,noseparate-code'],
-  dependencies: dependency('dl'),
+  dependencies: [bare_headers, dependency('dl')],
   install: true,
   install_dir: 'lib/omos',
 )
@@ -17,7 +16,7 @@ client_jobs = declare_dependency(
     'jobs',
     files('profile.cc', 'run.cc', 'start.cc'),
     link_with: job_exec,
-    dependencies: [base, client_control],
+    dependencies: [headers['client-lib/jobs'], bare_headers, client_control],
   ),
-  dependencies: [base, client_control],
+  dependencies: [headers['client-lib/jobs'], bare_headers, client_control],
 )

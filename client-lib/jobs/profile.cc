@@ -9,10 +9,10 @@
 #include <map>
 #include <optional>
 
+#include "base/escapes.h"
 #include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "client-lib/control/escapes.h"
 #include "client-lib/jobs/start.h"
 #include "proto/job.h"
 

@@ -8,8 +8,8 @@
 
 #include <cstdint>
 
-#include "bootstrap-loader/job_exec.h"
-#include "bootstrap-loader/system.h"
+#include "bootstrap-loader/freestanding/job_exec.h"
+#include "bootstrap-loader/freestanding/system.h"
 #include "proto/job.h"
 
 namespace {

@@ -13,7 +13,7 @@
 #include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "bootstrap-loader/job_exec.h"
+#include "bootstrap-loader/freestanding/job_exec.h"
 #include "proto/job.h"
 
 namespace omos {

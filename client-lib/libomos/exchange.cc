@@ -10,8 +10,8 @@
 #include <cerrno>
 #include <csignal>
 
-#include "bootstrap-loader/input_check.h"
-#include "bootstrap-loader/root.h"
+#include "bootstrap-loader/freestanding/input_check.h"
+#include "bootstrap-loader/freestanding/root.h"
 #include "client-lib/libomos/support.h"
 
 namespace omos::client {
@@ -27,7 +27,7 @@ auto uninterrupted(Call call) {
   return result;
 }
 
-// The rule of client-lib/control/folders.cc.
+// The rule of proto/folders.cc.
 void add_socket_path(Buffer& path, const launch::Request& request) {
   if (const char* chosen = std::getenv("OMOS_SOCKET"); chosen != nullptr && *chosen != 0) {
     path.add(*chosen == '/' ? "" : "./").add(chosen);

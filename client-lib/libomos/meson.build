@@ -2,7 +2,7 @@
 shared_library(
   'omos',
   files('api.cc', 'exchange.cc', 'request.cc'),
-  include_directories: root,
+  dependencies: [headers['client-lib/libomos'], bare_headers],
   cpp_args: ['-fno-exceptions', '-fno-rtti'],
   override_options: ['b_sanitize=none'],
   link_with: input_check,

@@ -6,7 +6,7 @@
 #include <climits>
 #include <initializer_list>
 
-#include "bootstrap-loader/root.h"
+#include "bootstrap-loader/freestanding/root.h"
 #include "client-lib/libomos/support.h"
 #include "proto/pseudo_variables.h"
 

@@ -5,10 +5,10 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "client-lib/control/client.h"
-#include "client-lib/control/config.h"
 #include "client-lib/omosctl/images.h"
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
+#include "server/daemon/config/config.h"
 
 namespace omos {
 namespace {

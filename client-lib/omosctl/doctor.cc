@@ -13,7 +13,6 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "client-lib/control/client.h"
-#include "client-lib/control/config.h"
 #include "client-lib/jobs/jobs.h"
 #include "client-lib/omosctl/command.h"
 #include "client-lib/omosctl/compilers.h"
@@ -21,6 +20,7 @@
 #include "client-lib/omosctl/programs.h"
 #include "client-lib/omosctl/wrapper.h"
 #include "proto/reasons.h"
+#include "server/daemon/config/config.h"
 
 namespace omos {
 namespace {

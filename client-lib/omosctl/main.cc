@@ -4,9 +4,9 @@
 #include <CLI/Formatter.hpp>
 
 #include "base/error.h"
-#include "client-lib/control/config.h"
 #include "client-lib/omosctl/command.h"
 #include "client-lib/omosctl/output.h"
+#include "server/daemon/config/config.h"
 
 namespace omos {
 namespace {

@@ -5,13 +5,13 @@
 #include <algorithm>
 #include <bit>
 
+#include "base/escapes.h"
 #include "base/files.h"
 #include "base/inputs.h"
-#include "client-lib/control/config.h"
-#include "client-lib/control/escapes.h"
 #include "client-lib/omosctl/images.h"
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
+#include "server/daemon/config/config.h"
 
 namespace omos {
 namespace {

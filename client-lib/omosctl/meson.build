@@ -20,8 +20,8 @@ omosctl = executable(
     'wrapper.cc',
   ),
   cpp_pch: base_pch,
-  cpp_args: '-DOMOS_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [base, client_control, client_jobs, dependency('CLI11', include_type: 'system')],
+  cpp_args: version_args,
+  dependencies: [headers['client-lib/omosctl'], client_jobs, daemon_config, dependency('CLI11', include_type: 'system')],
   link_args: program_link_args,
   install: true,
 )

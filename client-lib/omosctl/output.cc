@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <ctime>
 
-#include "client-lib/control/escapes.h"
+#include "base/escapes.h"
 
 namespace omos {
 

@@ -11,7 +11,7 @@
 #include "base/inputs.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "bootstrap-loader/executable.h"
+#include "bootstrap-loader/freestanding/executable.h"
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/wrapper.h"
 #include "proto/script_line.h"

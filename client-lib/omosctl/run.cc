@@ -4,7 +4,7 @@
 #include <set>
 
 #include "base/files.h"
-#include "bootstrap-loader/executable.h"
+#include "bootstrap-loader/freestanding/executable.h"
 #include "client-lib/jobs/jobs.h"
 #include "client-lib/omosctl/images.h"
 #include "client-lib/omosctl/output.h"

@@ -8,9 +8,9 @@
 #include "base/digest.h"
 #include "base/files.h"
 #include "base/inputs.h"
-#include "client-lib/control/folders.h"
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
+#include "proto/folders.h"
 
 namespace omos {
 namespace {

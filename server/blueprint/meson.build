@@ -1,8 +1,6 @@
+sources = files('graph.cc', 'names.cc', 'operators.cc', 'reader.cc')
+uses = [headers['server/blueprint'], headers['proto'], base]
 server_blueprint = declare_dependency(
-  link_with: static_library(
-    'blueprint',
-    files('graph.cc', 'names.cc', 'operators.cc', 'reader.cc'),
-    dependencies: base,
-  ),
-  dependencies: base,
+  link_with: static_library('blueprint', sources, dependencies: uses),
+  dependencies: uses,
 )

@@ -1,4 +1,4 @@
-capture_sources = files(
+sources = files(
   'capture.cc',
   'difference.cc',
   'loader_calls.cc',
@@ -9,7 +9,8 @@ capture_sources = files(
   'scene.cc',
   'tracee.cc',
 )
+uses = [headers['server/capture'], server_arch, server_image]
 server_capture = declare_dependency(
-  link_with: static_library('capture', capture_sources, dependencies: server_image),
-  dependencies: server_image,
+  link_with: static_library('capture', sources, dependencies: uses),
+  dependencies: uses,
 )

@@ -39,17 +39,22 @@ bool starving(const Build& build) {
 }  // namespace
 
 bool Build::awaited() const {
-  return std::any_of(tickets.begin(), tickets.end(),
-                     [](const TicketPtr& ticket) { return ticket->open(); });
+  return std::any_of(queries.begin(), queries.end(),
+                     [](const ImageQueryPtr& query) { return query->open(); });
 }
 
-Builds::Builds(EventLoop& loop, const Config& config, Keeper& keeper, Finished finished)
-    : loop_(loop), config_(config), keeper_(keeper), finished_(std::move(finished)), timer_(loop) {
+Builds::Builds(EventLoop& loop, const Config& config, CacheManager& cache_manager,
+               Finished finished)
+    : loop_(loop),
+      config_(config),
+      cache_manager_(cache_manager),
+      finished_(std::move(finished)),
+      timer_(loop) {
   loop.on_signal(SIGCHLD, [this] { reap(); });
 }
 
 bool Builds::order(const LaunchSettings& launch, const std::string& changed_input, int attempt,
-                   const TicketPtr& waiter) {
+                   const ImageQueryPtr& waiter) {
   const std::string key = key_for(launch);
   auto found = by_key_.find(key);
   if (found == by_key_.end()) {
@@ -59,8 +64,8 @@ bool Builds::order(const LaunchSettings& launch, const std::string& changed_inpu
   }
   Build& build = *found->second;
   if (waiter) {
-    std::erase_if(build.tickets, [](const TicketPtr& ticket) { return !ticket->open(); });
-    build.tickets.push_back(waiter);
+    std::erase_if(build.queries, [](const ImageQueryPtr& query) { return !query->open(); });
+    build.queries.push_back(waiter);
     if (waiter->on_progress) waiter->on_progress(build.worker ? build.stage : "queued");
   }
   if (waiter || !timer_.pending()) timer_.start(waiter ? 0ms : grace, [this] { schedule(); });
@@ -119,26 +124,26 @@ void Builds::supervise() {
 void Builds::start(Build& build) {
   build.started = Clock::now();
   try {
-    keeper_.check();
-    build.folder = keeper_.store().new_work_folder();
+    cache_manager_.check();
+    build.folder = cache_manager_.store().new_work_folder();
   } catch (const Error& error) {
-    keeper_.recover(error);
-    build.folder = keeper_.store().new_work_folder();
+    cache_manager_.recover(error);
+    build.folder = cache_manager_.store().new_work_folder();
   }
-  build.generation = keeper_.generation();
-  const cache::DerivedFiles derived = keeper_.store().derived();
+  build.generation = cache_manager_.generation();
+  const cache::DerivedFiles derived = cache_manager_.store().derived();
   if (build.attempt > 0) build.shield = derived.shield();
   build.last_trim = derived.last_trim();
   build.low_priority = !build.awaited() && !overdue(build);
   build.stage = "starting";
-  Job job{build.launch, keeper_.store().state_folder(), build.folder->path(),
-          config_.build_memory_limit, build.low_priority};
-  if (const ResidentPtr predecessor = keeper_.shelf().find(key_for(build.launch)))
-    job.earlier_inputs = predecessor->entry.dependencies;
-  build.worker = std::make_unique<Worker>(loop_, job, [&build](const std::string& stage) {
+  BuildTask task{build.launch, cache_manager_.store().state_folder(), build.folder->path(),
+                 config_.build_memory_limit, build.low_priority};
+  if (const LoadedEntryPtr predecessor = cache_manager_.memory_cache().find(key_for(build.launch)))
+    task.earlier_inputs = predecessor->entry.dependencies;
+  build.worker = std::make_unique<Worker>(loop_, task, [&build](const std::string& stage) {
     build.stage = stage;
-    for (const TicketPtr& ticket : build.tickets)
-      if (ticket->open() && ticket->on_progress) ticket->on_progress(stage);
+    for (const ImageQueryPtr& query : build.queries)
+      if (query->open() && query->on_progress) query->on_progress(stage);
   });
 }
 
@@ -172,7 +177,7 @@ void Builds::reap() {
     const std::optional<int> status =
         build.worker && !build.end ? build.worker->reap() : std::nullopt;
     if (!status) continue;
-    std::optional<JobResult>& result = build.worker->result();
+    std::optional<TaskResult>& result = build.worker->result();
     build.end =
         result ? BuildEnd{BuildEnd::Kind::result, std::move(*result)} : describe_death(*status);
   }
@@ -184,7 +189,7 @@ void Builds::finish_ended() {
   for (auto next = builds_.begin(); next != builds_.end();) {
     const Place place = next++;
     if (!place->end) continue;
-    if (!keeper_.index_is_locked())
+    if (!cache_manager_.index_is_locked())
       finish(place, std::move(*place->end));
     else if (is_out_of_time(*place))
       finish(place, failure(Reason::busy, cache::BusyIndex().what()));

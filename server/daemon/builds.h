@@ -8,7 +8,7 @@
 #include <memory>
 #include <unordered_map>
 
-#include "server/daemon/keeper.h"
+#include "server/daemon/cache_manager.h"
 #include "server/daemon/worker.h"
 
 namespace omos::daemon {
@@ -22,14 +22,14 @@ struct BuildEnd {
   enum class Kind { result, killed, failure };
 
   Kind kind = Kind::failure;
-  JobResult result;  // otherwise with a refusal that says what happened
+  TaskResult result;  // otherwise with a refusal that says what happened
 };
 
 struct Build {
   LaunchSettings launch;
   std::string changed_input;
   int attempt = 0;
-  std::vector<TicketPtr> tickets;
+  std::vector<ImageQueryPtr> queries;
   Clock::time_point ordered = Clock::now();
 
   Clock::time_point started;
@@ -49,11 +49,11 @@ class Builds {
  public:
   using Finished = std::function<void(Build&, BuildEnd&)>;
 
-  Builds(EventLoop& loop, const Config& config, Keeper& keeper, Finished finished);
+  Builds(EventLoop& loop, const Config& config, CacheManager& cache_manager, Finished finished);
 
   // Joins the build for these settings if there is one. False if too many are queued.
   bool order(const LaunchSettings& launch, const std::string& changed_input, int attempt,
-             const TicketPtr& waiter);
+             const ImageQueryPtr& waiter);
   bool under_way(const LaunchSettings& launch) const;
   size_t running() const;
   size_t queued() const { return builds_.size() - running(); }
@@ -75,7 +75,7 @@ class Builds {
 
   EventLoop& loop_;
   const Config& config_;
-  Keeper& keeper_;
+  CacheManager& cache_manager_;
   Finished finished_;
   Timer timer_;
   std::list<Build> builds_;  // oldest first

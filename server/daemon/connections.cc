@@ -3,7 +3,7 @@
 
 #include <sys/socket.h>
 
-#include "client-lib/control/folders.h"
+#include "proto/folders.h"
 #include "server/daemon/inherited_limits.h"
 #include "server/daemon/log.h"
 
@@ -23,7 +23,7 @@ Fd accept_from(int listener) {
 void Connection::close() {
   if (closed()) return;
   watch_.close();
-  if (ticket_) ticket_->on_answer = nullptr;
+  if (query_) query_->on_answer = nullptr;
   (busy_ ? listener_->busy_ : listener_->silent_).erase(place_);
 }
 

@@ -4,8 +4,8 @@
 #include <list>
 #include <memory>
 
-#include "client-lib/control/config.h"
-#include "server/daemon/ticket.h"
+#include "server/daemon/config/config.h"
+#include "server/daemon/image_query.h"
 
 namespace omos::daemon {
 
@@ -34,7 +34,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void add_hint(cache::Refusal& refusal) const;
 
   Watch watch_;
-  TicketPtr ticket_;  // abandoned when the connection closes
+  ImageQueryPtr query_;  // abandoned when the connection closes
 
  private:
   friend class Listener;

@@ -7,8 +7,8 @@
 
 #include <csignal>
 
-#include "server/build/build.h"
 #include "server/daemon/log.h"
+#include "server/pipeline/build.h"
 
 namespace omos::daemon {
 namespace {
@@ -38,13 +38,14 @@ std::string own_notes() {
 Daemon::Daemon(Sockets claimed, Config loaded, const std::string& cache_folder)
     : config(std::move(loaded)),
       sockets(std::move(claimed)),
-      keeper(config, cache_folder, sockets.path + ".spare-cache", platform_key() + own_notes()),
-      resolver(loop, config, keeper, [this] { return still_installed(); }),
+      cache_manager(config, cache_folder, sockets.path + ".spare-cache",
+                    platform_key() + own_notes()),
+      provider(loop, config, cache_manager, [this] { return still_installed(); }),
       launch_listener(loop, config, std::move(sockets.launch),
                       [this](Fd socket) { return serve_launches(*this, std::move(socket)); }),
       control_listener(loop, config, std::move(sockets.control),
                        [this](Fd socket) { return serve_control(*this, std::move(socket)); }),
-      watcher_(loop, config, keeper.shelf(), resolver),
+      watcher_(loop, config, cache_manager.memory_cache(), provider),
       housekeeping_(loop),
       program_(real_path("/proc/self/exe")),
       program_stamp_(stamp_of("/proc/self/exe")) {}
@@ -58,14 +59,14 @@ void Daemon::run() {
     throw_system_error(error.code().value(), "cannot start its threads (see ulimit -u, -v and -d)");
   }
   log("omosd {} is listening, as process {}; its cache is {}", OMOS_VERSION, ::getpid(),
-      keeper.folder());
+      cache_manager.folder());
   for (const int signal : {SIGTERM, SIGINT, SIGHUP})
     loop.on_signal(signal, [this] { leave(Departure::stopped, "it got a signal"); });
   housekeeping_.start(housekeeping_interval, [this] { keep_house(); });
   loop.run();
 
-  resolver.builds().shut_down();
-  keeper.shut_down();
+  provider.builds().shut_down();
+  cache_manager.shut_down();
   sockets.withdraw();
   // What is queued at a service manager's socket is left for the next daemon.
   const bool successor = departure_ == Departure::replaceable;
@@ -89,9 +90,9 @@ void Daemon::reload_config() {
   if (stamp_of(config.file) == config_stamp_) return;
   config = load_config();
   adopt_config();
-  keeper.backoff().forget_evictions();
-  keeper.shelf().close_regions(config.memory_budget, nullptr);
-  keeper.enforce_budgets();
+  cache_manager.backoff().forget_evictions();
+  cache_manager.memory_cache().close_regions(config.memory_budget, nullptr);
+  cache_manager.enforce_budgets();
 }
 
 // After an upgrade, the files that builds use no longer go with this program.
@@ -103,7 +104,7 @@ bool Daemon::still_installed() {
 }
 
 bool Daemon::idle() {
-  if (resolver.builds().running() + resolver.builds().queued() > 0) last_build_ = Clock::now();
+  if (provider.builds().running() + provider.builds().queued() > 0) last_build_ = Clock::now();
   const Clock::time_point used =
       std::max({launch_listener.last_used(), control_listener.last_used(), last_build_});
   return config.idle_exit != 0 && !launch_listener.busy() && !control_listener.busy() &&
@@ -112,20 +113,20 @@ bool Daemon::idle() {
 
 void Daemon::tend_cache() {
   reload_config();
-  keeper.check();
-  if (!has_taken_stock_ && !keeper.index_is_locked()) {
+  cache_manager.check();
+  if (!has_taken_stock_ && !cache_manager.index_is_locked()) {
     has_taken_stock_ = true;
-    keeper.store().sweep();
-    keeper.shelve_recent(watched_at_start);
-    keeper.enforce_budgets();
+    cache_manager.store().sweep();
+    cache_manager.load_recent(watched_at_start);
+    cache_manager.enforce_budgets();
   }
-  if (rounds_ % rounds_between_saves == 0) keeper.save_uses();
+  if (rounds_ % rounds_between_saves == 0) cache_manager.save_uses();
   // Failed builds leave derived files too.
-  const BuildCounts& counts = resolver.counts();
+  const BuildCounts& counts = provider.counts();
   const uint64_t builds = counts.completed + counts.failed + counts.discarded;
-  if (builds_at_last_trim_ != builds && !keeper.index_is_locked()) {
+  if (builds_at_last_trim_ != builds && !cache_manager.index_is_locked()) {
     builds_at_last_trim_ = builds;
-    keeper.enforce_budgets();
+    cache_manager.enforce_budgets();
   }
 }
 
@@ -140,7 +141,7 @@ void Daemon::keep_house() {
   try {
     tend_cache();
   } catch (const Error& error) {
-    keeper.recover(error);
+    cache_manager.recover(error);
   }
   watcher_.watch_new_residents();
   ::malloc_trim(1 << 20);

@@ -5,10 +5,10 @@
 #include <string>
 #include <unordered_map>
 
-#include "bootstrap-loader/root.h"
-#include "client-lib/control/folders.h"
+#include "bootstrap-loader/freestanding/root.h"
+#include "proto/folders.h"
 #include "server/daemon/connections.h"
-#include "server/daemon/resolver.h"
+#include "server/daemon/image_provider.h"
 #include "server/daemon/startup.h"
 #include "server/daemon/watcher.h"
 
@@ -20,7 +20,7 @@ struct LastLaunch {
   std::optional<Reason> reason;
   std::string message;
   std::string changed_input;
-  std::weak_ptr<Resident> served;  // by a hit
+  std::weak_ptr<LoadedEntry> served;  // by a hit
 };
 
 struct LaunchRecords {
@@ -46,8 +46,8 @@ class Daemon {
   bool starts_on_demand = true;  // nobody chose its limits, and a successor is easily had
   const Clock::time_point started = Clock::now();
   EventLoop loop;
-  Keeper keeper;
-  Resolver resolver;
+  CacheManager cache_manager;
+  ImageProvider provider;
   LaunchRecords launches;
   Listener launch_listener;
   Listener control_listener;

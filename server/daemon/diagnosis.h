@@ -6,7 +6,7 @@
 #include <string>
 
 #include "proto/launch_settings.h"
-#include "server/build/build.h"
+#include "server/pipeline/build.h"
 
 namespace omos::daemon {
 

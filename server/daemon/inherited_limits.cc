@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/text.h"
-#include "client-lib/control/folders.h"
+#include "proto/folders.h"
 
 namespace omos::daemon {
 namespace {

@@ -41,35 +41,34 @@ LastLaunch& last_launch_of(LaunchRecords& records, const std::string& file) {
 }
 
 // Returns the counter that it raised.
-uint64_t& record_answer(LaunchRecords& records, const Ticket& ticket, const Answer& answer) {
+uint64_t& record_answer(LaunchRecords& records, const ImageQuery& query, const Answer& answer) {
   const int64_t now = cache::wall_clock_ns();
-  LastLaunch& last = last_launch_of(records, ticket.launch.file);
-  if (answer.resident) {
-    answer.resident->entry.used_ns = now;
-    answer.resident->use_unsaved = true;
+  LastLaunch& last = last_launch_of(records, query.launch.file);
+  if (answer.loaded) {
+    answer.loaded->entry.used_ns = now;
+    answer.loaded->use_unsaved = true;
   }
-  if (answer.outcome == launch::Outcome::image && ticket.builds_awaited == 0) {
-    ++answer.resident->entry.hits;
-    last = {.outcome = "hit", .at_ns = now, .served = answer.resident};
+  if (answer.outcome == launch::Outcome::image && query.builds_awaited == 0) {
+    ++answer.loaded->entry.hits;
+    last = {.outcome = "hit", .at_ns = now, .served = answer.loaded};
     return ++records.hits;
   }
 
   if (answer.outcome != launch::Outcome::image)
     last = {answer.outcome == launch::Outcome::miss ? "miss" : "refused", now,
-            answer.refusal.reason, answer.refusal.message, ticket.changed_input};
-  else if (ticket.changed_input.empty())
+            answer.refusal.reason, answer.refusal.message, query.changed_input};
+  else if (query.changed_input.empty())
     last = {"miss", now, Reason::first_launch, "it waited for its image to be built"};
   else
-    last = {"miss", now, Reason::stale, ticket.changed_input + " has changed",
-            ticket.changed_input};
+    last = {"miss", now, Reason::stale, query.changed_input + " has changed", query.changed_input};
   return ++records.misses;
 }
 
 // The launch found that the image was not for it after all.
 void retract_hit(LaunchRecords& records, const std::string& file) {
-  const ResidentPtr resident = std::exchange(last_launch_of(records, file).served, {}).lock();
-  if (!resident) return;
-  --resident->entry.hits;
+  const LoadedEntryPtr loaded = std::exchange(last_launch_of(records, file).served, {}).lock();
+  if (!loaded) return;
+  --loaded->entry.hits;
   --records.hits;
 }
 
@@ -145,16 +144,17 @@ class LaunchConnection : public Connection {
                            "a client without its inherited limits has called");
     if (rechecks) retract_hit(daemon_.launches, settings.file);
 
-    const TicketPtr ticket = std::make_shared<Ticket>(Ticket{.launch = std::move(settings),
-                                                             .waits = waits && !turned_away,
-                                                             .impatient = !waits,
-                                                             .in_job = in_job,
-                                                             .checks_inputs = !rechecks});
-    ticket->on_answer = [this, turned_away](const Ticket& answered, Answer answer) {
+    const ImageQueryPtr query =
+        std::make_shared<ImageQuery>(ImageQuery{.launch = std::move(settings),
+                                                .waits = waits && !turned_away,
+                                                .impatient = !waits,
+                                                .in_job = in_job,
+                                                .checks_inputs = !rechecks});
+    query->on_answer = [this, turned_away](const ImageQuery& answered, Answer answer) {
       const auto self = shared_from_this();
       add_hint(answer.refusal);
       if (answer.outcome == launch::Outcome::image)
-        send_image(*answer.resident);
+        send_image(*answer.loaded);
       else if (answer.outcome == launch::Outcome::miss && turned_away)
         dismiss(Reason::busy, "the daemon is at max-connections");
       else
@@ -164,24 +164,24 @@ class LaunchConnection : public Connection {
       if (counted_ != nullptr) --*counted_;
       counted_ = &record_answer(daemon_.launches, answered, answer);
       // Left open, the connection would cost the loader a wake-up of this process when it closes.
-      if (answer.outcome == launch::Outcome::image && !answer.resident->has_alternatives()) close();
+      if (answer.outcome == launch::Outcome::image && !answer.loaded->has_alternatives()) close();
     };
-    ticket_ = ticket;
+    query_ = query;
     set_busy(true);
     if (request.root != daemon_.root)
-      ticket->refuse(Reason::other_root,
-                     "the daemon runs in another mount namespace or root folder; "
-                     "unset OMOS_SOCKET, or give this one a socket of its own");
+      query->refuse(Reason::other_root,
+                    "the daemon runs in another mount namespace or root folder; "
+                    "unset OMOS_SOCKET, or give this one a socket of its own");
     else
-      daemon_.resolver.resolve(ticket);
+      daemon_.provider.resolve(query);
   }
 
-  void send_image(Resident& resident) {
-    std::string& manifest = resident.entry.manifest;
+  void send_image(LoadedEntry& loaded) {
+    std::string& manifest = loaded.entry.manifest;
     std::array<iovec, 3> parts{
-        {{resident.reply_head.data(), resident.reply_head.size()},
+        {{loaded.reply_head.data(), loaded.reply_head.size()},
          {manifest.data() + sizeof(launch::Manifest), manifest.size() - sizeof(launch::Manifest)},
-         {resident.reply_tail.data(), resident.reply_tail.size()}}};
+         {loaded.reply_tail.data(), loaded.reply_tail.size()}}};
     alignas(cmsghdr) std::array<char, CMSG_SPACE((launch::max_regions + 1) * sizeof(int))>
         control{};
     msghdr message{.msg_iov = parts.data(),
@@ -193,9 +193,9 @@ class LaunchConnection : public Connection {
     const auto add = [&](int fd) {
       std::memcpy(CMSG_DATA(rights) + count++ * sizeof fd, &fd, sizeof fd);
     };
-    for (const RegionPtr& region : resident.regions)
+    for (const RegionPtr& region : loaded.regions)
       if (count < launch::max_regions) add(region->fd.get());
-    add(resident.input_list->fd.get());
+    add(loaded.input_list->fd.get());
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;
     rights->cmsg_len = CMSG_LEN(count * sizeof(int));

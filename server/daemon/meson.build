@@ -1,39 +1,33 @@
-backoff_source = files('backoff.cc')  # its unit tests compile it too
-daemon_sources = backoff_source + files(
+subdir('control')
+sources = files(
+  'backoff.cc',
   'builds.cc',
-  'care.cc',
-  'reports.cc',
+  'cache_manager.cc',
   'connections.cc',
-  'control_service.cc',
   'daemon.cc',
   'diagnosis.cc',
   'event_loop.cc',
+  'image_provider.cc',
+  'image_provider_builds.cc',
   'inherited_limits.cc',
-  'keeper.cc',
   'launch_service.cc',
   'log.cc',
-  'main.cc',
-  'pins.cc',
-  'resolver.cc',
-  'resolver_builds.cc',
-  'shelf.cc',
+  'memory_cache.cc',
   'startup.cc',
   'watcher.cc',
   'worker.cc',
+) + control_sources
+uses = [headers['server/daemon'], boost, cache, daemon_config, server_pipeline, threads]
+server_daemon = declare_dependency(
+  link_with: static_library('daemon', sources, cpp_pch: base_pch, cpp_args: version_args, dependencies: uses),
+  dependencies: uses,
 )
+
 omosd = executable(
   'omosd',
-  daemon_sources,
-  cpp_pch: base_pch,
-  cpp_args: '-DOMOS_VERSION="@0@"'.format(meson.project_version()),
-  dependencies: [
-    boost,
-    cache,
-    client_control,
-    server_build,
-    server_tools,
-    threads,
-  ],
+  'main.cc',
+  cpp_args: version_args,
+  dependencies: [server_daemon, server_tools],
   link_args: ['-Wl,--build-id', program_link_args],  # images are valid only for the omosd that built them
   install: true,
   install_rpath: '$ORIGIN/../lib/omos',

@@ -17,7 +17,7 @@
 #include <vector>
 
 #include "base/files.h"
-#include "client-lib/control/folders.h"
+#include "proto/folders.h"
 
 namespace omos::daemon {
 namespace {

@@ -1,4 +1,4 @@
-// Watches the inputs of the shelf's images through inotify.
+// Watches the inputs of the memory cache's images through inotify.
 #include "server/daemon/watcher.h"
 
 #include <sys/inotify.h>
@@ -23,10 +23,11 @@ constexpr size_t max_paths = 8192;
 
 }  // namespace
 
-Watcher::Watcher(EventLoop& loop, const Config& config, Shelf& shelf, Resolver& resolver)
+Watcher::Watcher(EventLoop& loop, const Config& config, MemoryCache& memory_cache,
+                 ImageProvider& provider)
     : config_(config),
-      shelf_(shelf),
-      resolver_(resolver),
+      memory_cache_(memory_cache),
+      provider_(provider),
       inotify_(loop, Fd(::inotify_init1(IN_NONBLOCK | IN_CLOEXEC))),
       quiet_(loop) {
   inotify_.when_readable([this] { read_events(); });
@@ -45,12 +46,12 @@ void Watcher::watch(const std::string& path) {
 void Watcher::watch_new_residents() {
   if (config_.rebuild_on_change == 0) return;
   bool any = false;
-  for (const ResidentPtr& resident : shelf_.residents()) {
-    if (resident->entry.refusal || std::exchange(resident->watched, true)) continue;
-    for (const cache::Dependency& dependency : resident->entry.dependencies)
+  for (const LoadedEntryPtr& loaded : memory_cache_.entries()) {
+    if (loaded->entry.refusal || std::exchange(loaded->watched, true)) continue;
+    for (const cache::Dependency& dependency : loaded->entry.dependencies)
       if (dependency.kind == cache::Dependency::Kind::content) watch(dependency.path);
     // It may have changed before the watch began.
-    any = any || !glance_at(resident->entry.dependencies).fresh();
+    any = any || !glance_at(loaded->entry.dependencies).fresh();
   }
   if (any && !quiet_.pending()) quiet_.start(quiet_time, [this] { refresh(); });
 }
@@ -84,8 +85,8 @@ void Watcher::refresh() {
   forget_all();
   if (config_.rebuild_on_change == 0) return;
   std::vector<LaunchSettings> doubtful;
-  for (const ResidentPtr& resident : shelf_.residents()) {
-    const cache::Entry& entry = resident->entry;
+  for (const LoadedEntryPtr& loaded : memory_cache_.entries()) {
+    const cache::Entry& entry = loaded->entry;
     if (entry.refusal || entry.used_ns + max_disuse_ns < cache::wall_clock_ns()) continue;
     for (const cache::Dependency& dependency : entry.dependencies)
       if (dependency.kind == cache::Dependency::Kind::content) watch(dependency.path);
@@ -93,8 +94,8 @@ void Watcher::refresh() {
       doubtful.push_back(entry.launch);
   }
   for (LaunchSettings& launch : doubtful)
-    resolver_.resolve(std::make_shared<Ticket>(
-        Ticket{.launch = std::move(launch), .on_answer = [](const auto&, const auto&) {}}));
+    provider_.resolve(std::make_shared<ImageQuery>(
+        ImageQuery{.launch = std::move(launch), .on_answer = [](const auto&, const auto&) {}}));
 }
 
 }  // namespace omos::daemon

@@ -6,13 +6,14 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "server/daemon/resolver.h"
+#include "server/daemon/image_provider.h"
 
 namespace omos::daemon {
 
 class Watcher {
  public:
-  Watcher(EventLoop& loop, const Config& config, Shelf& shelf, Resolver& resolver);
+  Watcher(EventLoop& loop, const Config& config, MemoryCache& memory_cache,
+          ImageProvider& provider);
   void watch_new_residents();
 
  private:
@@ -22,8 +23,8 @@ class Watcher {
   void refresh();
 
   const Config& config_;
-  Shelf& shelf_;
-  Resolver& resolver_;
+  MemoryCache& memory_cache_;
+  ImageProvider& provider_;
   Watch inotify_;
   Timer quiet_;
   Clock::time_point first_event_;

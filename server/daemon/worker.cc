@@ -19,8 +19,8 @@
 #include "base/files.h"
 #include "base/process.h"
 #include "proto/records.pb.h"
-#include "server/build/build.h"
 #include "server/daemon/diagnosis.h"
+#include "server/pipeline/build.h"
 
 namespace omos::daemon {
 namespace {
@@ -36,20 +36,20 @@ void lower_priority() {
   std::ignore = ::write(group.get(), "19", 2);
 }
 
-void confine(const records::Job& job) {
+void confine(const records::BuildTask& task) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::prctl(PR_SET_NAME, "omosd-worker");
-  if (job.low_priority()) lower_priority();
+  if (task.low_priority()) lower_priority();
   const rlimit no_core{0, 0};
   ::setrlimit(RLIMIT_CORE, &no_core);
 #ifndef __SANITIZE_ADDRESS__  // whose shadow memory counts as data
-  const rlimit memory{job.memory_limit(), job.memory_limit()};
+  const rlimit memory{task.memory_limit(), task.memory_limit()};
   ::setrlimit(RLIMIT_DATA, &memory);
 #endif
   std::set_new_handler([] { std::_Exit(out_of_memory_status); });
   // A compiler may find a wrapper on PATH, which must not wait for a build of its own.
   ::setenv("OMOS_DISABLE", "1", 1);
-  ::setenv("TMPDIR", job.work_folder().c_str(), 1);
+  ::setenv("TMPDIR", task.work_folder().c_str(), 1);
 }
 
 void take_image(BuiltImage& image, const std::string& work_folder, cache::Entry& entry) {
@@ -77,18 +77,18 @@ std::vector<std::string> take_own_files(std::vector<Input>& inputs, const std::s
   return names;
 }
 
-void build(const records::Job& job, cache::Entry& entry, records::WorkerEvent& outcome) {
+void build(const records::BuildTask& task, cache::Entry& entry, records::WorkerEvent& outcome) {
   const auto progress = [](std::string_view stage) {
     records::WorkerEvent event;
     event.set_stage(std::string(stage));
     if (!send_frame(channel_fd, event.SerializeAsString())) std::_Exit(1);
   };
   const LaunchSettings& launch = entry.launch;
-  const int64_t began_ns = cache::await_clock_tick(job.ordered_ns());
+  const int64_t began_ns = cache::await_clock_tick(task.ordered_ns());
   const Input file{InputKind::content, launch.file, stamp_of(launch.file)};
   BuildResult result =
       build_image({launch.file, launch.working_folder, launch.variables, launch.stack_limit,
-                   job.state_folder(), job.work_folder(), progress});
+                   task.state_folder(), task.work_folder(), progress});
 
   progress("checking inputs");
   const auto is_file = [&](const Input& input) {
@@ -96,8 +96,8 @@ void build(const records::Job& job, cache::Entry& entry, records::WorkerEvent& o
   };
   if (std::none_of(result.inputs.begin(), result.inputs.end(), is_file))
     result.inputs.push_back(file);
-  take_own_files(result.inputs, job.work_folder());
-  entry.derived_files = take_own_files(result.inputs, job.state_folder());
+  take_own_files(result.inputs, task.work_folder());
+  entry.derived_files = take_own_files(result.inputs, task.state_folder());
   cache::RecordedInputs recorded =
       cache::record_inputs(result.inputs, began_ns, entry.dependencies);
   outcome.set_changed_input(recorded.changed_input);
@@ -105,9 +105,9 @@ void build(const records::Job& job, cache::Entry& entry, records::WorkerEvent& o
   entry.depends_on_working_folder = result.depends_on_working_folder;
   entry.warnings = std::move(result.warnings);
   refuse_other_files(launch, recorded.per_process_input, result);
-  if (!result.image) diagnose_failure(job.work_folder(), job.memory_limit(), result);
+  if (!result.image) diagnose_failure(task.work_folder(), task.memory_limit(), result);
   if (result.image) {
-    take_image(*result.image, job.work_folder(), entry);
+    take_image(*result.image, task.work_folder(), entry);
     outcome.set_report(result.image->report);
   } else {
     entry.refusal = {result.reason, result.status, result.message, result.fallback_executable,
@@ -130,16 +130,16 @@ std::vector<cache::Dependency> largest_of(std::vector<cache::Dependency> inputs)
   return inputs;
 }
 
-std::string encode_job(const Job& job) {
-  cache::Entry entry{job.launch};
-  entry.dependencies = largest_of(job.earlier_inputs);
-  records::Job record;
+std::string encode_job(const BuildTask& task) {
+  cache::Entry entry{task.launch};
+  entry.dependencies = largest_of(task.earlier_inputs);
+  records::BuildTask record;
   record.set_entry(cache::encode_entry(entry));
-  record.set_state_folder(job.state_folder);
-  record.set_work_folder(job.work_folder);
+  record.set_state_folder(task.state_folder);
+  record.set_work_folder(task.work_folder);
   record.set_ordered_ns(cache::wall_clock_ns());
-  record.set_memory_limit(job.memory_limit);
-  record.set_low_priority(job.low_priority);
+  record.set_memory_limit(task.memory_limit);
+  record.set_low_priority(task.low_priority);
   return record.SerializeAsString();
 }
 
@@ -168,16 +168,16 @@ pid_t spawn_worker(int channel) {
 
 int run_worker() {
   ::fcntl(channel_fd, F_SETFD, FD_CLOEXEC);
-  records::Job job;
+  records::BuildTask task;
   const std::optional<std::string> frame = FrameReader().read(channel_fd);
   std::optional<cache::Entry> entry;
-  if (frame && job.ParseFromString(*frame)) entry = cache::decode_entry(job.entry());
+  if (frame && task.ParseFromString(*frame)) entry = cache::decode_entry(task.entry());
   if (!entry) fail("--worker is for the daemon's own use");
-  confine(job);
+  confine(task);
 
   records::WorkerEvent outcome;
   try {
-    build(job, *entry, outcome);
+    build(task, *entry, outcome);
   } catch (const Error& error) {
     entry = cache::Entry{entry->launch};
     entry->refusal = {Reason::cache_unusable, Status::failed, error.what()};
@@ -186,7 +186,7 @@ int run_worker() {
   return send_frame(channel_fd, outcome.SerializeAsString()) ? 0 : 1;
 }
 
-Worker::Worker(EventLoop& loop, const Job& job, Progress progress)
+Worker::Worker(EventLoop& loop, const BuildTask& task, Progress progress)
     : progress_(std::move(progress)) {
   int ends[2];
   if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
@@ -194,7 +194,7 @@ Worker::Worker(EventLoop& loop, const Job& job, Progress progress)
   const Fd theirs(ends[1]);
   channel_.emplace(loop, Fd(ends[0]));
   ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
-  if (!send_frame(ends[0], encode_job(job))) fail_errno("cannot instruct a build worker");
+  if (!send_frame(ends[0], encode_job(task))) fail_errno("cannot instruct a build worker");
   pid_ = spawn_worker(theirs.get());
   read_events();
 }

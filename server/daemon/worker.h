@@ -13,7 +13,7 @@
 
 namespace omos::daemon {
 
-struct Job {
+struct BuildTask {
   LaunchSettings launch;
   std::string state_folder;
   std::string work_folder;  // where the regions end up, named by digest
@@ -22,7 +22,7 @@ struct Job {
   std::vector<cache::Dependency> earlier_inputs;  // of the image that this one replaces
 };
 
-struct JobResult {
+struct TaskResult {
   cache::Entry entry;
   std::string report;
   std::string changed_input;  // if set, the rest is worthless
@@ -38,12 +38,12 @@ class Worker {
  public:
   using Progress = std::function<void(const std::string& stage)>;
 
-  Worker(EventLoop& loop, const Job& job, Progress progress);
+  Worker(EventLoop& loop, const BuildTask& task, Progress progress);
   // Ends the whole group, and reports no more progress.
   void kill();
   // The wait status, once it has ended. What it started is killed then.
   std::optional<int> reap();
-  std::optional<JobResult>& result() { return result_; }
+  std::optional<TaskResult>& result() { return result_; }
   // Processor time of the worker itself.
   Clock::duration time_used() const;
 
@@ -54,7 +54,7 @@ class Worker {
   std::optional<Watch> channel_;
   FrameReader reader_;
   pid_t pid_ = 0;
-  std::optional<JobResult> result_;
+  std::optional<TaskResult> result_;
 };
 
 }  // namespace omos::daemon

@@ -1,4 +1,4 @@
-elf_sources = files(
+sources = files(
   'dynamic_symbols.cc',
   'elf_module.cc',
   'functions.cc',
@@ -6,7 +6,8 @@ elf_sources = files(
   'sections.cc',
   'system_libraries.cc',
 )
+uses = [headers['server/elf'], base]
 server_elf = declare_dependency(
-  link_with: static_library('elf', elf_sources, dependencies: [base, lief]),
-  dependencies: base,
+  link_with: static_library('elf', sources, dependencies: [uses, lief]),
+  dependencies: uses,
 )

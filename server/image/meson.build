@@ -1,4 +1,6 @@
+sources = files('image.cc', 'routines.cc')
+uses = [headers['server/image'], headers['proto'], server_elf]
 server_image = declare_dependency(
-  link_with: static_library('image', 'image.cc', 'routines.cc', dependencies: [base, server_elf]),
-  dependencies: [base, server_elf],
+  link_with: static_library('image', sources, dependencies: uses),
+  dependencies: uses,
 )

@@ -6,7 +6,7 @@
 
 #include "base/files.h"
 #include "cache/location.h"
-#include "client-lib/control/folders.h"
+#include "proto/folders.h"
 #include "server/ld/command_line.h"
 
 namespace omos::ld {

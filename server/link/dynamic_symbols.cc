@@ -5,7 +5,7 @@
 #include <bit>
 
 #include "server/link/output_symbols.h"
-#include "server/x86_64/link_tables.h"
+#include "server/link/x86_64/tables.h"
 
 namespace omos::linker {
 namespace {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "server/link/passes.h"
-#include "server/x86_64/link_relocations.h"
+#include "server/link/x86_64/relocations.h"
 
 namespace omos::linker {
 namespace {

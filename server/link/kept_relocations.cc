@@ -1,6 +1,6 @@
 // Passes the inputs' relocations on: in a relocatable output, and under --emit-relocs.
 #include "server/link/passes.h"
-#include "server/x86_64/link_tables.h"
+#include "server/link/x86_64/tables.h"
 
 namespace omos::linker {
 namespace {

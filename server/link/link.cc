@@ -3,9 +3,9 @@
 
 #include "server/link/passes.h"
 #include "server/link/routines.h"
-#include "server/x86_64/link_properties.h"
-#include "server/x86_64/link_relocations.h"
-#include "server/x86_64/link_tables.h"
+#include "server/link/x86_64/properties.h"
+#include "server/link/x86_64/relocations.h"
+#include "server/link/x86_64/tables.h"
 
 namespace omos {
 namespace linker {

@@ -12,7 +12,7 @@
 #include "server/link/object_writer.h"
 #include "server/link/passes.h"
 #include "server/link/resolve.h"
-#include "server/x86_64/link_initializers.h"
+#include "server/link/x86_64/initializers.h"
 
 namespace omos::linker {
 namespace {

@@ -1,11 +1,6 @@
-link_dependencies = [base, threads, dependency('libxxhash'), dependency('libzstd'), dependency('zlib')]
-link_sources = files(
-  '../x86_64/link_apply.cc',
-  '../x86_64/link_initializers.cc',
-  '../x86_64/link_patterns.cc',
-  '../x86_64/link_properties.cc',
-  '../x86_64/link_scan.cc',
-  '../x86_64/link_tables.cc',
+codecs = [dependency('libxxhash'), dependency('libzstd'), dependency('zlib')]
+subdir('x86_64')
+sources = files(
   'archive.cc',
   'compression.cc',
   'defined_symbols.cc',
@@ -41,8 +36,9 @@ link_sources = files(
   'state.cc',
   'symbol_table.cc',
   'writer.cc',
-)
+) + x86_64_sources
+uses = [headers['server/link'], server_elf, threads]
 server_link = declare_dependency(
-  link_with: static_library('link', link_sources, cpp_pch: base_pch, dependencies: link_dependencies),
-  dependencies: link_dependencies,
+  link_with: static_library('link', sources, cpp_pch: base_pch, dependencies: [uses, codecs]),
+  dependencies: uses,
 )

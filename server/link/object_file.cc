@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "server/link/resolve.h"
-#include "server/x86_64/link_properties.h"
+#include "server/link/x86_64/properties.h"
 
 namespace omos::linker {
 namespace {

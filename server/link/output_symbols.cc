@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "server/link/passes.h"
-#include "server/x86_64/link_tables.h"
+#include "server/link/x86_64/tables.h"
 
 namespace omos::linker {
 namespace {

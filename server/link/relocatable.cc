@@ -5,7 +5,7 @@
 
 #include "server/link/contents.h"
 #include "server/link/passes.h"
-#include "server/x86_64/link_properties.h"
+#include "server/link/x86_64/properties.h"
 
 namespace omos::linker {
 namespace {

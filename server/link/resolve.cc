@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "server/x86_64/link_initializers.h"
+#include "server/link/x86_64/initializers.h"
 
 namespace omos::linker {
 namespace {

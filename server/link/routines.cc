@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "server/x86_64/link_counters.h"
+#include "server/link/x86_64/counters.h"
 
 namespace omos::linker {
 namespace {

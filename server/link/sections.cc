@@ -5,8 +5,8 @@
 
 #include "server/link/contents.h"
 #include "server/link/passes.h"
-#include "server/x86_64/link_initializers.h"
-#include "server/x86_64/link_relocations.h"
+#include "server/link/x86_64/initializers.h"
+#include "server/link/x86_64/relocations.h"
 
 namespace omos::linker {
 namespace {

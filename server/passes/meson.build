@@ -1,16 +1,14 @@
-passes_sources = files(
-  'addressed_code.cc',
-  'call_sites.cc',
-  'direct_calls.cc',
-  'fragile_modules.cc',
-  'passes.cc',
-  'skip_empty.cc',
-)
+pass_uses = [headers['server/passes'], server_capture, server_emit]
+subdir('identity')
+subdir('bind')
+subdir('skip_empty')
+subdir('direct_calls')
+subdir('split')
+subdir('preinit')
+
+sources = files('fragile_modules.cc', 'passes.cc')
+uses = [pass_identity, pass_bind, pass_skip_empty, pass_direct_calls, pass_split, pass_preinit]
 server_passes = declare_dependency(
-  link_with: static_library(
-    'passes',
-    passes_sources,
-    dependencies: [server_bind, server_runtime, server_x86_64],
-  ),
-  dependencies: server_image,
+  link_with: static_library('passes', sources, dependencies: uses),
+  dependencies: uses,
 )

@@ -4,11 +4,11 @@
 #include <algorithm>
 #include <array>
 
-#include "server/bind/bind.h"
-#include "server/passes/direct_calls.h"
+#include "server/passes/bind/bind.h"
+#include "server/passes/direct_calls/direct_calls.h"
+#include "server/passes/identity/runtime.h"
 #include "server/passes/pass_table.h"
-#include "server/passes/skip_empty.h"
-#include "server/runtime/runtime.h"
+#include "server/passes/skip_empty/skip_empty.h"
 
 namespace omos {
 namespace {

@@ -8,18 +8,20 @@
 namespace omos {
 namespace {
 
-Address lowest_start(const Unit& unit) { return usable_addresses.start + unit.before; }
-Address highest_start(const Unit& unit) { return usable_addresses.end - unit.size - unit.after; }
+Address lowest_start(const Block& block) { return usable_addresses.start + block.before; }
+Address highest_start(const Block& block) {
+  return usable_addresses.end - block.size - block.after;
+}
 
 }  // namespace
 
-Range extent_at(const Unit& unit, Address start) {
-  return {{align_down(start.value - unit.before, page_size)},
-          {align_up(start.value + unit.size + unit.after, page_size)}};
+Range extent_at(const Block& block, Address start) {
+  return {{align_down(start.value - block.before, page_size)},
+          {align_up(start.value + block.size + block.after, page_size)}};
 }
 
-bool is_usable(const Unit& unit, Address start) {
-  return lowest_start(unit) <= start && start <= highest_start(unit);
+bool is_usable(const Block& block, Address start) {
+  return lowest_start(block) <= start && start <= highest_start(block);
 }
 
 void AddressSpace::occupy(Range range) {
@@ -44,43 +46,43 @@ std::optional<Range> AddressSpace::obstacle(Range range, std::span<const Range> 
   return std::nullopt;
 }
 
-bool AddressSpace::has_room(const Unit& unit, Address start, std::span<const Range> avoid) const {
-  return is_usable(unit, start) && !obstacle(extent_at(unit, start), avoid);
+bool AddressSpace::has_room(const Block& block, Address start, std::span<const Range> avoid) const {
+  return is_usable(block, start) && !obstacle(extent_at(block, start), avoid);
 }
 
-std::optional<Address> AddressSpace::at_or_above(const Unit& unit, Address start,
+std::optional<Address> AddressSpace::at_or_above(const Block& block, Address start,
                                                  std::span<const Range> avoid) const {
-  start = std::max(start, lowest_start(unit));
-  while (start <= highest_start(unit)) {
-    start = start + ((unit.phase - start.value) & (unit.alignment - 1));
-    if (start > highest_start(unit)) break;
-    const std::optional<Range> blocked = obstacle(extent_at(unit, start), avoid);
+  start = std::max(start, lowest_start(block));
+  while (start <= highest_start(block)) {
+    start = start + ((block.phase - start.value) & (block.alignment - 1));
+    if (start > highest_start(block)) break;
+    const std::optional<Range> blocked = obstacle(extent_at(block, start), avoid);
     if (!blocked) return start;
     if (blocked->end >= usable_addresses.end) break;
-    start = Address{align_up(blocked->end.value, page_size)} + unit.before;
+    start = Address{align_up(blocked->end.value, page_size)} + block.before;
   }
   return std::nullopt;
 }
 
-std::optional<Address> AddressSpace::at_or_below(const Unit& unit, Address start,
+std::optional<Address> AddressSpace::at_or_below(const Block& block, Address start,
                                                  std::span<const Range> avoid) const {
-  start = std::min(start, highest_start(unit));
+  start = std::min(start, highest_start(block));
   for (;;) {
-    const uint64_t excess = (start.value - unit.phase) & (unit.alignment - 1);
-    if (start < lowest_start(unit) + excess) return std::nullopt;
+    const uint64_t excess = (start.value - block.phase) & (block.alignment - 1);
+    if (start < lowest_start(block) + excess) return std::nullopt;
     start = start - excess;
-    const std::optional<Range> blocked = obstacle(extent_at(unit, start), avoid);
+    const std::optional<Range> blocked = obstacle(extent_at(block, start), avoid);
     if (!blocked) return start;
     const uint64_t limit = align_down(blocked->start.value, page_size);
-    if (limit < unit.size + unit.after) return std::nullopt;
-    start = Address{limit - unit.size - unit.after};
+    if (limit < block.size + block.after) return std::nullopt;
+    start = Address{limit - block.size - block.after};
   }
 }
 
-std::optional<Address> AddressSpace::nearest(const Unit& unit, Address start,
+std::optional<Address> AddressSpace::nearest(const Block& block, Address start,
                                              std::span<const Range> avoid) const {
-  const std::optional<Address> above = at_or_above(unit, start, avoid);
-  const std::optional<Address> below = at_or_below(unit, start, avoid);
+  const std::optional<Address> above = at_or_above(block, start, avoid);
+  const std::optional<Address> below = at_or_below(block, start, avoid);
   if (!above || !below) return above ? above : below;
   return *above - start <= start - *below ? above : below;
 }

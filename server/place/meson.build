@@ -1,4 +1,6 @@
+sources = files('address_space.cc', 'placer.cc', 'window.cc')
+uses = [headers['server/place'], base]
 server_place = declare_dependency(
-  link_with: static_library('place', 'address_space.cc', 'placer.cc', 'window.cc', dependencies: base),
-  dependencies: base,
+  link_with: static_library('place', sources, dependencies: uses),
+  dependencies: uses,
 )

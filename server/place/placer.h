@@ -10,8 +10,8 @@
 namespace omos {
 
 // One module, with its padding: [start - before, start + size + after).
-struct Unit {
-  std::string name;  // a real path; units of one name and shape keep their address if they can
+struct Block {
+  std::string name;  // a real path; blocks of one name and shape keep their address if they can
   uint64_t size = 0;
   uint64_t before = 0;
   uint64_t after = 0;
@@ -23,16 +23,17 @@ struct Unit {
   Constraints constraints;
 };
 
-// Returns each unit's start. New units that follow each other lie back to back, and all lie within
-// 2 GiB of each other where that is possible. `state_file` remembers the window and the addresses
-// under a lock, and is drawn afresh if absent or damaged. Throws Error if requirements collide.
-// A fixed or required address is met to the page, whatever the unit's alignment and phase.
-std::vector<Address> place_units(const std::vector<Unit>& units, const std::string& state_file);
+// Returns each block's start. New blocks that follow each other lie back to back, and all lie
+// within 2 GiB of each other where that is possible. `state_file` remembers the window and the
+// addresses under a lock, and is drawn afresh if absent or damaged. Throws Error if requirements
+// collide. A fixed or required address is met to the page, whatever the block's alignment and
+// phase.
+std::vector<Address> place_units(const std::vector<Block>& blocks, const std::string& state_file);
 
 // A module that could not have its usual or preferred address, and so has another version.
 struct Conflict {
   std::string name;
-  std::string obstacle;  // the unit in its way; empty for an "avoid" range or an unusable address
+  std::string obstacle;  // the block in its way; empty for an "avoid" range or an unusable address
   Address wanted;
   Address given;
 

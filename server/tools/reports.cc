@@ -3,11 +3,11 @@
 
 #include <algorithm>
 
+#include "base/escapes.h"
 #include "base/text.h"
-#include "client-lib/control/escapes.h"
 #include "proto/pseudo_variables.h"
-#include "server/module/assembler.h"
-#include "server/module/context.h"
+#include "server/emit/emitter.h"
+#include "server/eval/context.h"
 #include "server/tools/script_check.h"
 
 namespace omos::tools {
@@ -162,7 +162,7 @@ Report export_blueprint(const Invocation& invocation) {
   const OutputKind kind = invocation.shared        ? OutputKind::shared
                           : invocation.relocatable ? OutputKind::relocatable
                                                    : OutputKind::pie;
-  Assembler(std::move(module), *graph, evaluator).export_to(output, kind);
+  Emitter(std::move(module), *graph, evaluator).export_to(output, kind);
   Report report{.warnings = evaluator.warnings()};
   report.json["output"] = output;
   return report;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/module/program.h"
+#include "server/emit/program.h"
 
 namespace omos::tools {
 

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "server/module/context.h"
-#include "server/module/evaluator.h"
-#include "server/module/resolver.h"
+#include "server/emit/views/symbol_resolver.h"
+#include "server/eval/context.h"
+#include "server/eval/evaluator.h"
 #include "server/tools/reports.h"
 
 namespace omos::tools {
@@ -36,7 +36,7 @@ bool is_used(const Part& part, const std::string& symbol) {
                      [&](uint32_t index) { return part.unit->roles().at(index).relocated; });
 }
 
-std::optional<Definition> target_of(const Resolver& resolver, const Part& part,
+std::optional<Definition> target_of(const SymbolResolver& resolver, const Part& part,
                                     const std::string& symbol) {
   if (part.unit->is_stock()) {
     const std::vector<DynamicSymbol>& symbols = part.unit->elf().symbols();
@@ -83,7 +83,7 @@ void explain_reference(const Binding& binding, const std::optional<Definition>& 
 
 Report report_symbols(const Invocation& invocation) {
   const Evaluated evaluated(invocation);
-  const Resolver resolver(evaluated.module);
+  const SymbolResolver resolver(evaluated.module);
   std::set<std::string> defined;
   std::set<std::tuple<std::string, char, std::string>> rows;
   for (const Part& part : evaluated.module.parts) {
@@ -117,7 +117,7 @@ Report report_symbols(const Invocation& invocation) {
 
 Report explain_symbol(const Invocation& invocation) {
   const Evaluated evaluated(invocation);
-  const Resolver resolver(evaluated.module);
+  const SymbolResolver resolver(evaluated.module);
   const std::string& wanted = invocation.operands[1];
   const bool is_demangled = wanted.find_first_of("(:") != std::string::npos;
   const auto is_wanted = [&](const std::string& name) {

@@ -5,10 +5,10 @@
 
 #include <cstdio>
 
+#include "base/escapes.h"
 #include "base/files.h"
 #include "base/process.h"
-#include "client-lib/control/escapes.h"
-#include "client-lib/control/folders.h"
+#include "proto/folders.h"
 #include "server/tools/reports.h"
 
 namespace omos {

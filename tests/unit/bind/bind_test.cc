@@ -1,5 +1,5 @@
 // Reading modules, finding their libraries, and the binder's check of captured memory.
-#include "server/bind/bind.h"
+#include "server/passes/bind/bind.h"
 
 #include <algorithm>
 #include <catch2/matchers/catch_matchers_string.hpp>

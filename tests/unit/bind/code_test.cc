@@ -3,7 +3,7 @@
 
 #include "server/elf/functions.h"
 #include "server/elf/library_search.h"
-#include "server/passes/call_sites.h"
+#include "server/passes/direct_calls/call_sites.h"
 #include "tests/unit/bind/fixtures.h"
 
 namespace omos {

@@ -13,7 +13,7 @@
 #include "cache/link_walker.h"
 #include "cache/regions.h"
 #include "cache/store.h"
-#include "client-lib/control/config.h"
+#include "server/daemon/config/config.h"
 
 namespace omos::cache {
 namespace {
@@ -45,8 +45,8 @@ std::vector<Dependency> record(InputKind kind, const std::vector<std::string>& p
 
 // As a launch would.
 std::string changed_input(std::vector<Dependency>& dependencies) {
-  const Glance glance = glance_at(dependencies);
-  return glance.unsure ? compare_contents(dependencies) : glance.changed_input;
+  const QuickCheck quick_check = glance_at(dependencies);
+  return quick_check.unsure ? compare_contents(dependencies) : quick_check.changed_input;
 }
 
 Entry publish(Store& store, const std::string& file, const std::vector<std::string>& contents,

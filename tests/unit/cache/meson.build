@@ -1,1 +1,1 @@
-test('cache', executable('cache-tests', 'cache_test.cc', dependencies: [catch2, cache, client_control]), timeout: 300)
+test('cache', executable('cache-tests', 'cache_test.cc', dependencies: [catch2, cache, daemon_config]), timeout: 300)

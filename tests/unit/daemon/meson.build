@@ -1,1 +1,1 @@
-test('daemon', executable('daemon-tests', 'backoff_test.cc', backoff_source, dependencies: [catch2, cache]))
+test('daemon', executable('daemon-tests', 'backoff_test.cc', dependencies: [catch2, server_daemon]))

@@ -19,13 +19,13 @@ struct Fixture {
   ScratchFolder folder;
   std::string state = folder.path() + "/placement";
 
-  std::vector<Address> place(const std::vector<Unit>& units) const {
-    return place_units(units, state);
+  std::vector<Address> place(const std::vector<Block>& blocks) const {
+    return place_units(blocks, state);
   }
 
-  std::string complaint(const std::vector<Unit>& units) const {
+  std::string complaint(const std::vector<Block>& blocks) const {
     try {
-      place(units);
+      place(blocks);
     } catch (const Error& error) {
       return error.what();
     }
@@ -33,43 +33,43 @@ struct Fixture {
   }
 };
 
-Unit library(const std::string& name, uint64_t size = 0x5000) {
+Block library(const std::string& name, uint64_t size = 0x5000) {
   return {.name = "/lib/" + name, .size = size, .data_offset = 0x3000};
 }
 
-Unit required_at(const std::string& name, Address text) {
-  Unit unit = library(name);
-  unit.constraints.required.text = text;
-  return unit;
+Block required_at(const std::string& name, Address text) {
+  Block block = library(name);
+  block.constraints.required.text = text;
+  return block;
 }
 
-Unit preferred_at(const std::string& name, Address text) {
-  Unit unit = library(name);
-  unit.constraints.preferred.text = text;
-  return unit;
+Block preferred_at(const std::string& name, Address text) {
+  Block block = library(name);
+  block.constraints.preferred.text = text;
+  return block;
 }
 
-std::vector<Unit> random_libraries(std::mt19937_64& random, size_t count) {
-  std::vector<Unit> units;
+std::vector<Block> random_libraries(std::mt19937_64& random, size_t count) {
+  std::vector<Block> blocks;
   for (size_t index = 0; index < count; ++index) {
-    Unit unit = library(fmt::format("{:x}.so", random()), (1 + random() % 200) * page_size);
+    Block block = library(fmt::format("{:x}.so", random()), (1 + random() % 200) * page_size);
     if (random() % 5 == 0) {
-      unit.size *= 16;
-      unit.alignment = huge_page_size;
-      unit.phase = random() % 512 * page_size;
-      unit.before = unit.phase;
-      unit.after = random() % 4 * page_size;
+      block.size *= 16;
+      block.alignment = huge_page_size;
+      block.phase = random() % 512 * page_size;
+      block.before = block.phase;
+      block.after = random() % 4 * page_size;
     }
-    units.push_back(unit);
+    blocks.push_back(block);
   }
-  return units;
+  return blocks;
 }
 
-bool disjoint(const std::vector<Unit>& units, const std::vector<Address>& starts) {
+bool disjoint(const std::vector<Block>& blocks, const std::vector<Address>& starts) {
   std::vector<std::pair<Address, Address>> extents;
-  for (size_t index = 0; index < units.size(); ++index) {
-    const Unit& unit = units[index];
-    extents.emplace_back(starts[index] - unit.before, starts[index] + unit.size + unit.after);
+  for (size_t index = 0; index < blocks.size(); ++index) {
+    const Block& block = blocks[index];
+    extents.emplace_back(starts[index] - block.before, starts[index] + block.size + block.after);
   }
   std::sort(extents.begin(), extents.end());
   return std::adjacent_find(extents.begin(), extents.end(), [](auto first, auto second) {
@@ -91,11 +91,11 @@ TEST_CASE("random constraints are met without overlap") {
     INFO("seed " << seed);
     std::mt19937_64 random(seed);
     const Fixture fixture;
-    std::vector<Unit> units = random_libraries(random, 40);
-    fixture.place(units);
+    std::vector<Block> blocks = random_libraries(random, 40);
+    fixture.place(blocks);
     const Address window = read_window(fixture.state).start;
-    for (size_t index = 0; index < units.size(); ++index) {
-      Constraints& constraints = units[index].constraints;
+    for (size_t index = 0; index < blocks.size(); ++index) {
+      Constraints& constraints = blocks[index].constraints;
       const Address somewhere = window + random() % 20000 * page_size;
       const Range avoided{somewhere, somewhere + random() % (64 * mebibyte) + 1};
       const uint64_t kind = random() % 8;
@@ -103,52 +103,52 @@ TEST_CASE("random constraints are met without overlap") {
       if (kind == 1) constraints.preferred.text = somewhere;
       if (kind == 2) constraints.preferred.data = somewhere;
       if (kind == 1 || kind == 3) constraints.required.avoid = {avoided};
-      if (kind == 4) units[index].shared = false;
+      if (kind == 4) blocks[index].shared = false;
     }
-    const std::vector<Address> starts = fixture.place(units);
-    REQUIRE(disjoint(units, starts));
-    for (size_t index = 0; index < units.size(); ++index) {
-      const Unit& unit = units[index];
-      if (unit.constraints.required.text)
-        REQUIRE(starts[index] == *unit.constraints.required.text);
+    const std::vector<Address> starts = fixture.place(blocks);
+    REQUIRE(disjoint(blocks, starts));
+    for (size_t index = 0; index < blocks.size(); ++index) {
+      const Block& block = blocks[index];
+      if (block.constraints.required.text)
+        REQUIRE(starts[index] == *block.constraints.required.text);
       else
-        REQUIRE(starts[index].value % unit.alignment == unit.phase);
-      for (const Range avoided : unit.constraints.required.avoid)
-        REQUIRE_FALSE(avoided.overlaps({starts[index], starts[index] + unit.size}));
+        REQUIRE(starts[index].value % block.alignment == block.phase);
+      for (const Range avoided : block.constraints.required.avoid)
+        REQUIRE_FALSE(avoided.overlaps({starts[index], starts[index] + block.size}));
     }
-    REQUIRE(fixture.place(units) == starts);
+    REQUIRE(fixture.place(blocks) == starts);
   }
 }
 
 TEST_CASE_METHOD(Fixture, "libraries keep their address from image to image") {
   std::mt19937_64 random(1);
-  std::vector<Unit> pool = random_libraries(random, 200);
+  std::vector<Block> pool = random_libraries(random, 200);
   std::map<std::string, Address> seen;
   for (int image = 0; image < 50; ++image) {
     std::shuffle(pool.begin(), pool.end(), random);
-    const std::vector<Unit> units(pool.begin(), pool.begin() + 30);
-    const std::vector<Address> starts = place(units);
-    REQUIRE(disjoint(units, starts));
-    for (size_t index = 0; index < units.size(); ++index)
-      REQUIRE(seen.emplace(units[index].name, starts[index]).first->second == starts[index]);
+    const std::vector<Block> blocks(pool.begin(), pool.begin() + 30);
+    const std::vector<Address> starts = place(blocks);
+    REQUIRE(disjoint(blocks, starts));
+    for (size_t index = 0; index < blocks.size(); ++index)
+      REQUIRE(seen.emplace(blocks[index].name, starts[index]).first->second == starts[index]);
   }
 }
 
 TEST_CASE_METHOD(Fixture, "a full window still gives disjoint addresses within reach") {
   std::mt19937_64 random(2);
-  std::vector<Unit> pool = random_libraries(random, 4000);
+  std::vector<Block> pool = random_libraries(random, 4000);
   for (int image = 0; image < 80; ++image) {
     std::shuffle(pool.begin(), pool.end(), random);
-    const std::vector<Unit> units(pool.begin(), pool.begin() + 100);
-    const std::vector<Address> starts = place(units);
-    REQUIRE(disjoint(units, starts));
+    const std::vector<Block> blocks(pool.begin(), pool.begin() + 100);
+    const std::vector<Address> starts = place(blocks);
+    REQUIRE(disjoint(blocks, starts));
     REQUIRE(within_reach(starts));
-    REQUIRE(place(units) == starts);
+    REQUIRE(place(blocks) == starts);
   }
 }
 
 TEST_CASE_METHOD(Fixture, "the executable, ld.so and new libraries follow libc") {
-  Unit program = library("program");
+  Block program = library("program");
   program.shared = false;
   const std::vector<Address> starts = place({program, library("a.so"), library("libc.so.6"),
                                              library("b.so"), library("ld-linux-x86-64.so.2")});
@@ -161,11 +161,11 @@ TEST_CASE_METHOD(Fixture, "the executable, ld.so and new libraries follow libc")
 
 TEST_CASE_METHOD(Fixture, "a conflict moves only the library in the way, and only once") {
   const std::vector<Address> usual = place({library("a"), library("b"), library("c")});
-  const std::vector<Unit> units{library("a"), library("b"), library("c"),
-                                required_at("d", usual[1])};
-  const std::vector<Address> starts = place(units);
+  const std::vector<Block> blocks{library("a"), library("b"), library("c"),
+                                  required_at("d", usual[1])};
+  const std::vector<Address> starts = place(blocks);
   CHECK(starts == std::vector{usual[0], starts[1], usual[2], usual[1]});
-  CHECK(disjoint(units, starts));
+  CHECK(disjoint(blocks, starts));
   CHECK(place({library("b"), required_at("e", usual[1])})[0] == starts[1]);
   CHECK(place({library("b")})[0] == usual[1]);
   CHECK(recorded_conflicts(state) ==
@@ -182,9 +182,9 @@ TEST_CASE_METHOD(Fixture, "preferences yield to requirements, by as little as po
   CHECK(place({preferred_at("a", {0})})[0] == usable_addresses.start);
   CHECK(place({preferred_at("a", {~0ULL})})[0] == usable_addresses.end - 0x5000);
 
-  Unit unit = library("a");
-  unit.constraints.preferred = {.data = low, .avoid = {{{0}, {~0ULL}}}};
-  CHECK(place({unit})[0] == low - 0x3000);
+  Block block = library("a");
+  block.constraints.preferred = {.data = low, .avoid = {{{0}, {~0ULL}}}};
+  CHECK(place({block})[0] == low - 0x3000);
 }
 
 TEST_CASE_METHOD(Fixture, "an impossible requirement names what collides") {
@@ -193,21 +193,21 @@ TEST_CASE_METHOD(Fixture, "an impossible requirement names what collides") {
   CHECK(mentions(complaint({required_at("a", low + 1)}), "0x200000001", "page size"));
   CHECK(mentions(complaint({required_at("a", {~0xfffULL})}), "/lib/a", "usable"));
 
-  Unit unit = required_at("a", low);
-  unit.constraints.required.data = low + 0x3000;
-  CHECK(place({unit})[0] == low);
-  unit.constraints.required.data = low + 0x9000;
-  CHECK(mentions(complaint({unit}), "\"D\" 0x200009000", "\"T\" 0x200000000"));
+  Block block = required_at("a", low);
+  block.constraints.required.data = low + 0x3000;
+  CHECK(place({block})[0] == low);
+  block.constraints.required.data = low + 0x9000;
+  CHECK(mentions(complaint({block}), "\"D\" 0x200009000", "\"T\" 0x200000000"));
 
-  unit = required_at("a", low);
-  unit.constraints.required.avoid = {{low + 0x4000, low + 0x8000}};
-  CHECK(mentions(complaint({unit}), "0x200000000..0x200005000", "0x200004000..0x200008000"));
-  unit.constraints.required = {.avoid = {{{0}, {~0ULL}}}};
-  CHECK(mentions(complaint({unit}), "/lib/a", "avoid"));
+  block = required_at("a", low);
+  block.constraints.required.avoid = {{low + 0x4000, low + 0x8000}};
+  CHECK(mentions(complaint({block}), "0x200000000..0x200005000", "0x200004000..0x200008000"));
+  block.constraints.required = {.avoid = {{{0}, {~0ULL}}}};
+  CHECK(mentions(complaint({block}), "/lib/a", "avoid"));
 
-  unit = required_at("a", low);
-  unit.fixed = Address{0x400000};
-  CHECK(mentions(complaint({unit}), "0x200000000", "0x400000"));
+  block = required_at("a", low);
+  block.fixed = Address{0x400000};
+  CHECK(mentions(complaint({block}), "0x200000000", "0x400000"));
 }
 
 TEST_CASE_METHOD(Fixture, "a damaged state file gives a new random window in the safe zone") {
@@ -229,12 +229,12 @@ TEST_CASE_METHOD(Fixture, "a damaged state file gives a new random window in the
 // Large enough that a quadratic search stands out from every other test.
 TEST_CASE_METHOD(Fixture, "100,000 libraries are placed, and placed again alike") {
   std::mt19937_64 random(3);
-  std::vector<Unit> units = random_libraries(random, 100'000);
-  for (size_t index = 0; index < units.size(); index += 4)
-    units[index] = preferred_at(units[index].name, low);
-  const std::vector<Address> starts = place(units);
-  REQUIRE(disjoint(units, starts));
-  const bool alike = place(units) == starts;
+  std::vector<Block> blocks = random_libraries(random, 100'000);
+  for (size_t index = 0; index < blocks.size(); index += 4)
+    blocks[index] = preferred_at(blocks[index].name, low);
+  const std::vector<Address> starts = place(blocks);
+  REQUIRE(disjoint(blocks, starts));
+  const bool alike = place(blocks) == starts;
   REQUIRE(alike);
 }
 

@@ -8,17 +8,17 @@
 int main(int argc, char** argv) try {
   using namespace omos;
   const ScratchFolder folder;
-  std::vector<Unit> units(argc == 2 ? std::stoul(argv[1]) : 10'000);
-  for (size_t index = 0; index < units.size(); ++index)
-    units[index] = {.name = fmt::format("/lib/{}", index), .size = (1 + index % 37) * page_size};
+  std::vector<Block> blocks(argc == 2 ? std::stoul(argv[1]) : 10'000);
+  for (size_t index = 0; index < blocks.size(); ++index)
+    blocks[index] = {.name = fmt::format("/lib/{}", index), .size = (1 + index % 37) * page_size};
   const auto milliseconds = [&] {
     const std::clock_t start = std::clock();
-    place_units(units, folder.path() + "/placement");
+    place_units(blocks, folder.path() + "/placement");
     return 1e3 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   };
   const double fresh = milliseconds();
   const double again = milliseconds();
-  for (Unit& unit : units) unit.constraints.preferred.text = Address{0x1'0000'0000};
+  for (Block& block : blocks) block.constraints.preferred.text = Address{0x1'0000'0000};
   fmt::print("[{}, {}, {}]\n", fresh, again, milliseconds());
 } catch (const std::exception& error) {
   std::fputs(error.what(), stderr);

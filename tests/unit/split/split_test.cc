@@ -4,7 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "base/text.h"
-#include "server/split/moved_view.h"
+#include "server/passes/split/moved_view.h"
 #include "tests/unit/bind/fixtures.h"
 
 namespace omos {

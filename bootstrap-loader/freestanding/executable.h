@@ -1,0 +1,36 @@
+// Reads an executable file's first bytes as the kernel does. Uses only the stack, so that it is
+// safe in the child of a vfork.
+#pragma once
+
+#include <elf.h>
+
+#include "bootstrap-loader/freestanding/system.h"
+
+namespace omos::bare {
+
+// The kernel follows this many scripts that are each other's interpreters.
+constexpr int max_script_depth = 5;
+
+struct FileHead {
+  static constexpr size_t capacity = 256;  // what the kernel reads
+
+  void read(const File& file);
+  // Splits the `#!` line in place. False if the kernel would not take the file for a script.
+  bool parse_script_line();
+
+  union {
+    char bytes[capacity];
+    Elf64_Ehdr elf;
+  };
+  const char* interpreter;
+  const char* argument;  // null if the line has none
+};
+
+// Whether this is an x86-64 program for the system's own glibc, and starts without privileges.
+bool is_ordinary_program(const File& file, const FileHead& head);
+// Whether it was written by `omosctl wrap --elf`.
+bool is_launcher(const File& file);
+// Whether the first library that it needs is AddressSanitizer's, which allows none before it.
+bool needs_sanitizer_first(const File& file, const FileHead& head);
+
+}  // namespace omos::bare

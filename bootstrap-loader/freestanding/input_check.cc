@@ -1,0 +1,132 @@
+// One system call for most inputs, and `open` where only that tells what ld.so would get.
+#include "bootstrap-loader/freestanding/input_check.h"
+
+#include <sys/prctl.h>
+#include <unistd.h>
+
+namespace omos::bare {
+namespace {
+
+using launch::InputCheck;
+using launch::InputRecord;
+
+constexpr int max_differences = 40;  // for one launch, while inputs keep changing
+
+int64_t nanoseconds(timespec time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
+
+// A failed `open` makes NFS ask its server, as it would for ld.so.
+bool is_absent(const char* path) {
+  return File(path).number() == -ENOENT || status_of(path).st_mode == 0;
+}
+
+[[gnu::noinline]] bool leads_to_target(const char* path) {
+  const Text target = path + std::strlen(path) + 1;
+  // One more byte than is expected shows a longer target.
+  auto* const found = static_cast<char*>(__builtin_alloca(target.size() + 1));
+  const long size = sys(SYS_readlink, path, found, target.size() + 1);
+  return size < 0 ? size == -EINVAL && target.empty() : Text(found, size) == target;
+}
+
+}  // namespace
+
+bool InputChecker::has_stamp(const InputRecord& record) {
+  const bool needs_open = (record.flags & launch::needs_open) != 0;
+  struct stat status = {};
+  if (needs_open || (is_sandboxed_ && S_ISREG(record.mode))) {
+    const File file(path_);
+    lacks_descriptors_ = file.number() == -EMFILE;
+    if (static_cast<bool>(file) != ((record.flags & launch::readable) != 0)) return false;
+    if (needs_open) {
+      if ((sys(SYS_access, path_, X_OK) == 0) != ((record.flags & launch::executable) != 0))
+        return false;
+      // FUSE reads the content anew after `open`, but the attributes only when it is told to.
+      struct statx ignored;
+      sys(SYS_statx, file.number(), "", AT_EMPTY_PATH | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS,
+          &ignored);
+    }
+    status = status_of(file.number());
+  }
+  if (status.st_mode == 0)
+    status = status_of(path_ + (folder_ >= 0 ? record.name_offset : 0), 0, folder_);
+  return status.st_mode == record.mode && status.st_dev == record.device &&
+         status.st_ino == record.inode && static_cast<uint64_t>(status.st_size) == record.size &&
+         nanoseconds(status.st_mtim) == record.modified_ns &&
+         nanoseconds(status.st_ctim) == record.changed_ns;
+}
+
+bool InputChecker::holds(const InputRecord& record) {
+  if (record.check == InputCheck::stamp) return has_stamp(record);
+  if (record.check == InputCheck::folder) {
+    close_folder();
+    folder_ = sys(SYS_open, path_, O_PATH | O_CLOEXEC);  // if that fails, whole paths serve
+    return true;
+  }
+  if (record.check == InputCheck::absent) return is_absent(path_);
+  if (record.check == InputCheck::link) return leads_to_target(path_);
+  if (record.check == InputCheck::working_folder) return is_working_folder(path_);
+  return ((status_of(path_).st_mode ^ record.mode) & S_IFMT) == 0;
+}
+
+// The daemon looks for itself after a difference. If it then expects the same again, and this
+// process finds the same again, nothing is changing: the two see different things.
+InputChecker::Verdict InputChecker::judge_difference(const InputRecord& record) {
+  const struct stat found = status_of(path_);
+  uint64_t difference = found.st_ino ^ nanoseconds(found.st_ctim);
+  for (const char byte : Text(reinterpret_cast<const char*>(&record), record.record_size))
+    difference = difference * 131 + byte;
+  const bool is_lasting = difference == last_difference_;
+  last_difference_ = difference;
+  if (lacks_descriptors_) {
+    path_ = "";
+    problem_ = too_few_descriptors;
+  } else if (record.check == InputCheck::working_folder) {
+    problem_ = " no longer leads to the working folder; cd to it again";
+  } else if (is_lasting) {
+    problem_ =
+        " is not the same for the daemon, which has other groups, mounts or sandbox;"
+        " after omosctl stop, one starts from here";
+  } else if (++differences_ == max_differences) {
+    problem_ = " keeps changing";
+  } else {
+    return Verdict::ask_again;
+  }
+  return Verdict::give_up;
+}
+
+void InputChecker::close_folder() {
+  if (folder_ >= 0) sys(SYS_close, folder_);
+  folder_ = -1;
+}
+
+InputChecker::Verdict InputChecker::check(long list, char* buffer) {
+  // Landlock needs this flag, and shows itself in no other way.
+  is_sandboxed_ = sys(SYS_prctl, PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 0;
+  const Verdict verdict = check_records(list, buffer);
+  close_folder();
+  return verdict;
+}
+
+InputChecker::Verdict InputChecker::check_records(long list, char* buffer) {
+  for (size_t offset = 0;;) {
+    const long size = sys(SYS_pread64, list, buffer, buffer_size, offset);
+    long used = 0;
+    while (size - used >= static_cast<long>(sizeof(InputRecord))) {
+      const auto& record = *reinterpret_cast<const InputRecord*>(buffer + used);
+      if (record.record_size <= sizeof record || record.record_size > size - used) break;
+      path_ = buffer + used + sizeof record;
+      if (!holds(record)) return judge_difference(record);
+      used += record.record_size;
+    }
+    if (used == size && size != buffer_size) {
+      last_difference_ = 0;
+      return Verdict::same;
+    }
+    if (used == 0) break;
+    offset += used;
+  }
+  path_ = "the list of inputs";
+  problem_ = " is damaged";
+  return Verdict::give_up;
+}
+
+}  // namespace omos::bare

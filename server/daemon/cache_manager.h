@@ -1,0 +1,75 @@
+// Looks after the cache: keeps the memory cache in step with the store, keeps both within their
+// budgets, and carries on when the folder is deleted, damaged, read-only or full.
+//
+// While the folder cannot be written, a spare one beside the socket stands in, so that blueprints
+// which cannot fall back still run.
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "cache/store.h"
+#include "server/daemon/backoff.h"
+#include "server/daemon/config/config.h"
+#include "server/daemon/memory_cache.h"
+
+namespace omos::daemon {
+
+class CacheManager {
+ public:
+  CacheManager(const Config& config, std::string folder, std::string spare_folder,
+               std::string platform);
+
+  // Opens it if need be. Whoever catches an Error from the store passes it to recover().
+  cache::Store& store();
+  MemoryCache& memory_cache() { return memory_cache_; }
+  Backoff& backoff() { return backoff_; }
+  // Whether another process is writing to the index, so that writing now would hold up every hit.
+  bool index_is_locked() { return store_ && store_->index().is_locked(); }
+  // Notices a folder that was deleted or has become usable again, and addresses that are too old.
+  void check();
+  void recover(const Error& error);
+  // Changes whenever builds that are under way lose their folder or their addresses.
+  uint64_t generation() const { return generation_; }
+
+  LoadedEntryPtr find(const LaunchSettings& launch);
+  LoadedEntryPtr admit(cache::Entry entry, const std::string& report,
+                       const std::string& work_folder);
+  void load_recent(size_t count);
+  void save_uses();
+
+  void evict(const std::vector<std::string>& ids);
+  void enforce_budgets();
+  uint64_t rerandomize();
+  void shut_down();
+
+  const std::string& folder() const {
+    return store_ ? store_->folder() : on_spare_ ? spare_folder_ : folder_;
+  }
+  const std::string& problem() const { return problem_; }
+  uint64_t evictions() const { return evictions_; }
+
+ private:
+  void close();
+  void move_to_spare(const std::string& problem);
+  void try_own_folder();
+  LoadedEntryPtr keep_loaded(cache::Entry entry);
+
+  const Config& config_;
+  const std::string folder_;
+  const std::string spare_folder_;
+  const std::string platform_;
+  std::unique_ptr<cache::Store> store_;
+  MemoryCache memory_cache_;
+  Backoff backoff_;
+  uint64_t generation_ = 0;
+  uint64_t evictions_ = 0;
+  int64_t drawn_ns_ = 0;
+
+  bool on_spare_ = false;
+  std::string problem_;
+  Clock::time_point failed_at_;
+  uint64_t free_bytes_wanted_ = 0;
+};
+
+}  // namespace omos::daemon

@@ -1,0 +1,204 @@
+// Reads the configuration file: lines of `name = value`, and comments from `#`.
+#include "server/daemon/config/config.h"
+
+#include <sys/stat.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstdlib>
+#include <optional>
+
+#include "base/files.h"
+#include "base/inputs.h"
+#include "proto/folders.h"
+#include "server/daemon/config/quantity.h"
+
+namespace omos {
+namespace {
+
+struct Setting {
+  std::string_view name;
+  uint64_t Config::* field;
+  std::optional<Quantity> quantity;  // none for yes or no
+  uint64_t least;
+  const char* meaning;
+};
+
+// clang-format off
+constexpr Setting settings[] = {
+  {"disk-budget",        &Config::disk_budget,        Quantity::size,  0, "most that the cache folder holds"},
+  {"memory-budget",      &Config::memory_budget,      Quantity::size,  0, "most that copies of regions hold in memory"},
+  {"rerandomize-after",  &Config::rerandomize_after,  Quantity::time,  0, "age at which addresses are drawn again; 0 is never"},
+  {"idle-exit",          &Config::idle_exit,          Quantity::time,  0, "time without a request until the daemon exits; 0 is never"},
+  {"build-time-limit",   &Config::build_time_limit,   Quantity::time,  1, "longest that one build may take"},
+  {"build-memory-limit", &Config::build_memory_limit, Quantity::size,  1, "most memory for each process of a build"},
+  {"max-builds",         &Config::max_builds,         Quantity::count, 1, "most builds at once that clients wait for"},
+  {"max-connections",    &Config::max_connections,    Quantity::count, 1, "most open connections on each socket"},
+  {"job-threshold",      &Config::job_threshold,      Quantity::count, 1, "launches under --children until a program gets an image"},
+  {"log-size",           &Config::log_size,           Quantity::size,  1024, "most that the log and its predecessor hold"},
+  {"rebuild-on-change",  &Config::rebuild_on_change,  std::nullopt,    0, "rebuild an image as soon as an input changes"},
+};
+// clang-format on
+
+constexpr uint64_t max_file_size = 1 << 20;
+
+std::string_view trimmed(std::string_view text) {
+  constexpr std::string_view blanks = " \t\r";
+  text.remove_prefix(std::min(text.find_first_not_of(blanks), text.size()));
+  return text.substr(0, text.find_last_not_of(blanks) + 1);
+}
+
+// Neither case nor the choice of `_` and `-` matters.
+std::string folded(std::string_view text) {
+  std::string result;
+  for (const unsigned char c : text) result += c == '_' ? '-' : static_cast<char>(std::tolower(c));
+  return result;
+}
+
+std::string variable_for(std::string_view name) {
+  std::string result = "OMOS_";
+  for (const unsigned char c : name) result += c == '-' ? '_' : static_cast<char>(std::toupper(c));
+  return result;
+}
+
+uint64_t parse_flag(const std::string& text) {
+  if (text == "yes" || text == "true" || text == "on" || text == "1") return 1;
+  if (text == "no" || text == "false" || text == "off" || text == "0") return 0;
+  fail("expected yes or no");
+}
+
+uint64_t parse_value(const Setting& setting, std::string_view spelled) {
+  if (spelled.size() >= 2 && (spelled[0] == '"' || spelled[0] == '\'') &&
+      spelled.back() == spelled[0])
+    spelled = spelled.substr(1, spelled.size() - 2);
+  const std::string text = folded(trimmed(spelled));
+  if (!setting.quantity) return parse_flag(text);
+  const bool is_time = setting.quantity == Quantity::time;
+  if (text == "unlimited" || text == "infinite" || text == "infinity" ||
+      (is_time && (text == "never" || text == "off" || text == "none" || text == "forever")))
+    return is_time && setting.least == 0 ? 0 : most_of(*setting.quantity);
+  const uint64_t value = parse_quantity(*setting.quantity, text);
+  if (value < setting.least) fail("must be at least {}", setting.least);
+  return value;
+}
+
+std::string spell_value(const Setting& setting, uint64_t value) {
+  if (!setting.quantity) return value != 0 ? "yes" : "no";
+  return value == most_of(*setting.quantity) ? "unlimited"
+                                             : spell_quantity(*setting.quantity, value);
+}
+
+void assign(Config& config, const Setting& setting, std::string_view text,
+            const std::string& origin) {
+  try {
+    config.*setting.field = parse_value(setting, trimmed(text));
+    config.origins[std::string(setting.name)] = origin;
+  } catch (const Error& error) {
+    config.problems.push_back(fmt::format("{}: {}: {}", origin, setting.name, error.what()));
+  }
+}
+
+void read_line(Config& config, std::string_view line, const std::string& origin) {
+  line = trimmed(line.substr(0, line.find_first_of("#;")));
+  if (line.empty()) return;
+  const size_t equals = line.find('=');
+  if (equals == std::string_view::npos) {
+    config.problems.push_back(origin + ": expected NAME = VALUE");
+    return;
+  }
+  const std::string name = folded(trimmed(line.substr(0, equals)));
+  for (const Setting& setting : settings)
+    if (setting.name == name) return assign(config, setting, line.substr(equals + 1), origin);
+  config.problems.push_back(
+      name == "socket" || name == "cache-dir"
+          ? fmt::format("{}: {} is set only by the variable {}", origin, name, variable_for(name))
+          : fmt::format("{}: no setting is called '{:.60}'; omosctl config lists them", origin,
+                        name));
+}
+
+void read_config_file(Config& config) {
+  const FileStamp stamp = stamp_of(config.file);
+  if (!stamp.present() || S_ISCHR(stamp.mode)) return;  // /dev/null stands for no file
+  if (!S_ISREG(stamp.mode) || stamp.size > max_file_size)
+    fail("{}: not a regular file of at most 1 MiB", config.file);
+  std::string content = read_file(config.file);
+  if (content.find('\0') != std::string::npos)
+    fail("{}: not UTF-8 text; save it as UTF-8", config.file);
+  constexpr std::string_view no_break_space = "\xc2\xa0";
+  for (size_t at = 0; (at = content.find(no_break_space, at)) != std::string::npos;)
+    content.replace(at, no_break_space.size(), "  ");
+  std::string_view rest = content;
+  if (rest.starts_with("\xef\xbb\xbf")) rest.remove_prefix(3);
+  for (int number = 1; !rest.empty(); ++number) {
+    const size_t end = std::min(rest.find_first_of("\r\n"), rest.size());
+    read_line(config, rest.substr(0, end), fmt::format("{}:{}", config.file, number));
+    rest.remove_prefix(end);
+    rest.remove_prefix(rest.starts_with("\r\n") ? 2 : std::min<size_t>(1, rest.size()));
+  }
+}
+
+const char* nonempty_variable(const std::string& name) {
+  const char* value = std::getenv(name.c_str());
+  return value != nullptr && *value != '\0' ? value : nullptr;
+}
+
+std::string config_path() {
+  if (const char* path = nonempty_variable("OMOS_CONFIG"))
+    return *path == '/' ? path : path_from(real_path("."), path);
+  const std::string folder = configuration_folder();
+  return folder.empty() ? "" : path_from(folder, "omos/config");
+}
+
+Json::Value row(std::string_view name, const Json::Value& value, const std::string& text,
+                const std::string& origin, const char* meaning) {
+  Json::Value row;
+  row["name"] = std::string(name);
+  row["value"] = value;
+  row["text"] = text;
+  row["origin"] = origin;
+  row["meaning"] = meaning;
+  return row;
+}
+
+Json::Value path_row(std::string_view name, const std::string& path, const char* meaning) {
+  const std::string variable = variable_for(name);
+  return row(name, path, path, nonempty_variable(variable) ? variable : "default", meaning);
+}
+
+}  // namespace
+
+Config load_config() {
+  Config config;
+  try {
+    config.file = config_path();
+    read_config_file(config);
+  } catch (const Error& error) {
+    config.problems.emplace_back(error.what());
+  }
+  for (const Setting& setting : settings) {
+    const std::string variable = variable_for(setting.name);
+    if (const char* value = nonempty_variable(variable)) assign(config, setting, value, variable);
+  }
+  return config;
+}
+
+Json::Value describe_config(const Config& config) {
+  Json::Value description;
+  description["file"] = config.file;
+  description["problems"] = Json::arrayValue;
+  for (const std::string& problem : config.problems) description["problems"].append(problem);
+  Json::Value& rows = description["settings"];
+  for (const Setting& setting : settings) {
+    const uint64_t value = config.*setting.field;
+    const auto origin = config.origins.find(std::string(setting.name));
+    rows.append(row(setting.name, setting.quantity ? Json::Value(value) : Json::Value(value != 0),
+                    spell_value(setting, value),
+                    origin != config.origins.end() ? origin->second : "default", setting.meaning));
+  }
+  rows.append(
+      path_row("socket", launch_socket_path(), "the daemon's socket; set only by variable"));
+  rows.append(path_row("cache-dir", cache_folder(), "the cache folder; set only by variable"));
+  return description;
+}
+
+}  // namespace omos

@@ -1,0 +1,6 @@
+sources = files('config.cc', 'quantity.cc')
+uses = [headers['server/daemon/config'], messages]
+daemon_config = declare_dependency(
+  link_with: static_library('config', sources, dependencies: uses),
+  dependencies: uses,
+)

@@ -1,0 +1,62 @@
+// One request for an image on its way through the daemon, and the answer that it gets.
+#pragma once
+
+#include <array>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "cache/entry.h"
+#include "proto/launch.h"
+#include "server/daemon/event_loop.h"
+
+namespace omos::daemon {
+
+#define OMOS_REASON_NAME(id, name, meaning) name,
+constexpr std::array reason_names{OMOS_REASONS(OMOS_REASON_NAME)};
+#undef OMOS_REASON_NAME
+
+inline const char* name_of(Reason reason) { return reason_names.at(static_cast<size_t>(reason)); }
+
+struct LoadedEntry;
+
+struct Answer {
+  launch::Outcome outcome = launch::Outcome::refused;
+  cache::Refusal refusal;               // unless the outcome is an image
+  std::shared_ptr<LoadedEntry> loaded;  // the image, or a cached refusal
+};
+
+struct ImageQuery {
+  LaunchSettings launch;
+  bool waits = false;
+  bool impatient = false;  // a launch that does not even wait long for files to be compared
+  bool in_job = false;
+  bool checks_inputs = false;  // the client does, so the daemon checks only what the client cannot
+  bool orders_builds = true;
+  // Any check of the inputs that begins after this moment is good enough for this query.
+  Clock::time_point arrived = Clock::now();
+
+  int builds_awaited = 0;
+  std::string changed_input;          // what made the image that it found stale
+  std::vector<std::string> warnings;  // of a build that failed
+
+  std::function<void(const ImageQuery&, const Answer&)>
+      on_answer;  // empty once answered or abandoned
+  std::function<void(const std::string& stage)> on_progress;
+
+  bool is_launch() const { return waits || impatient; }  // not the daemon's own
+  bool open() const { return on_answer != nullptr; }
+  void answer(const Answer& answer) {
+    if (open()) std::exchange(on_answer, nullptr)(*this, answer);
+  }
+  void miss(Reason reason, std::string message) {
+    answer({launch::Outcome::miss, {reason, Status::failed, std::move(message)}});
+  }
+  void refuse(Reason reason, std::string message) {
+    answer({launch::Outcome::refused, {reason, Status::failed, std::move(message)}});
+  }
+};
+
+using ImageQueryPtr = std::shared_ptr<ImageQuery>;
+
+}  // namespace omos::daemon

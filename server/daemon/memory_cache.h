@@ -1,0 +1,86 @@
+// The entries that are in memory, with their regions open and their replies composed, so that a hit
+// needs neither the index nor a path of the cache. The least recently used make room.
+#pragma once
+
+#include <list>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "cache/regions.h"
+#include "server/daemon/image_query.h"
+
+namespace omos::daemon {
+
+using RegionPtr = std::shared_ptr<const cache::OpenRegion>;
+
+struct LoadedEntry {
+  cache::Entry entry;
+  // An image's reply is the head, the rest of the entry's manifest, and the tail.
+  std::string reply_head;          // launch::Reply and launch::Manifest
+  std::string reply_tail;          // added fixups
+  std::vector<RegionPtr> regions;  // all or none
+  RegionPtr input_list;            // proto/input_list.h; made when the image is first served
+  size_t bytes = 0;                // held in memory, roughly
+
+  Clock::time_point confirmed;  // when the last check that found it fresh began
+  std::string changed_input;    // set once it is known to be stale
+  // What a launching process cannot check by stamps, and so the daemon must.
+  std::vector<cache::Dependency> inputs_to_read;
+  bool depends_on_mounts = false;
+  uint64_t mount_table = 0;  // its version when all was last found fresh
+
+  bool examining = false;
+  std::vector<ImageQueryPtr> awaiting_examination;
+
+  bool use_unsaved = false;
+  bool watched = false;
+  bool was_launched = false;
+
+  bool regions_ready() const;
+  // Whether the loader may answer the image with another request, for a program or a variant.
+  bool has_alternatives() const;
+  // Follows the dependencies' stamps: a library that moved to another inode gets fixups. False if
+  // they do not fit in a reply.
+  bool compose_reply();
+  // Empty, unless reading the inputs that hide their writes would eat the gain of each launch.
+  std::string why_too_costly() const;
+};
+
+using LoadedEntryPtr = std::shared_ptr<LoadedEntry>;
+
+class MemoryCache {
+ public:
+  MemoryCache();
+
+  LoadedEntryPtr find(const std::string& key);  // counts as a use
+  LoadedEntryPtr add(cache::Entry entry);
+  void remove(const std::vector<std::string>& ids);
+  void clear();
+  const std::list<LoadedEntryPtr>& entries() const { return entries_; }  // most recent first
+
+  // Images share open regions.
+  RegionPtr open_region(const std::string& digest) const;
+  RegionPtr share(const std::string& digest, cache::OpenRegion region);
+  void open_input_list(LoadedEntry& loaded);  // which is shared, and counted, like a region
+  uint64_t memory_bytes() const { return memory_bytes_; }
+
+  // Gets within the limits on descriptors, copies and records; never at the cost of `spared`.
+  void close_regions(uint64_t memory_budget, const LoadedEntry* spared);
+  bool overfull() const;
+  void drop_oldest();
+
+ private:
+  void erase(std::list<LoadedEntryPtr>::iterator place);
+
+  size_t max_open_regions_;
+  size_t open_regions_ = 0;
+  uint64_t memory_bytes_ = 0;
+  size_t record_bytes_ = 0;
+  std::unordered_map<std::string, std::weak_ptr<const cache::OpenRegion>> regions_;
+  std::list<LoadedEntryPtr> entries_;
+  std::unordered_map<std::string, std::list<LoadedEntryPtr>::iterator> by_key_;
+};
+
+}  // namespace omos::daemon

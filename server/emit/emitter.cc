@@ -1,0 +1,350 @@
+// With a stock executable, the objects become a shared library that its view needs first. Without
+// one they become the executable.
+#include "server/emit/emitter.h"
+
+#include <algorithm>
+#include <cstdio>
+
+#include "base/digest.h"
+
+namespace omos::modules {
+namespace {
+
+class PartView : public SymbolView {
+ public:
+  explicit PartView(std::map<std::string, Binding> view) : view_(view.begin(), view.end()) {}
+
+  std::vector<VisibleName> definition(std::string_view name) const override {
+    const auto changed = view_.find(name);
+    if (changed == view_.end()) return {{std::string(name)}};
+    std::vector<VisibleName> names;
+    names.reserve(changed->second.names.size());
+    for (const Alias& alias : changed->second.names) names.push_back({alias.name});
+    return names;
+  }
+
+  std::string reference(std::string_view name) const override {
+    const auto changed = view_.find(name);
+    return changed == view_.end() ? std::string(name) : changed->second.reference;
+  }
+
+ private:
+  std::map<std::string, Binding, std::less<>> view_;
+};
+
+// These close the sections that crti.o and crtbegin.o open.
+bool ends_the_link(const LinkInput& input) {
+  const std::string name = name_of(input.path);
+  return name == "crtn.o" || name.starts_with("crtend");
+}
+
+// Whether ld.so and the linker, left to themselves, would not bind as the module says.
+bool needs_resolver(const Module& module) {
+  std::set<std::string> sonames;
+  return std::any_of(module.parts.begin(), module.parts.end(), [&](const Part& part) {
+    const Unit& unit = *part.unit;
+    const auto is_missing = [](const auto& need) { return need.second.empty(); };
+    return unit.kind == FileKind::executable || !part.view.empty() || !part.replaces.empty() ||
+           !part.initializers.empty() ||
+           std::any_of(unit.needs.begin(), unit.needs.end(), is_missing) ||
+           (unit.is_stock() && !sonames.insert(unit.soname()).second);
+  });
+}
+
+// The objects become one file, which has one place.
+std::optional<Constraints> constraints_of_objects(const Module& module) {
+  std::optional<Constraints> all;
+  for (const Part& part : module.parts) {
+    if (!part.constraints || part.unit->is_stock()) continue;
+    if (!all) all = Constraints{part.constraints->preferred};
+    const Wish& required = part.constraints->required;
+    for (const auto address : {&Wish::text, &Wish::data}) {
+      std::optional<Address>& known = all->required.*address;
+      const std::optional<Address>& wanted = required.*address;
+      if (known && wanted && *known != *wanted)
+        fail_at(part.origin->where,
+                fmt::format("{} is required at {:#x}, but is linked with objects required at {:#x}",
+                            part.label(), wanted->value, known->value),
+                "make one of them a library, with \"lib-constrained\"");
+      if (wanted) known = wanted;
+    }
+    std::ranges::copy(required.avoid, std::back_inserter(all->required.avoid));
+  }
+  return all;
+}
+
+const Location& place_of(const Node& root) {
+  return root.op == Op::blueprint ? root.operands[0]->where : root.where;
+}
+
+}  // namespace
+
+Emitter::Emitter(Module module, const Node& root, Evaluator& evaluator)
+    : module_(std::move(module)), where_(place_of(root)), evaluator_(evaluator) {
+  check_libraries();
+  if (!needs_resolver(module_) && !evaluator.used_within()) return;
+  refuse_duplicates(module_, where_);
+  yield_to_objects(module_, root);
+  views_ = compile_stock_views(resolver_.emplace(module_), evaluator, where_);
+}
+
+bool Emitter::has_objects() const {
+  return !views_.wanted.empty() ||
+         std::any_of(module_.parts.begin(), module_.parts.end(),
+                     [](const Part& part) { return part.unit->is_object(); });
+}
+
+bool Emitter::has_libraries() const {
+  return std::any_of(module_.parts.begin(), module_.parts.end(),
+                     [](const Part& part) { return part.unit->is_stock(); });
+}
+
+std::string Emitter::write_view(const Part& part, const TableEdit& edit) const {
+  const std::string bytes = write_tables(part.unit->elf(), edit);
+  std::string path = path_from(evaluator_.evaluation().derived_folder, digest_of(bytes) + ".view");
+  if (!exists(path)) replace_file(path, bytes, 0700);
+  return path;
+}
+
+// Names a file that was just linked by its build id, which is a hash of it.
+std::string Emitter::keep(const std::string& linked) const {
+  std::string path =
+      path_from(evaluator_.evaluation().derived_folder, ElfModule(linked).build_id() + ".linked");
+  if (!exists(path) && std::rename(linked.c_str(), path.c_str()) != 0)
+    fail_errno("cannot write {}", path);
+  return path;
+}
+
+std::string Emitter::needed_name(const Part& library) const {
+  if (resolver_ && resolver_->is_second_instance(library)) return library.unit->path;
+  const Part* executable = module_.executable();
+  if (executable == nullptr) return evaluator_.store().needed_name(*library.unit, nullptr);
+  for (const auto& [name, path] : executable->unit->needs)
+    if (path == library.unit->real_path) return name;
+  return evaluator_.store().needed_name(*library.unit, executable->unit.get());
+}
+
+LinkRequest Emitter::link_request(const Program& program) const {
+  LinkRequest request;
+  request.export_all = has_libraries();  // a visible definition is there for dlsym and plugins
+  request.undefined.assign(views_.wanted.begin(), views_.wanted.end());
+  request.derived_folder = [this] { return evaluator_.evaluation().derived_folder; };
+  std::vector<InitializerGroup>& groups = request.initializer_groups;
+  std::map<std::string, size_t> group_numbers;
+  for (const Part& part : module_.parts) {
+    const Unit& unit = *part.unit;
+    if (unit.kind == FileKind::executable) continue;
+    LinkInput input{.path = unit.path};
+    if (unit.is_stock()) {
+      const auto view = program.views.find(unit.real_path);
+      if (view != program.views.end()) input.path = view->second;
+      input.needed_name = needed_name(part);
+      // The resolver has counted on this very search order.
+      input.as_needed = resolver_ ? module_.executable() != nullptr : part.optional || !part.named;
+      request.inputs.push_back(std::move(input));
+      continue;
+    }
+    input.monitored = part.monitored;
+    input.routine_order = part.routine_order;
+    std::map<std::string, Binding> view = part.view;
+    if (const auto added = views_.object_names.find(&part); added != views_.object_names.end())
+      for (const auto& [symbol, name] : added->second)
+        view.try_emplace(symbol, part.binding(symbol)).first->second.names.push_back({name});
+    if (!view.empty()) input.view = std::make_shared<PartView>(std::move(view));
+    if (!part.initializers.empty()) {
+      const auto [group, is_new] = group_numbers.emplace(part.initializers, groups.size());
+      input.initializer_group = group->second;
+      if (is_new) groups.push_back({part.initializers});
+    }
+    request.inputs.push_back(std::move(input));
+  }
+  std::stable_partition(request.inputs.begin(), request.inputs.end(),
+                        [](const LinkInput& input) { return !ends_the_link(input); });
+  return request;
+}
+
+std::string Emitter::in_blueprint_terms(const Error& error) const {
+  std::string message = with_public_names(error.what());
+  for (const Part& part : module_.parts) {
+    const std::string label = part.label();
+    const std::string& path = part.unit->path;
+    for (size_t at = 0; (at = message.find(path, at)) != std::string::npos; at += label.size())
+      message.replace(at, path.size(), label);
+  }
+  const size_t line_end = std::min(message.find('\n'), message.size());
+  const size_t rest = std::min(message.find_first_not_of("\n ", line_end), message.size());
+  return message_at(where_, message.substr(0, line_end), message.substr(rest));
+}
+
+// Logs what the linker read, and words its messages in the blueprint's terms.
+void Emitter::link_or_explain(const LinkRequest& request) {
+  InputLog read(evaluator_.evaluation().derived_folder);
+  const auto log_inputs = [&] {
+    bool is_steady = true;
+    for (const Input& input : read.all()) {
+      if (input.path.starts_with(request.derived_folder())) continue;
+      evaluator_.evaluation().inputs->note(input.kind, input.path);
+      is_steady &= input.kind != InputKind::content || stamp_of(input.path) == input.stamp;
+    }
+    return is_steady;
+  };
+  LinkRequest logged = request;
+  logged.log = &read;
+  try {
+    for (const std::string& warning : link(logged).warnings) evaluator_.warn(where_, warning);
+  } catch (const LayoutError& error) {
+    log_inputs();
+    throw LayoutError(in_blueprint_terms(error));
+  } catch (const Error& error) {
+    log_inputs();
+    throw Error(error.status(), in_blueprint_terms(error));
+  }
+  if (!log_inputs()) link_or_explain(request);
+}
+
+// A PIE can lie within reach of its libraries; code that is not position-independent needs a fixed
+// address.
+void Emitter::link_executable(LinkRequest request, bool may_move) {
+  request.is_static = !has_libraries();
+  request.gc_sections = true;
+  if (!request.is_static && !bind_to_fixed_libraries(request) && may_move) {
+    try {
+      return link_or_explain(request);
+    } catch (const LayoutError&) {
+      request.kind = OutputKind::executable;
+    }
+  }
+  request.kind = OutputKind::executable;
+  const Constraints constraints = constraints_of_objects(module_).value_or(Constraints{});
+  for (const Wish& wish : {constraints.preferred, constraints.required}) {
+    if (wish.text) request.base_address = wish.text->value;
+    if (wish.data) request.data_address = wish.data->value;
+  }
+  link_or_explain(request);
+}
+
+std::string Emitter::link_for_stock_executable(LinkRequest request) {
+  request.kind = OutputKind::shared;
+  try {
+    link_or_explain(request);
+  } catch (const LayoutError&) {
+    // Code compiled for a PIE reaches its own variables directly, which is right unless the
+    // executable has one of the same name.
+    for (const Part& part : module_.parts)
+      for (const auto& [symbol, facts] : part.unit->symbols())
+        if (part.unit->is_object() && facts.defined && !facts.function)
+          for (const Alias& alias : part.binding(symbol).names)
+            if (module_.executable()->unit->symbols().contains(public_name(alias.name))) throw;
+    request.symbolic = Symbolic::all;
+    link_or_explain(request);
+  }
+  check_imports(request.output);
+  return keep(request.output);
+}
+
+// The linker does not see the executable, so it leaves undefined symbols alone.
+void Emitter::check_imports(const std::string& library) const {
+  const ElfModule linked(library);
+  for (const DynamicSymbol& import : linked.symbols()) {
+    if (import.is_defined() || import.binding != STB_GLOBAL || resolver_->target(import.name))
+      continue;
+    for (const Part& part : module_.parts)
+      for (const auto& [symbol, facts] : part.unit->symbols())
+        if (!part.unit->is_stock() && part.binding(symbol).reference == import.name)
+          refuse_undefined(part, import.name, where_);
+  }
+}
+
+Program Emitter::program() {
+  const Evaluation& evaluation = evaluator_.evaluation();
+  const Part* executable = module_.executable();
+  if (executable == nullptr && !has_objects())
+    fail_at(where_, "this is a library, not a program",
+            "merge it with an executable, or with /lib/crt0.o and a main");
+  make_folders(evaluation.derived_folder);
+  Program program;
+  for (const auto& [part, edit] : views_.edits)
+    if (part != executable) program.views[part->unit->real_path] = write_view(*part, edit);
+
+  const ScratchFolder scratch(evaluation.derived_folder);
+  LinkRequest request = link_request(program);
+  request.output = path_from(scratch.path(), "linked");
+  if (executable == nullptr) {
+    link_executable(request, true);
+    check_library_imports(request.output);
+    program.executable = keep(request.output);
+    program.changes_behaviour = has_libraries();
+    add_wishes(module_, real_path(program.executable), program);
+    return program;
+  }
+
+  const auto changed = views_.edits.find(executable);
+  TableEdit edit =
+      changed != views_.edits.end() ? changed->second : identity_edit(*executable->unit);
+  const std::string linked = has_objects() ? link_for_stock_executable(request) : "";
+  check_library_imports(linked);
+  // Needing every library in order makes ld.so's search order the module's.
+  std::vector<std::string> needed;
+  if (!linked.empty()) needed.push_back(linked);
+  for (const Part* part : resolver_->order())
+    if (part->unit->kind == FileKind::shared_library) needed.push_back(needed_name(*part));
+  for (const std::string& name : edit.needed)
+    if (std::find(needed.begin(), needed.end(), name) == needed.end()) needed.push_back(name);
+  const bool adds_files =
+      std::any_of(module_.parts.begin(), module_.parts.end(), [&](const Part& part) {
+        return &part != executable && (part.named || !part.replaces.empty());
+      });
+  if (adds_files) edit.needed = std::move(needed);
+  if (adds_files || changed != views_.edits.end())
+    program.views[executable->unit->real_path] = write_view(*executable, edit);
+  program.changes_behaviour = !program.views.empty();
+  add_wishes(module_, linked.empty() ? "" : real_path(linked), program);
+  return program;
+}
+
+void Emitter::export_to(const std::string& output, OutputKind kind) {
+  if (const Part* executable = module_.executable())
+    fail_at(executable->origin->where, executable->label() + " is already linked",
+            "export takes a blueprint of objects; `omosctl wrap --with` makes a launcher");
+  if (!views_.edits.empty())
+    fail_at(where_,
+            fmt::format("the operators change {}, which an ordinary file cannot do",
+                        views_.edits.begin()->first->label()),
+            "apply them to the objects alone, or name the library's archive");
+  LinkRequest request = link_request({});
+  request.output = output;
+  for (const Input& input : evaluator_.evaluation().inputs->all())
+    request.callers_inputs.push_back(input.path);
+  request.kind = kind;
+  hide_private_names(request);
+  const Wish required = constraints_of_objects(module_).value_or(Constraints{}).required;
+  const bool has_address = required.text || required.data;
+  if (!required.avoid.empty() || (has_address && kind != OutputKind::pie))
+    fail_at(where_, "an ordinary file cannot keep to this required placement",
+            "take \"require\" out; only an executable can have a \"T\" or \"D\" of its own");
+  if (kind == OutputKind::pie) return link_executable(std::move(request), !has_address);
+  if (std::ranges::none_of(module_.parts, [](const Part& part) { return part.unit->is_object(); }))
+    take_archives_whole(request);
+  if (kind == OutputKind::relocatable)
+    std::erase_if(request.inputs,
+                  [](const LinkInput& input) { return !input.needed_name.empty(); });
+  link_or_explain(request);
+}
+
+void add_wishes(const Module& module, const std::string& linked, Program& program) {
+  std::map<std::string, std::set<std::string>> switches;
+  for (const Part& part : module.parts) {
+    const std::string& path = part.unit->is_stock() ? part.unit->real_path : linked;
+    if (path.empty()) continue;
+    for (const std::string& kind : part.specializations)
+      if (kind != "deep") switches[kind].insert(path);
+    if (part.constraints && part.unit->is_stock())
+      program.constraints.try_emplace(path, *part.constraints);
+  }
+  if (const auto constraints = constraints_of_objects(module); constraints && !linked.empty())
+    program.constraints[linked] = *constraints;
+  for (auto& [kind, modules] : switches)
+    program.specializations.push_back({kind, std::move(modules)});
+}
+
+}  // namespace omos::modules

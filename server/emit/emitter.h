@@ -1,0 +1,67 @@
+// Turns a whole module into ELF files: views of its stock files, and a link of its objects.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "server/emit/program.h"
+#include "server/emit/views/stock_views.h"
+#include "server/emit/views/symbol_resolver.h"
+#include "server/eval/evaluator.h"
+
+namespace omos::modules {
+
+class Emitter {
+ public:
+  // `module` has all that it needs, and is the value of `root`.
+  Emitter(Module module, const Node& root, Evaluator& evaluator);
+  Emitter(const Emitter&) = delete;
+  Emitter& operator=(const Emitter&) = delete;
+
+  Program program();
+  // An ordinary file, for which `kind` is pie, shared or relocatable.
+  void export_to(const std::string& output, OutputKind kind);
+
+  // Returns its path in the derived folder.
+  std::string link_library(const LibraryShape& shape);
+  // The same for dlopen: its calls stay within it. Sets `shape.symbolic` to what the code allows.
+  std::string link_loadable(LibraryShape& shape);
+
+ private:
+  bool has_objects() const;
+  bool has_libraries() const;
+  std::string write_view(const Part& part, const TableEdit& edit) const;
+  std::string needed_name(const Part& library) const;
+  LinkRequest link_request(const Program& program) const;
+  void link_or_explain(const LinkRequest& request);
+  std::string in_blueprint_terms(const Error& error) const;
+  void link_executable(LinkRequest request, bool may_move);
+  std::string link_for_stock_executable(LinkRequest request);
+  void check_imports(const std::string& library) const;
+  std::string keep(const std::string& linked) const;
+
+  // library_links.cc
+  static void hide_private_names(LinkRequest& request);
+  void take_archives_whole(LinkRequest& request) const;
+  void check_libraries() const;
+  void check_library_imports(const std::string& linked) const;
+  void check_lazy_library(const Part& stubs, const LazyLibrary& library,
+                          const std::set<std::string>& defined) const;
+  void check_fixed_library(const Part& library, Range span) const;
+  // Binds an executable straight to those at fixed addresses; false if there are none.
+  bool bind_to_fixed_libraries(LinkRequest& request) const;
+
+  Module module_;
+  Location where_;
+  Evaluator& evaluator_;
+  std::optional<SymbolResolver> resolver_;  // absent if the link needs no view of any symbol
+  StockViews views_;
+};
+
+// What evaluate_program makes of a file with this graph.
+Program program_of(const NodePtr& graph, const Evaluation& evaluation);
+
+// Copies the parts' pass switches and constraints. `linked` holds the objects.
+void add_wishes(const Module& module, const std::string& linked, Program& program);
+
+}  // namespace omos::modules

@@ -1,0 +1,15 @@
+subdir('views')
+sources = files(
+  'constrained_library.cc',
+  'emitter.cc',
+  'lazy_library.cc',
+  'library_links.cc',
+  'loadable.cc',
+  'multiplex.cc',
+  'program.cc',
+) + view_sources
+uses = [headers['server/emit'], server_eval]
+server_emit = declare_dependency(
+  link_with: static_library('emit', sources, cpp_pch: base_pch, dependencies: uses),
+  dependencies: uses,
+)

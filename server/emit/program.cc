@@ -1,0 +1,65 @@
+// Evaluates a blueprint to the files that ld.so loads.
+#include "server/emit/program.h"
+
+#include "server/emit/emitter.h"
+#include "server/eval/context.h"
+
+namespace omos {
+namespace {
+
+using namespace modules;
+
+// One stock file that no operator has looked into. Some libraries, such as libc, can be run.
+bool runs_as_it_is(const Module& module) {
+  if (module.parts.size() != 1 || !module.parts[0].lacks_needs) return false;
+  const Unit& unit = *module.parts[0].unit;
+  return unit.kind == FileKind::executable || unit.is_interpreter() ||
+         !unit.elf().interpreter().empty();
+}
+
+// A blueprint may name a link to a wrapper, such as xzcat to that of xz. The program then runs by
+// its own link of that name. The loader does the same for a link that it is started by.
+void pass_on_link_name(const Part& part, InputLog& inputs, Program& program) {
+  const Inclusion* wrapper = part.origin->inclusion.get();
+  if (wrapper == nullptr || !wrapper->parent || wrapper->used_as == name_of(wrapper->path) ||
+      name_of(wrapper->path) != name_of(program.name))
+    return;
+  const std::string link = path_from(folder_of(program.executable), wrapper->used_as);
+  if (inputs.note(InputKind::location, link).real_path == program.identity) program.name = link;
+}
+
+void name_after(const Part& part, InputLog& inputs, Program& program) {
+  const bool is_spelled = part.origin->op == Op::file && part.origin->path == part.unit->path;
+  program.executable = part.unit->path;
+  program.name = is_spelled ? part.origin->text : part.unit->path;
+  program.identity = part.unit->real_path;
+  pass_on_link_name(part, inputs, program);
+}
+
+}  // namespace
+
+Program evaluate_program(const std::string& file, const Evaluation& evaluation) {
+  return modules::program_of(graph_of(file, evaluation), evaluation);
+}
+
+Program modules::program_of(const NodePtr& graph, const Evaluation& evaluation) {
+  Evaluator evaluator(evaluation);
+  Module module = evaluator.evaluate(*graph);
+  Program program;
+  if (runs_as_it_is(module)) {
+    name_after(module.parts[0], *evaluation.inputs, program);
+    add_wishes(module, "", program);
+    for (Specialization& specialization : program.specializations) specialization.modules.clear();
+  } else {
+    evaluator.store().add_needed(module);
+    const Part* stock = module.executable();
+    program = Emitter(module, *graph, evaluator).program();
+    program.identity = real_path(graph->path);
+    if (stock != nullptr) name_after(*stock, *evaluation.inputs, program);
+  }
+  program.changes_behaviour |= evaluator.verified_a_file();
+  program.warnings = evaluator.warnings();
+  return program;
+}
+
+}  // namespace omos

@@ -1,0 +1,30 @@
+// Writes a copy of a stock file with new dynamic tables.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/arch/x86_64/branches.h"
+#include "server/elf/elf_module.h"
+
+namespace omos::modules {
+
+struct TableEdit {
+  // Relocations go on naming the same indices. A global symbol without a name is left out. Of a
+  // version, only its index and its hidden bit are read.
+  std::vector<DynamicSymbol> symbols;
+  std::vector<std::string> needed;
+  // The new name of a file in DT_VERNEED; an empty one drops the need for its versions.
+  std::map<std::string, std::string> version_files;
+  std::set<int64_t> dropped_tags;
+  // The file's own calls of the function or IFUNC at each address go through that symbol instead.
+  std::map<uint64_t, size_t> rebound;
+  std::vector<x86_64::Branch> branches;  // to those functions
+};
+
+// The file's own segments keep their addresses; the tables go into new ones above them.
+std::string write_tables(const ElfModule& elf, const TableEdit& edit);
+
+}  // namespace omos::modules

@@ -1,0 +1,166 @@
+// The make rules name what was read. A new file takes the place of one of those if it lies earlier
+// on the search path, which -v prints.
+#include "server/eval/compiler_inputs.h"
+
+#include <re2/re2.h>
+
+#include <algorithm>
+#include <cstdlib>
+#include <map>
+
+#include "base/files.h"
+#include "base/text.h"
+
+namespace omos::modules {
+namespace {
+
+// The prerequisites of the one make rule that -MD writes.
+std::vector<std::string> read_prerequisites(std::string_view rule) {
+  std::vector<std::string> paths(1);
+  for (size_t i = rule.find(':') + 1; i < rule.size(); ++i) {
+    const std::string_view pair = rule.substr(i, 2);
+    if (pair == "\\ " || pair == "\\#" || pair == "$$")
+      paths.back() += rule[++i];
+    else if (rule[i] == ' ' || rule[i] == '\n' || pair == "\\\n")
+      paths.emplace_back();
+    else
+      paths.back() += rule[i];
+  }
+  std::erase(paths, "");
+  return paths;
+}
+
+// Files that flags name, such as @FILE and -specs=FILE, which the compiler does not list.
+void add_flag_files(const std::vector<std::string>& flags, const std::string& folder,
+                    std::vector<std::string>& files) {
+  for (const std::string& flag : flags) {
+    const bool holds_flags = flag.starts_with('@');
+    const size_t mark = holds_flags ? 0 : flag.find('=');
+    if (mark == std::string::npos || flag.starts_with("-D")) continue;
+    const std::string path = path_from(folder, flag.substr(mark + 1));
+    if (!exists(path) || is_folder(path) || std::ranges::count(files, path) != 0) continue;
+    files.push_back(path);
+    if (holds_flags) add_flag_files(split(read_file(path), " \t\r\n"), folder, files);
+  }
+}
+
+// The system's headers ask only for others of the system's, and are changed only together.
+bool is_system_header(const std::string& path) {
+  return path.starts_with("/usr/include/") || path.starts_with("/usr/lib/") ||
+         path.starts_with("/usr/bin/../");
+}
+
+class InputFinder {
+ public:
+  InputFinder(const Compilation& compilation, const CompilerTrace& trace)
+      : folder_(compilation.folder) {
+    read_verbose_output(trace.verbose_output);
+    std::vector<std::string> read;
+    // GNU as also lists each .file, whether that exists or not.
+    for (const std::string& rule : trace.rules)
+      for (const std::string& name : read_prerequisites(rule))
+        if (std::string path = path_from(folder_, name); path != trace.source && exists(path))
+          read.push_back(std::move(path));
+    std::vector<std::string> flag_files;
+    add_flag_files(compilation.flags, folder_, flag_files);
+
+    scan(join(compilation.flags, "\n"), folder_);
+    // The folder of inline text is the cache's, where no header appears.
+    scan(read_file(trace.source), compilation.path.empty() ? folder_ : folder_of(trace.source));
+    for (const std::string& path : flag_files) scan(read_file(path), folder_);
+    for (const std::string& path : read)
+      if (!is_system_header(path)) scan(read_file(path), folder_of(path));
+    for (const std::string& path : read) add_rivals(path);
+    inputs.files.insert(read.begin(), read.end());
+    inputs.files.insert(flag_files.begin(), flag_files.end());
+    inputs.files.erase(trace.source);
+  }
+
+  CompilerInputs inputs;
+
+ private:
+  void read_verbose_output(const std::string& output) {
+    static const RE2 absent(R"re(ignoring nonexistent directory "(.*)")re", RE2::Latin1);
+    static const RE2 command(R"re( (?:"(/[^"]+)"|(/\S+|as)) .*)re", RE2::Latin1);
+    std::vector<std::string>* list = nullptr;
+    for (const std::string& line : split(output, "\n")) {
+      std::string quoted;
+      std::string plain;
+      if (line == "#include \"...\" search starts here:")
+        list = &quote_folders_;
+      else if (line == "#include <...> search starts here:")
+        list = &angle_folders_;
+      else if (line == "End of search list.")
+        list = nullptr;
+      else if (list != nullptr)
+        list->push_back(path_from(folder_, line.substr(1)));
+      else if (RE2::FullMatch(line, absent, &quoted))
+        absent_folders_.push_back(path_from(folder_, quoted));
+      else if (RE2::FullMatch(line, command, &quoted, &plain))
+        add_program(quoted + plain);
+    }
+  }
+
+  void add_program(const std::string& name) {
+    const char* path = std::getenv("PATH");
+    for (const std::string& folder : split(path != nullptr ? path : "/usr/bin:/bin", ":")) {
+      const std::string program = path_from(path_from(folder_, folder), name);
+      if (::access(program.c_str(), X_OK) != 0) continue;
+      inputs.programs.insert(program);
+      return;
+    }
+  }
+
+  // Adds the places where the compiler looks for what the user's own text asks for.
+  void scan(const std::string& text, const std::string& own_folder) {
+    static const RE2 probe(R"(__has_include(?:_next)?\s*\(\s*["<]([^">\n]+))", RE2::Latin1);
+    static const RE2 quoted(R"re(#\s*(?:include|import)\s*"([^"\n]+)")re", RE2::Latin1);
+    static const RE2 computed(R"(#\s*include\s+\w|(?:^|\s)--?(?:include|imacros))", RE2::Latin1);
+    static const RE2 assembled(R"(\.(?:incbin|include)\b)", RE2::Latin1);
+    std::string name;
+    for (re2::StringPiece rest(text); RE2::FindAndConsume(&rest, probe, &name);) {
+      inputs.files.insert(path_from(own_folder, name));
+      for (const auto* folders : {&quote_folders_, &angle_folders_, &absent_folders_})
+        for (const std::string& folder : *folders) inputs.files.insert(path_from(folder, name));
+    }
+    for (re2::StringPiece rest(text); RE2::FindAndConsume(&rest, quoted, &name);)
+      quoted_from_[name].insert(own_folder);
+    const bool is_assembled = RE2::PartialMatch(text, assembled);
+    inputs.includes_in_assembly |= is_assembled;
+    if (is_assembled || RE2::PartialMatch(text, computed))
+      may_quote_anything_.insert({own_folder, folder_});
+  }
+
+  // The files that would be read instead of `header`, under each name that leads to it.
+  void add_rivals(const std::string& header) {
+    std::vector<std::string> order = quote_folders_;
+    order.insert(order.end(), angle_folders_.begin(), angle_folders_.end());
+    for (size_t home = 0; home < order.size(); ++home) {
+      const std::string prefix = path_from(order[home], "");
+      if (!header.starts_with(prefix)) continue;
+      const std::string name = header.substr(prefix.size());
+      std::set<std::string> earlier = may_quote_anything_;
+      if (const auto users = quoted_from_.find(name); users != quoted_from_.end())
+        earlier.insert(users->second.begin(), users->second.end());
+      const size_t first = earlier.empty() ? std::min(home, quote_folders_.size()) : 0;
+      for (size_t at = first; at < home; ++at) earlier.insert(order[at]);
+      earlier.insert(absent_folders_.begin(), absent_folders_.end());
+      for (const std::string& folder : earlier) inputs.files.insert(path_from(folder, name));
+    }
+  }
+
+  std::string folder_;
+  std::vector<std::string> quote_folders_;   // searched only for #include "..."
+  std::vector<std::string> angle_folders_;   // searched next, and for #include <...>
+  std::vector<std::string> absent_folders_;  // whose place in the order is not told
+  std::map<std::string, std::set<std::string>> quoted_from_;  // the includers' folders, by name
+  std::set<std::string> may_quote_anything_;  // the folders of includers that do not spell the name
+};
+
+}  // namespace
+
+CompilerInputs inputs_of(const Compilation& compilation, const CompilerTrace& trace) {
+  return InputFinder(compilation, trace).inputs;
+}
+
+}  // namespace omos::modules

@@ -1,0 +1,15 @@
+// Records of which routines ran: "monitor" writes them and "reorder" reads them.
+#pragma once
+
+#include <string>
+
+#include "server/eval/evaluator.h"
+
+namespace omos::modules {
+
+// Marks the module's objects, and returns the C text of the code that writes their record.
+std::string monitor_objects(const Node& specialize, Module& module);
+
+void reorder_objects(const Node& specialize, Module& module, Evaluator& evaluator);
+
+}  // namespace omos::modules

@@ -1,0 +1,263 @@
+// Applies relocations, and rewrites the GOT and TLS accesses whose targets are known.
+#include "server/link/x86_64/relocations.h"
+#include "server/link/x86_64/tables.h"
+
+namespace omos::linker::x86_64 {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr uint8_t nop = 0x90;
+constexpr auto load_thread_pointer = "\x64\x48\x8b\x04\x25\0\0\0\0"sv;  // mov %fs:0, %rax
+
+// Turns `OP x(%rip), %reg` into `OP $x, %reg`. The register moves from ModRM.reg to ModRM.rm, and
+// its high bit from REX.R to REX.B.
+void make_immediate(uint8_t* field, uint8_t opcode) {
+  field[-3] = 0x48 | (field[-3] >> 2 & 1);
+  field[-2] = opcode;
+  field[-1] = 0xc0 | (field[-1] >> 3 & 7);
+}
+
+class Relocator {
+ public:
+  Relocator(const Linker& linker, const Stretch& stretch)
+      : linker_(linker), stretch_(stretch), section_(stretch.section) {}
+
+  void run(uint8_t* out, uint64_t address) {
+    for (index_ = stretch_.first; index_ < stretch_.end; ++index_) {
+      relocation_ = section_.relocations[index_];
+      if (type() == R_X86_64_NONE) continue;
+      // Only loaded sections have been through the scan.
+      if (!section_.allocated) checked_field_size(section_, relocation_);
+      symbol_ = &section_.file->symbol(ELF64_R_SYM(relocation_.r_info), scratch_);
+      field_ = out + (relocation_.r_offset - stretch_.start);
+      place_ = address + (relocation_.r_offset - stretch_.start);
+      if (symbol_->dead()) {
+        write_tombstone();
+      } else if (section_.allocated) {
+        apply();
+      } else {
+        apply_unloaded();
+      }
+    }
+  }
+
+ private:
+  uint32_t type() const { return ELF64_R_TYPE(relocation_.r_info); }
+  uint64_t addend() const { return relocation_.r_addend; }
+  uint64_t target() const { return target_address(linker_, *symbol_, addend()); }  // S + A
+  uint64_t got_base() const { return linker_.made.got_plt->address; }
+  const Slots& slots() const { return linker_.slots_of(*symbol_); }
+  uint64_t got_slot(uint32_t slot) const { return got_address(linker_, slot) + addend(); }  // G + A
+  uint64_t thread_offset() const {
+    return symbol_->defined() ? symbol_->address() - linker_.thread_pointer : 0;
+  }
+  uint64_t callee() const {
+    return slots().plt != no_index ? plt_address(linker_, *symbol_) + addend() : target();
+  }
+
+  template <typename Field>
+  void write(int64_t value, int64_t lowest, int64_t highest) const {
+    if (value < lowest || value > highest) fail_out_of_range(value, lowest, highest);
+    store<Field>(field_, value);
+  }
+  void write32(uint64_t value) const { write<int32_t>(value, INT32_MIN, INT32_MAX); }
+  void write64(uint64_t value) const { store(field_, value); }
+
+  [[noreturn]] void fail_out_of_range(int64_t value, int64_t lowest, int64_t highest) const {
+    fail(
+        "{}: relocation {} against {} is out of range: {} is not in [{}, {}]\n"
+        "  recompile with -fPIC or -mcmodel=medium, or choose a lower address",
+        describe_place(section_, relocation_.r_offset), relocation_name(type()),
+        symbol_->display_name(), value, lowest, highest);
+  }
+
+  // Zero would end a range or location list early.
+  void write_tombstone() const {
+    const std::string_view name = section_.output->name;
+    const uint64_t value = name == ".debug_ranges" || name == ".debug_loc" ? 1 : 0;
+    std::memcpy(field_, &value, checked_field_size(section_, relocation_));
+  }
+
+  void apply_unloaded() const {
+    switch (type()) {
+      case R_X86_64_DTPOFF32:
+        return write32(target() - linker_.tls_start);
+      case R_X86_64_DTPOFF64:
+        return write64(target() - linker_.tls_start);
+      case R_X86_64_GOTOFF64:
+        return write64(linker_.made.got_plt != nullptr ? target() - got_base() : 0);
+      default:
+        if (!apply_plain())
+          fail_damaged(section_.file->name, fmt::format("{} is not loaded, but has relocation {}",
+                                                        section_.name(), relocation_name(type())));
+    }
+  }
+
+  bool apply_plain() const {
+    switch (type()) {
+      case R_X86_64_64:
+        write64(target());
+        break;
+      case R_X86_64_32:
+        write<uint32_t>(target(), 0, UINT32_MAX);
+        break;
+      case R_X86_64_32S:
+        write32(target());
+        break;
+      case R_X86_64_16:
+        write<uint16_t>(target(), INT16_MIN, UINT16_MAX);
+        break;
+      case R_X86_64_8:
+        write<uint8_t>(target(), INT8_MIN, UINT8_MAX);
+        break;
+      case R_X86_64_PC64:
+        write64(target() - place_);
+        break;
+      case R_X86_64_PC32:
+        write32(target() - place_);
+        break;
+      case R_X86_64_PC16:
+        write<int16_t>(target() - place_, INT16_MIN, INT16_MAX);
+        break;
+      case R_X86_64_PC8:
+        write<int8_t>(target() - place_, INT8_MIN, INT8_MAX);
+        break;
+      case R_X86_64_SIZE32:
+        write<uint32_t>(symbol_->size() + addend(), 0, UINT32_MAX);
+        break;
+      case R_X86_64_SIZE64:
+        write64(symbol_->size() + addend());
+        break;
+      default:
+        return false;
+    }
+    return true;
+  }
+
+  void apply() {
+    switch (type()) {
+      case R_X86_64_PLT32:
+        // A call to an undefined weak function is never made, and need not reach zero.
+        return write32(symbol_->defined() || symbol_->preemptible ? callee() - place_ : 0);
+      case R_X86_64_PLTOFF64:
+        return write64(callee() - got_base());
+      case R_X86_64_GOTPCRELX:
+      case R_X86_64_REX_GOTPCRELX:
+        if (relaxes_got_load(linker_, section_, relocation_, *symbol_)) return relax_got_load();
+        [[fallthrough]];
+      case R_X86_64_GOTPCREL:
+        return write32(got_slot(slots().got) - place_);
+      case R_X86_64_GOTPCREL64:
+        return write64(got_slot(slots().got) - place_);
+      case R_X86_64_GOT32:
+        return write32(got_slot(slots().got) - got_base());
+      case R_X86_64_GOT64:
+      case R_X86_64_GOTPLT64:
+        return write64(got_slot(slots().got) - got_base());
+      case R_X86_64_GOTPC32:
+        return write32(got_base() + addend() - place_);
+      case R_X86_64_GOTPC64:
+        return write64(got_base() + addend() - place_);
+      case R_X86_64_GOTOFF64:
+        return write64(target() - got_base());
+      default:
+        if (!apply_plain()) apply_tls();
+    }
+  }
+
+  void relax_got_load() const {
+    if (field_[-2] == 0x8b) {  // mov x@GOTPCREL(%rip), %reg  ->  lea x(%rip), %reg
+      field_[-2] = 0x8d;
+    } else if (field_[-1] == 0x15) {  // call *x@GOTPCREL(%rip)  ->  addr32 call x
+      store<uint16_t>(field_ - 2, 0xe867);
+    } else {  // jmp *x@GOTPCREL(%rip)  ->  nop; jmp x
+      store<uint16_t>(field_ - 2, 0xe990);
+    }
+    write32(target() - place_);
+  }
+
+  // In an executable every module's variables lie at fixed offsets from the thread pointer, so the
+  // dynamic models become initial-exec for a library's variable and local-exec for its own.
+  void apply_tls() {
+    const bool executable = !linker_.shared();
+    const uint64_t module_base = executable ? linker_.thread_pointer : linker_.tls_start;
+    switch (type()) {
+      case R_X86_64_TLSGD:
+        return executable ? relax_general_dynamic() : write32(got_slot(slots().tls_pair) - place_);
+      case R_X86_64_TLSLD:
+        if (!executable) return write32(got_slot(linker_.tls_module_slot) - place_);
+        replace_tls_call();
+        return;
+      case R_X86_64_DTPOFF32:
+      case R_X86_64_TPOFF32:
+        return write32(target() - module_base);
+      case R_X86_64_DTPOFF64:
+      case R_X86_64_TPOFF64:
+        return write64(target() - module_base);
+      case R_X86_64_GOTTPOFF:
+        if (!relaxes_initial_exec(linker_, section_, relocation_, *symbol_))
+          return write32(got_slot(slots().thread_offset) - place_);
+        make_immediate(field_, field_[-2] == 0x8b ? 0xc7 : 0x81);  // mov or add
+        return write32(thread_offset());
+      case R_X86_64_GOTPC32_TLSDESC:
+        if (!executable) return write32(got_slot(slots().tls_descriptor) - place_);
+        if (symbol_->preemptible) {  // lea x@tlsdesc(%rip), %reg  ->  mov x@gottpoff(%rip), %reg
+          field_[-2] = 0x8b;
+          return write32(got_slot(slots().thread_offset) - place_);
+        }
+        make_immediate(field_, 0xc7);
+        return write32(thread_offset());
+      default:  // TLSDESC_CALL: call *(%rax)  ->  xchg %ax, %ax
+        if (executable) store<uint16_t>(field_, 0x9066);
+    }
+  }
+
+  // Leaves the thread pointer in %rax instead, and returns where further code may go.
+  uint8_t* replace_tls_call() {
+    const TlsCall call = find_tls_call(stretch_, index_++);
+    uint8_t* code = field_ - call.before;
+    std::memset(code, nop, call.size);
+    std::memcpy(code, load_thread_pointer.data(), load_thread_pointer.size());
+    return code + load_thread_pointer.size();
+  }
+
+  void relax_general_dynamic() {
+    uint8_t* code = replace_tls_call();
+    const uint64_t end = place_ + (code - field_) + 7;
+    field_ = code + 3;
+    code[0] = 0x48;
+    if (symbol_->preemptible) {  // add x@gottpoff(%rip), %rax
+      store<uint16_t>(code + 1, 0x0503);
+      write32(got_address(linker_, slots().thread_offset) - end);
+    } else {  // lea x@tpoff(%rax), %rax
+      store<uint16_t>(code + 1, 0x808d);
+      write32(thread_offset());
+    }
+  }
+
+  const Linker& linker_;
+  const Stretch& stretch_;
+  const InputSection& section_;
+  size_t index_ = 0;
+  Elf64_Rela relocation_{};
+  const Symbol* symbol_ = nullptr;
+  Symbol scratch_;
+  uint8_t* field_ = nullptr;
+  uint64_t place_ = 0;
+};
+
+}  // namespace
+
+void relocate(const Linker& linker, const Stretch& stretch, uint8_t* out, uint64_t address) {
+  Relocator(linker, stretch).run(out, address);
+}
+
+void write_pointer(const Elf64_Rela& relocation, uint64_t target, uint8_t* out, uint64_t address) {
+  const uint32_t type = ELF64_R_TYPE(relocation.r_info);
+  const uint64_t value = type == R_X86_64_64 || type == R_X86_64_32 ? target : target - address;
+  if (type == R_X86_64_64 || type == R_X86_64_PC64) return store(out, value);
+  store<uint32_t>(out, value);
+}
+
+}  // namespace omos::linker::x86_64

@@ -1,0 +1,150 @@
+// Walks each module's relocations.
+#include "server/passes/bind/bind.h"
+
+#include <algorithm>
+#include <tuple>
+
+#include "base/text.h"
+#include "server/arch/x86_64/branches.h"
+#include "server/image/refusal.h"
+#include "server/passes/bind/lookup.h"
+#include "server/passes/bind/verify.h"
+
+namespace omos {
+namespace {
+
+Use use_of(uint32_t type) {
+  switch (type) {
+    case R_X86_64_COPY:
+      return Use::copy;
+    case R_X86_64_JUMP_SLOT:
+    case R_X86_64_DTPMOD64:
+    case R_X86_64_DTPOFF64:
+    case R_X86_64_TPOFF64:
+    case R_X86_64_TLSDESC:
+      return Use::itself;
+    default:
+      return Use::address;
+  }
+}
+
+bool is_symbolic(uint32_t type) {
+  return type != R_X86_64_NONE && type != R_X86_64_RELATIVE && type != R_X86_64_RELATIVE64 &&
+         type != R_X86_64_IRELATIVE;
+}
+
+Scope scope_of(const Image& image) {
+  std::vector<const ElfModule*> modules;
+  modules.reserve(image.modules.size());
+  for (const ImageModule& module : image.modules) modules.push_back(module.elf.get());
+  return Scope(std::move(modules));
+}
+
+class Binder {
+ public:
+  explicit Binder(Image& image) : image_(image), scope_(scope_of(image)), verifier_(image) {}
+
+  void bind_module(size_t from) {
+    ImageModule& module = image_.modules[from];
+    // An auditor would see bindings happen, and could change them.
+    if (module.elf->dynamic_value(DT_AUDIT) || module.elf->dynamic_value(DT_DEPAUDIT))
+      fail("{}: it names an audit library", module.path);
+    last_ = {};
+    for (const auto& table : {module.elf->relocations(), module.elf->plt_relocations()})
+      for (const Elf64_Rela& relocation : table)
+        if (is_symbolic(ELF64_R_TYPE(relocation.r_info))) bind(from, relocation);
+  }
+
+ private:
+  // Linkers sort relocations by symbol, so the last lookup often serves again.
+  struct Lookup {
+    uint64_t symbol_and_type = 0;
+    DynamicSymbol reference;
+    std::optional<Definition> definition;
+  };
+
+  void bind(size_t from, const Elf64_Rela& relocation) {
+    ImageModule& module = image_.modules[from];
+    const uint32_t type = ELF64_R_TYPE(relocation.r_info);
+    if (last_.symbol_and_type != relocation.r_info) {
+      last_ = {relocation.r_info, module.elf->symbol(ELF64_R_SYM(relocation.r_info))};
+      last_.definition = scope_.look_up(from, last_.reference, use_of(type));
+    }
+    const Address place = module.base + relocation.r_offset;
+    if (type == R_X86_64_JUMP_SLOT && is_still_lazy(image_, module, relocation.r_offset)) {
+      ++module.counts[fill(place) ? "slots_filled" : "slots_lazy"];
+      return;
+    }
+    verify(from, relocation);
+    ++module.counts["slots_checked"];
+    if (type != R_X86_64_JUMP_SLOT) return;
+    if (const auto fixup = image_.fixups.extract(place))
+      image_.set_word(place, trampoline_for(fixup.mapped()).value);
+  }
+
+  void verify(size_t from, const Elf64_Rela& relocation) {
+    const auto agrees = [&](const std::optional<Definition>& definition) {
+      return verifier_.agrees(from, relocation, last_.reference, definition);
+    };
+    const std::optional<Definition>& definition = last_.definition;
+    if (agrees(definition)) return;
+    if (definition && definition->symbol.binding == STB_GNU_UNIQUE &&
+        std::ranges::any_of(scope_.unique_definitions(last_.reference.name), agrees))
+      return;
+    refuse(
+        Reason::unexplained,
+        "{}: ld.so bound {} (relocation type {} at {:#x}) otherwise than predicted, which was {}",
+        image_.modules[from].path, demangled(last_.reference.name), ELF64_R_TYPE(relocation.r_info),
+        relocation.r_offset,
+        definition ? "to " + image_.modules[definition->module].path : "undefined");
+  }
+
+  // A later dlopen only appends to the scope, so what is defined now would be found at any time.
+  bool fill(Address slot) {
+    if (!last_.definition || last_.definition->symbol.binding == STB_GNU_UNIQUE) return false;
+    std::optional<Address> function = verifier_.address_of(*last_.definition);
+    if (!function) return false;
+    if (image_.vdso.contains(*function))
+      function = trampoline_for({.addend = static_cast<int64_t>(*function - image_.vdso.start),
+                                 .source = launch::Source::auxiliary_value,
+                                 .size = 8,
+                                 .index = AT_SYSINFO_EHDR});
+    image_.set_word(slot, function->value);
+    return true;
+  }
+
+  // Code that jumps to wherever `fixup` says in each process.
+  Address trampoline_for(launch::Fixup fixup) {
+    const auto [known, is_new] =
+        trampolines_.try_emplace({fixup.source, fixup.index, fixup.addend});
+    if (!is_new) return known->second;
+    const Address slot = image_.allocate_data(8);
+    const Address code = image_.allocate_code(x86_64::trampoline_size);
+    x86_64::write_trampoline(image_.bytes(code, x86_64::trampoline_size), code.value, slot.value);
+    fixup.address = slot.value;
+    image_.fixups[slot] = fixup;
+    return known->second = code;
+  }
+
+  Image& image_;
+  Scope scope_;
+  Verifier verifier_;
+  Lookup last_;
+  std::map<std::tuple<launch::Source, uint16_t, int64_t>, Address> trampolines_;
+};
+
+}  // namespace
+
+// For a lazy slot ld.so only adds the base to the address of the stub that the file holds.
+bool is_still_lazy(const Image& image, const ImageModule& module, uint64_t slot) {
+  const auto stub = load<uint64_t>(module.elf->bytes_at(slot, 8));
+  return stub != 0 && !image.fixups.contains(module.base + slot) &&
+         image.word(module.base + slot) == module.base.value + stub;
+}
+
+void bind_image(Image& image) {
+  Binder binder(image);
+  for (size_t module = 0; module < image.modules.size(); ++module) binder.bind_module(module);
+}
+
+}  // namespace omos

@@ -1,0 +1,111 @@
+// The value of each x86-64 dynamic relocation. S is the symbol's address, A the addend and P the
+// address of the place.
+#include "server/passes/bind/verify.h"
+
+#include <algorithm>
+
+namespace omos {
+namespace {
+
+bool is_part_of_glibc(const ElfModule& module) {
+  return std::ranges::any_of(module.versions(), [](const SymbolVersion& version) {
+    return version.file.empty() && version.name.starts_with("GLIBC_");
+  });
+}
+
+// Their resolvers look only at the processor and the vDSO, so it does not matter when they run. Any
+// library may define a GLIBC_ version, as interposers and libxcrypt do.
+bool has_resolvers_of_glibc(const ElfModule& module) {
+  const std::string& name = module.soname();
+  return (name == "libc.so.6" || name == "libm.so.6" || name == "libmvec.so.1") &&
+         is_part_of_glibc(module);
+}
+
+// A module has one value, and no two modules have the same.
+bool agrees_with_earlier(std::map<size_t, uint64_t>& values, size_t module, uint64_t value) {
+  if (const auto known = values.find(module); known != values.end()) return known->second == value;
+  if (std::ranges::any_of(values, [&](const auto& other) { return other.second == value; }))
+    return false;
+  values[module] = value;
+  return true;
+}
+
+}  // namespace
+
+std::optional<Address> Verifier::address_of(const Definition& definition) {
+  const ImageModule& module = image_.modules[definition.module];
+  const DynamicSymbol& symbol = definition.symbol;
+  const Address address = (symbol.section == SHN_ABS ? Address{} : module.base) + symbol.value;
+  if (symbol.type != STT_GNU_IFUNC || !symbol.is_defined()) return address;
+  if (!has_resolvers_of_glibc(*module.elf)) return std::nullopt;
+  if (!implementations_.contains(address))
+    implementations_.emplace(address, image_.resolve_ifunc(address));
+  return implementations_[address];
+}
+
+bool Verifier::copy_agrees(Address copy, const DynamicSymbol& reference,
+                           const Definition& original) const {
+  const ImageModule& module = image_.modules[original.module];
+  const uint64_t size = std::min(reference.size, original.symbol.size);
+  // glibc sets some of its own variables after they are copied and before the capture.
+  if (size == 0 || is_part_of_glibc(*module.elf) || image_.has_fixups({copy, copy + size}))
+    return true;
+  return std::ranges::equal(image_.bytes(copy, size),
+                            image_.bytes(module.base + original.symbol.value, size));
+}
+
+bool Verifier::agrees(size_t from, const Elf64_Rela& relocation, const DynamicSymbol& reference,
+                      const std::optional<Definition>& definition) {
+  if (!definition && reference.binding != STB_WEAK) return false;
+  const Address place = image_.modules[from].base + relocation.r_offset;
+  const uint64_t addend = relocation.r_addend;
+  const auto word_is = [&](uint64_t value) { return image_.word(place) == value; };
+  const auto half_is = [&](uint64_t value) {
+    return load<uint32_t>(image_.bytes(place, 4)) == static_cast<uint32_t>(value);
+  };
+  const auto tls_offset_agrees = [&](Address word) {  // S + A - the block's distance below %fs
+    return !definition ||
+           agrees_with_earlier(tls_block_offsets_, definition->module,
+                               definition->symbol.value + addend - image_.word(word));
+  };
+
+  const uint32_t type = ELF64_R_TYPE(relocation.r_info);
+  switch (type) {
+    case R_X86_64_COPY:
+      return !definition || copy_agrees(place, reference, *definition);
+    case R_X86_64_SIZE64:
+      return !definition || word_is(definition->symbol.size + addend);
+    case R_X86_64_SIZE32:
+      return !definition || half_is(definition->symbol.size + addend);
+    case R_X86_64_DTPMOD64:
+      return !definition ||
+             agrees_with_earlier(tls_module_ids_, definition->module, image_.word(place));
+    case R_X86_64_DTPOFF64:
+      return !definition || word_is(definition->symbol.value + addend);
+    case R_X86_64_TPOFF64:
+      return tls_offset_agrees(place);
+    case R_X86_64_TLSDESC:
+      return tls_offset_agrees(place + 8);  // a function, then its argument
+    default:
+      break;
+  }
+
+  const std::optional<Address> symbol = definition ? address_of(*definition) : Address{};
+  if (!symbol) return true;
+  if (image_.has_fixups({place, place + 1})) return image_.vdso.contains(*symbol);
+  switch (type) {
+    case R_X86_64_GLOB_DAT:
+    case R_X86_64_JUMP_SLOT:
+      return word_is(symbol->value);
+    case R_X86_64_64:
+      return word_is(symbol->value + addend);
+    case R_X86_64_32:
+      return half_is(symbol->value + addend);
+    case R_X86_64_PC32:
+      return half_is(symbol->value + addend - place.value);
+    default:
+      fail("{}: unsupported relocation type {}", image_.modules[from].path, type);
+  }
+}
+
+}  // namespace omos

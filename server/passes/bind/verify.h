@@ -1,0 +1,34 @@
+// Compares what ld.so wrote for a relocation with what a definition predicts.
+#pragma once
+
+#include <map>
+#include <optional>
+
+#include "server/image/image.h"
+#include "server/passes/bind/lookup.h"
+
+namespace omos {
+
+class Verifier {
+ public:
+  explicit Verifier(const Image& image) : image_(image) {}
+
+  // Where calls to it go. Nothing for an IFUNC outside glibc: its resolver may read what a
+  // constructor or the environment sets, so only ld.so may choose when it runs.
+  std::optional<Address> address_of(const Definition& definition);
+
+  // Whether the captured memory is what `relocation`, of module `from`, gives with `definition`.
+  bool agrees(size_t from, const Elf64_Rela& relocation, const DynamicSymbol& reference,
+              const std::optional<Definition>& definition);
+
+ private:
+  bool copy_agrees(Address copy, const DynamicSymbol& reference, const Definition& original) const;
+
+  const Image& image_;
+  std::map<Address, Address> implementations_;  // by resolver
+  // ld.so lays out thread-local storage. All relocations against one module must agree on it.
+  std::map<size_t, uint64_t> tls_module_ids_;
+  std::map<size_t, uint64_t> tls_block_offsets_;
+};
+
+}  // namespace omos

@@ -1,0 +1,121 @@
+// Finds a module's GOT slots, the PLT entries for them, and the branches to either.
+#include "server/passes/direct_calls/call_sites.h"
+
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "base/digest.h"
+#include "server/passes/direct_calls/addressed_code.h"
+
+namespace omos {
+namespace {
+
+// Part of each stored file's name. Raise it whenever the analysis or the layout changes.
+constexpr int analysis_version = 2;
+constexpr size_t smallest_stored_module = 128 << 10;
+constexpr size_t digest_size = 64;
+
+// The words that ld.so sets once and the program never does. An IRELATIVE relocation may also
+// initialise a function pointer in a variable, so it counts only for the PLT or in RELRO.
+std::set<uint64_t> got_slots(const ElfModule& module) {
+  const Elf64_Phdr* relro = module.segment(PT_GNU_RELRO);
+  std::set<uint64_t> slots;
+  for (const Elf64_Rela& relocation : module.relocations()) {
+    const uint32_t type = ELF64_R_TYPE(relocation.r_info);
+    const bool in_relro = relro != nullptr && relocation.r_offset - relro->p_vaddr < relro->p_memsz;
+    if (type == R_X86_64_GLOB_DAT || (type == R_X86_64_IRELATIVE && in_relro))
+      slots.insert(relocation.r_offset);
+  }
+  for (const Elf64_Rela& relocation : module.plt_relocations()) {
+    const uint32_t type = ELF64_R_TYPE(relocation.r_info);
+    if (type == R_X86_64_JUMP_SLOT || type == R_X86_64_IRELATIVE) slots.insert(relocation.r_offset);
+  }
+  return slots;
+}
+
+// Entry -> slot. With -fno-plt a function that only makes a tail call looks just like an entry, and
+// breakpoints on it must still be hit. So entries are sought in the PLT's sections. Without section
+// headers, a jump through a slot of DT_JMPREL is known to be one wherever it is.
+std::map<uint64_t, uint64_t> plt_entries(const ElfModule& module, const std::set<uint64_t>& slots) {
+  std::map<uint64_t, uint64_t> entries;
+  const auto scan = [&](uint64_t start, uint64_t size, const std::set<uint64_t>& wanted) {
+    const Bytes code = module.bytes_from(start);
+    for (uint64_t at = align_up(start, 8) - start; at < std::min(size, code.size()); at += 8) {
+      const auto slot = x86_64::plt_entry_slot(code.subspan(at), start + at);
+      if (slot && wanted.contains(*slot)) entries[start + at] = *slot;
+    }
+  };
+  for (const auto& [name, header] : module.sections())
+    if ((name.starts_with(".plt") || name == ".iplt") && module.segment_at(header.sh_addr))
+      scan(header.sh_addr, header.sh_size, slots);
+  if (!entries.empty()) return entries;
+
+  std::set<uint64_t> plt_slots;
+  for (const Elf64_Rela& relocation : module.plt_relocations())
+    if (slots.contains(relocation.r_offset)) plt_slots.insert(relocation.r_offset);
+  for (const Elf64_Phdr& segment : module.segments())
+    if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X) != 0 && segment.p_filesz != 0)
+      scan(segment.p_vaddr, segment.p_filesz, plt_slots);
+  return entries;
+}
+
+CallSites analyse(const ElfModule& module, x86_64::Decoder& decoder) {
+  const std::set<uint64_t> slots = got_slots(module);
+  if (slots.empty()) return {};
+  const std::map<uint64_t, uint64_t> entries = plt_entries(module, slots);
+  x86_64::BranchTargets targets{.slots = {slots.begin(), slots.end()}};
+  for (const auto& [entry, slot] : entries) targets.code.push_back(entry);
+
+  const auto branches = x86_64::find_branch_sites(module, std::move(targets), decoder);
+  CallSites found{.unproven = branches.unproven};
+  if (branches.proven.empty()) return found;
+  const AddressedCode addressed(module, decoder);
+  for (const x86_64::Branch& branch : branches.proven) {
+    if (addressed.may_be_data(branch.end() - 1))
+      ++found.unproven;
+    else
+      found.sites.push_back({branch.address, branch.size,
+                             branch.through_slot ? branch.target : entries.at(branch.target)});
+  }
+  return found;
+}
+
+// A stored analysis: the digest of all that follows, the unproven count, then the sites.
+std::string stored_form(const CallSites& found) {
+  std::string body(record_text(found.unproven));
+  for (const CallSite& site : found.sites) body += record_text(site);
+  return digest_of(body) + body;
+}
+
+std::optional<CallSites> read_stored(const std::string& path) {
+  if (!exists(path)) return std::nullopt;
+  const std::string file = read_file(path);
+  if (file.size() < digest_size + 8) return std::nullopt;
+  const Bytes body = bytes_of(file).subspan(digest_size);
+  if (!file.starts_with(digest_of(body))) return std::nullopt;
+  CallSites found{.unproven = load<uint64_t>(body)};
+  for (size_t at = 8; at < body.size(); at += sizeof(CallSite))
+    found.sites.push_back(load<CallSite>(body, at));
+  return found;
+}
+
+}  // namespace
+
+CallSites find_call_sites(const ElfModule& module, const std::string& derived_folder,
+                          x86_64::Decoder& decoder) {
+  if (derived_folder.empty() || module.bytes().size() < smallest_stored_module)
+    return analyse(module, decoder);
+  const std::string digest = digest_of(module.bytes());
+  const std::string path = fmt::format("{}/{}.calls{}", derived_folder, digest, analysis_version);
+  if (auto stored = read_stored(path)) return std::move(*stored);
+  CallSites found = analyse(module, decoder);
+  // The file is mapped, not copied: a result is kept only if nobody wrote to it meanwhile.
+  if (digest_of(module.bytes()) == digest) {
+    make_folders(derived_folder);
+    replace_file(path, stored_form(found));
+  }
+  return found;
+}
+
+}  // namespace omos

@@ -1,0 +1,135 @@
+// Decides for each call site whether it can go straight to its function, and rewrites it.
+#include "server/passes/direct_calls/direct_calls.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "server/passes/bind/bind.h"
+#include "server/passes/direct_calls/call_sites.h"
+#include "server/passes/fragile_modules.h"
+
+namespace omos {
+namespace {
+
+constexpr const char* pass_name = "direct-calls";
+
+// Where the calls through one slot go, or else the count that says why they stay as they are.
+struct Destination {
+  Address function;
+  const char* obstacle = nullptr;
+};
+
+// The slots of a library's own instances of standard templates. Some programs have the same
+// instance and some do not, so direct calls would give the library a version for nearly each.
+// Programs leave those that libstdc++ holds to it.
+std::set<uint64_t> often_overridden_slots(const ElfModule& elf) {
+  std::set<uint64_t> slots;
+  if (elf.soname().starts_with("libstdc++.so")) return slots;
+  for (const Elf64_Rela& relocation : elf.plt_relocations()) {
+    const DynamicSymbol symbol = elf.symbol(ELF64_R_SYM(relocation.r_info));
+    if (symbol.binding != STB_WEAK || !symbol.is_defined()) continue;
+    for (const char* prefix : {"_ZSt", "_ZNSt", "_ZNKSt", "_ZN9__gnu_cxx"})
+      if (symbol.name.starts_with(prefix)) slots.insert(relocation.r_offset);
+  }
+  return slots;
+}
+
+class Rewriter {
+ public:
+  explicit Rewriter(Image& image) : image_(image), executable_(image.modules.front()) {
+    for (const Elf64_Rela& relocation : executable_.elf->plt_relocations())
+      if (ELF64_R_TYPE(relocation.r_info) == R_X86_64_JUMP_SLOT)
+        executable_slots_.insert(relocation.r_offset);
+  }
+
+  void rewrite(ImageModule& module) {
+    const CallSites found =
+        find_call_sites(*module.elf, is_made_anew(module) ? "" : image_.derived_folder, decoder_);
+    std::unordered_map<uint64_t, Destination> destinations;
+    if (module.shares_code && &module != &executable_)
+      for (const uint64_t slot : often_overridden_slots(*module.elf))
+        destinations[slot].obstacle = "calls_overridden";
+    uint64_t direct = 0;
+    for (const CallSite& site : found.sites) {
+      const auto [known, is_new] = destinations.try_emplace(site.slot);
+      if (is_new) known->second = destination_of(module, site.slot);
+      const char* obstacle = known->second.obstacle;
+      if (obstacle == nullptr) obstacle = redirect(module, site, known->second.function);
+      ++(obstacle == nullptr ? direct : module.counts[obstacle]);
+    }
+    module.counts["calls_direct"] = direct;
+    if (found.unproven != 0) module.counts["calls_unproven"] += found.unproven;
+  }
+
+ private:
+  // The bytes of a split library or a linked program differ from image to image, so their analysis
+  // is not worth storing.
+  bool is_made_anew(const ImageModule& module) const {
+    return module.parted_data.size() != 0 ||
+           (&module == &executable_ && folder_of(module.path) == image_.derived_folder);
+  }
+
+  const char* redirect(const ImageModule& module, const CallSite& site, Address function) const {
+    const Address address = module.base + site.address;
+    const std::span<uint8_t> code = image_.bytes(address, site.size);
+    // A hook or a text relocation may have changed the code since the file was read.
+    if (!std::ranges::equal(code, module.elf->bytes_at(site.address, site.size)))
+      return "calls_unproven";
+    return x86_64::redirect(code, address.value, function.value) ? nullptr : "calls_out_of_reach";
+  }
+
+  Destination destination_of(const ImageModule& module, uint64_t slot) const {
+    if (image_.fixups.contains(module.base + slot)) return {.obstacle = "calls_per_process"};
+    const Address function = past_executable_plt({image_.word(module.base + slot)});
+    if (function == Address{} || is_still_lazy(image_, module, slot))
+      return {.obstacle = "calls_lazy"};
+    if (!module.shares_code || &module == &executable_) return {function};
+    // Other images share this code, so it must not name what only this one has.
+    if (executable_.span.contains(function)) return {.obstacle = "calls_overridden"};
+    const auto holds_it = [&](const ImageModule& other) { return other.span.contains(function); };
+    if (std::ranges::none_of(image_.modules, holds_it)) return {.obstacle = "calls_per_process"};
+    return {function};
+  }
+
+  // Once a non-PIE executable takes a function's address, every GOT holds the executable's PLT
+  // entry for it. Pointers must keep that value, but a call can skip the detour.
+  Address past_executable_plt(Address function) const {
+    if (!executable_.span.contains(function) || executable_.left_out.contains(pass_name))
+      return function;
+    const uint64_t entry = function - executable_.base;
+    const Elf64_Phdr* segment = executable_.elf->segment_at(entry);
+    if (segment == nullptr || entry - segment->p_vaddr >= segment->p_filesz) return function;
+    const auto slot = x86_64::plt_entry_slot(executable_.elf->bytes_from(entry), entry);
+    if (!slot || !executable_slots_.contains(*slot) || is_still_lazy(image_, executable_, *slot))
+      return function;
+    return {image_.word(executable_.base + *slot)};
+  }
+
+  Image& image_;
+  const ImageModule& executable_;
+  std::set<uint64_t> executable_slots_;
+  x86_64::Decoder decoder_;
+};
+
+void leave_fragile_modules_out(Image& image) {
+  const auto patcher = std::ranges::find_if(
+      image.modules, [](const ImageModule& module) { return patches_got_slots(*module.elf); });
+  for (ImageModule& module : image.modules) {
+    if (module.left_out.contains(pass_name)) continue;
+    if (patcher != image.modules.end())
+      module.left_out[pass_name] = name_of(patcher->path) + " patches GOT slots at run time";
+    else if (const auto reason = why_code_must_not_change(*module.elf))
+      module.left_out[pass_name] = *reason;
+  }
+}
+
+}  // namespace
+
+void make_calls_direct(Image& image) {
+  leave_fragile_modules_out(image);
+  Rewriter rewriter(image);
+  for (ImageModule& module : image.modules)
+    if (!module.left_out.contains(pass_name)) rewriter.rewrite(module);
+}
+
+}  // namespace omos

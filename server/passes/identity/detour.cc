@@ -1,0 +1,110 @@
+// Moves a function's first instructions into a stub, to make room for a jump.
+#include "server/passes/identity/detour.h"
+
+#include <optional>
+
+namespace omos::runtime {
+namespace {
+
+using namespace std::string_view_literals;
+
+constexpr uint64_t jump_size = 5;
+constexpr std::string_view endbr64 = "\xf3\x0f\x1e\xfa";
+
+// Machine code that is being written for a known address.
+struct Code {
+  Address start;
+  std::string bytes;
+
+  // A displacement counts from its instruction's end, `rest` bytes after its own.
+  void add_displacement(Address target, uint64_t rest = 0) {
+    const auto distance = static_cast<int64_t>(target - (start + bytes.size() + 4 + rest));
+    if (distance != static_cast<int32_t>(distance)) fail("it lies over 2 GiB from the hooks");
+    bytes += record_text(static_cast<int32_t>(distance));
+  }
+  void add_branch(std::string_view opcode, Address target) {
+    bytes += opcode;
+    add_displacement(target);
+  }
+};
+
+struct RelativeBranch {
+  Address target;
+  std::string long_opcode;  // for a 32-bit displacement; empty if it cannot be moved
+};
+
+std::optional<RelativeBranch> read_relative_branch(Bytes instruction, Address address) {
+  const Address end = address + instruction.size();
+  // Hints and the BND prefix change nothing.
+  while (instruction.size() > 2 &&
+         (instruction[0] == 0x2e || instruction[0] == 0x3e || instruction[0] == 0xf2))
+    instruction = instruction.subspan(1);
+  const uint8_t opcode = instruction[0];
+  const auto short_target = [&] { return end + int64_t{load<int8_t>(instruction, 1)}; };
+  const auto long_target = [&](size_t offset) { return end + load<int32_t>(instruction, offset); };
+  const auto jcc = [](uint8_t code) { return std::string{'\x0f', char(0x80 | (code & 0xf))}; };
+  if ((opcode & 0xf0) == 0x70) return {{short_target(), jcc(opcode)}};
+  if (opcode == 0x0f && (instruction[1] & 0xf0) == 0x80)
+    return {{long_target(2), jcc(instruction[1])}};
+  if (opcode == 0xeb) return {{short_target(), "\xe9"}};
+  if (opcode == 0xe9) return {{long_target(1), "\xe9"}};
+  // A moved call would leave a return address that no unwinder knows.
+  if (opcode == 0xe8) return {{long_target(1), ""}};
+  if ((opcode & 0xfc) == 0xe0) return {{short_target(), ""}};  // loop, jrcxz
+  return std::nullopt;
+}
+
+void move_instruction(Bytes instruction, Address address, uint8_t rip_offset, Code& stub) {
+  const std::string_view text = text_of(instruction);
+  if (const auto branch = read_relative_branch(instruction, address)) {
+    if (branch->long_opcode.empty()) fail("it starts with a call or a loop");
+    stub.add_branch(branch->long_opcode, branch->target);
+  } else if (rip_offset != 0) {
+    const std::string_view immediate = text.substr(rip_offset + 4);
+    stub.bytes += text.substr(0, rip_offset);
+    stub.add_displacement(address + text.size() + load<int32_t>(instruction, rip_offset),
+                          immediate.size());
+    stub.bytes += immediate;
+  } else {
+    stub.bytes += text;
+  }
+}
+
+}  // namespace
+
+Detour plan_detour(Bytes code, Address function, Address stub_address, Address hook,
+                   Signature signature, x86_64::Decoder& decoder) {
+  Code stub{stub_address};
+  stub.bytes += '\x68';  // push $signature
+  stub.bytes += record_text(signature);
+  stub.add_branch("\xe8", hook);           // call hook
+  stub.bytes += "\x48\x8d\x64\x24\x08"sv;  // lea 8(%rsp), %rsp, which keeps ZF
+  stub.bytes += "\x74\x01\xc3"sv;          // jz over the ret
+
+  const Address site = function + (text_of(code).starts_with(endbr64) ? endbr64.size() : 0);
+  Address resume = site;
+  for (uint64_t offset = site - function; offset < code.size();) {
+    const x86_64::Instruction decoded = decoder.decode(code.subspan(offset));
+    if (decoded.size == 0) fail("its code cannot be decoded");
+    const Bytes instruction = code.subspan(offset, decoded.size);
+    const Address address = function + offset;
+    if (address < site + jump_size) {
+      move_instruction(instruction, address, decoded.rip_offset, stub);
+      resume = address + decoded.size;
+    }
+    const auto branch = read_relative_branch(instruction, address);
+    if (branch && Range{site + 1, site + jump_size}.contains(branch->target))
+      fail("it branches into its first bytes");
+    offset += decoded.size;
+  }
+  if (resume < site + jump_size) fail("it is shorter than a jump");
+  stub.add_branch("\xe9", resume);
+  if (stub.bytes.size() > stub_size) fail("its first instructions are too long");
+
+  Code patch{site};
+  patch.add_branch("\xe9", stub_address);
+  patch.bytes.resize(resume - site, '\x90');  // nop, so that the function still disassembles
+  return {site, patch.bytes, stub.bytes};
+}
+
+}  // namespace omos::runtime

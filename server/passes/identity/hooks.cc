@@ -1,0 +1,131 @@
+// The code in an image that runs at the entry of libc's hooked functions. It is freestanding, has
+// no variables, and returns before the function itself starts, so that errno, cancellation and
+// unwinding are libc's own. It may run in a signal handler, or after vfork.
+#include <bit>
+
+#include "bootstrap-loader/freestanding/job_exec.h"
+#include "bootstrap-loader/freestanding/system.h"
+#include "server/passes/identity/hook_protocol.h"
+
+extern "C" [[gnu::visibility("hidden")]] const omos::runtime::Links __ehdr_start;
+
+// A stub pushes the Signature and calls here. All registers but the flags are kept, unless the Call
+// is changed; ZF is clear if it was answered.
+asm(R"(
+  .pushsection .text
+  .globl _start
+_start:
+  .irp register, r11, r10, rax, r9, r8, rcx, rdx, rsi, rdi
+  push %\register
+  .endr
+  mov %rsp, %rdi
+  call answer_call
+  test %al, %al
+  .irp register, rdi, rsi, rdx, rcx, r8, r9, rax, r10, r11
+  pop %\register
+  .endr
+  ret
+  .popsection)");
+
+namespace omos::runtime {
+
+struct Call {
+  long arguments[6];
+  long result;
+  long saved[2];
+  long return_address;
+  Signature signature;
+
+  template <typename Pointer>
+  Pointer pointer(int position) const {
+    return std::bit_cast<Pointer>(arguments[position]);
+  }
+  const char* path() const { return pointer<const char*>(signature.path); }
+  int option() const {
+    return signature.option == no_argument ? 0 : static_cast<int>(arguments[signature.option]);
+  }
+  int folder() const {
+    return signature.folder == no_argument ? AT_FDCWD
+                                           : static_cast<int>(arguments[signature.folder]);
+  }
+};
+
+namespace {
+
+using namespace bare;
+using Vector = const char* const*;
+
+const char* identity() { return std::bit_cast<const char*>(__ehdr_start.identity); }
+const char*& job_settings() { return *std::bit_cast<const char**>(__ehdr_start.job); }
+
+// Programs probe for system calls with such pointers, and expect EFAULT.
+bool is_readable(const char* path) { return std::bit_cast<long>(path) >= 4096; }
+
+bool names_own_executable(const Call& call) {
+  if (!is_readable(call.path())) return false;
+  const Text path = call.path();
+  if (path != "exe" && !path.ends_with("/exe")) return false;
+  if (path == "/proc/self/exe") return true;
+  // For other spellings, compare the links. procfs numbers an inode afresh unless it is held.
+  const File link(call.path(), O_PATH | O_NOFOLLOW, call.folder());
+  if (!link) return false;
+  const struct stat status = status_of(link.number());
+  return S_ISLNK(status.st_mode) &&
+         (same_file(status, status_of("/proc/self/exe", AT_SYMLINK_NOFOLLOW)) ||
+          same_file(status, status_of("/proc/thread-self/exe", AT_SYMLINK_NOFOLLOW)));
+}
+
+bool answer_read_link(Call& call) {
+  char* const buffer = call.pointer<char*>(call.signature.path + 1);
+  const size_t size = call.arguments[call.signature.path + 2];
+  const bool overflows = call.signature.option != no_argument &&
+                         size > static_cast<size_t>(call.arguments[call.signature.option]);
+  // Whatever would fail is left to libc.
+  if (overflows || static_cast<int>(size) <= 0 || !names_own_executable(call) ||
+      sys(SYS_readlinkat, call.folder(), call.path(), buffer, 1) < 0)
+    return false;
+  const Text target = before(identity(), size);
+  std::memcpy(buffer, target.data(), target.size());
+  call.result = static_cast<long>(target.size());
+  return true;
+}
+
+void redirect_unless(Call& call, int flags) {
+  if ((call.option() & flags) == 0 && names_own_executable(call))
+    call.arguments[call.signature.path] = std::bit_cast<long>(identity());
+}
+
+}  // namespace
+
+extern "C" [[gnu::used]] bool answer_call(Call& call) {
+  const int path = call.signature.path;  // NOLINT(bugprone-signed-char-misuse): a small number
+  switch (call.signature.action) {
+    case Action::read_link:
+      return answer_read_link(call);
+    case Action::open:
+      // A running executable cannot be written. The original is not running, and could be.
+      redirect_unless(call, O_NOFOLLOW | O_WRONLY | O_RDWR | O_TRUNC);
+      break;
+    case Action::status:
+      redirect_unless(call, AT_SYMLINK_NOFOLLOW);
+      break;
+    case Action::exec:
+      redirect_unless(call, AT_SYMLINK_NOFOLLOW);
+      if (job_settings() && is_readable(call.path()))
+        exec_in_job_at(job_settings(), call.folder(), call.path(), call.pointer<Vector>(path + 1),
+                       call.pointer<Vector>(path + 2), call.option());
+      break;
+    case Action::exec_descriptor:
+      if (job_settings() && call.pointer<Vector>(2))
+        exec_in_job_at(job_settings(), call.folder(), "", call.pointer<Vector>(1),
+                       call.pointer<Vector>(2), AT_EMPTY_PATH);
+      break;
+    case Action::trace:
+      // A debugger must get the program that it asked for, and not the loader.
+      job_settings() = nullptr;
+      break;
+  }
+  return false;
+}
+
+}  // namespace omos::runtime

@@ -1,0 +1,19 @@
+hooks_program = executable(
+  'hooks',
+  'hooks.cc',
+  kwargs: bare_program + {'link_args': bare_program['link_args'] + ['-s'], 'install': false,
+    'dependencies': [bare_headers, headers['server/passes']]},
+)
+hooks_file = custom_target(
+  input: ['embed.py', hooks_program],
+  output: 'hooks_file.c',
+  command: [find_program('python3'), '@INPUT0@', 'hooks_file', '@INPUT1@'],
+  capture: true,
+)
+
+sources = [files('detour.cc', 'runtime.cc'), hooks_file]
+uses = [pass_uses]
+pass_identity = declare_dependency(
+  link_with: static_library('identity', sources, dependencies: uses),
+  dependencies: uses,
+)

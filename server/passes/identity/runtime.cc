@@ -1,0 +1,114 @@
+// Copies the hooks into an image's annex, and diverts libc's functions to them.
+#include "server/passes/identity/runtime.h"
+
+#include "server/passes/identity/detour.h"
+
+// hooks.cc, linked as a static PIE of one segment.
+extern "C" const unsigned char hooks_file[];
+extern "C" const unsigned long hooks_file_size;
+
+namespace omos {
+namespace {
+
+using runtime::Action;
+using runtime::no_argument;
+
+struct Hook {
+  std::string_view function;
+  runtime::Signature signature;  // action; positions of the path, an option and the folder
+  bool is_required = false;      // others exist only in some versions of glibc
+};
+
+// These make the system calls. libc's own callers reach them too, so realpath, fopen, execvp,
+// posix_spawn, system and their kin need no hooks.
+constexpr Hook hooks[] = {
+    {"readlink", {Action::read_link, 0}, true},
+    {"readlinkat", {Action::read_link, 1, no_argument, 0}, true},
+    {"__readlink_chk", {Action::read_link, 0, 3}},
+    {"__readlinkat_chk", {Action::read_link, 1, 4, 0}},
+    {"open", {Action::open, 0, 1}, true},
+    {"open64", {Action::open, 0, 1}},
+    {"__open_nocancel", {Action::open, 0, 1}},
+    {"__open64_nocancel", {Action::open, 0, 1}},
+    {"openat", {Action::open, 1, 2, 0}, true},
+    {"openat64", {Action::open, 1, 2, 0}},
+    {"stat", {Action::status, 0}},
+    {"stat64", {Action::status, 0}},
+    {"fstatat", {Action::status, 1, 3, 0}},
+    {"fstatat64", {Action::status, 1, 3, 0}},
+    {"statx", {Action::status, 1, 2, 0}},
+    {"__xstat", {Action::status, 1}},
+    {"__xstat64", {Action::status, 1}},
+    {"__fxstatat", {Action::status, 2, 4, 1}},
+    {"__fxstatat64", {Action::status, 2, 4, 1}},
+    {"execve", {Action::exec, 0}, true},
+    {"execveat", {Action::exec, 1, 4, 0}},
+    {"fexecve", {Action::exec_descriptor, no_argument, no_argument, 0}},
+    {"ptrace", {Action::trace}},
+};
+
+void write(Image& image, Address address, std::string_view data) {
+  std::memcpy(image.bytes(address, data.size()).data(), data.data(), data.size());
+}
+
+Address add_code(Image& image, std::string_view code) {
+  const Address address = image.allocate_code(code.size());
+  write(image, address, code);
+  return address;
+}
+
+// By offset in the module, so that aliases are hooked once.
+std::map<uint64_t, std::pair<const Hook*, uint64_t>> find_functions(const ImageModule& libc) {
+  const auto original = libc.original_elf();
+  std::map<uint64_t, std::pair<const Hook*, uint64_t>> functions;
+  for (const Hook& hook : hooks) {
+    bool is_found = false;
+    for (const uint32_t index : original->find_symbols(hook.function)) {
+      const DynamicSymbol symbol = original->symbol(index);
+      if (!symbol.is_defined() || symbol.type != STT_FUNC) continue;
+      functions.try_emplace(symbol.value, &hook, symbol.size);
+      is_found = true;
+    }
+    if (hook.is_required && !is_found) fail("{} does not define {}", libc.path, hook.function);
+  }
+  return functions;
+}
+
+void hook_functions(Image& image, const ImageModule& libc, Address entry) {
+  x86_64::Decoder decoder;
+  for (const auto& [offset, found] : find_functions(libc)) {
+    const auto& [hook, size] = found;
+    const Address function = libc.base + offset;
+    const Address stub = image.allocate_code(runtime::stub_size);
+    try {
+      const runtime::Detour detour = runtime::plan_detour(image.bytes(function, size), function,
+                                                          stub, entry, hook->signature, decoder);
+      write(image, stub, detour.stub);
+      write(image, detour.site, detour.patch);
+    } catch (const Error& error) {
+      fail("{}: cannot hook {}: {}", libc.path, hook->function, error.what());
+    }
+  }
+}
+
+}  // namespace
+
+void serve_identity(Image& image) {
+  std::vector<const ImageModule*> libraries;
+  for (const ImageModule& module : image.modules)
+    if (module.original_elf()->soname() == "libc.so.6") libraries.push_back(&module);
+  if (libraries.empty()) return;
+
+  const Bytes file(hooks_file, hooks_file_size);
+  const auto header = load<Elf64_Ehdr>(file);
+  const auto segment = load<Elf64_Phdr>(file, header.e_phoff);
+  const Address code = add_code(image, text_of(slice(file, 0, segment.p_filesz)));
+  for (const ImageModule* libc : libraries) hook_functions(image, *libc, code + header.e_entry);
+
+  // Last, since its size varies, and the stubs' addresses must not.
+  const Address identity = add_code(image, {image.identity.c_str(), image.identity.size() + 1});
+  image.runtime_state = image.allocate_data(sizeof(uint64_t));
+  write(image, code, record_text(runtime::Links{identity.value, image.runtime_state.value}));
+}
+
+}  // namespace omos

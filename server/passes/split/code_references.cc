@@ -1,0 +1,208 @@
+// Decodes stripped code. A missed operand and a patched table are both fatal here, so whatever is
+// not certain to be one or the other refuses the library.
+#include <algorithm>
+#include <array>
+
+#include "server/arch/x86_64/address_operands.h"
+#include "server/arch/x86_64/decoder.h"
+#include "server/elf/functions.h"
+#include "server/passes/split/references.h"
+
+namespace omos {
+namespace {
+
+// A function with an FDE, or what lies between two of them.
+struct Stretch {
+  uint64_t start = 0;
+  Bytes code;
+  bool has_fde = false;
+};
+
+struct Operand {
+  uint64_t field = 0;
+  uint64_t target = 0;
+  bool takes_address = false;
+};
+
+struct Decoded {
+  std::vector<Operand> operands;  // by field
+  std::vector<uint64_t> wide_constants;
+  bool is_exact = true;  // instructions fill it from end to end
+};
+
+class CodeScanner {
+ public:
+  CodeScanner(const Shape& shape, References& found) : shape_(shape), found_(found) {}
+
+  void scan(const Stretch& stretch) {
+    const Decoded decoded = decode(stretch);
+    const auto points_inside = [&](const Operand& operand) {
+      return operand.target - stretch.start - 1 < stretch.code.size() - 1;
+    };
+    // A function that points into itself may hold a table, which could hide an instruction.
+    if (!stretch.has_fde || !decoded.is_exact ||
+        std::ranges::any_of(decoded.operands, points_inside))
+      refuse_possible_operands(stretch, decoded);
+    refuse_got_base(stretch, decoded);
+    for (const Operand& operand : decoded.operands) {
+      if (operand.takes_address) found_.pointers.push_back(operand.target);
+      // What does not decode may be a table, whose bytes point anywhere. A `lea` seldom is one.
+      if ((decoded.is_exact || operand.takes_address) && moves(operand))
+        found_.fields.push_back({operand.field});
+    }
+  }
+
+ private:
+  Decoded decode(const Stretch& stretch) {
+    Decoded decoded;
+    taken_.fill(std::nullopt);
+    for (size_t at = 0; at < stretch.code.size();) {
+      if (const size_t zeros = stretch.has_fde ? 0 : padding_at(stretch.code, at); zeros != 0) {
+        at += zeros;
+        continue;
+      }
+      const auto [size, rip_offset] = decoder_.decode(stretch.code.subspan(at));
+      if (size == 0) {
+        decoded.is_exact = false;
+        ++at;
+        continue;
+      }
+      const Bytes instruction = stretch.code.subspan(at, size);
+      const uint64_t address = stretch.start + at;
+      if (rip_offset != 0) {
+        const uint64_t target = address + size + load<int32_t>(instruction, rip_offset);
+        const int destination = x86_64::lea_destination(instruction, rip_offset);
+        if (destination != x86_64::no_register) taken_[destination] = target;
+        decoded.operands.push_back(
+            {address + rip_offset, target, destination != x86_64::no_register});
+      } else if (const auto constant = x86_64::wide_constant(instruction)) {
+        decoded.wide_constants.push_back(*constant);
+      } else if (!stretch.has_fde && size >= shortest_with_displacement) {
+        refuse_displacement(instruction, address);
+      }
+      at += size;
+    }
+    return decoded;
+  }
+
+  // Some linkers fill gaps with zeros. A lone one amid code starts an `add`.
+  static size_t padding_at(Bytes code, size_t at) {
+    const size_t end = std::min(text_of(code).find_first_not_of('\0', at), code.size());
+    return end - at > 1 || at == 0 || end == code.size() ? end - at : 0;
+  }
+
+  bool moves(const Operand& operand) const {
+    if (operand.takes_address) return shape_.pointer_moves(operand.target, operand.field);
+    if (operand.target > shape_.cut().data.end.value)
+      fail("the operand at {:#x} points outside its segments", operand.field);
+    return shape_.moves(operand.target);
+  }
+
+  void refuse_possible_operands(const Stretch& stretch, const Decoded& decoded) const {
+    for (size_t at = 1; at < stretch.code.size(); ++at) {
+      const auto offset = x86_64::possible_rip_target(stretch.code, at);
+      if (!offset) continue;
+      const uint64_t target = stretch.start + *offset;
+      if (!shape_.moves(target) && !shape_.moves(target + x86_64::longest_immediate)) continue;
+      const uint64_t field = stretch.start + at + 1;
+      if (!decoded.is_exact ||
+          !std::ranges::binary_search(decoded.operands, field, {}, &Operand::field))
+        fail("the bytes at {:#x} could refer to its data, and are not certain to be code", field);
+    }
+  }
+
+  // The medium and large code models reach data by constant offsets from the GOT. The first takes
+  // its address with `lea`; the second adds a 64-bit constant to an address in the function.
+  void refuse_got_base(const Stretch& stretch, const Decoded& decoded) const {
+    for (const Operand& operand : decoded.operands) {
+      // Where the GOT follows .data, the start files take its address as the end of an empty table.
+      const bool ends_data = !stretch.has_fde && shape_.is_in_object(operand.target - 1) &&
+                             is_got_base(operand.target);
+      if (!operand.takes_address || ends_data) continue;
+      const auto leads_to_got = [&](uint64_t constant) {
+        return is_got_base(operand.target + constant);
+      };
+      const bool is_local = operand.target - stretch.start < stretch.code.size();
+      if (leads_to_got(0) ||
+          (is_local && std::ranges::any_of(decoded.wide_constants, leads_to_got)))
+        fail("the code at {:#x} takes the address of the GOT (a medium or large code model)",
+             operand.field);
+    }
+  }
+
+  bool is_got_base(uint64_t address) const {
+    if (const auto base = shape_.elf().dynamic_value(DT_PLTGOT)) return address == *base;
+    const Range got = shape_.global_offset_table();
+    return address == got.start.value || address == got.end.value - 24 ||
+           (address == got.end.value && !shape_.is_in_object(address));
+  }
+
+  // Assembly may take one address and reach other sections by their distance from it.
+  void refuse_displacement(Bytes instruction, uint64_t address) const {
+    if (std::ranges::none_of(taken_, [](const auto& taken) { return taken.has_value(); })) return;
+    const x86_64::Displacement displacement = displacements_.read(instruction);
+    for (const int number : {displacement.base, displacement.index}) {
+      if (number == x86_64::no_register || !taken_[number]) continue;
+      const uint64_t sum = *taken_[number] + displacement.value;
+      if (shape_.moves(sum) != shape_.moves(*taken_[number]) && shape_.is_in_object(sum))
+        fail("the code at {:#x} adds the distance between its code and its data", address);
+    }
+  }
+
+  static constexpr size_t shortest_with_displacement = 6;  // an opcode, ModRM and 32 bits
+
+  const Shape& shape_;
+  References& found_;
+  x86_64::Decoder decoder_;
+  x86_64::DisplacementReader displacements_;
+  // The address that `lea` last put into each register.
+  std::array<std::optional<uint64_t>, x86_64::register_count> taken_;
+};
+
+// Entries count from the table's start, or each from itself.
+template <typename Entry>
+bool looks_like_crossing_offsets(const Shape& shape, uint64_t table) {
+  const Elf64_Phdr* segment = shape.elf().segment_at(table);
+  if (table % 4 != 0 || segment == nullptr ||
+      table + 2 * sizeof(Entry) > segment->p_vaddr + segment->p_filesz)
+    return false;
+  const Bytes entries = shape.elf().bytes_from(table);
+  const auto crosses = [&](uint64_t target) {
+    return shape.moves(target) != shape.moves(table) && shape.is_in_object(target);
+  };
+  const uint64_t second = table + load<Entry>(entries, sizeof(Entry));
+  return crosses(table + load<Entry>(entries)) &&
+         (crosses(second) || crosses(second + sizeof(Entry)));
+}
+
+}  // namespace
+
+void find_code_references(const Shape& shape, std::span<const Section> sections,
+                          References& found) {
+  const std::vector<FunctionRange> functions = function_ranges(shape.elf());
+  CodeScanner scanner(shape, found);
+  for (const Section& section : sections) {
+    const Range range = range_of(section);
+    uint64_t done = range.start.value;
+    const auto scan_to = [&](uint64_t end, bool has_fde) {
+      if (end > done) scanner.scan({done, shape.elf().bytes_at(done, end - done), has_fde});
+      done = end;
+    };
+    for (const auto [start, end] : functions) {
+      if (start < done || end > range.end.value) continue;
+      scan_to(start, false);
+      scan_to(end, true);
+    }
+    scan_to(range.end.value, false);
+  }
+}
+
+void refuse_offset_tables(const Shape& shape, const References& found) {
+  for (const uint64_t table : found.pointers)
+    if (shape.is_in_object(table) && !std::ranges::binary_search(found.relocated, table) &&
+        (looks_like_crossing_offsets<int32_t>(shape, table) ||
+         looks_like_crossing_offsets<int64_t>(shape, table)))
+      fail("the table at {:#x} could hold offsets between its code and its data", table);
+}
+
+}  // namespace omos

@@ -1,0 +1,131 @@
+// Finds the addresses of data in the tables that ld.so reads.
+#include <algorithm>
+#include <cstddef>
+
+#include "server/passes/split/references.h"
+
+namespace omos {
+namespace {
+
+void add_pointer(const Shape& shape, uint64_t field, uint64_t place, References& found) {
+  const auto pointer = load<uint64_t>(shape.elf().bytes_at(field, 8));
+  found.pointers.push_back(pointer);
+  if (shape.pointer_moves(pointer, place)) found.fields.push_back({field, 8});
+}
+
+// A lazy slot holds the address of a PLT entry, which stays. ld.so overwrites all other places.
+void add_relocations(const Shape& shape, std::span<const Elf64_Rela> table, int64_t tag,
+                     References& found) {
+  uint64_t entry = shape.elf().dynamic_value(tag).value_or(0);
+  for (const Elf64_Rela& relocation : table) {
+    found.relocated.push_back(relocation.r_offset);
+    if (shape.moves(relocation.r_offset)) found.fields.push_back({entry, 8});
+    switch (const uint32_t type = ELF64_R_TYPE(relocation.r_info)) {
+      case R_X86_64_RELATIVE:
+      case R_X86_64_IRELATIVE:
+        add_pointer(shape, entry + offsetof(Elf64_Rela, r_addend), relocation.r_offset, found);
+        break;
+      case R_X86_64_64:
+        if (ELF64_R_SYM(relocation.r_info) == 0)
+          fail("the relocation at {:#x} names no symbol", relocation.r_offset);
+        break;
+      case R_X86_64_NONE:
+      case R_X86_64_GLOB_DAT:
+      case R_X86_64_JUMP_SLOT:
+      case R_X86_64_DTPMOD64:
+      case R_X86_64_DTPOFF64:
+      case R_X86_64_TPOFF64:
+      case R_X86_64_TLSDESC:
+        break;
+      default:
+        fail("it has a relocation of type {} at {:#x}", type, relocation.r_offset);
+    }
+    entry += sizeof(Elf64_Rela);
+  }
+}
+
+void add_symbols(const Shape& shape, References& found) {
+  for (const Section& section : shape.sections()) {
+    if (section.header.sh_type != SHT_DYNSYM) continue;
+    const Range table = range_of(section);
+    if (shape.elf().dynamic_value(DT_SYMTAB) != table.start.value) break;
+    for (uint64_t entry = table.start.value; entry < table.end.value; entry += sizeof(Elf64_Sym)) {
+      const auto symbol = load<Elf64_Sym>(shape.elf().bytes_at(entry, sizeof(Elf64_Sym)));
+      if (ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT) found.pointers.push_back(symbol.st_value);
+      if (shape.symbol_moves(symbol))
+        found.fields.push_back({entry + offsetof(Elf64_Sym, st_value), 8});
+    }
+    return;
+  }
+  fail("its section headers do not describe its symbol table");
+}
+
+void add_dynamic_entries(const Shape& shape, References& found) {
+  uint64_t entry = shape.elf().segment(PT_DYNAMIC)->p_vaddr;
+  for (const Elf64_Dyn& dynamic : shape.elf().dynamic_entries()) {
+    switch (dynamic.d_tag) {
+      case DT_PLTGOT:
+      case DT_TLSDESC_GOT:
+      case DT_INIT_ARRAY:
+      case DT_FINI_ARRAY:
+      case DT_PREINIT_ARRAY:
+        if (shape.moves(dynamic.d_un.d_ptr))
+          found.fields.push_back({entry + offsetof(Elf64_Dyn, d_un), 8});
+        break;
+      case DT_SYMTAB:
+      case DT_STRTAB:
+      case DT_HASH:
+      case DT_GNU_HASH:
+      case DT_VERSYM:
+      case DT_VERDEF:
+      case DT_VERNEED:
+      case DT_RELA:
+      case DT_RELR:
+      case DT_JMPREL:
+        if (shape.moves(dynamic.d_un.d_ptr)) fail("its dynamic tables lie in its data");
+        break;
+      case DT_REL:
+        fail("it has relocations without addends");
+      default:
+        break;
+    }
+    entry += sizeof(Elf64_Dyn);
+  }
+}
+
+}  // namespace
+
+// An even entry is an address. An odd one has a bit for each of the next 63 words.
+std::vector<uint64_t> packed_relocations(const ElfModule& elf) {
+  const Bytes table = elf.bytes_at(elf.dynamic_value(DT_RELR).value_or(0),
+                                   elf.dynamic_value(DT_RELRSZ).value_or(0));
+  std::vector<uint64_t> places;
+  uint64_t next = 0;
+  for (uint64_t at = 0; at < table.size(); at += 8) {
+    const auto entry = load<uint64_t>(table, at);
+    if (entry % 2 == 0) {
+      places.push_back(entry);
+      next = entry + 8;
+      continue;
+    }
+    for (int bit = 1; bit < 64; ++bit, next += 8)
+      if ((entry >> bit & 1) != 0) places.push_back(next);
+  }
+  return places;
+}
+
+void find_dynamic_references(const Shape& shape, References& found) {
+  const ElfModule& elf = shape.elf();
+
+  add_dynamic_entries(shape, found);
+  add_relocations(shape, elf.relocations(), DT_RELA, found);
+  add_relocations(shape, elf.plt_relocations(), DT_JMPREL, found);
+  for (const uint64_t place : packed_relocations(elf)) {
+    found.relocated.push_back(place);
+    add_pointer(shape, place, place, found);
+  }
+  std::ranges::sort(found.relocated);
+  add_symbols(shape, found);
+}
+
+}  // namespace omos

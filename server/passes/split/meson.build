@@ -1,0 +1,15 @@
+sources = files(
+  'analysis.cc',
+  'code_references.cc',
+  'dynamic_references.cc',
+  'joining.cc',
+  'moved_view.cc',
+  'recorded_references.cc',
+  'shape.cc',
+  'unwind_references.cc',
+)
+uses = [pass_uses]
+pass_split = declare_dependency(
+  link_with: static_library('split', sources, dependencies: uses),
+  dependencies: uses,
+)

@@ -1,0 +1,194 @@
+// Patches a copy of the file, appends the writable segments to it, and describes that in the
+// headers.
+#include "server/passes/split/moved_view.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <map>
+
+namespace omos {
+namespace {
+
+// The inverse of packed_relocations.
+std::string pack_relocations(const std::vector<uint64_t>& places) {
+  std::string table;
+  for (auto place = places.begin(); place != places.end();) {
+    table += record_text(*place);
+    for (uint64_t next = *place++ + 8;; next += 63 * 8) {
+      uint64_t bitmap = 1;
+      for (; place != places.end() && *place - next < 63 * 8 && (*place - next) % 8 == 0; ++place)
+        bitmap |= uint64_t{2} << (*place - next) / 8;
+      if (bitmap == 1) break;
+      table += record_text(bitmap);
+    }
+  }
+  return table;
+}
+
+class ViewWriter {
+ public:
+  ViewWriter(const ElfModule& elf, Range data, uint64_t distance)
+      : elf_(elf),
+        data_(data),
+        distance_(distance),
+        file_(text_of(elf.bytes())),
+        segments_(elf.segments()) {}
+
+  void patch(const Reference& reference) {
+    const Bytes field = elf_.bytes_at(reference.address, reference.size);
+    const uint64_t change = reference.sign * distance_;
+    if (reference.size == 8)
+      return put(offset_of(reference.address), record_text(load<uint64_t>(field) + change));
+    const auto value = static_cast<int64_t>(load<int32_t>(field) + change);
+    if (value != static_cast<int32_t>(value))
+      fail("the reference at {:#x} cannot reach data that moves by {:#x}", reference.address,
+           distance_);
+    put(offset_of(reference.address), record_text(static_cast<int32_t>(value)));
+  }
+
+  // A bitmap that covered both parts becomes two, so the table can outgrow its place.
+  void repack_relocations() {
+    std::vector<uint64_t> places = packed_relocations(elf_);
+    if (places.empty()) return;
+    const auto data = std::ranges::stable_partition(
+        places, [&](uint64_t place) { return !data_.contains({place}); });
+    for (uint64_t& place : data) place += distance_;
+    const std::string table = pack_relocations({places.begin(), data.begin()}) +
+                              pack_relocations({data.begin(), data.end()});
+    uint64_t address = *elf_.dynamic_value(DT_RELR);
+    if (table.size() <= *elf_.dynamic_value(DT_RELRSZ)) {
+      put(offset_of(address), table);
+    } else {
+      address = take_room(table.size());
+      added_tables_[address] = table;
+    }
+    set_dynamic_value(DT_RELR, address);
+    set_dynamic_value(DT_RELRSZ, table.size());
+  }
+
+  // RELRO goes to the file's end too, which leaves room behind the last read-only segment.
+  void move_writable_segments() {
+    for (size_t index = 0; index < segments_.size(); ++index) {
+      const Elf64_Phdr whole = segments_[index];
+      if (whole.p_type != PT_LOAD || (whole.p_flags & PF_W) == 0) continue;
+      const uint64_t staying = std::min(data_.start.value - whole.p_vaddr, whole.p_memsz);
+      if (staying == 0 || staying == whole.p_memsz) {
+        append(index, staying == 0 ? distance_ : 0);
+        continue;
+      }
+      segments_[index].p_filesz = segments_[index].p_memsz = staying;
+      append(index, 0);
+      segments_.insert(segments_.begin() + ++index,
+                       {PT_LOAD, whole.p_flags, whole.p_offset + staying, data_.start.value, 0,
+                        whole.p_filesz - staying, data_.size(), page_size});
+      append(index, distance_);
+    }
+  }
+
+  std::string finish() {
+    Elf64_Ehdr header = elf_.header();
+    const uint64_t table_size = segments_.size() * sizeof(Elf64_Phdr);
+    if (segments_.size() > header.e_phnum) {
+      header.e_phoff = take_room(table_size);
+      header.e_phnum = segments_.size();
+      for (Elf64_Phdr& segment : segments_)
+        if (segment.p_type == PT_PHDR)
+          segment = {PT_PHDR,        PF_R,       header.e_phoff, header.e_phoff,
+                     header.e_phoff, table_size, table_size,     8};
+    }
+    put(0, record_text(header));
+    put(header.e_phoff, {reinterpret_cast<const char*>(segments_.data()), table_size});
+    for (const auto& [offset, table] : added_tables_) put(offset, table);
+    return std::move(file_);
+  }
+
+ private:
+  uint64_t offset_of(uint64_t address) const {
+    return elf_.bytes_from(address).data() - elf_.bytes().data();
+  }
+
+  void put(uint64_t offset, std::string_view bytes) {
+    slice(bytes_of(file_), offset, bytes.size());
+    bytes.copy(file_.data() + offset, bytes.size());
+  }
+
+  void set_dynamic_value(int64_t tag, uint64_t value) {
+    uint64_t entry = elf_.segment(PT_DYNAMIC)->p_vaddr;
+    for (const Elf64_Dyn& dynamic : elf_.dynamic_entries()) {
+      if (dynamic.d_tag == tag)
+        put(offset_of(entry + offsetof(Elf64_Dyn, d_un)), record_text(value));
+      entry += sizeof(Elf64_Dyn);
+    }
+  }
+
+  // Copies a PT_LOAD to the file's end, at an offset that agrees with its new address. The headers
+  // of what lies in it follow.
+  void append(size_t index, uint64_t distance) {
+    const Elf64_Phdr old = segments_[index];
+    const std::string contents = old.p_filesz == 0 ? "" : file_.substr(old.p_offset, old.p_filesz);
+    const uint64_t offset =
+        align_up(file_.size(), page_size) + (old.p_vaddr + distance) % page_size;
+    file_.resize(offset);
+    file_ += contents;
+    for (Elf64_Phdr& segment : segments_) {
+      if (segment.p_vaddr - old.p_vaddr >= old.p_memsz) continue;
+      segment.p_offset = offset + (segment.p_vaddr - old.p_vaddr);
+      segment.p_paddr = segment.p_vaddr += distance;
+    }
+    for (unsigned number = 0; number < elf_.header().e_shnum; ++number) {
+      const uint64_t header = elf_.header().e_shoff + number * sizeof(Elf64_Shdr);
+      auto section = load<Elf64_Shdr>(elf_.bytes(), header);
+      if ((section.sh_flags & SHF_ALLOC) == 0 || section.sh_addr - old.p_vaddr >= old.p_memsz)
+        continue;
+      section.sh_offset = std::min(offset + (section.sh_addr - old.p_vaddr), file_.size());
+      section.sh_addr += distance;
+      put(header, record_text(section));
+    }
+  }
+
+  uint64_t end_of_writable_bytes() const {
+    const Elf64_Phdr& last = *elf_.segment_at(data_.start.value);
+    return last.p_offset + last.p_filesz;
+  }
+
+  // Lengthens a read-only segment into the padding behind it. The result is both an address and a
+  // file offset, as programs assume who find their program headers from the ELF header.
+  uint64_t take_room(uint64_t size) {
+    for (size_t index = 0; index + 1 < segments_.size(); ++index) {
+      Elf64_Phdr& segment = segments_[index];
+      const Elf64_Phdr& next = segments_[index + 1];
+      if (segment.p_type != PT_LOAD || next.p_type != PT_LOAD || (segment.p_flags & PF_W) != 0 ||
+          segment.p_offset != segment.p_vaddr || segment.p_filesz != segment.p_memsz)
+        continue;
+      const uint64_t start = align_up(segment.p_vaddr + segment.p_memsz, 8);
+      const uint64_t file_limit =
+          (next.p_flags & PF_W) != 0 ? end_of_writable_bytes() : next.p_offset;
+      if (start + size > std::min(file_limit, align_down(next.p_vaddr, page_size))) continue;
+      segment.p_filesz = segment.p_memsz = start + size - segment.p_vaddr;
+      return start;
+    }
+    fail("it has no {} spare bytes for the tables that describe its parts", size);
+  }
+
+  const ElfModule& elf_;
+  Range data_;
+  uint64_t distance_;
+  std::string file_;
+  std::vector<Elf64_Phdr> segments_;
+  std::map<uint64_t, std::string>
+      added_tables_;  // by offset; written once the data is out of the way
+};
+
+}  // namespace
+
+std::string moved_view(const ElfModule& elf, const SplitAnalysis& analysis, uint64_t distance) {
+  if (!analysis.refusal.empty() || distance % analysis.cut.alignment != 0)
+    fail("{}: its data cannot move by {:#x}", elf.path(), distance);
+  ViewWriter writer(elf, analysis.cut.data, distance);
+  for (const Reference& reference : analysis.references) writer.patch(reference);
+  writer.repack_relocations();
+  writer.move_writable_segments();
+  return writer.finish();
+}
+
+}  // namespace omos

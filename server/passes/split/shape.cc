@@ -1,0 +1,127 @@
+// Finds the cut, and says on which side of it an address belongs.
+#include "server/passes/split/shape.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace omos {
+namespace {
+
+constexpr uint64_t cache_line_size = 64;
+constexpr uint64_t largest_data = 2 << 20;  // its old place stays empty, which costs memory
+
+bool is_got(const Section& section) { return section.name == ".got" || section.name == ".got.plt"; }
+
+bool is_linker_table(const Section& section) {
+  return is_got(section) || section.name == ".dynamic" || section.name == ".relro_padding" ||
+         section.name.starts_with(".eh_frame") || section.name.starts_with(".gcc_except_table");
+}
+
+// Returns the first writable segment.
+Elf64_Phdr check_segments(const ElfModule& elf) {
+  const Elf64_Phdr* writable = nullptr;
+  for (const Elf64_Phdr& segment : elf.segments()) {
+    if (segment.p_type != PT_LOAD) continue;
+    if (segment.p_align > page_size) fail("its segments are aligned to more than a page");
+    if (writable != nullptr && (segment.p_flags & PF_W) == 0)
+      fail("a read-only segment follows its data");
+    if (writable == nullptr && (segment.p_flags & PF_W) != 0) writable = &segment;
+  }
+  if (writable == nullptr) fail("it has no writable data");
+  const Elf64_Phdr& first = *elf.segment(PT_LOAD);
+  if (first.p_vaddr != 0 || first.p_offset != 0 || &first == writable)
+    fail("it does not start with read-only headers at address 0");
+  return *writable;
+}
+
+}  // namespace
+
+Shape::Shape(const ElfModule& elf) : elf_(elf) {
+  if (elf.dynamic_value(DT_TEXTREL) || (elf.dynamic_value(DT_FLAGS).value_or(0) & DF_TEXTREL) != 0)
+    fail("it has text relocations");
+  find_data();
+  survey_sections();
+  for (const auto& table : {elf.relocations(), elf.plt_relocations()})
+    for (const Elf64_Rela& relocation : table)
+      if (const uint32_t type = ELF64_R_TYPE(relocation.r_info);
+          type == R_X86_64_DTPMOD64 || type == R_X86_64_TLSDESC)
+        landmarks_.push_back(relocation.r_offset);
+  std::ranges::sort(landmarks_);
+}
+
+void Shape::find_data() {
+  const Elf64_Phdr writable = check_segments(elf_);
+  // Debuggers find a library's base from its dynamic section, so that has to stay with the code.
+  const Elf64_Phdr* relro = elf_.segment(PT_GNU_RELRO);
+  const Elf64_Phdr* dynamic = elf_.segment(PT_DYNAMIC);
+  if (relro == nullptr || dynamic == nullptr || dynamic->p_vaddr - relro->p_vaddr >= relro->p_memsz)
+    fail("it has no RELRO that holds its dynamic section");
+  const uint64_t boundary = relro->p_vaddr + relro->p_memsz;
+  if (relro->p_vaddr > writable.p_vaddr || boundary % page_size != 0)
+    fail("its RELRO does not fill whole pages at the start of its data");
+  for (const Elf64_Phdr& segment : elf_.segments()) {
+    const uint64_t end = segment.p_vaddr + segment.p_memsz;
+    if (segment.p_type != PT_LOAD || end <= boundary) continue;
+    if (cut_.data.size() != 0) fail("it has several segments of data");
+    if (segment.p_vaddr < boundary && segment.p_vaddr + segment.p_filesz < boundary)
+      fail("its RELRO ends in zero-filled memory");
+    cut_.data = {{std::max(segment.p_vaddr, boundary)}, {end}};
+  }
+  if (cut_.data.size() == 0) fail("it has no writable data");
+  if (cut_.data.size() > largest_data) fail("it has over {} MiB of data", largest_data >> 20);
+}
+
+void Shape::survey_sections() {
+  cut_.alignment = cache_line_size;
+  for (const Section& section : elf_.sections()) {
+    const Elf64_Shdr& header = section.header;
+    const Range range = range_of(section);
+    if ((header.sh_flags & SHF_ALLOC) == 0) continue;
+    if (range.start >= cut_.data.start)
+      cut_.alignment = std::max(cut_.alignment, header.sh_addralign);
+    if (range.size() == 0 || (header.sh_type == SHT_NOBITS && (header.sh_flags & SHF_TLS) != 0))
+      continue;
+    sections_.push_back(section);
+    // GNU ld puts the three reserved slots of .got.plt into RELRO, and each slot stands alone.
+    if (range.start < cut_.data.start && cut_.data.start < range.end && !is_got(section))
+      fail("its section {} lies across the end of RELRO", section.name);
+    if (is_got(section)) got_ = {got_.size() == 0 ? range.start : got_.start, range.end};
+    if (section.name == ".dynamic" || section.name == ".eh_frame")
+      landmarks_.push_back(header.sh_addr);
+    if (is_linker_table(section)) continue;
+    objects_.push_back(range);
+    if ((header.sh_flags & SHF_WRITE) == 0)
+      constants_end_ = std::max(constants_end_, range.end.value);
+  }
+  if (sections_.empty()) fail("it has no section headers");
+  if (cut_.alignment > page_size || !std::has_single_bit(cut_.alignment))
+    fail("its data is aligned to {} bytes", cut_.alignment);
+}
+
+bool Shape::symbol_moves(const Elf64_Sym& symbol) const {
+  if (symbol.st_shndx == SHN_UNDEF || symbol.st_shndx == SHN_ABS ||
+      ELF64_ST_TYPE(symbol.st_info) == STT_TLS || !moves(symbol.st_value))
+    return false;
+  // The end of a section that stays can be the start of the data.
+  if (symbol.st_value != cut_.data.start.value || symbol.st_shndx >= elf_.sections().size())
+    return true;
+  const Section& section = elf_.sections()[symbol.st_shndx];
+  return section.header.sh_addr >= symbol.st_value || is_linker_table(section);
+}
+
+bool Shape::is_in_object(uint64_t address) const {
+  return std::ranges::any_of(objects_, [&](Range range) { return range.contains({address}); });
+}
+
+bool Shape::pointer_moves(uint64_t pointer, uint64_t origin) const {
+  if (pointer <= constants_end_) return false;
+  const bool may_stay = std::ranges::any_of(objects_, [&](Range range) {
+    return range.start < cut_.data.start && range.start.value <= pointer &&
+           pointer <= range.end.value;
+  });
+  if (may_stay != moves(pointer)) return !may_stay;
+  if (!may_stay && std::ranges::binary_search(landmarks_, pointer)) return false;
+  fail("the address {:#x}, taken at {:#x}, could belong to either part", pointer, origin);
+}
+
+}  // namespace omos

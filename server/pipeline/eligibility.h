@@ -1,0 +1,13 @@
+// Which programs can run from an image. Each check throws a Refusal.
+#pragma once
+
+#include "server/capture/module_file.h"
+#include "server/emit/program.h"
+
+namespace omos {
+
+const ModuleFile& open_executable(const Program& program, ModuleFiles& files);
+const ModuleFile& open_interpreter(const ModuleFile& executable, ModuleFiles& files);
+void refuse_sanitizer_runtime(const ModuleFile& module);
+
+}  // namespace omos

@@ -1,0 +1,55 @@
+// Writes the format of proto/manifest.h.
+#include "server/pipeline/manifest.h"
+
+#include "proto/launch.h"
+#include "server/image/refusal.h"
+
+namespace omos {
+
+std::string encode_manifest(const Program& program, const Capture& capture, const Layout& layout) {
+  const std::string started_as = program.name.empty() ? "" : program.executable;
+  std::string strings = program.name + '\0' + started_as + '\0';
+  for (const std::string& name : capture.unset_variables) strings += name + '\0';
+  strings.resize(align_up(strings.size(), 8));
+
+  const auto count = [](const auto& items) { return static_cast<uint32_t>(items.size()); };
+  const uint32_t flags = (capture.executable_stack ? uint32_t{launch::executable_stack} : 0) |
+                         (capture.unset_variables.empty() ? 0 : uint32_t{launch::assumes_unset});
+  std::string manifest(
+      record_text(launch::Manifest{.flags = flags,
+                                   .mapping_count = count(layout.pieces),
+                                   .protection_count = count(layout.protections),
+                                   .call_count = count(capture.calls),
+                                   .strings_size = count(strings),
+                                   .fixup_count = count(capture.image.fixups),
+                                   .resume = capture.resume.value,
+                                   .entry = capture.start.entry.value,
+                                   .program_headers = capture.start.program_headers.value,
+                                   .program_header_count = capture.start.program_header_count,
+                                   .interpreter_base = capture.start.interpreter_base.value,
+                                   .runtime_state = capture.image.runtime_state.value,
+                                   .mangled_table = capture.mangled_table.start.value,
+                                   .mangled_count = capture.mangled_table.size() / 8}));
+  for (const Piece& piece : layout.pieces) {
+    const uint8_t flags = (piece.is_huge() ? launch::huge : 0) |
+                          (piece.store == Store::copy ? launch::copied : 0) |
+                          (piece.is_overlay ? launch::overlay : 0);
+    manifest +=
+        record_text(launch::Mapping{piece.range.start.value, piece.range.size(),
+                                    static_cast<uint32_t>(piece.offset / page_size), piece.region,
+                                    static_cast<uint8_t>(piece.protection), flags});
+  }
+  for (const launch::Protection& protection : layout.protections)
+    manifest += record_text(protection);
+  for (const launch::Call& call : capture.calls) manifest += record_text(call);
+  manifest += strings;
+  for (const auto& [address, fixup] : capture.image.fixups) manifest += record_text(fixup);
+
+  const uint64_t daemon_share =
+      sizeof(launch::Reply) + 2 * capture.identities.size() * sizeof(launch::Fixup);
+  if (manifest.size() + daemon_share > launch::max_reply_size)
+    refuse(Reason::unsupported, "{} has too many modules for one message", program.executable);
+  return manifest;
+}
+
+}  // namespace omos

@@ -1,0 +1,18 @@
+sources = files(
+  'build.cc',
+  'eligibility.cc',
+  'layout.cc',
+  'manifest.cc',
+  'other_results.cc',
+  'placement.cc',
+  'platform.cc',
+  'regions.cc',
+  'report.cc',
+  'sharing.cc',
+  'symbol_file.cc',
+)
+uses = [headers['server/pipeline'], server_passes]
+server_pipeline = declare_dependency(
+  link_with: static_library('pipeline', sources, cpp_pch: base_pch, dependencies: uses),
+  dependencies: uses,
+)

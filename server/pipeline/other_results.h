@@ -1,0 +1,14 @@
+// The results of a build that are no program's memory.
+#pragma once
+
+#include "server/emit/loadable.h"
+#include "server/pipeline/build.h"
+
+namespace omos {
+
+// Has the loader pick one of a multiplex's programs, and ask again.
+BuiltImage menu_image(const std::vector<std::string>& names);
+// For libomos: each file is a region.
+BuiltImage loadable_image(const Loadable& loadable, const std::string& output_folder);
+
+}  // namespace omos

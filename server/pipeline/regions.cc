@@ -1,0 +1,101 @@
+// Regions of their own for what images share, one for all other read-only pages, one for the data.
+#include "server/pipeline/regions.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+
+#include <future>
+
+#include "base/digest.h"
+#include "server/image/refusal.h"
+#include "server/pipeline/symbol_file.h"
+
+namespace omos {
+namespace {
+
+void reserve_on_huge_pages(std::string& buffer, uint64_t size) {
+  buffer.reserve(size);
+  const uint64_t start = align_down(reinterpret_cast<uint64_t>(buffer.data()), page_size);
+  ::madvise(reinterpret_cast<void*>(start), size, MADV_HUGEPAGE);
+}
+
+class RegionWriter {
+ public:
+  RegionWriter(const Image& image, const std::string& folder) : image_(image), folder_(folder) {}
+
+  // The pieces follow each other from `offset`.
+  void write(const std::vector<Piece*>& pieces, uint64_t offset) {
+    if (pieces.empty()) return;
+    const Store store = pieces.front()->store;
+    SymbolFile symbols;
+    for (Piece* piece : pieces) {
+      piece->region = regions.size();
+      piece->offset = std::exchange(offset, offset + piece->range.size());
+      if ((piece->protection & PROT_EXEC) == 0) continue;
+      for (const ImageModule& module : image_.modules)
+        if (module.span.overlaps(piece->content)) symbols.add_functions(*piece, module);
+    }
+    std::string content;
+    reserve_on_huge_pages(content, offset + offset / 4);  // the symbols follow
+    for (const Piece* piece : pieces) {
+      content.resize(piece->offset + (piece->content.start - piece->range.start));
+      content += text_of(image_.bytes(piece->content.start, piece->content.size()));
+    }
+    if (store != Store::data && store != Store::copy) symbols.finish(content);
+    save(content, store == Store::huge_code);
+  }
+
+  void write_base(Piece& piece) {
+    piece.region = regions.size();
+    save(piece.base, false);
+  }
+
+  std::vector<BuiltRegion> regions;
+
+ private:
+  // Whole aligned writes let the file system cache the file in huge folios.
+  void save(std::string_view content, bool huge) {
+    if (regions.size() == launch::max_regions)
+      refuse(Reason::unsupported, "the image needs more than {} regions", launch::max_regions);
+    const std::string path = fmt::format("{}/region-{}", folder_, regions.size());
+    // Deferred, where no thread can be started.
+    auto digest = std::async(std::launch::async | std::launch::deferred,
+                             [content] { return digest_of(content); });
+    try {
+      const Fd fd = open_file(path, O_WRONLY | O_CREAT | O_EXCL);
+      for (uint64_t offset = 0; offset < content.size(); offset += huge_page_size)
+        write_all(fd.get(), content.substr(offset, huge_page_size), path);
+    } catch (const Error& error) {
+      throw Refusal(Reason::cache_unusable, error.what());
+    }
+    regions.push_back({path, digest.get(), huge});
+  }
+
+  const Image& image_;
+  const std::string& folder_;
+};
+
+}  // namespace
+
+std::vector<BuiltRegion> write_regions(const Image& image, Layout& layout,
+                                       const std::string& folder) {
+  RegionWriter writer(image, folder);
+  std::vector<Piece*> code;
+  std::vector<Piece*> data;
+  std::map<const ImageModule*, std::vector<Piece*>> own_code;
+  for (Piece& piece : layout.pieces) {
+    if (piece.store == Store::code) code.push_back(&piece);
+    if (piece.store == Store::data || piece.store == Store::copy) data.push_back(&piece);
+    if (piece.store == Store::own_code) own_code[piece.module].push_back(&piece);
+    if (piece.store == Store::base) writer.write_base(piece);
+    // A region's own ELF header goes into the padding, or else on a huge page in front.
+    if (piece.store == Store::huge_code)
+      writer.write({&piece}, piece.content.start > piece.range.start ? 0 : huge_page_size);
+  }
+  for (const auto& [module, pieces] : own_code) writer.write(pieces, page_size);
+  writer.write(code, page_size);
+  writer.write(data, 0);
+  return std::move(writer.regions);
+}
+
+}  // namespace omos

@@ -1,0 +1,13 @@
+// Describes an image for omosctl show and map.
+#pragma once
+
+#include <string>
+
+#include "server/pipeline/layout.h"
+
+namespace omos {
+
+// One JSON object.
+std::string report_image(const Program& program, const Image& image, const Layout& layout);
+
+}  // namespace omos

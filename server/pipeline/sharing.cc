@@ -1,0 +1,84 @@
+// Any base is right for a library's RELRO, since the differences are found by comparing. The bases
+// are derived files: the RELRO of the first images that no earlier base suited.
+#include "server/pipeline/sharing.h"
+
+#include <sys/mman.h>
+
+#include "base/digest.h"
+
+namespace omos {
+namespace {
+
+// The rest of launch::max_regions is left to large libraries.
+constexpr size_t max_small_regions = 150;
+
+constexpr uint64_t least_shared_relro = 512 << 10;
+constexpr int max_bases = 4;
+// An overlay costs each launch two mappings, so near ones are joined.
+constexpr uint64_t cheap_gap = 64 << 10;
+constexpr size_t max_overlays = 24;
+
+std::vector<Range> differences(Range range, std::string_view ours, std::string_view base) {
+  std::vector<Range> runs;
+  for (uint64_t offset = 0; offset < range.size(); offset += page_size) {
+    if (ours.substr(offset, page_size) == base.substr(offset, page_size)) continue;
+    const Address page = range.start + offset;
+    if (runs.empty() || page - runs.back().end > cheap_gap) runs.push_back({page, page});
+    runs.back().end = page + page_size;
+  }
+  return runs;
+}
+
+bool are_few(const std::vector<Range>& runs, Range whole) {
+  uint64_t size = 0;
+  for (const Range run : runs) size += run.size();
+  return runs.size() <= max_overlays && size <= whole.size() / 4;
+}
+
+// Gives the piece a base, if one suits it, and returns the ranges to lay over that.
+std::vector<Range> rebase(const Image& image, Piece& piece) {
+  const std::string_view ours = text_of(image.bytes(piece.range.start, piece.range.size()));
+  const std::string key = digest_of(fmt::format("{:x} {:x} {}", piece.range.start.value,
+                                                piece.range.size(), piece.module->real_path));
+  for (int number = 0; number < max_bases; ++number) {
+    const std::string path = fmt::format("{}/{}-{}.relro", image.derived_folder, key, number);
+    if (stamp_of(path).size != ours.size()) replace_file(path, ours);
+    std::string base = read_file(path);
+    std::vector<Range> runs = differences(piece.range, ours, base);
+    if (!are_few(runs, piece.range)) continue;
+    piece.store = Store::base;
+    piece.base = std::move(base);
+    return runs;
+  }
+  return {};
+}
+
+}  // namespace
+
+void choose_shared_code(Image& image, const Program& program, const Placement& placement) {
+  size_t small_regions = 0;
+  for (ImageModule& module : image.modules) {
+    module.shares_code = placement.huge_code.contains(module.real_path);
+    const bool is_whole_library = &module != &image.modules.front() && !module.is_interpreter &&
+                                  module.parted_data.size() == 0;
+    const bool is_asked_for = module.switches.contains("lib-constrained") ||
+                              program.constraints.contains(module.real_path);
+    if (is_whole_library && is_asked_for && small_regions++ < max_small_regions)
+      module.shares_code = true;
+  }
+}
+
+void share_relro(const Image& image, Layout& layout) {
+  for (Piece& piece : std::exchange(layout.pieces, {})) {
+    const bool is_worth_it = piece.store == Store::code && piece.protection == PROT_READ &&
+                             piece.range.size() >= least_shared_relro && piece.module != nullptr &&
+                             piece.module->shares_code && piece.module != &image.modules.front();
+    const std::vector<Range> overlays = is_worth_it ? rebase(image, piece) : std::vector<Range>{};
+    const ImageModule* module = piece.module;
+    layout.pieces.push_back(std::move(piece));
+    for (const Range run : overlays)
+      layout.pieces.push_back({run, PROT_READ, Store::code, module, run, true});
+  }
+}
+
+}  // namespace omos

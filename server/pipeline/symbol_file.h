@@ -1,0 +1,27 @@
+// Dresses a region of code as an ELF file, so that profilers can name what runs in it.
+#pragma once
+
+#include <string>
+
+#include "server/pipeline/layout.h"
+
+namespace omos {
+
+class SymbolFile {
+ public:
+  // Adds the functions of `module` that lie in a piece whose offset is set.
+  void add_functions(const Piece& piece, const ImageModule& module);
+  // Writes the headers into the region's first page, which must be spare, and appends the tables.
+  // Virtual addresses equal file offsets.
+  void finish(std::string& region) const;
+
+ private:
+  void add(const Piece& piece, std::string_view name, Address address, uint64_t size);
+  bool add_full_symbol_table(const Piece& piece, Address base, Bytes file);
+  bool add_debug_file(const Piece& piece, const ImageModule& module);
+
+  std::string symbols_ = std::string(sizeof(Elf64_Sym), '\0');
+  std::string names_ = std::string(1, '\0');
+};
+
+}  // namespace omos
