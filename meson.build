@@ -43,6 +43,7 @@ folders = [
   'server/passes',
   'server/pipeline',
   'server/tools',
+  'server/inspect',
   'server/daemon/config',
   'server/daemon',
   'server/ld',

@@ -6,7 +6,22 @@ catch2 = declare_dependency(
 )
 
 # Each folder of unit tests builds the program tests/unit/FOLDER/FOLDER-tests.
-foreach folder : ['bind', 'blueprint', 'cache', 'capture', 'daemon', 'link', 'place', 'split']
+foreach folder : [
+  'bind',
+  'blueprint',
+  'cache',
+  'capture',
+  'control',
+  'daemon',
+  'elf',
+  'eval',
+  'link',
+  'pipeline',
+  'place',
+  'proto',
+  'split',
+]
   subdir('unit' / folder)
 endforeach
+subdir('elf_check')
 subdir('fuzz')

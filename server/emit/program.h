@@ -18,6 +18,15 @@ struct Specialization {
   std::set<std::string> modules;
 };
 
+// One use of (pass FILE [ARGS] M).
+struct PluginPass {
+  std::string library;  // absolute: FILE, or the shared library that was made of it
+  std::string name;     // FILE as the blueprint spells it
+  std::string place;    // "FILE:LINE:COLUMN" of the operator, for messages
+  std::vector<std::string> arguments;
+  std::set<std::string> modules;  // those of M, named as in a Specialization
+};
+
 struct Program {
   std::string executable;  // a stock file, or one linked into the state folder
   std::string name;        // argv[0]; empty for a linked program, which sees its script
@@ -27,6 +36,7 @@ struct Program {
   std::map<std::string, std::string> views;
   bool changes_behaviour = false;  // plain execve of `executable` would be a wrong result
   std::vector<Specialization> specializations;
+  std::vector<PluginPass> plugin_passes;  // in the order in which they run: the innermost first
   std::map<std::string, Constraints> constraints;  // by real path
   std::vector<std::string> warnings;
 };

@@ -1,0 +1,1 @@
+pass_plugins = declare_dependency()
