@@ -114,9 +114,12 @@ void Builds::supervise() {
       stop_worker(build);
     } else if (is_out_of_time(build)) {
       stop_worker(build);
-      finish(place, failure(Reason::build_failed,
-                            fmt::format("the build took longer than build-time-limit, {} s",
-                                        config_.build_time_limit)));
+      finish(
+          place,
+          failure(Reason::build_failed,
+                  fmt::format(
+                      "the build took longer than build-time-limit, {} s, and was stopped while {}",
+                      config_.build_time_limit, build.stage)));
     }
   }
 }
@@ -153,17 +156,19 @@ void Builds::stop_worker(Build& build) {
   dying_.emplace_back(std::move(build.worker), std::move(build.folder));
 }
 
-BuildEnd Builds::describe_death(int status) const {
+BuildEnd Builds::describe_death(int status, const std::string& stage) const {
   if (WIFEXITED(status) && WEXITSTATUS(status) == out_of_memory_status)
     return failure(Reason::build_failed,
-                   fmt::format("the build needs more than build-memory-limit, {} MiB",
-                               config_.build_memory_limit >> 20));
+                   fmt::format("the build needs more than build-memory-limit, {} MiB, while {}",
+                               config_.build_memory_limit >> 20, stage));
   if (WIFEXITED(status))
-    return failure(Reason::build_failed,
-                   fmt::format("the build worker exited with status {}", WEXITSTATUS(status)));
+    return failure(
+        Reason::build_failed,
+        fmt::format("the build worker exited with status {} while {}", WEXITSTATUS(status), stage));
   const int signal = WTERMSIG(status);
   return failure(
-      Reason::build_failed, fmt::format("the build worker ended: {}", ::strsignal(signal)),
+      Reason::build_failed,
+      fmt::format("the build worker ended: {}, while {}", ::strsignal(signal), stage),
       signal == SIGKILL || signal == SIGTERM ? BuildEnd::Kind::killed : BuildEnd::Kind::failure);
 }
 
@@ -178,8 +183,8 @@ void Builds::reap() {
         build.worker && !build.end ? build.worker->reap() : std::nullopt;
     if (!status) continue;
     std::optional<TaskResult>& result = build.worker->result();
-    build.end =
-        result ? BuildEnd{BuildEnd::Kind::result, std::move(*result)} : describe_death(*status);
+    build.end = result ? BuildEnd{BuildEnd::Kind::result, std::move(*result)}
+                       : describe_death(*status, build.stage);
   }
   schedule();
 }

@@ -71,7 +71,7 @@ class Builds {
   bool is_out_of_time(const Build& build) const;
   void finish(Place place, BuildEnd end);
   void discard(std::shared_ptr<cache::WorkFolder> folder);
-  BuildEnd describe_death(int status) const;
+  BuildEnd describe_death(int status, const std::string& stage) const;
 
   EventLoop& loop_;
   const Config& config_;

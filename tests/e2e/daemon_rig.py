@@ -114,11 +114,12 @@ def stuck_builds(box):
 
 
 @contextlib.contextmanager
-def endless_build(box):
+def endless_build(box, **options):
     """Meanwhile a compiler reads from a pipe. Gives the launch that waits, and the pipe."""
     os.mkfifo(header := box.dir / "endless.h")
     box.write("hang.c", '#include "endless.h"\n')
-    waiter = box.start(box.blueprint('(merge /usr/bin/true (source "c" hang.c))', "hang.omos"))
+    script = box.blueprint('(merge /usr/bin/true (source "c" hang.c))', "hang.omos")
+    waiter = box.start(script, **options)
 
     def open_for_writing():
         with contextlib.suppress(OSError):  # until there is a reader

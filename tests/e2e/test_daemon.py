@@ -255,6 +255,28 @@ def test_the_time_limit_ends_a_build(box):
         wait_until(lambda: not list((box.cache / "work").iterdir()), "the work folder to go")
 
 
+def test_the_time_limit_names_the_stage_and_lets_no_changed_program_fall_back(box):
+    start_daemon(box, build_time_limit=1)
+    os.mkfifo(box.dir / "endless.h")
+    box.write("hang.c", '#include "endless.h"\n')
+    script = box.blueprint(f'(merge {TRUE} (source "c" hang.c))')
+    complaint = box.run(script, env=LENIENT, status=125).stderr
+    assert "build-time-limit, 1 s, and was stopped while evaluating" in complaint
+
+
+def test_a_crash_names_its_stage_and_costs_only_its_request(box):
+    pid = start_daemon(box)
+    with rig.endless_build(box, env=LENIENT) as (waiter, _):
+        (worker,) = rig.worker_pids(pid)
+        os.kill(worker, signal.SIGABRT)
+        assert "the build worker ended: Aborted, while evaluating" in waiter.communicate()[1]
+        assert waiter.returncode == 125
+    box.launch(TRUE)
+    stats = box.ctl_json("stats")
+    assert (stats["failed_builds"], stats["discarded_builds"], stats["fallbacks"]) == (1, 0, 0)
+    assert rig.daemon_pid(box) == pid
+
+
 def test_hits_are_served_during_a_build_and_workers_end_with_the_daemon(box):
     pid = start_daemon(box, max_connections=1)
     box.launch(TRUE)
