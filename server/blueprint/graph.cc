@@ -257,14 +257,25 @@ class Expander {
       for (const NodePtr& item : value->operands) node.operands.push_back(as_module(item));
       return make(std::move(node));
     }
-    const std::string folder = folder_of(value->inclusion->path);
-    node.path = names_.find_name(node.text, folder);
-    if (node.path.empty())
-      fail_at(node.where, fmt::format("{}: no such file or blueprint", node.text),
-              node.text.starts_with('/') ? "`omosctl blueprints` lists the installed names"
+    node.path = find_file(*value);
+    return open(std::move(node));
+  }
+
+  NodePtr as_file_name(const Node& text) {
+    Node name = text;
+    name.path = find_file(text);
+    return make(std::move(name));
+  }
+
+  std::string find_file(const Node& name) const {
+    const std::string folder = folder_of(name.inclusion->path);
+    std::string path = names_.find_name(name.text, folder);
+    if (path.empty())
+      fail_at(name.where, fmt::format("{}: no such file or blueprint", name.text),
+              name.text.starts_with('/') ? "`omosctl blueprints` lists the installed names"
                                          : "a relative name is sought in " + folder,
               Status::not_found);
-    return open(std::move(node));
+    return path;
   }
 
   // An operand of multiplex, as (list NAME M).
@@ -382,10 +393,12 @@ class Expander {
     for (size_t i = 0; i < kinds.size(); ++i) {
       const Form& form = call.items[i + 1];
       const NodePtr value = expand(form, entry.op == Op::within && i == 1 ? with_it : scope);
-      if (kinds[i] == 't' && !is_text(*value))
+      if ((kinds[i] == 't' || kinds[i] == 'f') && !is_text(*value))
         fail_at(form.where, "a string is expected here", fmt::format("write {}", entry.usage));
       if (entry.op == Op::multiplex)
         node.operands.push_back(as_named_program(value));
+      else if (kinds[i] == 'f')
+        node.operands.push_back(as_file_name(*value));
       else
         node.operands.push_back(kinds[i] == 'm' ? as_module(value) : value);
     }

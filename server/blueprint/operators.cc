@@ -30,6 +30,7 @@ constexpr Operator operators[] = {
     {Op::constrain, "constrain", "vm", "(constrain SPEC M)"},
     {Op::specialize, "specialize", "tv?m", "(specialize KIND [ARGS] M)"},
     {Op::multiplex, "multiplex", "vv*", "(multiplex P...)"},
+    {Op::pass, "pass", "fv?m", "(pass FILE [ARGS] M)"},
 };
 
 size_t edit_distance(std::string_view from, std::string_view to) {

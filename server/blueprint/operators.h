@@ -37,13 +37,14 @@ enum class Op {
   constrain,
   specialize,
   multiplex,
+  pass,
 };
 
 struct Operator {
   Op op;
   std::string_view name;
-  // One letter an operand: t is text, v any value, m a module. ? makes the one before it optional,
-  // and * repeats it.
+  // One letter an operand: t is text, f the name of a file that is no module, v any value, m a
+  // module. ? makes the one before it optional, and * repeats it.
   std::string_view operands;
   std::string_view usage;
 };

@@ -136,6 +136,9 @@ Module linked_library(Module module, Placed placed, const Node& node, Evaluator&
   const Part first = *std::ranges::find_if(module.parts, is_own_code);
   if (placed.name.empty())
     placed.name = first.origin->op == Op::file ? name_of(first.unit->path) : "library";
+  std::set<size_t> passes;
+  for (const Part& part : module.parts)
+    if (is_own_code(part)) passes.insert(part.plugin_passes.begin(), part.plugin_passes.end());
   Module needs = module;
   std::erase_if(needs.parts,
                 [](const Part& part) { return part.unit->is_object() || is_own_code(part); });
@@ -155,6 +158,7 @@ Module linked_library(Module module, Placed placed, const Node& node, Evaluator&
   library.parts[0].constraints = placed.constraints;
   library.parts[0].specializations = first.specializations;
   library.parts[0].specializations.emplace(kind);
+  library.parts[0].plugin_passes = std::move(passes);
   for (Part& part : needs.parts) library.parts.push_back(std::move(part));
 
   evaluator.store().add_needed(library);

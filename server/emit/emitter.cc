@@ -274,7 +274,7 @@ Program Emitter::program() {
     check_library_imports(request.output);
     program.executable = keep(request.output);
     program.changes_behaviour = has_libraries();
-    add_wishes(module_, real_path(program.executable), program);
+    add_wishes(module_, real_path(program.executable), evaluator_, program);
     return program;
   }
 
@@ -298,7 +298,7 @@ Program Emitter::program() {
   if (adds_files || changed != views_.edits.end())
     program.views[executable->unit->real_path] = write_view(*executable, edit);
   program.changes_behaviour = !program.views.empty();
-  add_wishes(module_, linked.empty() ? "" : real_path(linked), program);
+  add_wishes(module_, linked.empty() ? "" : real_path(linked), evaluator_, program);
   return program;
 }
 
@@ -331,13 +331,16 @@ void Emitter::export_to(const std::string& output, OutputKind kind) {
   link_or_explain(request);
 }
 
-void add_wishes(const Module& module, const std::string& linked, Program& program) {
+void add_wishes(const Module& module, const std::string& linked, const Evaluator& evaluator,
+                Program& program) {
   std::map<std::string, std::set<std::string>> switches;
+  std::vector<PluginPass> passes = evaluator.plugin_passes;
   for (const Part& part : module.parts) {
     const std::string& path = part.unit->is_stock() ? part.unit->real_path : linked;
     if (path.empty()) continue;
     for (const std::string& kind : part.specializations)
       if (kind != "deep") switches[kind].insert(path);
+    for (const size_t pass : part.plugin_passes) passes[pass].modules.insert(path);
     if (part.constraints && part.unit->is_stock())
       program.constraints.try_emplace(path, *part.constraints);
   }
@@ -345,6 +348,8 @@ void add_wishes(const Module& module, const std::string& linked, Program& progra
     program.constraints[linked] = *constraints;
   for (auto& [kind, modules] : switches)
     program.specializations.push_back({kind, std::move(modules)});
+  std::erase_if(passes, [](const PluginPass& pass) { return pass.modules.empty(); });
+  program.plugin_passes = std::move(passes);
 }
 
 }  // namespace omos::modules

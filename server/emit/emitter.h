@@ -61,7 +61,8 @@ class Emitter {
 // What evaluate_program makes of a file with this graph.
 Program program_of(const NodePtr& graph, const Evaluation& evaluation);
 
-// Copies the parts' pass switches and constraints. `linked` holds the objects.
-void add_wishes(const Module& module, const std::string& linked, Program& program);
+// Copies the parts' switches, plugin passes and constraints. `linked` holds the objects.
+void add_wishes(const Module& module, const std::string& linked, const Evaluator& evaluator,
+                Program& program);
 
 }  // namespace omos::modules

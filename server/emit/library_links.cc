@@ -78,21 +78,21 @@ bool is_runtime(const Unit& unit) {
          name.starts_with("libm-");
 }
 
+void Evaluator::add_system_library(Module& module, const std::string& name, const Node& origin) {
+  const auto path = find_library(name, LibrarySearch{.log = evaluation_.inputs});
+  if (!path)
+    fail_at(origin.where, fmt::format("a library needs -l{}, which cannot be found", name),
+            "install gcc and the C library's development files", Status::not_found);
+  Module added = store_.open(*path, origin);
+  store_.add_needed(added);
+  std::erase_if(added.parts, [&](const Part& part) { return module.find(*part.unit) != nullptr; });
+  merge_into(module, std::move(added), origin);
+}
+
 void Evaluator::add_library_runtime(Module& module, const Node& origin) {
-  const auto add = [&](const char* name) {
-    const auto path = find_library(name, LibrarySearch{.log = evaluation_.inputs});
-    if (!path)
-      fail_at(origin.where, fmt::format("a library needs -l{}, which cannot be found", name),
-              "install gcc and the C library's development files", Status::not_found);
-    Module added = store_.open(*path, origin);
-    store_.add_needed(added);
-    std::erase_if(added.parts,
-                  [&](const Part& part) { return module.find(*part.unit) != nullptr; });
-    merge_into(module, std::move(added), origin);
-  };
-  if (lacks_unwinder(module)) add(":libgcc_s.so.1");
+  if (lacks_unwinder(module)) add_system_library(module, ":libgcc_s.so.1", origin);
   for (const char* name : {":crti.o", ":crtbeginS.o", "c", ":libgcc.a", ":crtendS.o", ":crtn.o"})
-    add(name);
+    add_system_library(module, name, origin);
 }
 
 void Emitter::hide_private_names(LinkRequest& request) {

@@ -6,6 +6,7 @@ sources = files(
   'library_links.cc',
   'loadable.cc',
   'multiplex.cc',
+  'plugin_pass.cc',
   'program.cc',
 ) + view_sources
 uses = [headers['server/emit'], server_eval]

@@ -48,8 +48,9 @@ Program modules::program_of(const NodePtr& graph, const Evaluation& evaluation) 
   Program program;
   if (runs_as_it_is(module)) {
     name_after(module.parts[0], *evaluation.inputs, program);
-    add_wishes(module, "", program);
+    add_wishes(module, "", evaluator, program);
     for (Specialization& specialization : program.specializations) specialization.modules.clear();
+    for (PluginPass& pass : program.plugin_passes) pass.modules.clear();
   } else {
     evaluator.store().add_needed(module);
     const Part* stock = module.executable();
@@ -57,7 +58,7 @@ Program modules::program_of(const NodePtr& graph, const Evaluation& evaluation) 
     program.identity = real_path(graph->path);
     if (stock != nullptr) name_after(*stock, *evaluation.inputs, program);
   }
-  program.changes_behaviour |= evaluator.verified_a_file();
+  program.changes_behaviour |= evaluator.verified_a_file() || !program.plugin_passes.empty();
   program.warnings = evaluator.warnings();
   return program;
 }

@@ -78,6 +78,8 @@ Module Evaluator::evaluate(const Node& node) {
       return specialize(node);
     case Op::multiplex:
       return multiplex(node);
+    case Op::pass:
+      return plugin_pass(node);
     default:
       return change_view(node);
   }

@@ -31,9 +31,11 @@ class Evaluator {
 
   // Evaluates what is to be one ordinary file, with its "lib-constrained" parts linked in.
   Module library_implementation(const Node& node);
+  void add_system_library(Module& module, const std::string& name, const Node& origin);
   // Adds the C library and the start-up objects of a shared library.
   void add_library_runtime(Module& module, const Node& origin);
   LibraryRecords libraries;
+  std::vector<PluginPass> plugin_passes;  // without their modules: see Part::plugin_passes
 
  private:
   Module merge(const Node& node);
@@ -52,6 +54,8 @@ class Evaluator {
   Module constrained_library(const Node& node);
   Module lazy_library(const Node& node);
   Module multiplex(const Node& node);
+  Module plugin_pass(const Node& node);
+  std::string pass_library(const Node& node);
   Module compiled(const Compilation& compilation, const Node& origin);
   void warn_unmatched(const Node& node, std::string_view subject);
 

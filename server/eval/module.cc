@@ -42,6 +42,7 @@ void unite(Part& part, const Part& other, const Node& merge) {
   part.monitored |= other.monitored;
   if (!part.routine_order) part.routine_order = other.routine_order;
   part.specializations.insert(other.specializations.begin(), other.specializations.end());
+  part.plugin_passes.insert(other.plugin_passes.begin(), other.plugin_passes.end());
   if (!part.constraints) part.constraints = other.constraints;
   if (part.initializers.empty()) part.initializers = other.initializers;
 }

@@ -50,6 +50,7 @@ struct Part {
   bool lacks_needs = false;  // the libraries that it needs have not been looked for yet
   std::string replaces;      // the real path of the library that `within` put it in place of
   std::set<std::string> specializations;
+  std::set<size_t> plugin_passes;  // that apply to it, numbered in the order of their evaluation
   std::optional<Constraints> constraints;
   std::string initializers;  // if set, its constructors are reached only through this name
   bool monitored = false;

@@ -80,7 +80,8 @@ Module UnitStore::with_needed(const Part& root) {
                             .origin = root.origin,
                             .named = false,
                             .preloaded = preloaded,
-                            .specializations = root.specializations});
+                            .specializations = root.specializations,
+                            .plugin_passes = root.plugin_passes});
   };
 
   if (root.unit->kind == FileKind::executable) {

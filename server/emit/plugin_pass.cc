@@ -1,0 +1,59 @@
+// (pass FILE [ARGS] M). Evaluation only marks the parts of M and gets FILE ready to be loaded; the
+// pass itself runs later, on the image, in server/passes/plugins.
+#include "server/emit/emitter.h"
+#include "server/eval/arguments.h"
+#include "server/eval/context.h"
+
+namespace omos::modules {
+namespace {
+
+// Empty unless the file is source text.
+std::string language_of(const std::string& path) {
+  if (path.ends_with(".c")) return "c";
+  return path.ends_with(".cc") || path.ends_with(".cpp") || path.ends_with(".cxx") ? "c++" : "";
+}
+
+std::vector<std::string> arguments_of(const Node& pass) {
+  std::vector<std::string> arguments;
+  if (pass.operands.size() != 3) return arguments;
+  for (const Node* item : items_of(*pass.operands[1])) {
+    if (item->op > Op::integer)
+      fail_at(item->where, "a pass's arguments are strings", "write (pass FILE (list ARG...) M)");
+    arguments.push_back(item->text);
+  }
+  return arguments;
+}
+
+}  // namespace
+
+std::string Evaluator::pass_library(const Node& node) {
+  const Node& file = *node.operands[0];
+  if (!S_ISREG(evaluation_.inputs->note(InputKind::content, file.path).stamp.mode))
+    fail_at(file.where, file.path + " is not a file", "name a shared library or a source file");
+  const std::string language = language_of(file.path);
+  if (language.empty()) return file.path;
+
+  Module module = compiled({.language = language,
+                            .path = file.path,
+                            .flags = {"-I", installation_prefix() + "/include"},
+                            .folder = folder_of(file.path),
+                            .where = node.where},
+                           node);
+  if (language == "c++") add_system_library(module, "stdc++", node);
+  add_system_library(module, "m", node);
+  add_library_runtime(module, node);
+  return Emitter(std::move(module), node, *this).link_library({.name = "pass"});
+}
+
+Module Evaluator::plugin_pass(const Node& node) {
+  if (libraries.links_into_client)
+    fail_at(node.where, "a pass changes an image, and this is linked into an ordinary file",
+            "put the pass around the whole program");
+  Module module = evaluate(*node.operands.back());
+  for (Part& part : module.parts) part.plugin_passes.insert(plugin_passes.size());
+  plugin_passes.push_back(
+      {pass_library(node), node.text_at(0), node.where.describe(), arguments_of(node)});
+  return module;
+}
+
+}  // namespace omos::modules
