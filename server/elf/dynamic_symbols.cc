@@ -1,6 +1,7 @@
 // A module's dynamic symbols and versions, reached in place through the tables that ld.so uses.
 #include <algorithm>
 
+#include "server/elf/elf_file.h"
 #include "server/elf/elf_module.h"
 #include "server/elf/symbol_encoding.h"
 
@@ -47,43 +48,36 @@ class GnuHashTable {
   uint64_t buckets_;
 };
 
-void read_defined_versions(const ElfModule& module, std::vector<SymbolVersion>& versions) {
-  for (uint64_t address = module.dynamic_value(DT_VERDEF).value_or(0); address != 0;) {
-    const auto entry = record_at<Elf64_Verdef>(module, address);
-    const auto name = record_at<Elf64_Verdaux>(module, address + entry.vd_aux);
-    versions.push_back({.name = std::string(module.dynamic_string(name.vda_name)),
-                        .index = static_cast<uint16_t>(entry.vd_ndx & ~hidden_version),
-                        .flags = entry.vd_flags});
-    address = entry.vd_next == 0 ? 0 : address + entry.vd_next;
-  }
-}
-
-void read_needed_versions(const ElfModule& module, std::vector<SymbolVersion>& versions) {
-  for (uint64_t address = module.dynamic_value(DT_VERNEED).value_or(0); address != 0;) {
-    const auto library = record_at<Elf64_Verneed>(module, address);
-    for (uint64_t next = address + library.vn_aux; next != 0;) {
-      const auto entry = record_at<Elf64_Vernaux>(module, next);
-      versions.push_back({.name = std::string(module.dynamic_string(entry.vna_name)),
-                          .file = std::string(module.dynamic_string(library.vn_file)),
-                          .index = static_cast<uint16_t>(entry.vna_other & ~hidden_version),
-                          .flags = entry.vna_flags,
-                          .hidden = (entry.vna_other & hidden_version) != 0});
-      next = entry.vna_next == 0 ? 0 : next + entry.vna_next;
-    }
-    address = library.vn_next == 0 ? 0 : address + library.vn_next;
-  }
+template <typename Predicate>
+SymbolSelection select_symbols(const ElfModule& module, const Predicate& is_wanted) {
+  SymbolSelection selection;
+  for (const DynamicSymbol& symbol : module.symbols())
+    if (is_wanted(symbol)) selection.emplace_back(symbol);
+  return selection;
 }
 
 }  // namespace
 
 const std::vector<SymbolVersion>& ElfModule::versions() const {
-  if (!versions_) {
-    std::vector<SymbolVersion> versions;
-    read_defined_versions(*this, versions);
-    read_needed_versions(*this, versions);
-    versions_ = std::move(versions);
+  if (versions_) return *versions_;
+  std::vector<SymbolVersion> versions;
+  for (const int64_t tag : {DT_VERDEF, DT_VERNEED}) {
+    const uint64_t address = dynamic_value(tag).value_or(0);
+    if (address == 0) continue;
+    const bool needed = tag == DT_VERNEED;
+    const auto add = [&](const VersionRecord& record) {
+      versions.push_back({std::string(dynamic_string(record.name)),
+                          std::string(needed ? dynamic_string(record.library) : ""), record.index,
+                          record.flags, record.hidden});
+    };
+    const Bytes table = bytes_across_segments(address);
+    try {
+      needed ? for_each_needed_version(table, add) : for_each_defined_version(table, add);
+    } catch (const Error&) {
+      fail("{}: damaged: a symbol version or its name lies outside its table", path_);
+    }
   }
-  return *versions_;
+  return versions_.emplace(std::move(versions));
 }
 
 DynamicSymbol ElfModule::symbol(uint32_t index) const {
@@ -143,6 +137,16 @@ const std::vector<DynamicSymbol>& ElfModule::symbols() const {
     symbols_ = std::move(symbols);
   }
   return *symbols_;
+}
+
+SymbolSelection ElfModule::imports() const {
+  return select_symbols(*this, [](const DynamicSymbol& symbol) {
+    return !symbol.is_defined() && !symbol.name.empty();
+  });
+}
+
+SymbolSelection ElfModule::definitions() const {
+  return select_symbols(*this, std::mem_fn(&DynamicSymbol::is_defined));
 }
 
 std::vector<uint32_t> ElfModule::find_symbols(std::string_view name) const {

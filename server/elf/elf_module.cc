@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "server/elf/elf_file.h"
+
 namespace omos {
 namespace {
 
@@ -10,73 +12,59 @@ bool lies_in(Bytes file, uint64_t offset, uint64_t size) {
   return offset <= file.size() && size <= file.size() - offset;
 }
 
-Elf64_Phdr program_header(Bytes file, const Elf64_Ehdr& header, unsigned index) {
-  return load<Elf64_Phdr>(file, header.e_phoff + index * sizeof(Elf64_Phdr));
-}
-
 ElfProbe refusal(ElfKind kind, std::string problem, uint16_t type = ET_NONE) {
   return {.kind = kind, .type = type, .problem = std::move(problem)};
 }
 
-ElfProbe probe_segments(Bytes file, const Elf64_Ehdr& header) {
+ElfProbe probe_segments(const ElfFile& elf) {
+  const Elf64_Ehdr& header = elf.header;
   const auto damaged = [&](const char* problem) {
     return refusal(ElfKind::damaged, problem, header.e_type);
   };
   if (header.e_phentsize != sizeof(Elf64_Phdr) || header.e_phnum == 0)
     return damaged("damaged: it has no usable program headers");
-  if (!lies_in(file, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr)))
+  if (!lies_in(elf.bytes, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr)))
     return damaged("truncated: its program headers lie past the end of the file");
 
   ElfProbe found{.kind = ElfKind::module, .type = header.e_type};
   bool loads = false;
-  for (unsigned index = 0; index < header.e_phnum; ++index) {
-    const Elf64_Phdr segment = program_header(file, header, index);
+  for (const Elf64_Phdr segment : elf.segments()) {
     if (segment.p_type == PT_DYNAMIC) found.is_dynamic = true;
     if (segment.p_type != PT_LOAD && segment.p_type != PT_INTERP) continue;
-    if (segment.p_filesz != 0 && !lies_in(file, segment.p_offset, segment.p_filesz))
+    if (segment.p_filesz != 0 && !lies_in(elf.bytes, segment.p_offset, segment.p_filesz))
       return damaged("truncated: a segment lies past the end of the file");
     if (segment.p_type == PT_LOAD) {
       if (segment.p_filesz > segment.p_memsz || segment.p_memsz > ~segment.p_vaddr)
         return damaged("damaged: a segment has impossible sizes");
       loads = true;
     } else if (segment.p_filesz != 0 && found.interpreter.empty()) {
-      const std::string_view text = text_of(file.subspan(segment.p_offset, segment.p_filesz));
+      const std::string_view text = text_of(elf.contents(segment));
       found.interpreter = text.substr(0, text.find('\0'));
     }
   }
   return loads ? found : damaged("damaged: it has no loadable segment");
 }
 
-// Like bytes_from, but on through each further segment that continues the last both in memory and
-// in the file. patchelf grows a file by such segments, and lays its tables across their borders.
-Bytes bytes_across_segments(const ElfModule& module, uint64_t address) {
-  const uint64_t offset = module.bytes_from(address).data() - module.bytes().data();
-  uint64_t size = module.bytes_from(address).size();
-  for (const Elf64_Phdr& next : module.segments())
-    if (next.p_type == PT_LOAD && next.p_vaddr == address + size && next.p_offset == offset + size)
-      size += next.p_filesz;
-  return module.bytes().subspan(offset, size);
-}
-
 }  // namespace
 
 ElfProbe ElfModule::probe(Bytes file) {
-  if (!text_of(file).starts_with(ELFMAG)) return refusal(ElfKind::not_elf, "not an ELF file");
+  if (!has_elf_magic(file)) return refusal(ElfKind::not_elf, "not an ELF file");
   if (file.size() > EI_DATA && (file[EI_CLASS] != ELFCLASS64 || file[EI_DATA] != ELFDATA2LSB))
     return refusal(ElfKind::foreign, file[EI_CLASS] == ELFCLASS32
                                          ? "a 32-bit ELF file, not x86-64"
                                          : "an ELF file for another machine, not x86-64");
   if (file.size() < sizeof(Elf64_Ehdr))
     return refusal(ElfKind::damaged, "truncated: its ELF header is incomplete");
-  const auto header = load<Elf64_Ehdr>(file);
-  if (header.e_machine != EM_X86_64)
+  const ElfFile elf(file);
+  const Elf64_Ehdr& header = elf.header;
+  if (header.e_machine != native_machine)
     return refusal(ElfKind::foreign,
                    fmt::format("an ELF file for machine {}, not x86-64", header.e_machine));
   if (header.e_type == ET_REL)
     return refusal(ElfKind::object, "an object file, not an executable or a library", ET_REL);
   if (header.e_type != ET_EXEC && header.e_type != ET_DYN)
     return refusal(ElfKind::other, "neither an executable nor a library", header.e_type);
-  return probe_segments(file, header);
+  return probe_segments(elf);
 }
 
 ElfProbe ElfModule::probe(const std::string& path) { return probe(MappedFile(path).bytes()); }
@@ -88,28 +76,27 @@ std::shared_ptr<const ElfModule> ElfModule::open(const std::string& path) {
 ElfModule::ElfModule(const std::string& path) : path_(path), file_(path) {
   const ElfProbe found = probe(bytes());
   if (found.kind != ElfKind::module) fail("{}: {}", path, found.problem);
-  header_ = load<Elf64_Ehdr>(bytes());
+  const ElfFile elf(bytes());
+  header_ = elf.header;
   interpreter_ = found.interpreter;
-  for (unsigned index = 0; index < header_.e_phnum; ++index)
-    segments_.push_back(program_header(bytes(), header_, index));
+  for (const Elf64_Phdr segment : elf.segments()) segments_.push_back(segment);
   read_dynamic_section();
 }
 
 void ElfModule::read_dynamic_section() {
   const Elf64_Phdr* dynamic = segment(PT_DYNAMIC);
   if (dynamic == nullptr) return;
-  for (uint64_t address = dynamic->p_vaddr;; address += sizeof(Elf64_Dyn)) {
-    const auto entry = load<Elf64_Dyn>(bytes_at(address, sizeof(Elf64_Dyn)));
-    if (entry.d_tag == DT_NULL) break;
+  // ld.so ignores the segment's size, and reads on until DT_NULL, which must therefore be there.
+  for (const Elf64_Dyn entry : read_dynamic_entries(bytes_across_segments(dynamic->p_vaddr)))
     dynamic_.push_back(entry);
-  }
+  bytes_at(dynamic->p_vaddr + dynamic_.size() * sizeof(Elf64_Dyn), sizeof(Elf64_Dyn));
   tables_.symbols = dynamic_value(DT_SYMTAB).value_or(0);
   tables_.symbol_versions = dynamic_value(DT_VERSYM).value_or(0);
   tables_.gnu_hash = dynamic_value(DT_GNU_HASH).value_or(0);
   tables_.sysv_hash = dynamic_value(DT_HASH).value_or(0);
   // ld.so ignores DT_STRSZ.
   if (const auto strings = dynamic_value(DT_STRTAB))
-    tables_.strings = bytes_across_segments(*this, *strings);
+    tables_.strings = bytes_across_segments(*strings);
 
   for (const Elf64_Dyn& entry : dynamic_) {
     if (entry.d_tag == DT_NEEDED) needed_.emplace_back(dynamic_string(entry.d_un.d_val));
@@ -137,10 +124,25 @@ Bytes ElfModule::bytes_from(uint64_t address) const {
   return bytes().subspan(segment->p_offset, segment->p_filesz).subspan(address - segment->p_vaddr);
 }
 
+uint64_t ElfModule::file_offset(uint64_t address) const {
+  return bytes_from(address).data() - bytes().data();
+}
+
+// Like bytes_from, but on through each further segment that continues the last both in memory and
+// in the file. patchelf grows a file by such segments, and lays its tables across their borders.
+Bytes ElfModule::bytes_across_segments(uint64_t address) const {
+  const uint64_t offset = file_offset(address);
+  uint64_t size = bytes_from(address).size();
+  for (const Elf64_Phdr& next : segments_)
+    if (next.p_type == PT_LOAD && next.p_vaddr == address + size && next.p_offset == offset + size)
+      size += next.p_filesz;
+  return bytes().subspan(offset, size);
+}
+
 Bytes ElfModule::bytes_at(uint64_t address, uint64_t size) const {
   if (size == 0) return {};
   Bytes rest = bytes_from(address);
-  if (size > rest.size()) rest = bytes_across_segments(*this, address);
+  if (size > rest.size()) rest = bytes_across_segments(address);
   if (size > rest.size())
     fail("{}: damaged: {} bytes at address {:#x} overrun their segment", path_, size, address);
   return rest.first(size);
@@ -151,6 +153,13 @@ std::optional<uint64_t> ElfModule::dynamic_value(int64_t tag) const {
                                   [&](const Elf64_Dyn& entry) { return entry.d_tag == tag; });
   if (found == dynamic_.rend()) return std::nullopt;
   return found->d_un.d_val;
+}
+
+std::optional<uint64_t> ElfModule::dynamic_entry_address(int64_t tag) const {
+  for (size_t index = dynamic_.size(); index-- > 0;)
+    if (dynamic_[index].d_tag == tag)
+      return segment(PT_DYNAMIC)->p_vaddr + index * sizeof(Elf64_Dyn);
+  return std::nullopt;
 }
 
 std::string_view ElfModule::dynamic_string(uint64_t offset) const {
@@ -180,6 +189,11 @@ std::span<const Elf64_Rela> ElfModule::relocations() const {
 
 std::span<const Elf64_Rela> ElfModule::plt_relocations() const {
   return relocation_table(DT_JMPREL, DT_PLTRELSZ);
+}
+
+std::vector<uint64_t> ElfModule::packed_relocations() const {
+  return read_packed_relocations(
+      bytes_at(dynamic_value(DT_RELR).value_or(0), dynamic_value(DT_RELRSZ).value_or(0)));
 }
 
 }  // namespace omos

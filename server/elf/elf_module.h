@@ -1,8 +1,10 @@
-// An x86-64 executable or shared library, read into plain structures.
+// An executable or shared library as ld.so sees it, read into plain structures. elf_file.h has the
+// reader beneath it, which also serves objects and full symbol tables.
 #pragma once
 
 #include <elf.h>
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -48,6 +50,8 @@ struct DynamicSymbol {
   bool is_defined() const { return section != SHN_UNDEF; }
 };
 
+using SymbolSelection = std::vector<std::reference_wrapper<const DynamicSymbol>>;
+
 // An entry of DT_VERDEF (`file` is empty) or of DT_VERNEED.
 struct SymbolVersion {
   std::string name;
@@ -82,6 +86,7 @@ class ElfModule {
   // From `address` to the end of its segment's bytes in the file.
   Bytes bytes_from(uint64_t address) const;
   Bytes bytes_at(uint64_t address, uint64_t size) const;
+  uint64_t file_offset(uint64_t address) const;
 
   const std::string& interpreter() const { return interpreter_; }
   const std::string& soname() const { return soname_; }
@@ -90,10 +95,13 @@ class ElfModule {
   const std::optional<std::string>& runpath() const { return runpath_; }
   const std::vector<Elf64_Dyn>& dynamic_entries() const { return dynamic_; }  // without DT_NULL
   std::optional<uint64_t> dynamic_value(int64_t tag) const;  // of the last entry with that tag
+  std::optional<uint64_t> dynamic_entry_address(int64_t tag) const;  // likewise
   std::string_view dynamic_string(uint64_t offset) const;
 
   // Indexed as relocations index them: entry 0 is the null symbol.
   const std::vector<DynamicSymbol>& symbols() const;
+  SymbolSelection imports() const;      // the named symbols that it leaves undefined, weak or not
+  SymbolSelection definitions() const;  // the symbols that it defines
   const std::vector<SymbolVersion>& versions() const;
   // The indices of the symbols with this name that ld.so reaches through the hash table, in order.
   std::vector<uint32_t> find_symbols(std::string_view name) const;
@@ -104,12 +112,14 @@ class ElfModule {
 
   std::span<const Elf64_Rela> relocations() const;      // DT_RELA; DT_RELR is not expanded
   std::span<const Elf64_Rela> plt_relocations() const;  // DT_JMPREL
+  std::vector<uint64_t> packed_relocations() const;     // the addresses that DT_RELR relocates
 
   const std::vector<Section>& sections() const;  // empty if absent or damaged
   const Section* section(std::string_view name) const;
   std::string build_id() const;  // hexadecimal; empty if none
 
  private:
+  Bytes bytes_across_segments(uint64_t address) const;
   void read_dynamic_section();
   std::span<const Elf64_Rela> relocation_table(int64_t address_tag, int64_t size_tag) const;
   uint32_t count_symbols() const;

@@ -1,5 +1,6 @@
 sources = files(
   'dynamic_symbols.cc',
+  'elf_file.cc',
   'elf_module.cc',
   'functions.cc',
   'library_search.cc',
@@ -8,6 +9,6 @@ sources = files(
 )
 uses = [headers['server/elf'], base]
 server_elf = declare_dependency(
-  link_with: static_library('elf', sources, dependencies: [uses, lief]),
+  link_with: static_library('elf', sources, dependencies: uses),
   dependencies: uses,
 )
