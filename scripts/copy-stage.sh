@@ -24,10 +24,9 @@ while IFS= read -r -d '' file; do
   place "$from/$file" "$file"
 done < <(find "$from" ! -type d -printf '%P\0' | sort -rz)
 
-for page in README.md CHANGELOG.md "$root"/docs/*.{md,svg}; do
-  page=${page#"$root"/}
-  [[ ! -f $root/$page ]] || place "$root/$page" "share/doc/omos/$page"
-done
+while IFS= read -r -d '' page; do
+  place "$root/$page" "share/doc/omos/$page"
+done < <(cd "$root" && find README.md CHANGELOG.md docs \( -name '*.md' -o -name '*.svg' \) -print0)
 
 # systemd wants absolute paths. It looks in share/, not lib/, under a prefix such as ~/.local.
 for unit in "$from"/lib/systemd/user/*; do

@@ -5,7 +5,7 @@ import re
 import pytest
 from harness import ROOT
 
-PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*ROOT.glob("*.md"), *sorted(ROOT.glob("docs/**/*.md"))]
 
 
 def examples_of(page):

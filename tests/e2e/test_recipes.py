@@ -1,4 +1,4 @@
-"""Runs each recipe of docs/recipes.md: writes its files, runs its commands, compares the output."""
+"""Runs each recipe of docs/guides/interpose.md: writes its files, runs its commands, compares the output."""
 
 import re
 
@@ -6,7 +6,7 @@ import pytest
 from harness import ROOT
 
 RECIPES = dict(
-    section.split("\n", 1) for section in (ROOT / "docs/recipes.md").read_text().split("\n## ")[1:]
+    section.split("\n", 1) for section in (ROOT / "docs/guides/interpose.md").read_text().split("\n## ")[1:]
 )
 
 
