@@ -1,0 +1,14 @@
+// Reads, with LIEF, what decides how much work it takes to load an ELF file.
+#pragma once
+
+#include <json/value.h>
+
+#include <string>
+
+namespace omos {
+
+// The object that `omosctl inspect --json` prints for one file. Throws unless the file is a whole
+// ELF file for x86-64.
+Json::Value summarize_elf(const std::string& path);
+
+}  // namespace omos
