@@ -63,7 +63,10 @@ else
   if ((${#programs[@]})); then mapfile -t scenarios < <(compgen -G "tests/e2e/test_*$filter*.py"); fi
 fi
 
-((${#scenarios[@]} == 0)) || stage_product
+if ((${#scenarios[@]})); then
+  stage_product
+  build_targets tests/elf_check/elf-check tests/elf_check/elf-write
+fi
 build_targets "${programs[@]}"
 if [[ ${DEV_SANITIZE:-} == 1 ]]; then
   # A daemon has no standard error, and is started again if it dies, so its reports go to files.
