@@ -60,7 +60,8 @@ struct omos_reference {
   enum omos_reference_state state;
 };
 
-/* A call or jump through a slot, by itself or by a PLT entry. Doubtful ones are not listed. */
+/* A call or jump that goes through a slot or to its PLT entry. The entry's own jump is one too.
+ * Bytes that only may be such an instruction are not listed. */
 struct omos_call {
   uint64_t address;
   uint64_t size;
@@ -103,8 +104,8 @@ struct omos_image {
 __attribute__((visibility("default"))) void omos_pass(const struct omos_image* image);
 
 /* Including this header is what records the version in the pass's library. */
-__attribute__((visibility("default"))) extern const unsigned omos_pass_version;
-__attribute__((weak)) const unsigned omos_pass_version = OMOS_PASS_VERSION;
+__attribute__((visibility("default"), weak)) extern const unsigned omos_pass_version;
+const unsigned omos_pass_version = OMOS_PASS_VERSION;
 #endif
 
 #ifdef __cplusplus

@@ -13,13 +13,15 @@ namespace {
 // dlopen would say less about these faults, and would not tell which files it looked for.
 void check_library(const std::string& library, ModuleFiles& files) {
   const ElfProbe probe = ElfModule::probe(library);
-  if (probe.kind != ElfKind::module)
-    fail("{}; a pass is a shared library for this machine, or a C or C++ source file",
-         probe.problem);
+  constexpr std::string_view advice = "a pass is a shared library, or a C or C++ source file";
+  if (probe.kind != ElfKind::module) fail("{}; {}", probe.problem, advice);
+  const ElfModule elf(library);
+  if (probe.type == ET_EXEC || (elf.dynamic_value(DT_FLAGS_1).value_or(0) & DF_1_PIE) != 0)
+    fail("it is a program; {}", advice);
   const char* library_path = std::getenv("LD_LIBRARY_PATH");
   InputLog looked_at;
   const std::vector<FoundLibrary> needed = find_dependencies(
-      ElfModule(library), {.library_path = library_path != nullptr ? library_path : ""}, looked_at);
+      elf, {.library_path = library_path != nullptr ? library_path : ""}, looked_at);
   for (const Input& input : looked_at.all()) files.note(input.kind, input.path);
   for (const FoundLibrary& found : needed)
     if (found.path.empty()) fail("it needs {}, which the daemon cannot find", found.name);
