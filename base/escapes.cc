@@ -2,10 +2,11 @@
 #include "base/escapes.h"
 
 #include <fmt/core.h>
-#include <json/writer.h>
 
 #include <boost/nowide/utf/utf.hpp>
 #include <vector>
+
+#include "base/json.h"
 
 namespace omos {
 namespace {
@@ -30,14 +31,8 @@ std::vector<utf::code_point> characters_of(std::string_view text) {
 }  // namespace
 
 std::string json_document(const Json::Value& value) {
-  Json::StreamWriterBuilder style;
-  style["indentation"] = "  ";
-  style["enableYAMLCompatibility"] = true;  // no space before a colon
-  style["precision"] = 6;
-  style["precisionType"] = "decimal";
-  style["emitUTF8"] = true;  // JsonCpp's own escaping swallows the bytes after a stray one
   std::string document;
-  for (const utf::code_point character : characters_of(Json::writeString(style, value))) {
+  for (const utf::code_point character : characters_of(json_text(value, "  "))) {
     if (character < 0x80) {
       document += static_cast<char>(character);
       continue;

@@ -1,5 +1,5 @@
-// JSON as replies and pins use it. Bytes that are not UTF-8, as in a path, pass through unchanged.
-// For JSON that users read, see escapes.h.
+// The one JSON reader and the one writer. Bytes that are not UTF-8, as in a path, pass through both
+// unchanged; json_document in escapes.h spells them out for users.
 #pragma once
 
 #include <json/reader.h>
@@ -22,10 +22,14 @@ inline Json::Value parse_json(const std::string& text) {
   return {};
 }
 
-inline std::string json_text(const Json::Value& value) {
+// Without an `indentation`, all is on one line.
+inline std::string json_text(const Json::Value& value, const char* indentation = "") {
   Json::StreamWriterBuilder writer;
-  writer["indentation"] = "";
-  writer["emitUTF8"] = true;
+  writer["indentation"] = indentation;
+  writer["enableYAMLCompatibility"] = true;  // no space before a colon
+  writer["precision"] = 6;
+  writer["precisionType"] = "decimal";
+  writer["emitUTF8"] = true;  // JsonCpp's own escaping swallows the bytes after a stray one
   return Json::writeString(writer, value);
 }
 

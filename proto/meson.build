@@ -1,17 +1,47 @@
 protobuf_lite = dependency('protobuf-lite', include_type: 'system')
 protoc = find_program('protoc')
 
+# Only this program, which runs during the build, uses the full protobuf runtime.
+json_generator = executable(
+  'json-generator',
+  'json_generator.cc',
+  dependencies: [boost, fmt, protobuf.as_system()],
+  override_options: ['optimization=0'],
+)
+
+# NAME.proto gives NAME.pb.h. Those that omosctl prints also give NAME.json.h.
+printed_protos = ['image_report', 'control', 'omosctl']
 message_sources = []
 message_headers = []
-foreach name : ['control', 'records']
+imports = []
+foreach name : printed_protos + ['records']
   generated = custom_target(
     name + '-messages',
     input: name + '.proto',
-    output: [name + '.pb.cc', name + '.pb.h'],
-    command: [protoc, '--proto_path=@CURRENT_SOURCE_DIR@', '--cpp_out=@OUTDIR@', '@INPUT@'],
+    depend_files: imports,
+    output: [name + '.pb.cc', name + '.pb.h', name + '.descriptors'],
+    command: [
+      protoc,
+      '--proto_path=@CURRENT_SOURCE_DIR@',
+      '--cpp_out=@OUTDIR@',
+      '--descriptor_set_out=@OUTPUT2@',
+      '--include_imports',
+      '@INPUT@',
+    ],
   )
+  imports += name + '.proto'
   message_sources += generated[0]
   message_headers += generated[1]
+  if name in printed_protos
+    json = custom_target(
+      name + '-json',
+      input: generated[2],
+      output: [name + '.json.cc', name + '.json.h'],
+      command: [json_generator, '@INPUT@', '@OUTPUT@'],
+    )
+    message_sources += json[0]
+    message_headers += json[1]
+  endif
 endforeach
 
 uses = [headers['proto'], headers['bootstrap-loader/freestanding'], base, protobuf_lite]

@@ -10,22 +10,18 @@
 #include <climits>
 
 #include "base/files.h"
-#include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
-#include "proto/control.pb.h"
 #include "proto/frames.h"
 #include "proto/launch.h"
+#include "proto/repeated_fields.h"
 
 namespace omos {
 namespace {
 
-[[noreturn]] void give_up(const std::string& message) { throw Error(Status::failed, message); }
+using control::ControlReply;
 
-class DaemonLeft : public Error {
- public:
-  explicit DaemonLeft(const char* message) : Error(Status::failed, message) {}
-};
+[[noreturn]] void give_up(const std::string& message) { throw Error(Status::failed, message); }
 
 bool has_name_among(std::string_view variable, const std::vector<std::string>& names) {
   for (const std::string_view name : names)
@@ -33,24 +29,23 @@ bool has_name_among(std::string_view variable, const std::vector<std::string>& n
   return false;
 }
 
-Json::Value parse_object(const std::string& text) {
-  Json::Value value = parse_json(text);
-  if (!value.isObject()) give_up("the daemon's reply is not a JSON object");
-  return value;
+control::ControlRequest request_for(control::ControlCommand command,
+                                    const std::vector<std::string>& files = {}) {
+  control::ControlRequest request;
+  request.set_version(control::VERSION_CURRENT);
+  request.set_command(command);
+  assign_all(*request.mutable_files(), files);
+  return request;
 }
 
-std::string encode_request(int command, const LaunchSettings& launch,
-                           const std::vector<std::string>& files) {
-  control::Request request;
-  request.set_version(control::VERSION_CURRENT);
-  request.set_command(static_cast<control::Command>(command));
-  control::Launch& settings = *request.mutable_launch();
+control::ControlRequest request_for(control::ControlCommand command, const LaunchSettings& launch) {
+  control::ControlRequest request = request_for(command);
+  control::RequestedLaunch& settings = *request.mutable_launch();
   settings.set_file(launch.file);
   settings.set_working_folder(launch.working_folder);
-  for (const std::string& variable : launch.variables) settings.add_variables(variable);
+  assign_all(*settings.mutable_variables(), launch.variables);
   settings.set_stack_limit(launch.stack_limit);
-  for (const std::string& file : files) request.add_files(file);
-  return request.SerializeAsString();
+  return request;
 }
 
 }  // namespace
@@ -114,62 +109,86 @@ ControlClient ControlClient::connect_or_start(std::chrono::milliseconds patience
   give_up(fmt::format("the daemon does not stay; see {}", log_path(launch_socket_path())));
 }
 
-Json::Value ControlClient::call(int command, const LaunchSettings& launch,
-                                const std::vector<std::string>& files, const Progress& progress) {
+ControlReply ControlClient::call(const control::ControlRequest& request,
+                                 ControlReply::KindCase expected, const OnStage& on_stage) {
   // If this fails, the daemon may still have said why before it hung up.
-  send_frame(socket_.get(), encode_request(command, launch, files));
+  send_frame(socket_.get(), request.SerializeAsString());
   FrameReader reader;
   while (const std::optional<std::string> frame = reader.read(socket_.get())) {
-    control::Reply reply;
-    if (!reply.ParseFromString(*frame)) give_up("the daemon's reply is damaged");
-    if (reply.has_other_version())
-      throw DaemonLeft("the daemon was of another version, and has left; try again");
-    if (reply.has_failure())
-      throw Error(static_cast<Status>(reply.failure().status()), reply.failure().message());
-    if (reply.has_json()) return parse_object(reply.json());
-    if (progress && !reply.progress().empty()) progress(reply.progress());
+    ControlReply reply;
+    if (!reply.ParseFromString(*frame)) reply.Clear();
+    if (reply.kind_case() == expected) return reply;
+    if (reply.has_other_version()) throw DaemonOfOtherVersion();
+    if (const control::ControlFailure& failure = reply.failure(); reply.has_failure())
+      throw Error(static_cast<Status>(failure.status()), failure.message(), failure.error_number());
+    if (!reply.has_progress()) give_up("the daemon's reply is damaged");
+    if (on_stage && !reply.progress().empty()) on_stage(reply.progress());
   }
   if (reader.ended()) throw DaemonLeft("the daemon went away before it answered");
   give_up("the daemon does not answer; if it is stopped or hangs, kill it");
 }
 
-Json::Value ControlClient::status() { return call(control::COMMAND_STATUS); }
-Json::Value ControlClient::stats() { return call(control::COMMAND_STATS); }
-Json::Value ControlClient::list() { return call(control::COMMAND_LIST); }
-Json::Value ControlClient::evict_all() { return call(control::COMMAND_EVICT_ALL); }
-Json::Value ControlClient::collect_garbage() { return call(control::COMMAND_COLLECT_GARBAGE); }
-Json::Value ControlClient::verify() { return call(control::COMMAND_VERIFY); }
-Json::Value ControlClient::rerandomize() { return call(control::COMMAND_RERANDOMIZE); }
-Json::Value ControlClient::config() { return call(control::COMMAND_CONFIG); }
+control::DaemonStatus ControlClient::status() {
+  return call(request_for(control::COMMAND_STATUS), ControlReply::kStatus).status();
+}
+control::DaemonStats ControlClient::stats() {
+  return call(request_for(control::COMMAND_STATS), ControlReply::kStats).stats();
+}
+control::ImageList ControlClient::list() {
+  return call(request_for(control::COMMAND_LIST), ControlReply::kList).list();
+}
+control::ConfigDescription ControlClient::config() {
+  return call(request_for(control::COMMAND_CONFIG), ControlReply::kConfig).config();
+}
+control::LaunchExplanation ControlClient::explain(const LaunchSettings& launch) {
+  return call(request_for(control::COMMAND_EXPLAIN, launch), ControlReply::kExplanation)
+      .explanation();
+}
+control::ImageDescription ControlClient::show(const LaunchSettings& launch,
+                                              const OnStage& on_stage) {
+  return call(request_for(control::COMMAND_SHOW, launch), ControlReply::kDescription, on_stage)
+      .description();
+}
+control::BuildReport ControlClient::build(const LaunchSettings& launch, const OnStage& on_stage) {
+  return call(request_for(control::COMMAND_BUILD, launch), ControlReply::kBuild, on_stage).build();
+}
+control::EvictionReport ControlClient::evict(const std::vector<std::string>& files) {
+  return call(request_for(control::COMMAND_EVICT, files), ControlReply::kEviction).eviction();
+}
+control::EvictionReport ControlClient::evict_all() {
+  return call(request_for(control::COMMAND_EVICT_ALL), ControlReply::kEviction).eviction();
+}
+control::PinList ControlClient::pin(const std::vector<std::string>& files) {
+  return call(request_for(control::COMMAND_PIN, files), ControlReply::kPins).pins();
+}
+control::PinList ControlClient::unpin(const std::vector<std::string>& files) {
+  return call(request_for(control::COMMAND_UNPIN, files), ControlReply::kPins).pins();
+}
+control::SpaceFreed ControlClient::collect_garbage() {
+  return call(request_for(control::COMMAND_COLLECT_GARBAGE), ControlReply::kCollection)
+      .collection();
+}
+control::VerifyReport ControlClient::verify() {
+  return call(request_for(control::COMMAND_VERIFY), ControlReply::kVerification).verification();
+}
+control::RerandomizeReport ControlClient::rerandomize() {
+  return call(request_for(control::COMMAND_RERANDOMIZE), ControlReply::kRerandomization)
+      .rerandomization();
+}
 
-Json::Value ControlClient::show(const LaunchSettings& launch, const Progress& progress) {
-  return call(control::COMMAND_SHOW, launch, {}, progress);
-}
-Json::Value ControlClient::explain(const LaunchSettings& launch) {
-  return call(control::COMMAND_EXPLAIN, launch);
-}
-Json::Value ControlClient::build(const LaunchSettings& launch, const Progress& progress) {
-  return call(control::COMMAND_BUILD, launch, {}, progress);
-}
-Json::Value ControlClient::evict(const std::vector<std::string>& files) {
-  return call(control::COMMAND_EVICT, {}, files);
-}
-Json::Value ControlClient::pin(const std::vector<std::string>& files) {
-  return call(control::COMMAND_PIN, {}, files);
-}
-Json::Value ControlClient::unpin(const std::vector<std::string>& files) {
-  return call(control::COMMAND_UNPIN, {}, files);
-}
-
-Json::Value ControlClient::stop() {
-  const Json::Value pid = status()["pid"];
-  // A daemon in another pid namespace knows itself by another number; then hanging up must do.
-  const ucred peer = peer_of(socket_.get());
-  const Fd process(peer.pid == pid.asInt() ? ::syscall(SYS_pidfd_open, peer.pid, 0) : -1);
-  Json::Value reply = call(control::COMMAND_STOP);
+pid_t ControlClient::stop() {
+  pid_t pid = peer_of(socket_.get()).pid;
+  Fd process(::syscall(SYS_pidfd_open, pid, 0));
+  try {
+    // A daemon in another pid namespace knows itself by another number. Then this waits only until
+    // it closes the connection.
+    if (const pid_t own = status().pid(); std::exchange(pid, own) != own) process.reset();
+    call(request_for(control::COMMAND_STOP), ControlReply::kStopping);
+  } catch (const DaemonOfOtherVersion&) {  // NOLINT(bugprone-empty-catch): it is leaving already
+  }
   pollfd gone{process ? process.get() : socket_.get(), POLLIN, 0};
   if (::poll(&gone, 1, usual_patience.count()) == 0) give_up("the daemon does not exit");
-  return reply;
+  return pid;
 }
 
 }  // namespace omos

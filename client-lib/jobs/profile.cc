@@ -15,24 +15,10 @@
 #include "base/text.h"
 #include "client-lib/jobs/start.h"
 #include "proto/job.h"
+#include "proto/omosctl.json.h"
 
 namespace omos {
 namespace {
-
-struct Started {
-  std::string path;
-  uint64_t count = 0;
-  std::optional<double> load_ms;  // none for a program that is gone
-
-  double saving_ms() const { return static_cast<double>(count) * load_ms.value_or(0); }
-};
-
-struct Profile {
-  std::vector<Started> programs;  // the greatest saving first
-  uint64_t starts = 0;
-  double job_ms = 0;
-  double saving_ms = 0;
-};
 
 double now_ms() {
   timespec time{};
@@ -72,57 +58,44 @@ std::optional<double> time_loading_ms(const std::string& program) {
   return time_ms({"/lib64/ld-linux-x86-64.so.2", program}, variables);
 }
 
-Profile summarize(const Job& job, std::string_view log, double job_ms) {
+control::JobProfile summarize(const Job& job, std::string_view log, double job_ms) {
   std::map<std::string, uint64_t> counts;
   for (const std::string& path : split(log, {"\0", 1}))
     ++counts[exists(path) ? real_path(path) : path];
   // What any process costs, image or not.
   const double bare_ms = time_ms({path_from(job.prefix, "bin/omos"), "--version"}, {}).value_or(0);
-  Profile profile{.job_ms = job_ms};
+  control::JobProfile profile;
+  profile.set_job_ms(job_ms);
   for (const auto& [path, count] : counts) {
-    Started started{path, count, time_loading_ms(path)};
-    if (started.load_ms) started.load_ms = std::max(*started.load_ms - bare_ms, 0.0);
-    profile.starts += count;
-    profile.saving_ms += started.saving_ms();
-    profile.programs.push_back(std::move(started));
+    control::ProfiledProgram& program = *profile.add_programs();
+    program.set_path(path);
+    program.set_starts(count);
+    if (const std::optional<double> load_ms = time_loading_ms(path))
+      program.set_measured_ms(std::max(*load_ms - bare_ms, 0.0));
+    program.set_saving_ms(static_cast<double>(count) * program.measured_ms());
+    profile.set_starts(profile.starts() + count);
+    profile.set_saving_ms(profile.saving_ms() + program.saving_ms());
   }
-  std::stable_sort(
-      profile.programs.begin(), profile.programs.end(),
-      [](const Started& a, const Started& b) { return a.saving_ms() > b.saving_ms(); });
+  auto& programs = *profile.mutable_programs();
+  std::stable_sort(programs.pointer_begin(), programs.pointer_end(),
+                   [](const auto* a, const auto* b) { return a->saving_ms() > b->saving_ms(); });
   return profile;
 }
 
-void print_table(const Profile& profile) {
+void print_table(const control::JobProfile& profile) {
   constexpr std::string_view row = "{:>7}  {:>9}  {:>10}  {}\n";
   fmt::print(row, "starts", "ld.so, ms", "saving, ms", "program");
-  for (const Started& started : profile.programs) {
+  for (const control::ProfiledProgram& program : profile.programs()) {
     const auto cell = [&](double value) {
-      return started.load_ms ? fmt::format("{:.1f}", value) : "-";
+      return program.has_measured_ms() ? fmt::format("{:.1f}", value) : "-";
     };
-    fmt::print(row, started.count, cell(started.load_ms.value_or(0)), cell(started.saving_ms()),
-               started.path);
+    fmt::print(row, program.starts(), cell(program.measured_ms()), cell(program.saving_ms()),
+               program.path());
   }
   fmt::print(
       "{} starts of {} dynamically linked programs in {:.0f} ms; images would save about {:.0f} ms "
       "of processor time\n",
-      profile.starts, profile.programs.size(), profile.job_ms, profile.saving_ms);
-}
-
-void print_json(const Profile& profile, int status) {
-  Json::Value report;
-  report["status"] = status;
-  report["starts"] = Json::UInt64{profile.starts};
-  report["job_ms"] = profile.job_ms;
-  report["saving_ms"] = profile.saving_ms;
-  report["programs"] = Json::arrayValue;
-  for (const Started& started : profile.programs) {
-    Json::Value& entry = report["programs"].append(Json::objectValue);
-    entry["path"] = started.path;
-    entry["starts"] = Json::UInt64{started.count};
-    entry["load_ms"] = started.load_ms ? Json::Value(*started.load_ms) : Json::Value();
-    entry["saving_ms"] = started.saving_ms();
-  }
-  fmt::print("{}", json_document(report));
+      profile.starts(), profile.programs_size(), profile.job_ms(), profile.saving_ms());
 }
 
 }  // namespace
@@ -138,10 +111,13 @@ int profile_job(const Job& job, bool json) {
     become_job(job, settings);
   });
   const double job_ms = now_ms() - start;
-  const Profile profile = summarize(job, read_file(log), job_ms);
-  const int status = exit_status_of(ended);
-  json ? print_json(profile, status) : print_table(profile);
-  return status;
+  control::JobProfile profile = summarize(job, read_file(log), job_ms);
+  profile.set_status(exit_status_of(ended));
+  if (json)
+    fmt::print("{}", json_document(to_json(profile)));
+  else
+    print_table(profile);
+  return profile.status();
 }
 
 }  // namespace omos

@@ -21,7 +21,7 @@ namespace {
 bool needs_images(const Job& job) { return job.changes_behaviour || is_switched_on("OMOS_STRICT"); }
 
 void tolerate(const Job& job, const Error& error) {
-  if (needs_images(job)) throw Error(error.status(), error.what());
+  if (needs_images(job)) throw Error(error);
   fmt::print(stderr, "omosctl: the job runs without images: {}\n", error.what());
 }
 
@@ -89,15 +89,12 @@ class PrivateDaemon {
   pid_t pid_ = 0;
 };
 
-void print_summary(const Json::Value& stats) {
+void print_summary(const control::DaemonStats& stats) {
   std::vector<std::string> reasons;
-  const Json::Value& by_reason = stats["fallbacks_by_reason"];
-  for (const std::string& reason : by_reason.getMemberNames())
-    if (const uint64_t count = by_reason[reason].asUInt64(); count > 0)
-      reasons.push_back(fmt::format("{} {}", count, reason));
-  fmt::print(stderr, "omosctl: {} hits, {} builds, {} fallbacks{}\n", stats["hits"].asUInt64(),
-             stats["builds"].asUInt64(), stats["fallbacks"].asUInt64(),
-             reasons.empty() ? "" : " (" + join(reasons, ", ") + ")");
+  for (const control::NamedCount& reason : stats.fallbacks_by_reason())
+    reasons.push_back(fmt::format("{} {}", reason.value(), reason.key()));
+  fmt::print(stderr, "omosctl: {} hits, {} builds, {} fallbacks{}\n", stats.hits(), stats.builds(),
+             stats.fallbacks(), reasons.empty() ? "" : " (" + join(reasons, ", ") + ")");
 }
 
 int run_privately(const Job& job) {

@@ -16,6 +16,8 @@
 #include "client-lib/omosctl/programs.h"
 #include "client-lib/omosctl/run.h"
 #include "client-lib/omosctl/wrapper.h"
+#include "proto/omosctl.json.h"
+#include "proto/repeated_fields.h"
 
 namespace omos {
 namespace {
@@ -25,7 +27,7 @@ constexpr int least_default_runs = 5;
 constexpr int most_default_runs = 200;
 
 // One way to start the program, and its timings.
-struct Contender {
+struct TimedCommand {
   std::string path;
   std::vector<std::string> command;
   int status = 0;  // of the latest run
@@ -33,8 +35,8 @@ struct Contender {
 };
 
 // Runs it once, and returns the time from spawning to reaping.
-double run_once(Contender& contender, const Fd& null, const Fd& output) {
-  const std::vector<char*> arguments = exec_array(contender.command);
+double run_once(TimedCommand& timed, const Fd& null, const Fd& output) {
+  const std::vector<char*> arguments = exec_array(timed.command);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
   posix_spawn_file_actions_adddup2(&actions, null.get(), STDIN_FILENO);
@@ -44,23 +46,24 @@ double run_once(Contender& contender, const Fd& null, const Fd& output) {
   int status = 0;
   const auto start = std::chrono::steady_clock::now();
   const int error =
-      ::posix_spawn(&child, contender.path.c_str(), &actions, nullptr, arguments.data(), environ);
+      ::posix_spawn(&child, timed.path.c_str(), &actions, nullptr, arguments.data(), environ);
   const bool reaped = error == 0 && ::waitpid(child, &status, 0) == child;
   const auto end = std::chrono::steady_clock::now();
   posix_spawn_file_actions_destroy(&actions);
-  if (!reaped) throw_system_error(error ? error : errno, "cannot run " + printable(contender.path));
-  contender.status = exit_status_of(status);
+  if (!reaped) throw_system_error(error ? error : errno, "cannot run " + printable(timed.path));
+  timed.status = exit_status_of(status);
   return std::chrono::duration<double, std::milli>(end - start).count();
 }
 
-std::string output_of(Contender& contender, const Fd& null) {
+std::string output_of(TimedCommand& timed, const Fd& null) {
   const Fd output(::memfd_create("output", MFD_CLOEXEC));
   if (!output) fail_errno("cannot hold the program's output");
-  run_once(contender, null, output);
+  run_once(timed, null, output);
   return read_file(fmt::format("/proc/self/fd/{}", output.get()));
 }
 
-void check_same_status(const Contender& native, const Contender& image, std::string_view output) {
+void check_same_status(const TimedCommand& native, const TimedCommand& image,
+                       std::string_view output) {
   if (image.status == native.status) return;
   throw Error(
       Status::failed,
@@ -69,15 +72,15 @@ void check_same_status(const Contender& native, const Contender& image, std::str
 }
 
 // Without this, the times of runs that did the work and of runs that did not would be mixed.
-void check_steady_status(const Contender& contender, int first_status) {
-  if (contender.status == first_status) return;
+void check_steady_status(const TimedCommand& timed, int first_status) {
+  if (timed.status == first_status) return;
   throw Error(Status::failed,
               fmt::format("the program exits with {} at first, but with {} in a later run; time a "
                           "command that can be repeated",
-                          first_status, contender.status));
+                          first_status, timed.status));
 }
 
-Json::Value summarize(std::vector<double> times) {
+control::RunTimes summarize(std::vector<double> times) {
   std::sort(times.begin(), times.end());
   const auto quantile = [&](double fraction) {
     const double position = fraction * static_cast<double>(times.size() - 1);
@@ -85,51 +88,50 @@ Json::Value summarize(std::vector<double> times) {
     const size_t above = std::min(below + 1, times.size() - 1);
     return times[below] + (times[above] - times[below]) * (position - static_cast<double>(below));
   };
-  Json::Value summary;
-  summary["min_ms"] = times.front();
-  summary["q1_ms"] = quantile(0.25);
-  summary["median_ms"] = quantile(0.5);
-  summary["q3_ms"] = quantile(0.75);
+  control::RunTimes summary;
+  summary.set_min_ms(times.front());
+  summary.set_q1_ms(quantile(0.25));
+  summary.set_median_ms(quantile(0.5));
+  summary.set_q3_ms(quantile(0.75));
   return summary;
 }
 
-void print_result(const Json::Value& result) {
-  Table table("lrrr");
+void print_result(const control::BenchReport& result) {
+  TextTable table("lrrr");
   table.add({"", "MEDIAN", "QUARTILES", "LEAST"});
-  for (const char* side : {"native", "image"}) {
-    const Json::Value& times = result[side];
-    table.add(
-        {side, fmt::format("{:.2f} ms", times["median_ms"].asDouble()),
-         fmt::format("{:.2f} to {:.2f}", times["q1_ms"].asDouble(), times["q3_ms"].asDouble()),
-         fmt::format("{:.2f}", times["min_ms"].asDouble())});
+  for (const auto& [side, times] :
+       {std::pair{"native", result.native()}, {"image", result.image()}}) {
+    table.add({side, fmt::format("{:.2f} ms", times.median_ms()),
+               fmt::format("{:.2f} to {:.2f}", times.q1_ms(), times.q3_ms()),
+               fmt::format("{:.2f}", times.min_ms())});
   }
   table.print();
-  fmt::print("{:.2f}x as fast from the image ({} interleaved runs each)\n",
-             result["ratio"].asDouble(), result["runs"].asInt());
-  if (const int status = result["status"].asInt(); status != 0)
+  fmt::print("{:.2f}x as fast from the image ({} interleaved runs each)\n", result.ratio(),
+             result.runs());
+  if (const int status = result.status(); status != 0)
     fmt::print("these are the times of a command that fails both ways, with status {}\n", status);
 }
 
 }  // namespace
 
-int bench_command(const Invocation& call) {
+int bench_command(const CommandCall& call) {
   int runs = call.count("--runs", 0);
-  const Launch launch = launch_of(call);
+  const LoaderCall launch = launch_of(call);
   std::optional<Wrapper> wrapper = read_wrapper(launch.program);
   if (wrapper && wrapper->program.empty()) wrapper.reset();
-  Contender native{wrapper ? program_behind(launch.program, wrapper->program) : launch.program,
-                   launch.command};
+  TimedCommand native{wrapper ? program_behind(launch.program, wrapper->program) : launch.program,
+                      launch.command};
   if (wrapper) native.command[0] = native.path;
   if (!is_elf(native.path))
     fail("{} is no ELF executable, so there is nothing to compare with", printable(native.path));
-  Contender image{loader_path(), launch.loader_command()};
+  TimedCommand image{loader_path(), launch.loader_command()};
   if (wrapper && launch.file == launch.program) {
     image = {launch.program, launch.command};
     image.command[0] = native.path;
   }
 
-  if (const Json::Value build = build_reply(launch.file); build["state"] != "image")
-    throw Error(static_cast<Status>(build["status"].asInt()), build["message"].asString());
+  if (const control::BuildReport build = build_image(launch.file); build.has_refusal())
+    throw_refusal(build.refusal());
   ::setenv("OMOS_STRICT", "1", 1);
   ::unsetenv("OMOS_DISABLE");
 
@@ -144,7 +146,7 @@ int bench_command(const Invocation& call) {
                      printable(native_output.substr(0, native_output.find('\n')))));
   if (native_output != image_output) warn("the two runs printed different output");
 
-  const auto timed_run = [&](Contender& side) {
+  const auto timed_run = [&](TimedCommand& side) {
     const double time_ms = run_once(side, null, null);
     check_steady_status(side, status);
     return time_ms;
@@ -155,19 +157,18 @@ int bench_command(const Invocation& call) {
                       most_default_runs);
   std::array order{&native, &image};
   for (int run = 0; run < runs; ++run) {
-    for (Contender* side : order) side->times_ms.push_back(timed_run(*side));
+    for (TimedCommand* side : order) side->times_ms.push_back(timed_run(*side));
     std::swap(order[0], order[1]);  // so that neither always finds the other's traces in caches
   }
 
-  Json::Value result;
-  for (const std::string& word : call.operands) result["command"].append(word);
-  result["runs"] = runs;
-  result["status"] = status;
-  result["same_output"] = native_output == image_output;
-  result["native"] = summarize(native.times_ms);
-  result["image"] = summarize(image.times_ms);
-  result["ratio"] =
-      result["native"]["median_ms"].asDouble() / result["image"]["median_ms"].asDouble();
+  control::BenchReport result;
+  assign_all(*result.mutable_command(), call.operands);
+  result.set_runs(runs);
+  result.set_status(status);
+  result.set_same_output(native_output == image_output);
+  *result.mutable_native() = summarize(native.times_ms);
+  *result.mutable_image() = summarize(image.times_ms);
+  result.set_ratio(result.native().median_ms() / result.image().median_ms());
   if (call.json())
     print_json(result);
   else

@@ -4,25 +4,29 @@
 #include <charconv>
 
 #include "base/error.h"
+#include "base/text.h"
+#include "proto/passes.h"
 
 namespace omos {
 
-std::vector<std::string> Invocation::values(const std::string& option) const {
+std::vector<std::string> CommandCall::values(const std::string& option) const {
   return has(option) ? options.at(option) : std::vector<std::string>{};
 }
 
-std::string Invocation::value(const std::string& option) const {
+std::string CommandCall::value(const std::string& option) const {
   return values(option).empty() ? "" : options.at(option).back();
 }
 
-std::vector<std::string> Invocation::blueprints() const {
+std::vector<std::string> CommandCall::blueprints() const {
   std::vector<std::string> calls = values("--with");
-  if (has("--fastest"))
-    calls.insert(calls.end(), {R"((specialize "preinit"))", R"((specialize "split"))"});
+  // The last pass first, as in the wrappers that exist: their text selects their images.
+  for (auto pass = pass_rows.rbegin(); pass != pass_rows.rend(); ++pass)
+    if (pass->is_in_fastest && has("--fastest"))
+      calls.push_back(fmt::format(R"((specialize "{}"))", pass->switch_name));
   return calls;
 }
 
-int Invocation::count(const std::string& option, int otherwise) const {
+int CommandCall::count(const std::string& option, int otherwise) const {
   if (!has(option)) return otherwise;
   const std::string text = value(option);
   int number = 0;
@@ -40,18 +44,28 @@ constexpr Operands some_files{"FILE...", 1, Operands::any};
 constexpr Operands any_files{"[FILE...]", 0, Operands::any};
 constexpr Operands command_line{"PROGRAM [ARG...]", 1, Operands::any, true};
 
-constexpr Option json{"--json", "", "Print one JSON object"};
-constexpr Option with{"--with", "NAME",
-                      "Apply a blueprint: a name, a file, or a call without its last operand. "
-                      "Repeat it to stack several; the first lies nearest the program"};
-constexpr Option fastest{"--fastest", "", "Also apply the opt-in passes, split and preinit"};
-constexpr Option into{"--into", "DIR", "The folder of wrappers (default ~/.local/share/omos/bin)"};
+constexpr SubcommandOption json{"--json", "", "Print one JSON object"};
+constexpr SubcommandOption with{
+    "--with", "NAME",
+    "Apply a blueprint: a name, a file, or a call without its last operand. "
+    "Repeat it to stack several; the first lies nearest the program"};
+constexpr SubcommandOption into{"--into", "DIR",
+                                "The folder of wrappers (default ~/.local/share/omos/bin)"};
+
+std::string fastest_help() {
+  std::vector<std::string> names;
+  for (const PassRow& pass : pass_rows)
+    if (pass.is_in_fastest) names.emplace_back(pass.name);
+  return "Also apply the opt-in passes, " + join(names, " and ");
+}
 
 }  // namespace
 
-const std::vector<Command>& all_commands() {
+const std::vector<Subcommand>& all_commands() {
+  static const std::string fastest_line = fastest_help();
+  const SubcommandOption fastest{"--fastest", "", fastest_line.c_str()};
   // clang-format off
-  static const std::vector<Command> commands = {
+  static const std::vector<Subcommand> commands = {
     {"wrap", {"PROGRAM...", 1, Operands::any},
      "Write a wrapper named like each program, and build its image", wrap_command,
      {into, with, fastest,

@@ -8,7 +8,7 @@
 
 namespace omos {
 
-struct Invocation {
+struct CommandCall {
   std::string command;
   std::vector<std::string> operands;
   std::map<std::string, std::vector<std::string>> options;  // those given, by long name
@@ -22,7 +22,7 @@ struct Invocation {
   int count(const std::string& option, int otherwise) const;  // a positive number
 };
 
-struct Option {
+struct SubcommandOption {
   const char* name;
   const char* value;  // what the help calls it; "" for a flag
   const char* help;
@@ -38,54 +38,58 @@ struct Operands {
   bool command_line = false;  // the first ends omosctl's options; the rest are the program's
 };
 
-struct Command {
+struct Subcommand {
   const char* name;
   Operands operands;
   const char* summary;
-  int (*run)(const Invocation&);
-  std::vector<Option> options;
+  int (*run)(const CommandCall&);
+  std::vector<SubcommandOption> options;
   std::vector<const char*> examples;
 };
 
-const std::vector<Command>& all_commands();
+const std::vector<Subcommand>& all_commands();
 
 // wrap.cc
-int wrap_command(const Invocation& call);
-int unwrap_command(const Invocation& call);
+int wrap_command(const CommandCall& call);
+int unwrap_command(const CommandCall& call);
 // run.cc
-int run_command(const Invocation& call);
-int profile_command(const Invocation& call);
-int tool_command(const Invocation& call);  // those that omosd serves without a daemon
+int run_command(const CommandCall& call);
+int profile_command(const CommandCall& call);
+int tool_command(const CommandCall& call);  // those that omosd serves without a daemon
 // debug.cc
-int debug_command(const Invocation& call);
+int debug_command(const CommandCall& call);
 // bench.cc
-int bench_command(const Invocation& call);
+int bench_command(const CommandCall& call);
 // images.cc
-int build_command(const Invocation& call);
-int ls_command(const Invocation& call);
-int show_command(const Invocation& call);
-int explain_command(const Invocation& call);
+int build_command(const CommandCall& call);
+int ls_command(const CommandCall& call);
+int show_command(const CommandCall& call);
+int explain_command(const CommandCall& call);
 // map.cc
-int map_command(const Invocation& call);
+int map_command(const CommandCall& call);
 // conflicts.cc
-int conflicts_command(const Invocation& call);
+int conflicts_command(const CommandCall& call);
+// cache.cc
+int stats_command(const CommandCall& call);
+int evict_command(const CommandCall& call);
+int pin_command(const CommandCall& call);  // and unpin
+int gc_command(const CommandCall& call);
+int verify_command(const CommandCall& call);
+int rerandomize_command(const CommandCall& call);
 // daemon.cc
-int stats_command(const Invocation& call);
-int evict_command(const Invocation& call);
-int pin_command(const Invocation& call);  // and unpin
-int gc_command(const Invocation& call);
-int verify_command(const Invocation& call);
-int rerandomize_command(const Invocation& call);
-int status_command(const Invocation& call);
-int start_command(const Invocation& call);
-int stop_command(const Invocation& call);
-int log_command(const Invocation& call);
-int config_command(const Invocation& call);
+int status_command(const CommandCall& call);
+int start_command(const CommandCall& call);
+int stop_command(const CommandCall& call);
+int log_command(const CommandCall& call);
+int config_command(const CommandCall& call);
 // doctor.cc
-int doctor_command(const Invocation& call);
-// describe.cc
-int generate_command(const Invocation& call);
+int doctor_command(const CommandCall& call);
+// completion.cc
+std::string bash_completion();
+std::string zsh_completion();
+// help.cc
+int generate_command(const CommandCall& call);
 std::string overview_help();
-std::string command_help(const Command& command);
+std::string command_help(const Subcommand& command);
 
 }  // namespace omos

@@ -3,6 +3,8 @@
 #include "client-lib/control/client.h"
 #include "client-lib/omosctl/command.h"
 #include "client-lib/omosctl/output.h"
+#include "proto/omosctl.json.h"
+#include "proto/repeated_fields.h"
 
 namespace omos {
 namespace {
@@ -10,55 +12,47 @@ namespace {
 // Empties the window, and places only what the cached images need, the most recently used first.
 // Returns how many images were built again.
 uint64_t lay_out_afresh(ControlClient& client) {
-  const Json::Value images = client.list()["images"];
+  const control::ImageList list = client.list();
   client.rerandomize();
   uint64_t rebuilt = 0;
-  for (const Json::Value& image : images) {
-    LaunchSettings launch{image["file"].asString(),
-                          image["working_folder"].asString(),
-                          {},
-                          image["stack_limit"].asUInt64()};
-    if (image["state"] != "image" || !exists(launch.file)) continue;
-    for (const Json::Value& variable : image["variables"])
-      launch.variables.push_back(variable.asString());
-    Progress progress(launch.file);
-    const Json::Value reply =
-        client.build(launch, [&](std::string_view stage) { progress(stage); });
-    if (reply["state"] == "image")
-      ++rebuilt;
+  for (const control::EntrySummary& image : list.images()) {
+    if (image.state() != control::ENTRY_IMAGE || !exists(image.file())) continue;
+    const LaunchSettings launch{image.file(), image.working_folder(), texts_of(image.variables()),
+                                image.stack_limit()};
+    ProgressLine progress(launch.file);
+    const control::BuildReport reply = client.build(launch, std::ref(progress));
+    if (reply.has_refusal())
+      warn(reply.refusal().message());
     else
-      warn(reply["message"].asString());
+      ++rebuilt;
   }
   return rebuilt;
 }
 
-void print_conflicts(const Json::Value& conflicts) {
-  if (conflicts.empty()) return fmt::print("no conflicts\n");
-  const auto hex = [](const Json::Value& address) {
-    return fmt::format("{:#x}", address.asUInt64());
-  };
-  Table table("lrrl");
+void print_conflicts(const control::ConflictsReport& report) {
+  if (report.has_rebuilt()) fmt::print("images built again: {}\n", report.rebuilt());
+  if (report.conflicts().empty()) return fmt::print("no conflicts\n");
+  TextTable table("lrrl");
   table.add({"MODULE", "WANTED", "GIVEN", "IN THE WAY"});
-  for (const Json::Value& conflict : conflicts) {
-    const std::string obstacle = conflict["obstacle"].asString();
-    table.add({conflict["name"].asString(), hex(conflict["wanted"]), hex(conflict["given"]),
-               obstacle.empty() ? "(an avoided or unusable address)" : obstacle});
-  }
+  for (const control::AddressConflict& conflict : report.conflicts())
+    table.add(
+        {conflict.name(), fmt::format("{:#x}", conflict.wanted()),
+         fmt::format("{:#x}", conflict.given()),
+         conflict.obstacle().empty() ? "(an avoided or unusable address)" : conflict.obstacle()});
   table.print();
 }
 
 }  // namespace
 
-int conflicts_command(const Invocation& call) {
+int conflicts_command(const CommandCall& call) {
   ControlClient client = ControlClient::connect_or_start();
-  const bool resolves = call.has("--resolve");
-  const uint64_t rebuilt = resolves ? lay_out_afresh(client) : 0;
-  Json::Value reply;
-  reply["conflicts"] = client.list()["conflicts"];
-  if (resolves) reply["rebuilt"] = rebuilt;
-  if (call.json()) return print_json(reply), 0;
-  if (resolves) fmt::print("images built again: {}\n", rebuilt);
-  print_conflicts(reply["conflicts"]);
+  control::ConflictsReport report;
+  if (call.has("--resolve")) report.set_rebuilt(lay_out_afresh(client));
+  *report.mutable_conflicts() = client.list().conflicts();
+  if (call.json())
+    print_json(report);
+  else
+    print_conflicts(report);
   return 0;
 }
 

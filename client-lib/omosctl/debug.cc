@@ -51,7 +51,7 @@ std::string program_of(int pid) {
 
 // gdb has $SHELL run "exec WRAPPER EXECUTABLE ARG...", and expects the wrapper to exec once, which
 // --trap imitates. A shell function puts our file in the executable's place.
-std::string exec_wrapper_for(Launch launch) {
+std::string exec_wrapper_for(LoaderCall launch) {
   launch.command.resize(1);
   std::vector<std::string> loader = launch.loader_command();
   loader.insert(loader.begin() + 1, "--trap");
@@ -62,7 +62,7 @@ std::string exec_wrapper_for(Launch launch) {
 
 }  // namespace
 
-int debug_command(const Invocation& call) {
+int debug_command(const CommandCall& call) {
   if (call.has("--pid") != call.operands.empty())
     throw Error(Status::failed, "debug: expected either PROGRAM [ARG...] or --pid");
   if (programs_on_path("gdb").empty())
@@ -76,12 +76,12 @@ int debug_command(const Invocation& call) {
     replace_process(gdb, command);
   }
 
-  const Launch launch = launch_of(call);
+  const LoaderCall launch = launch_of(call);
   const std::string shell = variable("SHELL");
   command.insert(command.end(),
                  {"-iex", "set exec-wrapper " + exec_wrapper_for(launch), "-iex",
                   shell.empty() ? "unset environment SHELL" : "set environment SHELL=" + shell,
-                  "--args", image_report(launch.file)["executable"].asString()});
+                  "--args", describe_image(launch.file).report().map().executable()});
   command.insert(command.end(), launch.command.begin() + 1, launch.command.end());
   ::setenv("SHELL", "/bin/sh", 1);
   ::setenv("OMOS_STRICT", "1", 1);

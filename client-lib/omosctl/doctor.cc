@@ -19,32 +19,32 @@
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
 #include "client-lib/omosctl/wrapper.h"
+#include "proto/omosctl.json.h"
 #include "proto/reasons.h"
 #include "server/daemon/config/config.h"
 
 namespace omos {
 namespace {
 
-// A warning costs speed or one feature. With a problem, programs get no image or do not start.
 struct Findings {
-  Json::Value checks{Json::arrayValue};
-  bool healthy = true;
+  control::DoctorReport report;
 
-  void ok(const char* name, const std::string& detail) { add(name, "ok", detail, ""); }
+  Findings() { report.set_healthy(true); }
+  void ok(const char* name, const std::string& detail) { add(name, control::LEVEL_OK, detail, ""); }
   void warning(const char* name, const std::string& detail, const std::string& remedy) {
-    add(name, "warning", detail, remedy);
+    add(name, control::LEVEL_WARNING, detail, remedy);
   }
   void problem(const char* name, const std::string& detail, const std::string& remedy) {
-    add(name, "problem", detail, remedy);
-    healthy = false;
+    add(name, control::LEVEL_PROBLEM, detail, remedy);
+    report.set_healthy(false);
   }
-  void add(const char* name, const char* level, const std::string& detail,
+  void add(const char* name, control::CheckLevel level, const std::string& detail,
            const std::string& remedy) {
-    Json::Value& check = checks.append(Json::objectValue);
-    check["name"] = name;
-    check["level"] = level;
-    check["detail"] = detail;
-    check["remedy"] = remedy;
+    control::DoctorCheck& check = *report.add_checks();
+    check.set_name(name);
+    check.set_level(level);
+    check.set_detail(detail);
+    check.set_remedy(remedy);
   }
 };
 
@@ -113,12 +113,12 @@ std::string why_cache_is_temporary(const std::string& folder) {
   return home + "/.cache/omos cannot be written, or would be in another user's folder";
 }
 
-void check_cache(Findings& findings, const Json::Value& status) {
-  const std::string folder = status["cache"].asString();
+void check_cache(Findings& findings, const control::DaemonStatus& status) {
+  const std::string& folder = status.cache();
   const std::string remedy = "point OMOS_CACHE_DIR at another folder, then run 'omosctl stop'";
   struct statvfs volume{};
-  if (const std::string problem = status["cache_problem"].asString(); !problem.empty())
-    return findings.problem("cache", problem, remedy);
+  if (!status.cache_problem().empty())
+    return findings.problem("cache", status.cache_problem(), remedy);
   if (::statvfs(folder.c_str(), &volume) != 0)
     return errno == ENOENT
                ? findings.warning("cache", folder + " has gone", "none: the daemon makes it again")
@@ -140,12 +140,14 @@ void check_cache(Findings& findings, const Json::Value& status) {
     findings.ok("cache", detail);
 }
 
-void check_huge_pages(Findings& findings, const Json::Value& status) {
-  const std::string source = status["huge_pages"].asString();
-  if (source == "file") return findings.ok("huge pages", "from the cache's files");
-  if (source == "memory") return findings.ok("huge pages", "from memory, within memory-budget");
+void check_huge_pages(Findings& findings, const control::DaemonStatus& status) {
+  const control::HugePages source = status.huge_pages();
+  if (source == control::HUGE_PAGES_FILE)
+    return findings.ok("huge pages", "from the cache's files");
+  if (source == control::HUGE_PAGES_MEMORY)
+    return findings.ok("huge pages", "from memory, within memory-budget");
   const std::string mode = kernel_setting("/sys/kernel/mm/transparent_hugepage/enabled");
-  if (source == "untried" && !mode.empty())
+  if (source == control::HUGE_PAGES_UNTRIED && !mode.empty())
     return findings.ok("huge pages", "no image has asked for them yet; the kernel says: " + mode);
   const char* remedy =
       "raise memory-budget, free some memory, or use Linux 6.1 or newer; then run 'omosctl stop'";
@@ -156,18 +158,19 @@ void check_huge_pages(Findings& findings, const Json::Value& status) {
   findings.warning("huge pages", "not to be had, so large programs gain less", remedy);
 }
 
-void check_fallbacks(Findings& findings, const Json::Value& counts) {
-  const auto check = [&](const char* reason, const char* meaning) {
-    if (counts[reason].asUInt64() == 0) return;
-    const std::string detail =
-        fmt::format("{} for {}: {}", counts[reason].asUInt64(), reason, meaning);
-    const std::set<std::string_view> routine{"first-launch", "stale", "rarely-run"};
-    if (routine.contains(reason))
+void check_fallbacks(Findings& findings, const control::DaemonStats& stats) {
+  std::map<std::string, uint64_t> counts;
+  for (const control::NamedCount& count : stats.fallbacks_by_reason())
+    counts[count.key()] = count.value();
+  const auto check = [&](Reason reason, const char* name, const char* meaning) {
+    if (counts[name] == 0) return;
+    const std::string detail = fmt::format("{} for {}: {}", counts[name], name, meaning);
+    if (reason == Reason::first_launch || reason == Reason::stale || reason == Reason::rarely_run)
       findings.ok("fallbacks", detail);
     else
       findings.warning("fallbacks", detail, "see 'omosctl explain PROGRAM' and 'omosctl log'");
   };
-#define OMOS_CHECK_REASON(id, name, meaning) check(name, meaning);
+#define OMOS_CHECK_REASON(id, name, meaning) check(Reason::id, name, meaning);
   OMOS_REASONS(OMOS_CHECK_REASON)
 #undef OMOS_CHECK_REASON
 }
@@ -185,11 +188,10 @@ void check_launch(Findings& findings) {
 void check_daemon(Findings& findings) {
   try {
     ControlClient client = ControlClient::connect_or_start();
-    check_fallbacks(findings, client.stats()["fallbacks_by_reason"]);
+    check_fallbacks(findings, client.stats());
     check_launch(findings);
-    const Json::Value status = ControlClient::connect_or_start().status();
-    findings.ok("daemon", fmt::format("process {}, on {}", status["pid"].asInt(),
-                                      status["socket"].asString()));
+    const control::DaemonStatus status = ControlClient::connect_or_start().status();
+    findings.ok("daemon", fmt::format("process {}, on {}", status.pid(), status.socket()));
     check_cache(findings, status);
     check_huge_pages(findings, status);
   } catch (const Error& error) {
@@ -243,26 +245,22 @@ void check_wrappers(Findings& findings) {
 
 }  // namespace
 
-int doctor_command(const Invocation& call) {
+int doctor_command(const CommandCall& call) {
   Findings findings;
   for (const auto check :
        {check_system, check_ptrace, check_variables, check_daemon, check_wrappers})
     check(findings);
   if (call.json()) {
-    Json::Value result;
-    result["healthy"] = findings.healthy;
-    result["checks"] = findings.checks;
-    print_json(result);
+    print_json(findings.report);
   } else {
-    Table table("lll");
-    for (const Json::Value& check : findings.checks) {
-      table.add({check["level"].asString(), check["name"].asString(), check["detail"].asString()});
-      if (!check["remedy"].asString().empty())
-        table.add({"", "", "remedy: " + check["remedy"].asString()});
+    TextTable table("lll");
+    for (const control::DoctorCheck& check : findings.report.checks()) {
+      table.add({word_for(check.level()), check.name(), check.detail()});
+      if (!check.remedy().empty()) table.add({"", "", "remedy: " + check.remedy()});
     }
     table.print();
   }
-  return findings.healthy ? 0 : 1;
+  return findings.report.healthy() ? 0 : 1;
 }
 
 }  // namespace omos

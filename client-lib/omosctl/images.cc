@@ -9,161 +9,148 @@
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
 #include "client-lib/omosctl/with.h"
+#include "proto/omosctl.json.h"
+#include "proto/repeated_fields.h"
 
 namespace omos {
 namespace {
 
-std::string joined(const Json::Value& texts, std::string_view separator) {
-  std::vector<std::string> pieces;
-  for (const Json::Value& text : texts) pieces.push_back(text.asString());
-  return join(pieces, separator);
-}
-
-void print_modules(const Json::Value& modules) {
-  Table table("rrl");
+void print_modules(const control::AddressMap& map) {
+  TextTable table("rrl");
   table.add({"SIZE", "HUGE", "MODULE"});
-  for (const Json::Value& module : modules) {
-    const uint64_t huge = module["huge_bytes"].asUInt64();
-    table.add({size_text(module["size"]), huge ? size_text(huge) : "-", module["path"].asString()});
+  for (const control::ReportedModule& module : map.modules()) {
+    const uint64_t huge = module.huge_bytes();
+    table.add({size_text(module.size()), huge ? size_text(huge) : "-", module.path()});
   }
   table.print();
-  for (const Json::Value& module : modules) {
-    const Json::Value& left_out = module["left_out"];
-    for (const std::string& pass : left_out.getMemberNames())
-      fmt::print("{} leaves out {}: {}\n", pass, printable(name_of(module["path"].asString())),
-                 printable(left_out[pass].asString()));
-  }
+  for (const control::ReportedModule& module : map.modules())
+    for (const control::NamedText& pass : module.left_out())
+      fmt::print("{} leaves out {}: {}\n", printable(pass.key()), printable(name_of(module.path())),
+                 printable(pass.value()));
 }
 
-void print_totals(const Json::Value& report) {
-  const Json::Value& cache = report["cache"];
-  const uint64_t code = report["code_bytes"].asUInt64();
-  const uint64_t huge = report["huge_code_bytes"].asUInt64();
-  Table table("ll");
-  table.add({"executable", report["executable"].asString()});
-  table.add({"image",
-             fmt::format("{}, {} in {} regions, built in {:.1f} s, {} hits", cache["id"].asString(),
-                         size_text(cache["bytes"]), cache["regions"].asUInt64(),
-                         cache["build_seconds"].asDouble(), cache["hits"].asUInt64())});
-  table.add({"launch",
-             fmt::format("{} modules in {} mappings, {} words repaired", report["modules"].size(),
-                         report["mappings"].size(), report["fixups"].asUInt64())});
-  table.add({"passes", joined(report["passes"], ", ")});
+void print_totals(const control::ImageReport& report, const control::EntrySummary& entry) {
+  const control::AddressMap& map = report.map();
+  const uint64_t code = report.code_bytes();
+  TextTable table("ll");
+  table.add({"executable", map.executable()});
+  table.add({"image", fmt::format("{}, {} in {} regions, built in {:.1f} s, {} hits", entry.id(),
+                                  size_text(entry.bytes()), entry.regions(), entry.build_seconds(),
+                                  entry.hits())});
+  table.add({"launch", fmt::format("{} modules in {} mappings, {} words repaired",
+                                   map.modules_size(), map.mappings_size(), report.fixups())});
+  table.add({"passes", join(texts_of(report.passes()), ", ")});
   table.add({"code", fmt::format("{}, {}% laid out for huge pages", size_text(code),
-                                 code ? huge * 100 / code : 0)});
+                                 code ? report.huge_code_bytes() * 100 / code : 0)});
   std::map<std::string, uint64_t> totals;
-  for (const Json::Value& module : report["modules"])
-    for (const std::string& name : module["counts"].getMemberNames())
-      totals[name] += module["counts"][name].asUInt64();
+  for (const control::ReportedModule& module : map.modules())
+    for (const control::NamedCount& count : module.counts()) totals[count.key()] += count.value();
   for (const auto& [name, total] : totals)
     table.add({join(split(name, "_"), " "), std::to_string(total)});
   table.print();
 }
 
-// What follows a verdict: the reason, the message and the changed file, where there are any.
-std::string cause_text(const Json::Value& verdict) {
+// The reason, the message and the changed file of a launch or an explanation, where it has them.
+template <typename Message>
+std::string cause_text(const Message& cause) {
   std::string text;
-  if (const std::string reason = verdict["reason"].asString(); !reason.empty())
-    text += " (" + reason + ")";
-  if (const std::string message = verdict["message"].asString(); !message.empty())
-    text += ": " + message;
-  if (const std::string input = verdict["changed_input"].asString(); !input.empty())
-    text += "; changed: " + printable(input);
+  if (!cause.reason().empty()) text += " (" + cause.reason() + ")";
+  if (!cause.message().empty()) text += ": " + cause.message();
+  if (!cause.changed_input().empty()) text += "; changed: " + printable(cause.changed_input());
   return text;
 }
 
 }  // namespace
 
-std::string file_of(const Invocation& call, const std::string& operand) {
+std::string file_of(const CommandCall& call, const std::string& operand) {
   return file_with(find_file(operand), call.blueprints());
 }
 
-Json::Value build_reply(const std::string& file) {
-  Json::Value reply;
+control::BuildReport build_image(const std::string& file) {
+  control::BuildReport reply;
   {
-    Progress progress(name_of(file));
+    ProgressLine progress(name_of(file));
     reply =
         ControlClient::connect_or_start().build(LaunchSettings::current(file), std::ref(progress));
   }
-  for (const Json::Value& warning : reply["warnings"]) warn(warning.asString());
+  for (const std::string& warning : reply.details().warnings()) warn(warning);
   return reply;
 }
 
-Json::Value image_report(const std::string& file) {
-  Progress progress(name_of(file));
+control::ImageDescription describe_image(const std::string& file) {
+  ProgressLine progress(name_of(file));
   return ControlClient::connect_or_start().show(LaunchSettings::current(file), std::ref(progress));
 }
 
-int build_command(const Invocation& call) {
-  Json::Value builds(Json::arrayValue);
+void throw_refusal(const control::ReportedRefusal& refusal) {
+  throw Error(static_cast<Status>(refusal.status()), refusal.message());
+}
+
+int build_command(const CommandCall& call) {
+  control::BuildReports reports;
   int status = 0;
   for (const std::string& operand : call.operands) {
-    Json::Value reply;
+    control::BuildReport& reply = *reports.add_builds();
     try {
-      reply = build_reply(file_of(call, operand));
+      reply = build_image(file_of(call, operand));
     } catch (const Error& error) {
-      reply["file"] = operand;
-      reply["state"] = "refused";
-      reply["message"] = error.what();
-      reply["status"] = static_cast<int>(error.status());
+      reply.set_file(operand);
+      reply.set_state(control::ENTRY_REFUSED);
+      reply.mutable_refusal()->set_message(error.what());
+      reply.mutable_refusal()->set_status(static_cast<int>(error.status()));
     }
-    builds.append(reply);
-    const Json::Value& image = reply["image"];
-    if (reply["state"] != "image") {
-      warn(reply["message"].asString());
-      status = reply["status"].asInt();
+    const control::EntrySummary& image = reply.details().image();
+    if (reply.has_refusal()) {
+      warn(reply.refusal().message());
+      status = reply.refusal().status();
     } else if (!call.json()) {
-      fmt::print("{}: {}, {}\n", printable(operand), size_text(image["bytes"]),
-                 reply["cached"].asBool()
+      fmt::print("{}: {}, {}\n", printable(operand), size_text(image.bytes()),
+                 reply.details().cached()
                      ? "already built"
-                     : fmt::format("built in {:.1f} s", image["build_seconds"].asDouble()));
+                     : fmt::format("built in {:.1f} s", image.build_seconds()));
     }
   }
-  Json::Value result;
-  result["builds"] = builds;
-  if (call.json()) print_json(result);
+  if (call.json()) print_json(reports);
   return status;
 }
 
-int ls_command(const Invocation& call) {
-  const Json::Value list = ControlClient::connect_or_start().list();
+int ls_command(const CommandCall& call) {
+  const control::ImageList list = ControlClient::connect_or_start().list();
   if (call.json()) return print_json(list), 0;
-  Table table("lrrrll");
+  TextTable table("lrrrll");
   table.add({"ID", "SIZE", "HITS", "USED", "STATE", "FILE"});
-  for (const Json::Value& image : list["images"]) {
-    std::string state = image[image["state"] == "image" ? "state" : "reason"].asString();
-    if (image["pinned"].asBool()) state += ", pinned";
-    table.add({image["id"].asString(), size_text(image["bytes"]), image["hits"].asString(),
-               age_text(image["used_at"]), state,
-               image["file"].asString() + "  " + joined(image["variables"], " ")});
+  for (const control::EntrySummary& image : list.images()) {
+    std::string state = image.state() == control::ENTRY_IMAGE ? "image" : image.reason();
+    if (image.pinned()) state += ", pinned";
+    table.add({image.id(), size_text(image.bytes()), std::to_string(image.hits()),
+               age_text(image.used_at()), state,
+               image.file() + "  " + join(texts_of(image.variables()), " ")});
   }
   table.print();
   return 0;
 }
 
-int show_command(const Invocation& call) {
-  const Json::Value report = image_report(file_of(call, call.operands[0]));
-  for (const Json::Value& warning : report["cache"]["warnings"]) warn(warning.asString());
-  if (call.json()) return print_json(report), 0;
-  print_modules(report["modules"]);
+int show_command(const CommandCall& call) {
+  const control::ImageDescription image = describe_image(file_of(call, call.operands[0]));
+  for (const std::string& warning : image.cache().warnings()) warn(warning);
+  if (call.json()) return print_json(image), 0;
+  print_modules(image.report().map());
   fmt::print("\n");
-  print_totals(report);
+  print_totals(image.report(), image.cache().summary());
   return 0;
 }
 
-int explain_command(const Invocation& call) {
+int explain_command(const CommandCall& call) {
   if (call.operands.size() == 2) return tool_command(call);
-  const Json::Value reply = ControlClient::connect_or_start().explain(
+  const control::LaunchExplanation reply = ControlClient::connect_or_start().explain(
       LaunchSettings::current(file_of(call, call.operands[0])));
   if (call.json()) return print_json(reply), 0;
-  fmt::print("file:         {}\n", printable(reply["file"].asString()));
-  const Json::Value& last = reply["last_launch"];
-  if (last.isNull())
-    fmt::print("last launch:  none since the daemon started\n");
+  fmt::print("file:         {}\n", printable(reply.file()));
+  if (const control::ReportedLaunch& last = reply.last_launch(); reply.has_last_launch())
+    fmt::print("last launch:  {}, {}{}\n", last.outcome(), age_text(last.at()), cause_text(last));
   else
-    fmt::print("last launch:  {}, {}{}\n", last["outcome"].asString(), age_text(last["at"]),
-               cause_text(last));
-  fmt::print("image now:    {}{}\n", reply["state"].asString(), cause_text(reply));
+    fmt::print("last launch:  none since the daemon started\n");
+  fmt::print("image now:    {}{}\n", word_for(reply.state()), cause_text(reply));
   return 0;
 }
 

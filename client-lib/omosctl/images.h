@@ -1,18 +1,18 @@
 // Asks the daemon about the image of a FILE operand.
 #pragma once
 
-#include <json/value.h>
-
 #include <string>
 
 #include "client-lib/omosctl/command.h"
+#include "proto/control.pb.h"
 
 namespace omos {
 
 // The file that a launch would name, with the call's --with applied.
-std::string file_of(const Invocation& call, const std::string& operand);
+std::string file_of(const CommandCall& call, const std::string& operand);
 // These two build the image if need be, with progress. The first also prints the warnings.
-Json::Value build_reply(const std::string& file);
-Json::Value image_report(const std::string& file);
+control::BuildReport build_image(const std::string& file);
+control::ImageDescription describe_image(const std::string& file);
+[[noreturn]] void throw_refusal(const control::ReportedRefusal& refusal);
 
 }  // namespace omos

@@ -6,19 +6,20 @@
 #include "base/error.h"
 #include "client-lib/omosctl/command.h"
 #include "client-lib/omosctl/output.h"
+#include "proto/omosctl.json.h"
 #include "server/daemon/config/config.h"
 
 namespace omos {
 namespace {
 
-[[noreturn]] void misuse(const Command& command, std::string_view cause) {
+[[noreturn]] void misuse(const Subcommand& command, std::string_view cause) {
   throw Error(Status::failed,
               fmt::format("{0}: {1}; see 'omosctl {0} --help'", command.name, cause));
 }
 
-const Command& find_command(const std::string& name) {
+const Subcommand& find_command(const std::string& name) {
   std::string hint = "see 'omosctl --help'";
-  for (const Command& command : all_commands()) {
+  for (const Subcommand& command : all_commands()) {
     const std::string_view known = command.name;
     if (known == name) return command;
     if (name.size() > 2 && (known.starts_with(name) || std::ranges::is_permutation(known, name)))
@@ -28,7 +29,7 @@ const Command& find_command(const std::string& name) {
 }
 
 // Operands are what CLI11 leaves over: as positionals it would rewrite words such as "[a,b]".
-std::vector<std::string> operands_among(const Command& command, std::vector<std::string> rest) {
+std::vector<std::string> operands_among(const Subcommand& command, std::vector<std::string> rest) {
   for (auto word = rest.begin(); word != rest.end(); ++word) {
     if (*word == "--") {
       rest.erase(word);
@@ -45,10 +46,10 @@ std::vector<std::string> operands_among(const Command& command, std::vector<std:
 }
 
 // Returns false if the words only ask for help.
-bool parse(const Command& command, std::vector<std::string> words, Invocation& call) {
+bool parse(const Subcommand& command, std::vector<std::string> words, CommandCall& call) {
   CLI::App parser;
   parser.allow_extras()->prefix_command(command.operands.command_line);
-  for (const Option& option : command.options) {
+  for (const SubcommandOption& option : command.options) {
     const std::string names =
         fmt::format("{}{}{}", option.letter, *option.letter ? "," : "", option.name);
     parser.add_option(names)->expected(*option.value ? 1 : 0)->take_all();
@@ -64,7 +65,7 @@ bool parse(const Command& command, std::vector<std::string> words, Invocation& c
     misuse(command, error.what());
   }
   call.command = command.name;
-  for (const Option& option : command.options) {
+  for (const SubcommandOption& option : command.options) {
     const CLI::Option* parsed = parser.get_option(option.name);
     if (parsed->count() == 0) continue;
     call.options[option.name] = *option.value ? parsed->results() : std::vector<std::string>{};
@@ -84,7 +85,7 @@ void warn_of_ignored_settings() {
         fmt::format("ignoring {} more; 'omosctl doctor' lists them", problems.size() - most_shown));
 }
 
-int dispatch(std::vector<std::string> words, Invocation& call) {
+int dispatch(std::vector<std::string> words, CommandCall& call) {
   if (words.size() > 1 && words[0] == "--json") std::swap(words[0], words[1]);
   if (words.size() == 2 && words[0] == "help") words = {words[1], "--help"};
   if (words.empty()) {
@@ -99,7 +100,7 @@ int dispatch(std::vector<std::string> words, Invocation& call) {
     fmt::print("omosctl {}\n", OMOS_VERSION);
     return 0;
   }
-  const Command& command = find_command(words[0]);
+  const Subcommand& command = find_command(words[0]);
   if (!parse(command, {words.begin() + 1, words.end()}, call)) {
     fmt::print("{}", command_help(command));
     return 0;
@@ -108,12 +109,12 @@ int dispatch(std::vector<std::string> words, Invocation& call) {
   return command.run(call);
 }
 
-int report_failure(const Invocation& call, const char* message, Status status) noexcept {
+int report_failure(const CommandCall& call, const char* message, Status status) noexcept {
   std::fprintf(stderr, "omosctl: %s\n", message);
   try {
-    Json::Value failure;
-    failure["error"] = message;
-    failure["status"] = static_cast<int>(status);
+    control::CommandFailure failure;
+    failure.set_error(message);
+    failure.set_status(static_cast<int>(status));
     if (call.json()) print_json(failure);
   } catch (const std::exception&) {
     return static_cast<int>(Status::failed);
@@ -125,7 +126,7 @@ int report_failure(const Invocation& call, const char* message, Status status) n
 }  // namespace omos
 
 int main(int argc, char** argv) {
-  omos::Invocation call;
+  omos::CommandCall call;
   try {
     const int status = omos::dispatch({argv + std::min(argc, 1), argv + argc}, call);
     if (std::fflush(stdout) != 0)

@@ -11,13 +11,14 @@
 #include "client-lib/omosctl/images.h"
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
+#include "proto/image_report.json.h"
 #include "server/daemon/config/config.h"
 
 namespace omos {
 namespace {
 
 // A mapping or a module.
-struct Span {
+struct MappedSpan {
   uint64_t start = 0;
   uint64_t end = 0;
   std::string module;
@@ -25,13 +26,19 @@ struct Span {
   bool huge = false;
 };
 
-std::vector<Span> spans_of(const Json::Value& list, const char* name_key) {
-  std::vector<Span> spans;
-  for (const Json::Value& item : list)
-    spans.push_back({item["start"].asUInt64(), item["end"].asUInt64(), item[name_key].asString(),
-                     item["protection"].asString(), item["huge"].asBool()});
-  std::sort(spans.begin(), spans.end(),
-            [](const Span& a, const Span& b) { return a.start < b.start; });
+MappedSpan span_of(const control::ReportedModule& module) {
+  return {module.start(), module.end(), module.path()};
+}
+
+MappedSpan span_of(const control::ReportedMapping& mapping) {
+  return {mapping.start(), mapping.end(), mapping.module(), mapping.protection(), mapping.huge()};
+}
+
+template <typename Field>
+std::vector<MappedSpan> spans_of(const Field& items) {
+  std::vector<MappedSpan> spans;
+  for (const auto& item : items) spans.push_back(span_of(item));
+  std::ranges::sort(spans, {}, &MappedSpan::start);
   return spans;
 }
 
@@ -41,22 +48,22 @@ std::string xml_text(std::string_view text) { return markup_text(text, "<>"); }
 // left out. In a row the modules lie above, and their mappings below.
 class Drawing {
  public:
-  Drawing(std::vector<Span> modules, std::vector<Span> mappings)
+  Drawing(std::vector<MappedSpan> modules, std::vector<MappedSpan> mappings)
       : modules_(std::move(modules)), mappings_(std::move(mappings)) {
-    for (const Span& mapping : mappings_) total_ += mapping.end - mapping.start;
+    for (const MappedSpan& mapping : mappings_) total_ += mapping.end - mapping.start;
     row_bytes_ = std::bit_ceil(std::max(total_ / 24, 32 * page_size));
   }
 
   std::string svg(const std::string& title) {
     int x = left;
-    for (const Kind& kind : kinds) {
+    for (const LegendEntry& kind : kinds) {
       body_ +=
           fmt::format(R"(<rect x="{}" y="54" width="12" height="12" fill="{}"/>)", x, kind.colour);
       text(x + 18, 64, kind.label);
       x += 200;
     }
     uint64_t next = 0;
-    for (const Span& mapping : mappings_) {
+    for (const MappedSpan& mapping : mappings_) {
       for (uint64_t row = std::max(next, align_down(mapping.start, row_bytes_)); row < mapping.end;
            row += row_bytes_) {
         if (next != 0 && row != next) {
@@ -80,19 +87,19 @@ class Drawing {
   }
 
  private:
-  struct Kind {
+  struct LegendEntry {
     const char* label;
     const char* colour;
   };
-  static constexpr Kind kinds[] = {{"code on huge pages", "#0b4f8a"},
-                                   {"code", "#56b4e9"},
-                                   {"writable data", "#e69f00"},
-                                   {"read-only or guard", "#009e73"}};
+  static constexpr LegendEntry kinds[] = {{"code on huge pages", "#0b4f8a"},
+                                          {"code", "#56b4e9"},
+                                          {"writable data", "#e69f00"},
+                                          {"read-only or guard", "#009e73"}};
   static constexpr int left = 120;
   static constexpr int row_width = 1024;
   static constexpr double letter_width = 6.7;
 
-  static const Kind& kind_of(const Span& mapping) {
+  static const LegendEntry& kind_of(const MappedSpan& mapping) {
     if (mapping.protection.find('x') != std::string::npos) return kinds[mapping.huge ? 0 : 1];
     return kinds[mapping.protection.find('w') != std::string::npos ? 2 : 3];
   }
@@ -104,7 +111,8 @@ class Drawing {
   }
 
   // The part of `span` that lies in the row, with a tooltip and as much of `label` as fits.
-  void box(const Span& span, uint64_t row, int y, const char* colour, const std::string& label) {
+  void box(const MappedSpan& span, uint64_t row, int y, const char* colour,
+           const std::string& label) {
     const uint64_t start = std::max(span.start, row);
     const uint64_t end = std::min(span.end, row + row_bytes_);
     if (start >= end) return;
@@ -125,32 +133,33 @@ class Drawing {
                          row_width);
     for (size_t i = 0; i < modules_.size(); ++i)
       box(modules_[i], row, y_, i % 2 ? "#cfd4da" : "#e6e9ed", name_of(modules_[i].module));
-    for (const Span& mapping : mappings_) box(mapping, row, y_ + 15, kind_of(mapping).colour, "");
+    for (const MappedSpan& mapping : mappings_)
+      box(mapping, row, y_ + 15, kind_of(mapping).colour, "");
     y_ += 38;
   }
 
-  std::vector<Span> modules_;
-  std::vector<Span> mappings_;
+  std::vector<MappedSpan> modules_;
+  std::vector<MappedSpan> mappings_;
   uint64_t total_ = 0;
   uint64_t row_bytes_ = 0;
   int y_ = 82;
   std::string body_;
 };
 
-// Opening the drawing's file would empty whatever it is a name for.
+// Writing the drawing empties its file first, so that file must not be one that the image needs.
 void refuse_to_overwrite_input(const std::string& out, const std::string& file,
-                               const Json::Value& report) {
+                               const control::EntryDetails& entry) {
   std::vector<std::string> inputs{file, load_config().file};
-  for (const Json::Value& path : report["cache"]["input_paths"]) inputs.push_back(path.asString());
-  for (const Json::Value& region : report["cache"]["region_files"])
-    inputs.push_back(region["path"].asString());
+  for (const std::string& path : entry.input_paths()) inputs.push_back(path);
+  for (const control::ReportedRegion& region : entry.region_files())
+    inputs.push_back(region.path());
   if (S_ISREG(stamp_of(out).mode)) refuse_if_input(out, inputs, "give --svg another file");
 }
 
-void print_mappings(const std::vector<Span>& mappings) {
-  Table table("llrlll");
+void print_mappings(const std::vector<MappedSpan>& mappings) {
+  TextTable table("llrlll");
   table.add({"START", "END", "SIZE", "MODE", "PAGES", "MODULE"});
-  for (const Span& mapping : mappings)
+  for (const MappedSpan& mapping : mappings)
     table.add({fmt::format("{:012x}", mapping.start), fmt::format("{:012x}", mapping.end),
                size_text(mapping.end - mapping.start), mapping.protection,
                mapping.huge ? "huge" : "", mapping.module});
@@ -159,29 +168,26 @@ void print_mappings(const std::vector<Span>& mappings) {
 
 }  // namespace
 
-int map_command(const Invocation& call) {
+int map_command(const CommandCall& call) {
   const std::string out = call.value("--svg");
   if (call.json() && out == "-")
     throw Error(Status::failed, "map: --json and '--svg -' both want standard output");
-  const Json::Value report = image_report(file_of(call, call.operands[0]));
-  const std::vector<Span> mappings = spans_of(report["mappings"], "module");
+  const control::ImageDescription image = describe_image(file_of(call, call.operands[0]));
+  const control::AddressMap& map = image.report().map();
+  const std::vector<MappedSpan> mappings = spans_of(map.mappings());
   if (call.has("--svg")) {
-    const std::string svg =
-        Drawing(spans_of(report["modules"], "path"), mappings).svg(call.operands[0]);
+    const std::string svg = Drawing(spans_of(map.modules()), mappings).svg(call.operands[0]);
     if (out == "-") {
       fmt::print("{}", svg);
     } else {
-      refuse_to_overwrite_input(out, find_file(call.operands[0]), report);
+      refuse_to_overwrite_input(out, find_file(call.operands[0]), image.cache());
       write_all(open_file(out, O_WRONLY | O_CREAT | O_TRUNC, 0666).get(), svg, out);
     }
   }
-  if (call.json()) {
-    Json::Value layout;
-    for (const char* key : {"executable", "modules", "mappings"}) layout[key] = report[key];
-    print_json(layout);
-  } else if (!call.has("--svg")) {
+  if (call.json())
+    print_json(map);
+  else if (!call.has("--svg"))
     print_mappings(mappings);
-  }
   return 0;
 }
 

@@ -7,11 +7,7 @@
 #include <algorithm>
 #include <ctime>
 
-#include "base/escapes.h"
-
 namespace omos {
-
-void print_json(const Json::Value& value) { fmt::print("{}", json_document(value)); }
 
 void warn(std::string_view message) { fmt::print(stderr, "omosctl: {}\n", message); }
 
@@ -34,8 +30,6 @@ std::string size_text(uint64_t bytes) {
   return fmt::format("{:.1f} {}iB", amount, *unit);
 }
 
-std::string size_text(const Json::Value& bytes) { return size_text(bytes.asUInt64()); }
-
 std::string duration_text(double seconds) {
   if (seconds < 120) return fmt::format("{:.0f} s", seconds);
   if (seconds < 7200) return fmt::format("{:.0f} min", seconds / 60);
@@ -43,17 +37,17 @@ std::string duration_text(double seconds) {
   return fmt::format("{:.0f} days", seconds / 86400);
 }
 
-std::string age_text(const Json::Value& seconds_since_epoch) {
-  const double age = static_cast<double>(std::time(nullptr)) - seconds_since_epoch.asDouble();
+std::string age_text(int64_t seconds_since_epoch) {
+  const auto age = static_cast<double>(std::time(nullptr) - seconds_since_epoch);
   return duration_text(std::max(age, 0.0)) + " ago";
 }
 
-void Table::add(const std::vector<std::string>& cells) {
+void TextTable::add(const std::vector<std::string>& cells) {
   std::vector<std::string>& row = rows_.emplace_back();
   for (const std::string& cell : cells) row.push_back(printable(cell));
 }
 
-void Table::print() const {
+void TextTable::print() const {
   std::vector<size_t> widths(alignments_.size());
   for (const auto& row : rows_)
     for (size_t i = 0; i < row.size(); ++i) widths.at(i) = std::max(widths.at(i), row[i].size());
@@ -68,13 +62,13 @@ void Table::print() const {
   }
 }
 
-Progress::Progress(std::string_view subject) : subject_(printable(subject)) {}
+ProgressLine::ProgressLine(std::string_view subject) : subject_(printable(subject)) {}
 
-Progress::~Progress() {
+ProgressLine::~ProgressLine() {
   if (line_open_) std::fputs("\r\033[K", stderr);
 }
 
-void Progress::operator()(std::string_view stage) {
+void ProgressLine::operator()(std::string_view stage) {
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start_;
   const std::string line =
       fmt::format("building {}: {} ({:.1f} s)", subject_, printable(stage), elapsed.count());

@@ -1,7 +1,7 @@
 // How omosctl prints: JSON, tables, sizes, messages and progress.
 #pragma once
 
-#include <json/value.h>
+#include <fmt/core.h>
 
 #include <chrono>
 #include <cstdint>
@@ -9,22 +9,37 @@
 #include <string_view>
 #include <vector>
 
+#include "base/escapes.h"
+
 namespace omos {
 
-void print_json(const Json::Value& value);
+// The caller includes the message's proto/NAME.json.h.
+template <typename Message>
+void print_json(const Message& message) {
+  fmt::print("{}", json_document(to_json(message)));
+}
+
+// Prints the message as JSON, or else the sentence that sums it up.
+template <typename Message>
+void print_either(bool json, const Message& message, std::string_view sentence) {
+  if (json)
+    print_json(message);
+  else
+    fmt::print("{}\n", sentence);
+}
+
 void warn(std::string_view message);
 
 // With control characters spelled out, so that a file's name cannot drive the terminal.
 std::string printable(std::string_view text);
 std::string size_text(uint64_t bytes);
-std::string size_text(const Json::Value& bytes);
 std::string duration_text(double seconds);
-std::string age_text(const Json::Value& seconds_since_epoch);
+std::string age_text(int64_t seconds_since_epoch);
 
-class Table {
+class TextTable {
  public:
   // One letter a column: 'l' or 'r', for its alignment.
-  explicit Table(std::string_view alignments) : alignments_(alignments) {}
+  explicit TextTable(std::string_view alignments) : alignments_(alignments) {}
   void add(const std::vector<std::string>& cells);
   void print() const;
 
@@ -35,12 +50,12 @@ class Table {
 
 // Tells standard error of a build's stages: in one line on a terminal, and elsewhere only once the
 // build has proved long.
-class Progress {
+class ProgressLine {
  public:
-  explicit Progress(std::string_view subject);
-  Progress(const Progress&) = delete;
-  Progress& operator=(const Progress&) = delete;
-  ~Progress();
+  explicit ProgressLine(std::string_view subject);
+  ProgressLine(const ProgressLine&) = delete;
+  ProgressLine& operator=(const ProgressLine&) = delete;
+  ~ProgressLine();
   void operator()(std::string_view stage);
 
  private:

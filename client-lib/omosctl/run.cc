@@ -38,7 +38,7 @@ std::string find_interpreter(const std::string& script, const std::string& name)
 
 // Replaces a script by its interpreter, as one execve does. Returns the name that env is then to
 // find, if that is all it is there for.
-std::optional<std::string> follow_scripts(Launch& launch) {
+std::optional<std::string> follow_scripts(LoaderCall& launch) {
   const std::string first = launch.program;
   std::optional<std::string> sought;
   for (int depth = 0; has_script_line(launch.program); ++depth) {
@@ -60,8 +60,8 @@ std::optional<std::string> follow_scripts(Launch& launch) {
 
 // Also does the work of `#!/usr/bin/env NAME`, so that NAME gets the image. Where there is no such
 // program, env stays, to fail or to call a shell in its own way.
-Launch launch_through_scripts(const std::vector<std::string>& command) {
-  Launch launch{find_program(command[0]), "", command};
+LoaderCall launch_through_scripts(const std::vector<std::string>& command) {
+  LoaderCall launch{find_program(command[0]), "", command};
   std::set<std::string> seen;
   while (const std::optional<std::string> name = follow_scripts(launch)) {
     const std::vector<std::string> found =
@@ -78,7 +78,7 @@ Launch launch_through_scripts(const std::vector<std::string>& command) {
 // The loader prints none, and a pattern that matches nothing must not pass in silence.
 void print_warnings(const std::string& file) {
   try {
-    build_reply(file);
+    build_image(file);
   } catch (const Error&) {
     return;  // the loader meets the same failure, and knows whether to fall back
   }
@@ -87,12 +87,12 @@ void print_warnings(const std::string& file) {
 }  // namespace
 
 // A blueprint or a launcher names its program itself, unless a link of another name leads to it.
-std::vector<std::string> Launch::naming_options() const {
+std::vector<std::string> LoaderCall::naming_options() const {
   if (is_elf(program) && !read_wrapper(program)) return {"--argv0", command[0]};
   return {"--called", program};
 }
 
-std::vector<std::string> Launch::loader_command() const {
+std::vector<std::string> LoaderCall::loader_command() const {
   std::vector<std::string> words = naming_options();
   words.insert(words.begin(), loader_path());
   words.push_back(file);
@@ -100,8 +100,8 @@ std::vector<std::string> Launch::loader_command() const {
   return words;
 }
 
-Launch launch_of(const Invocation& call) {
-  Launch launch = launch_through_scripts(call.operands);
+LoaderCall launch_of(const CommandCall& call) {
+  LoaderCall launch = launch_through_scripts(call.operands);
   try {
     launch.file = file_with(launch.program, call.blueprints());
   } catch (const Error&) {
@@ -111,7 +111,7 @@ Launch launch_of(const Invocation& call) {
   return launch;
 }
 
-int run_command(const Invocation& call) {
+int run_command(const CommandCall& call) {
   if (call.has("--with") && !call.has("--private") && !is_switched_on("OMOS_DISABLE"))
     print_warnings(launch_of(call).file);
   const bool follows = call.has("--follow");
@@ -127,7 +127,7 @@ int run_command(const Invocation& call) {
     job.changes_behaviour = call.has("--with");
   }
   if (!follows && (!children || !call.blueprints().empty())) {
-    const Launch launch = launch_of(call);
+    const LoaderCall launch = launch_of(call);
     job.program = launch.program;
     if (launch.file != launch.program || !is_elf(launch.file)) job.blueprint = launch.file;
     job.command = launch.command;
@@ -138,12 +138,12 @@ int run_command(const Invocation& call) {
   return run_job(job);
 }
 
-int profile_command(const Invocation& call) {
+int profile_command(const CommandCall& call) {
   return profile_job({install_prefix(), find_program(call.operands[0]), "", call.operands},
                      call.json());
 }
 
-int tool_command(const Invocation& call) {
+int tool_command(const CommandCall& call) {
   const std::string omosd = install_prefix() + "/bin/omosd";
   const bool has_symbol = call.command == "explain";
   std::vector<std::string> command{omosd, "--tool", has_symbol ? "explain-symbol" : call.command};

@@ -8,7 +8,7 @@
 
 namespace omos {
 
-struct Launch {
+struct LoaderCall {
   std::string program;               // absolute
   std::string file;                  // the program, or the blueprint that --with makes of it
   std::vector<std::string> command;  // from argv[0] on
@@ -18,6 +18,6 @@ struct Launch {
 };
 
 // For a script, this is the launch of its interpreter.
-Launch launch_of(const Invocation& call);
+LoaderCall launch_of(const CommandCall& call);
 
 }  // namespace omos

@@ -13,11 +13,12 @@
 #include "client-lib/omosctl/programs.h"
 #include "client-lib/omosctl/with.h"
 #include "client-lib/omosctl/wrapper.h"
+#include "proto/omosctl.json.h"
 
 namespace omos {
 namespace {
 
-std::string wrapper_folder(const Invocation& call) {
+std::string wrapper_folder(const CommandCall& call) {
   if (call.has("--into")) return absolute_path(call.value("--into"));
   if (std::string folder = default_wrapper_folder(); !folder.empty()) return folder;
   throw Error(Status::failed, "HOME is unset or not an absolute path; name a folder with --into");
@@ -73,7 +74,7 @@ void keep_copy_if_unverified(const std::string& path, const Wrapper& wrapper) {
                    printable(path), printable(copy)));
 }
 
-void check_wrappable(const Invocation& call, const std::string& program) {
+void check_wrappable(const CommandCall& call, const std::string& program) {
   if (const auto interpreter = interpreter_of(program))
     fail("{} is a script; wrap its interpreter, {}, instead", printable(program),
          printable(name_behind_env(*interpreter).value_or(interpreter->front())));
@@ -100,26 +101,26 @@ void check_graph(const std::string& wrapper) {
 }
 
 // Builds the wrapper's image. Throws if the wrapper could not run without one.
-void build_for(const std::string& wrapper, bool can_fall_back, Json::Value& result) {
-  Json::Value reply;
+void build_for(const std::string& wrapper, bool can_fall_back, control::WrappedProgram& result) {
+  control::ReportedRefusal refusal;
   try {
-    reply = build_reply(wrapper);
+    const control::BuildReport reply = build_image(wrapper);
+    if (!reply.has_refusal()) return result.set_image(true);
+    refusal = reply.refusal();
   } catch (const Error& error) {
     if (!can_fall_back) throw;
-    reply["reason"] = "no-daemon";
-    reply["message"] = error.what();
-    reply["falls_back"] = true;
+    refusal.set_reason("no-daemon");
+    refusal.set_message(error.what());
+    refusal.set_falls_back(true);
   }
-  result["image"] = reply["state"] == "image";
-  if (result["image"].asBool()) return;
-  if (!reply["falls_back"].asBool())
-    throw Error(static_cast<Status>(reply["status"].asInt()), reply["message"].asString());
-  result["reason"] = reply["reason"];
-  warn(fmt::format("{} will run without an image ({}): {}", printable(wrapper),
-                   reply["reason"].asString(), reply["message"].asString()));
+  if (!refusal.falls_back()) throw_refusal(refusal);
+  result.set_reason(refusal.reason());
+  warn(fmt::format("{} will run without an image ({}): {}", printable(wrapper), refusal.reason(),
+                   refusal.message()));
 }
 
-Json::Value wrap_one(const Invocation& call, const std::string& name, const std::string& folder) {
+control::WrappedProgram wrap_one(const CommandCall& call, const std::string& name,
+                                 const std::string& folder) {
   const std::string program = find_original(name);
   check_wrappable(call, program);
   const bool elf = call.has("--elf") || !loader_fits_script();
@@ -133,11 +134,10 @@ Json::Value wrap_one(const Invocation& call, const std::string& name, const std:
   if (old) keep_copy_if_unverified(wrapper, *old);
   if (content != previous) replace_file(wrapper, content, 0755);
 
-  Json::Value result;
-  result["program"] = program;
-  result["wrapper"] = wrapper;
-  result["elf"] = elf;
-  result["image"] = false;
+  control::WrappedProgram result;
+  result.set_program(program);
+  result.set_wrapper(wrapper);
+  result.set_elf(elf);
   try {
     if (!call.has("--no-build"))
       build_for(wrapper, !call.has("--with"), result);
@@ -160,41 +160,41 @@ bool is_found_by_name(const std::string& name, const std::string& folder) {
   return !found.empty() && is_same_file(found.front(), path_from(folder, name_of(name)));
 }
 
-// Runs `action` on each name, going on after a failure, and prints the results under `key`.
-int for_each_name(const Invocation& call, const std::vector<std::string>& names, const char* key,
-                  const std::function<Json::Value(const std::string&)>& action) {
-  Json::Value result;
-  result[key] = result["errors"] = Json::arrayValue;
+// Runs `action` on each name, going on after a failure. It adds its results to the report.
+template <typename Message>
+int for_each_name(const CommandCall& call, const std::vector<std::string>& names,
+                  const std::function<void(const std::string&, Message&)>& action) {
+  Message report;
   int status = 0;
   for (const std::string& name : names) {
     try {
-      const Json::Value done = action(name);
-      result[key].append(done);
+      action(name, report);
     } catch (const Error& error) {
       warn(error.what());
-      result["errors"].append(error.what());
+      report.add_errors(error.what());
       status = static_cast<int>(error.status());
     }
   }
-  if (call.json()) print_json(result);
+  if (call.json()) print_json(report);
   return status;
 }
 
 }  // namespace
 
-int wrap_command(const Invocation& call) {
+int wrap_command(const CommandCall& call) {
   const std::string folder = wrapper_folder(call);
-  const int status = for_each_name(call, call.operands, "wrapped", [&](const std::string& name) {
-    return wrap_one(call, name, folder);
-  });
+  const int status = for_each_name<control::WrapReport>(
+      call, call.operands, [&](const std::string& name, control::WrapReport& report) {
+        report.mutable_wrapped()->Add(wrap_one(call, name, folder));
+      });
   const auto is_found = [&](const std::string& name) { return is_found_by_name(name, folder); };
   if (status == 0 && !call.json() && !std::ranges::all_of(call.operands, is_found))
     warn(fmt::format("to use the wrappers by name, put {} first on PATH", printable(folder)));
   return status;
 }
 
-int unwrap_command(const Invocation& call) {
-  const auto unwrap_one = [&](const std::string& name) {
+int unwrap_command(const CommandCall& call) {
+  const auto unwrap_one = [&](const std::string& name, control::UnwrapReport& report) {
     const bool is_path = name.find('/') != std::string::npos && read_wrapper(name);
     const std::string wrapper =
         is_path ? absolute_path(name) : path_from(wrapper_folder(call), name_of(name));
@@ -205,11 +205,10 @@ int unwrap_command(const Invocation& call) {
     keep_copy_if_unverified(wrapper, *old);
     if (::unlink(wrapper.c_str()) != 0) fail_errno("cannot remove {}", printable(wrapper));
     if (!call.json()) fmt::print("removed {}\n", printable(wrapper));
-    return Json::Value(wrapper);
+    report.add_removed(wrapper);
   };
-  return for_each_name(call,
-                       call.operands.empty() ? wrappers_in(wrapper_folder(call)) : call.operands,
-                       "removed", unwrap_one);
+  return for_each_name<control::UnwrapReport>(
+      call, call.operands.empty() ? wrappers_in(wrapper_folder(call)) : call.operands, unwrap_one);
 }
 
 }  // namespace omos

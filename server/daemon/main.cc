@@ -26,7 +26,8 @@ and the configuration file. omosctl config shows every setting.
 )";
 
 // They may be relative, and the daemon keeps no working folder.
-void pin_down_paths(const std::string& socket, const std::string& cache, const Config& config) {
+void make_paths_absolute(const std::string& socket, const std::string& cache,
+                         const Config& config) {
   const auto replace = [](const char* name, const std::string& path) {
     if (const char* value = std::getenv(name); value != nullptr && *value != '\0')
       ::setenv(name, path.c_str(), 1);
@@ -45,7 +46,7 @@ int serve(char** arguments, bool foreground) {
   if (cache.starts_with(private_temporary_folder() + "/"))
     make_own_folder(private_temporary_folder());
   Config config = load_config();
-  pin_down_paths(socket, cache, config);
+  make_paths_absolute(socket, cache, config);
   std::optional<Sockets> sockets = claim_sockets(socket);
   if (!sockets && foreground) fail("a daemon is already listening at {}", socket);
   if (!sockets) return 0;

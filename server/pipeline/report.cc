@@ -1,44 +1,41 @@
-// The JSON description of an image.
+// Describes an image as a message.
 #include "server/pipeline/report.h"
 
-#include <json/value.h>
 #include <sys/mman.h>
 
 #include <algorithm>
 
-#include "base/json.h"
+#include "proto/image_report.pb.h"
+#include "proto/repeated_fields.h"
 #include "server/passes/pass_table.h"
 
 namespace omos {
 namespace {
 
-Json::Value describe(Range range) {
-  Json::Value json;
-  json["start"] = range.start.value;
-  json["end"] = range.end.value;
-  return json;
+template <typename Message>
+void set_range(Message& message, Range range) {
+  message.set_start(range.start.value);
+  message.set_end(range.end.value);
 }
 
-Json::Value describe(const Piece& piece) {
-  Json::Value json = describe(piece.range);
+void describe(const Piece& piece, control::ReportedMapping& mapping) {
+  set_range(mapping, piece.range);
   const auto letter = [&](int bit, char yes) { return (piece.protection & bit) != 0 ? yes : '-'; };
-  json["protection"] =
-      std::string{letter(PROT_READ, 'r'), letter(PROT_WRITE, 'w'), letter(PROT_EXEC, 'x')};
-  json["huge"] = piece.is_huge();
-  json["module"] = piece.module != nullptr ? piece.module->path : "(split libraries)";
-  return json;
+  mapping.set_protection(
+      std::string{letter(PROT_READ, 'r'), letter(PROT_WRITE, 'w'), letter(PROT_EXEC, 'x')});
+  mapping.set_huge(piece.is_huge());
+  mapping.set_module(piece.module != nullptr ? piece.module->path : "(split libraries)");
 }
 
-Json::Value describe(const ImageModule& module, Range huge) {
-  Json::Value json = describe(module.span);
-  json["path"] = module.path;
-  json["size"] = module.span.size() + module.parted_data.size();
-  if (module.parted_data.size() != 0) json["data"] = describe(module.parted_data);
-  json["huge_bytes"] = huge.size();
-  json["counts"] = json["left_out"] = Json::objectValue;
-  for (const auto& [name, count] : module.counts) json["counts"][name] = count;
-  for (const auto& [pass, reason] : module.left_out) json["left_out"][pass] = reason;
-  return json;
+void describe(const ImageModule& module, Range huge, control::ReportedModule& reported) {
+  set_range(reported, module.span);
+  reported.set_path(module.path);
+  reported.set_size(module.span.size() + module.parted_data.size());
+  if (module.parted_data.size() != 0) set_range(*reported.mutable_data(), module.parted_data);
+  reported.set_huge_bytes(huge.size());
+  for (const auto& [name, count] : module.counts) add_pair(*reported.mutable_counts(), name, count);
+  for (const auto& [pass, reason] : module.left_out)
+    add_pair(*reported.mutable_left_out(), pass, reason);
 }
 
 uint64_t shared_size(Range one, Range other) {
@@ -48,12 +45,13 @@ uint64_t shared_size(Range one, Range other) {
 }  // namespace
 
 std::string report_image(const Program& program, const Image& image, const Layout& layout) {
-  Json::Value json;
-  json["executable"] = program.executable;
-  json["fixups"] = image.fixups.size();
+  control::ImageReport report;
+  control::AddressMap& map = *report.mutable_map();
+  map.set_executable(program.executable);
+  report.set_fixups(image.fixups.size());
   std::map<const ImageModule*, Range> huge;
   for (const Piece& piece : layout.pieces) {
-    if (piece.store != Store::copy) json["mappings"].append(describe(piece));
+    if (piece.store != Store::copy) describe(piece, *map.add_mappings());
     if (piece.store == Store::huge_code) huge[piece.module] = piece.content;
   }
   for (const ImageModule& module : image.modules)
@@ -61,7 +59,7 @@ std::string report_image(const Program& program, const Image& image, const Layou
   uint64_t code_bytes = 0;
   uint64_t huge_code_bytes = 0;
   for (const ImageModule& module : image.modules) {
-    json["modules"].append(describe(module, huge[&module]));
+    describe(module, huge[&module], *map.add_modules());
     for (const Elf64_Phdr& segment : loaded_segments(*module.elf)) {
       if ((segment.p_flags & PF_X) == 0) continue;
       const Range code = moved(pages_of(segment), module.base);
@@ -69,11 +67,10 @@ std::string report_image(const Program& program, const Image& image, const Layou
       huge_code_bytes += shared_size(code, huge[&module]);
     }
   }
-  json["code_bytes"] = code_bytes;
-  json["huge_code_bytes"] = huge_code_bytes;
-  json["passes"] = Json::arrayValue;
-  for (const std::string& pass : passes_in_use(image)) json["passes"].append(pass);
-  return json_text(json);
+  report.set_code_bytes(code_bytes);
+  report.set_huge_code_bytes(huge_code_bytes);
+  assign_all(*report.mutable_passes(), passes_in_use(image));
+  return report.SerializeAsString();
 }
 
 }  // namespace omos

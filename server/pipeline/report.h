@@ -7,7 +7,7 @@
 
 namespace omos {
 
-// One JSON object.
+// An encoded ImageReport (proto/image_report.proto).
 std::string report_image(const Program& program, const Image& image, const Layout& layout);
 
 }  // namespace omos

@@ -101,15 +101,15 @@ std::vector<std::string> check_graph(const NodePtr& graph, const Evaluation& eva
 
 }  // namespace
 
-std::string Invocation::file(size_t operand) const {
+std::string ToolCall::file(size_t operand) const {
   return path_from(evaluation.working_folder, operands.at(operand));
 }
 
-Report report_graph(const Invocation& invocation) {
-  const NodePtr graph = graph_of(invocation.file(0), invocation.evaluation);
-  Report report;
+ToolReport report_graph(const ToolCall& call) {
+  const NodePtr graph = graph_of(call.file(0), call.evaluation);
+  ToolReport report;
   report.json["graph"] = describe(*graph, 0, report.text);
-  if (invocation.dot) {
+  if (call.dot) {
     std::map<const Node*, size_t> numbers;
     report.text = "digraph blueprint {\n  node [shape=box];\n";
     draw(*graph, numbers, report.text);
@@ -118,10 +118,10 @@ Report report_graph(const Invocation& invocation) {
   return report;
 }
 
-Report report_blueprints(const Invocation& invocation) {
-  Report report;
+ToolReport report_blueprints(const ToolCall& call) {
+  ToolReport report;
   Json::Value& list = report.json["blueprints"] = Json::arrayValue;
-  for (const auto& [name, path] : namespace_of(invocation.evaluation).list()) {
+  for (const auto& [name, path] : namespace_of(call.evaluation).list()) {
     if (!exists(path) || is_folder(path)) continue;
     Json::Value& entry = list.append(Json::objectValue);
     entry["name"] = name.rfind('/') == 0 ? name.substr(1) : name;
@@ -132,18 +132,18 @@ Report report_blueprints(const Invocation& invocation) {
   return report;
 }
 
-Report check_blueprints(const Invocation& invocation) {
-  Report report;
-  for (size_t i = 0; i < invocation.operands.size(); ++i) {
+ToolReport check_blueprints(const ToolCall& call) {
+  ToolReport report;
+  for (size_t i = 0; i < call.operands.size(); ++i) {
     Json::Value& entry = report.json["files"].append(Json::objectValue);
-    entry["file"] = invocation.operands[i];
+    entry["file"] = call.operands[i];
     entry["ok"] = true;
     try {
-      const NodePtr graph = graph_of(invocation.file(i), invocation.evaluation);
+      const NodePtr graph = graph_of(call.file(i), call.evaluation);
       if (const std::string fault = script_line_fault(graph->path); !fault.empty())
         report.warnings.push_back(
             fmt::format("{}:1:1: this cannot be started as a script: {}", graph->path, fault));
-      for (std::string& warning : check_graph(graph, invocation.evaluation))
+      for (std::string& warning : check_graph(graph, call.evaluation))
         report.warnings.push_back(std::move(warning));
     } catch (const Error& error) {
       entry["ok"] = false;
@@ -154,16 +154,16 @@ Report check_blueprints(const Invocation& invocation) {
   return report;
 }
 
-Report export_blueprint(const Invocation& invocation) {
-  const NodePtr graph = graph_of(invocation.file(0), invocation.evaluation);
-  Evaluator evaluator(invocation.evaluation);
+ToolReport export_blueprint(const ToolCall& call) {
+  const NodePtr graph = graph_of(call.file(0), call.evaluation);
+  Evaluator evaluator(call.evaluation);
   Module module = evaluator.library_implementation(*graph);
-  const std::string output = path_from(invocation.evaluation.working_folder, invocation.output);
-  const OutputKind kind = invocation.shared        ? OutputKind::shared
-                          : invocation.relocatable ? OutputKind::relocatable
-                                                   : OutputKind::pie;
+  const std::string output = path_from(call.evaluation.working_folder, call.output);
+  const OutputKind kind = call.shared        ? OutputKind::shared
+                          : call.relocatable ? OutputKind::relocatable
+                                             : OutputKind::pie;
   Emitter(std::move(module), *graph, evaluator).export_to(output, kind);
-  Report report{.warnings = evaluator.warnings()};
+  ToolReport report{.warnings = evaluator.warnings()};
   report.json["output"] = output;
   return report;
 }

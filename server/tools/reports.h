@@ -10,7 +10,7 @@
 
 namespace omos::tools {
 
-struct Invocation {
+struct ToolCall {
   std::vector<std::string> operands;
   std::string output;
   bool json = false;
@@ -22,7 +22,7 @@ struct Invocation {
   std::string file(size_t operand) const;  // absolute
 };
 
-struct Report {
+struct ToolReport {
   std::string text;
   Json::Value json{Json::objectValue};
   std::vector<std::string> warnings;
@@ -30,11 +30,11 @@ struct Report {
   int status = 0;
 };
 
-Report report_graph(const Invocation& invocation);
-Report report_blueprints(const Invocation& invocation);
-Report check_blueprints(const Invocation& invocation);
-Report export_blueprint(const Invocation& invocation);
-Report report_symbols(const Invocation& invocation);
-Report explain_symbol(const Invocation& invocation);
+ToolReport report_graph(const ToolCall& call);
+ToolReport report_blueprints(const ToolCall& call);
+ToolReport check_blueprints(const ToolCall& call);
+ToolReport export_blueprint(const ToolCall& call);
+ToolReport report_symbols(const ToolCall& call);
+ToolReport explain_symbol(const ToolCall& call);
 
 }  // namespace omos::tools

@@ -13,10 +13,10 @@ using namespace modules;
 
 namespace {
 
-struct Evaluated {
-  explicit Evaluated(const Invocation& invocation)
-      : graph(graph_of(invocation.file(0), invocation.evaluation)),
-        evaluator(invocation.evaluation),
+struct EvaluatedFile {
+  explicit EvaluatedFile(const ToolCall& call)
+      : graph(graph_of(call.file(0), call.evaluation)),
+        evaluator(call.evaluation),
         module(evaluator.evaluate_whole(*graph)) {
     refuse_duplicates(module, graph->where);
     yield_to_objects(module, *graph);
@@ -81,8 +81,8 @@ void explain_reference(const Binding& binding, const std::optional<Definition>& 
 
 }  // namespace
 
-Report report_symbols(const Invocation& invocation) {
-  const Evaluated evaluated(invocation);
+ToolReport report_symbols(const ToolCall& call) {
+  const EvaluatedFile evaluated(call);
   const SymbolResolver resolver(evaluated.module);
   std::set<std::string> defined;
   std::set<std::tuple<std::string, char, std::string>> rows;
@@ -103,7 +103,7 @@ Report report_symbols(const Invocation& invocation) {
     }
   }
 
-  Report report{.warnings = evaluated.evaluator.warnings()};
+  ToolReport report{.warnings = evaluated.evaluator.warnings()};
   Json::Value& list = report.json["symbols"] = Json::arrayValue;
   for (const auto& [name, letter, module] : rows) {
     Json::Value& entry = list.append(Json::objectValue);
@@ -115,16 +115,16 @@ Report report_symbols(const Invocation& invocation) {
   return report;
 }
 
-Report explain_symbol(const Invocation& invocation) {
-  const Evaluated evaluated(invocation);
+ToolReport explain_symbol(const ToolCall& call) {
+  const EvaluatedFile evaluated(call);
   const SymbolResolver resolver(evaluated.module);
-  const std::string& wanted = invocation.operands[1];
+  const std::string& wanted = call.operands[1];
   const bool is_demangled = wanted.find_first_of("(:") != std::string::npos;
   const auto is_wanted = [&](const std::string& name) {
     return (is_demangled ? demangled(public_name(name)) : public_name(name)) == wanted;
   };
 
-  Report report{.warnings = evaluated.evaluator.warnings()};
+  ToolReport report{.warnings = evaluated.evaluator.warnings()};
   report.json["symbol"] = wanted;
   Json::Value& list = report.json["bindings"] = Json::arrayValue;
   for (const Part* part : resolver.order()) {
@@ -156,7 +156,7 @@ Report explain_symbol(const Invocation& invocation) {
   if (list.empty())
     throw Error(Status::not_found,
                 fmt::format("{}: no module defines or uses {}; `omosctl nm` lists the symbols",
-                            invocation.operands[0], wanted));
+                            call.operands[0], wanted));
   return report;
 }
 

@@ -7,6 +7,7 @@
 
 #include "base/escapes.h"
 #include "base/files.h"
+#include "base/json.h"
 #include "base/process.h"
 #include "proto/folders.h"
 #include "server/tools/reports.h"
@@ -25,7 +26,7 @@ struct Tool {
   std::string_view options;  // besides --help and --json
   size_t least_operands;
   size_t most_operands;
-  Report (*run)(const Invocation&);
+  ToolReport (*run)(const ToolCall&);
 };
 
 constexpr Tool all_tools[] = {
@@ -52,54 +53,52 @@ constexpr option long_options[] = {{"help", no_argument, nullptr, 'h'},
                                    {"relocatable", no_argument, nullptr, 'r'},
                                    {}};
 
-enum class Request { run, help, misuse };
+enum class ToolAction { run, help, misuse };
 
-Request parse(const Tool& tool, const std::vector<std::string>& args, Invocation& invocation) {
+ToolAction parse(const Tool& tool, const std::vector<std::string>& args, ToolCall& call) {
   std::vector<char*> words = exec_array(args);
   const int count = static_cast<int>(args.size());
   optind = 0;
   for (int letter = 0;
        (letter = ::getopt_long(count, words.data(), "ho:", long_options, nullptr)) != -1;) {
-    if (letter == 'h') return Request::help;
+    if (letter == 'h') return ToolAction::help;
     if (letter != 'j' && tool.options.find(static_cast<char>(letter)) == std::string_view::npos)
-      return Request::misuse;
-    if (letter == 'o') invocation.output = optarg;
-    invocation.json |= letter == 'j';
-    invocation.dot |= letter == 'd';
-    invocation.shared |= letter == 's';
-    invocation.relocatable |= letter == 'r';
+      return ToolAction::misuse;
+    if (letter == 'o') call.output = optarg;
+    call.json |= letter == 'j';
+    call.dot |= letter == 'd';
+    call.shared |= letter == 's';
+    call.relocatable |= letter == 'r';
   }
-  invocation.operands.assign(words.begin() + optind, words.begin() + count);
-  const size_t operands = invocation.operands.size();
+  call.operands.assign(words.begin() + optind, words.begin() + count);
+  const size_t operands = call.operands.size();
   const bool fits = operands >= tool.least_operands && operands <= tool.most_operands &&
-                    (tool.name != "export" || !invocation.output.empty()) &&
-                    !(invocation.shared && invocation.relocatable);
-  return fits ? Request::run : Request::misuse;
+                    (tool.name != "export" || !call.output.empty()) &&
+                    !(call.shared && call.relocatable);
+  return fits ? ToolAction::run : ToolAction::misuse;
 }
 
-Report run(const Tool& tool, Invocation invocation) {
+ToolReport run(const Tool& tool, ToolCall call) {
   try {
     const ScratchFolder derived;
     InputLog inputs;
-    invocation.evaluation = {real_path("."), {}, derived.path(), &inputs};
+    call.evaluation = {real_path("."), {}, derived.path(), &inputs};
     for (char** variable = environ; *variable != nullptr; ++variable)
-      invocation.evaluation.variables.emplace_back(*variable);
+      call.evaluation.variables.emplace_back(*variable);
     for (const std::string& variable : user_root_variables())
-      invocation.evaluation.variables.push_back(variable);
-    return tool.run(invocation);
+      call.evaluation.variables.push_back(variable);
+    return tool.run(call);
   } catch (const Error& error) {
-    Report report{.errors = {error.what()}, .status = static_cast<int>(error.status())};
+    ToolReport report{.errors = {error.what()}, .status = static_cast<int>(error.status())};
     report.json["error"] = error.what();
     return report;
   }
 }
 
-int print(Report report, bool as_json) {
-  report.json["warnings"] = Json::arrayValue;
-  for (const std::string& warning : report.warnings) {
-    report.json["warnings"].append(warning);
+int print(ToolReport report, bool as_json) {
+  report.json["warnings"] = json_list(report.warnings);
+  for (const std::string& warning : report.warnings)
     fmt::print(stderr, "omosctl: warning: {}\n", warning);
-  }
   for (const std::string& error : report.errors) fmt::print(stderr, "omosctl: {}\n", error);
   if (as_json) report.text = json_document(report.json);
   if (std::fputs(report.text.c_str(), stdout) >= 0 && std::fflush(stdout) == 0)
@@ -113,12 +112,12 @@ int print(Report report, bool as_json) {
 int run_blueprint_tool(const std::vector<std::string>& args) {
   for (const Tool& tool : all_tools) {
     if (args.empty() || args[0] != tool.name) continue;
-    Invocation invocation;
-    const Request request = parse(tool, args, invocation);
-    if (request == Request::run) return print(run(tool, invocation), invocation.json);
-    fmt::print(request == Request::help ? stdout : stderr, "usage: omosctl {} [--json]\n{}\n",
+    ToolCall call;
+    const ToolAction action = parse(tool, args, call);
+    if (action == ToolAction::run) return print(run(tool, call), call.json);
+    fmt::print(action == ToolAction::help ? stdout : stderr, "usage: omosctl {} [--json]\n{}\n",
                tool.usage, tool.purpose);
-    return request == Request::help ? 0 : usage_status;
+    return action == ToolAction::help ? 0 : usage_status;
   }
   fmt::print(stderr,
              "usage: omosd --tool blueprints|check|explain-symbol|export|graph|nm ARG...\n");

@@ -10,7 +10,9 @@
 
 #include "base/files.h"
 #include "base/inputs.h"
+#include "proto/control.pb.h"
 #include "proto/folders.h"
+#include "proto/repeated_fields.h"
 #include "server/daemon/config/quantity.h"
 
 namespace omos {
@@ -149,20 +151,22 @@ std::string config_path() {
   return folder.empty() ? "" : path_from(folder, "omos/config");
 }
 
-Json::Value row(std::string_view name, const Json::Value& value, const std::string& text,
-                const std::string& origin, const char* meaning) {
-  Json::Value row;
-  row["name"] = std::string(name);
-  row["value"] = value;
-  row["text"] = text;
-  row["origin"] = origin;
-  row["meaning"] = meaning;
-  return row;
+control::ReportedSetting& add_setting(control::ConfigDescription& description,
+                                      std::string_view name, const std::string& text,
+                                      const std::string& origin, const char* meaning) {
+  control::ReportedSetting& setting = *description.add_settings();
+  setting.set_name(std::string(name));
+  setting.set_text(text);
+  setting.set_origin(origin);
+  setting.set_meaning(meaning);
+  return setting;
 }
 
-Json::Value path_row(std::string_view name, const std::string& path, const char* meaning) {
+void add_path(control::ConfigDescription& description, std::string_view name,
+              const std::string& path, const char* meaning) {
   const std::string variable = variable_for(name);
-  return row(name, path, path, nonempty_variable(variable) ? variable : "default", meaning);
+  add_setting(description, name, path, nonempty_variable(variable) ? variable : "default", meaning)
+      .set_path(path);
 }
 
 }  // namespace
@@ -182,22 +186,24 @@ Config load_config() {
   return config;
 }
 
-Json::Value describe_config(const Config& config) {
-  Json::Value description;
-  description["file"] = config.file;
-  description["problems"] = Json::arrayValue;
-  for (const std::string& problem : config.problems) description["problems"].append(problem);
-  Json::Value& rows = description["settings"];
+control::ConfigDescription describe_config(const Config& config) {
+  control::ConfigDescription description;
+  description.set_file(config.file);
+  assign_all(*description.mutable_problems(), config.problems);
   for (const Setting& setting : settings) {
     const uint64_t value = config.*setting.field;
     const auto origin = config.origins.find(std::string(setting.name));
-    rows.append(row(setting.name, setting.quantity ? Json::Value(value) : Json::Value(value != 0),
-                    spell_value(setting, value),
-                    origin != config.origins.end() ? origin->second : "default", setting.meaning));
+    control::ReportedSetting& reported =
+        add_setting(description, setting.name, spell_value(setting, value),
+                    origin != config.origins.end() ? origin->second : "default", setting.meaning);
+    if (setting.quantity)
+      reported.set_number(value);
+    else
+      reported.set_flag(value != 0);
   }
-  rows.append(
-      path_row("socket", launch_socket_path(), "the daemon's socket; set only by variable"));
-  rows.append(path_row("cache-dir", cache_folder(), "the cache folder; set only by variable"));
+  add_path(description, "socket", launch_socket_path(),
+           "the daemon's socket; set only by variable");
+  add_path(description, "cache-dir", cache_folder(), "the cache folder; set only by variable");
   return description;
 }
 

@@ -1,14 +1,16 @@
 // The daemon's settings: defaults, then the configuration file, then OMOS_* variables.
 #pragma once
 
-#include <json/value.h>
-
 #include <cstdint>
 #include <map>
 #include <string>
 #include <vector>
 
 namespace omos {
+
+namespace control {
+class ConfigDescription;
+}
 
 struct Config {
   // Sizes are in bytes, times in seconds.
@@ -33,9 +35,6 @@ struct Config {
 // a mistake in it must not keep a program from starting.
 Config load_config();
 
-// {file, problems: [text], settings: [{name, value, text, origin, meaning}]}. `value` is a number,
-// a boolean or a path, and `text` spells it as the file would. `origin` is "default", "FILE:LINE"
-// or a variable's name. The socket and the cache folder are among the settings.
-Json::Value describe_config(const Config& config);
+control::ConfigDescription describe_config(const Config& config);
 
 }  // namespace omos

@@ -1,6 +1,7 @@
 // The control commands that change the cache. Whatever reads whole files does so in the background.
 #include <algorithm>
 
+#include "proto/repeated_fields.h"
 #include "server/daemon/control/commands.h"
 #include "server/daemon/control/pins.h"
 #include "server/daemon/log.h"
@@ -11,7 +12,7 @@ namespace {
 constexpr size_t entries_per_batch = 64;
 constexpr int64_t longest_job_ns = 86400 * 1'000'000'000LL;
 
-// PROGRAM-DIGEST.omos
+// Whether this is a name that omosctl gives the blueprints it makes for --with: PROGRAM-DIGEST.omos
 bool is_generated(std::string_view name) {
   constexpr std::string_view suffix = ".omos";
   constexpr size_t digits = 16;
@@ -25,23 +26,23 @@ bool is_named(const cache::EntryHeading& heading, const std::string& name) {
   return heading.id == name || heading.file == cache::tidy_path(name);
 }
 
-Json::Value evict_and_report(
+control::SpaceFreed evict_and_report(
     CacheManager& cache_manager, const std::set<std::string>& ids, const Action& also = [] {}) {
   const uint64_t before = cache_manager.store().bytes();
   cache_manager.evict({ids.begin(), ids.end()});
   also();
   const uint64_t after = cache_manager.store().bytes();
-  Json::Value reply;
-  reply["evicted"] = ids.size();
-  reply["freed_bytes"] = before - std::min(before, after);
-  reply["disk_bytes"] = after;
+  control::SpaceFreed reply;
+  reply.set_evicted(ids.size());
+  reply.set_freed_bytes(before - std::min(before, after));
+  reply.set_disk_bytes(after);
   return reply;
 }
 
 // Goes through the entries a batch at a time, so that hits are served in between.
-class Collection : public std::enable_shared_from_this<Collection> {
+class GarbageCollection : public std::enable_shared_from_this<GarbageCollection> {
  public:
-  Collection(Daemon& daemon, Respond respond)
+  GarbageCollection(Daemon& daemon, Respond respond)
       : daemon_(daemon),
         respond_(std::move(respond)),
         unseen_(daemon.cache_manager.store().index().headings()) {}
@@ -56,7 +57,8 @@ class Collection : public std::enable_shared_from_this<Collection> {
         garbage_.insert(id);
     }
     const auto self = shared_from_this();
-    daemon_.loop.in_background([self] { self->find_stale(); }, [self] { self->go_on(); });
+    daemon_.loop.in_background([self] { self->find_stale(); },
+                               [self] { self->continue_or_finish(); });
   }
 
  private:
@@ -87,16 +89,18 @@ class Collection : public std::enable_shared_from_this<Collection> {
     ::rmdir(generated_.c_str());
   }
 
-  void go_on() {
-    if (unseen_.empty()) return respond_([this] { return finish(); });
+  void continue_or_finish() {
+    if (unseen_.empty())
+      return respond_(
+          [this](control::ControlReply& reply) { *reply.mutable_collection() = finish(); });
     try {
       take_batch();
     } catch (const Error&) {
-      respond_([]() -> Json::Value { throw; });
+      respond_([](control::ControlReply&) { throw; });
     }
   }
 
-  Json::Value finish() {
+  control::SpaceFreed finish() {
     CacheManager& cache_manager = daemon_.cache_manager;
     return evict_and_report(cache_manager, garbage_, [&] {
       cache_manager.store().sweep();
@@ -115,48 +119,47 @@ class Collection : public std::enable_shared_from_this<Collection> {
   std::set<std::string> generated_in_use_;
 };
 
-struct Finding {
+struct RegionCheck {
   cache::RegionName region;
   std::string path;
-  std::string problem;
+  std::string problem;  // empty if the region is sound
 };
 
-Json::Value report_findings(CacheManager& cache_manager, const std::vector<Finding>& findings) {
+control::VerifyReport evict_damaged(CacheManager& cache_manager,
+                                    const std::vector<RegionCheck>& checks) {
   cache::Index& index = cache_manager.store().index();
-  Json::Value reply;
-  reply["images"] = index.totals().images;
-  reply["damaged"] = Json::arrayValue;
+  control::VerifyReport reply;
+  reply.set_images(index.totals().images);
   const auto add_damage = [&](const std::string& path, const std::string& problem) {
     log("{}: {}", path, problem);
-    Json::Value& damage = reply["damaged"].append(Json::objectValue);
-    damage["path"] = path;
-    damage["problem"] = problem;
+    control::DamagedFile& damage = *reply.add_damaged();
+    damage.set_path(path);
+    damage.set_problem(problem);
   };
-  std::set<std::string> doomed;
-  for (const Finding& finding : findings) {
-    if (finding.problem.empty()) continue;
-    const std::vector<std::string> users = index.users_of(finding.region.digest);
-    if (!users.empty() || finding.region.digest.empty()) add_damage(finding.path, finding.problem);
-    doomed.insert(users.begin(), users.end());
+  std::set<std::string> to_evict;
+  for (const RegionCheck& check : checks) {
+    if (check.problem.empty()) continue;
+    const std::vector<std::string> users = index.users_of(check.region.digest);
+    if (!users.empty() || check.region.digest.empty()) add_damage(check.path, check.problem);
+    to_evict.insert(users.begin(), users.end());
   }
   for (const cache::EntryHeading& heading : index.headings()) {
     if (heading.foreign || index.entry(heading.id)) continue;
     add_damage(heading.file, "its record in the index is damaged");
-    doomed.insert(heading.id);
+    to_evict.insert(heading.id);
   }
-  reply["regions"] = std::count_if(findings.begin(), findings.end(), [](const Finding& finding) {
-    return !finding.region.digest.empty();
-  });
-  reply["evicted"] = evict_and_report(cache_manager, doomed)["evicted"];
+  reply.set_regions(std::ranges::count_if(
+      checks, [](const RegionCheck& check) { return !check.region.digest.empty(); }));
+  reply.set_evicted(evict_and_report(cache_manager, to_evict).evicted());
   return reply;
 }
 
 }  // namespace
 
-Json::Value evict(CacheManager& cache_manager, const std::vector<std::string>& names) {
+control::EvictionReport evict(CacheManager& cache_manager, const std::vector<std::string>& names) {
   const std::vector<cache::EntryHeading> headings = cache_manager.store().index().headings();
   std::set<std::string> ids;
-  std::vector<std::string> unknown;
+  control::EvictionReport reply;
   for (const std::string& name : names) {
     bool known = false;
     for (const cache::EntryHeading& heading : headings) {
@@ -164,26 +167,25 @@ Json::Value evict(CacheManager& cache_manager, const std::vector<std::string>& n
       ids.insert(heading.id);
       known = true;
     }
-    if (!known) unknown.push_back(name);
+    if (!known) reply.add_unknown(name);
   }
-  Json::Value reply = evict_and_report(cache_manager, ids);
-  reply["unknown"] = json_list(unknown);
+  *reply.mutable_freed() = evict_and_report(cache_manager, ids);
   return reply;
 }
 
-Json::Value evict_all(Daemon& daemon) {
+control::EvictionReport evict_all(Daemon& daemon) {
   CacheManager& cache_manager = daemon.cache_manager;
   const Pins pins = read_pins(daemon.config);
   std::set<std::string> ids;
   for (const cache::EntryHeading& heading : cache_manager.store().index().headings())
     if (!pins.contains(heading.file)) ids.insert(heading.id);
-  Json::Value reply =
+  control::EvictionReport reply;
+  *reply.mutable_freed() =
       evict_and_report(cache_manager, ids, [&] { cache_manager.store().trim_derived(0); });
-  reply["unknown"] = Json::arrayValue;
   return reply;
 }
 
-Json::Value set_pinned(Daemon& daemon, const std::vector<std::string>& names, bool pinned) {
+control::PinList set_pinned(Daemon& daemon, const std::vector<std::string>& names, bool pinned) {
   const std::vector<cache::EntryHeading> headings = daemon.cache_manager.store().index().headings();
   std::vector<std::string> files;
   for (const std::string& name : names) {
@@ -203,34 +205,35 @@ Json::Value set_pinned(Daemon& daemon, const std::vector<std::string>& names, bo
   };
   const Pins pins = files.empty() ? read_pins(daemon.config) : change_pins(daemon.config, change);
   if (!files.empty()) daemon.cache_manager.backoff().forget_evictions();
-  Json::Value reply;
-  reply["pinned"] = json_list(pins);
+  control::PinList reply;
+  assign_all(*reply.mutable_pinned(), pins);
   return reply;
 }
 
 void collect_garbage(Daemon& daemon, const Respond& respond) {
-  std::make_shared<Collection>(daemon, respond)->take_batch();
+  std::make_shared<GarbageCollection>(daemon, respond)->take_batch();
 }
 
 void verify(Daemon& daemon, const Respond& respond) {
   CacheManager& cache_manager = daemon.cache_manager;
-  const auto findings = std::make_shared<std::vector<Finding>>();
+  const auto checks = std::make_shared<std::vector<RegionCheck>>();
   try {
     cache_manager.store().index().check_integrity();
   } catch (const cache::DamagedIndex& error) {
     cache_manager.recover(error);
-    findings->push_back({{}, cache_manager.folder(), error.what()});
+    checks->push_back({{}, cache_manager.folder(), error.what()});
   }
   for (const cache::RegionName& region : cache_manager.store().index().regions())
-    findings->push_back({region, cache_manager.store().region_path(region.digest)});
+    checks->push_back({region, cache_manager.store().region_path(region.digest)});
   daemon.loop.in_background(
-      [findings] {
-        for (Finding& finding : *findings)
-          if (finding.problem.empty())
-            finding.problem = region_problem(finding.path, finding.region);
+      [checks] {
+        for (RegionCheck& check : *checks)
+          if (check.problem.empty()) check.problem = region_problem(check.path, check.region);
       },
-      [&cache_manager, findings, respond] {
-        respond([&] { return report_findings(cache_manager, *findings); });
+      [&cache_manager, checks, respond] {
+        respond([&](control::ControlReply& reply) {
+          *reply.mutable_verification() = evict_damaged(cache_manager, *checks);
+        });
       });
 }
 

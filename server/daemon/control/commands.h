@@ -1,26 +1,28 @@
-// The control commands. client-lib/control/client.h lists the fields of their replies.
+// The control commands. proto/control.proto describes their replies.
 #pragma once
 
-#include "base/json.h"
+#include "proto/control.pb.h"
 #include "server/daemon/daemon.h"
 
 namespace omos::daemon {
 
+// Fills in the reply to a request, or throws the Error that the client is to get.
+using FillReply = std::function<void(control::ControlReply&)>;
 // For a command that answers later. Calling it after the client has gone does nothing.
-using Respond = std::function<void(const std::function<Json::Value()>& reply)>;
+using Respond = std::function<void(const FillReply&)>;
 
-// Reports
-Json::Value report_status(Daemon& daemon);
-Json::Value report_stats(Daemon& daemon);
-Json::Value list_entries(Daemon& daemon);
-Json::Value report_build(Daemon& daemon, const ImageQuery& query, const Answer& answer);
-Json::Value report_image(Daemon& daemon, const Answer& answer);
+// report_commands.cc
+control::DaemonStatus report_status(Daemon& daemon);
+control::DaemonStats report_stats(Daemon& daemon);
+control::ImageList list_entries(Daemon& daemon);
+control::BuildReport report_build(Daemon& daemon, const ImageQuery& query, const Answer& answer);
+control::ImageDescription describe_image(Daemon& daemon, const Answer& answer);
 void explain(Daemon& daemon, const LaunchSettings& launch, const Respond& respond);
 
-// Care
-Json::Value evict(CacheManager& cache_manager, const std::vector<std::string>& names);
-Json::Value evict_all(Daemon& daemon);
-Json::Value set_pinned(Daemon& daemon, const std::vector<std::string>& names, bool pinned);
+// change_commands.cc
+control::EvictionReport evict(CacheManager& cache_manager, const std::vector<std::string>& names);
+control::EvictionReport evict_all(Daemon& daemon);
+control::PinList set_pinned(Daemon& daemon, const std::vector<std::string>& names, bool pinned);
 void collect_garbage(Daemon& daemon, const Respond& respond);
 void verify(Daemon& daemon, const Respond& respond);
 

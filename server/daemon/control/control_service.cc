@@ -1,7 +1,8 @@
-// Serves omosctl and libomos: proto/control.proto.
+// The daemon's end of the control socket: reads requests, runs their commands and sends the
+// replies.
 #include <sys/socket.h>
 
-#include "proto/control.pb.h"
+#include "proto/repeated_fields.h"
 #include "server/daemon/control/commands.h"
 
 namespace omos::daemon {
@@ -10,19 +11,11 @@ namespace {
 // Lets a client tell a long command from a daemon that hangs.
 constexpr auto heartbeat_interval = std::chrono::seconds(5);
 
-LaunchSettings settings_of(const control::Launch& message) {
-  LaunchSettings launch{message.file(),
-                        message.working_folder(),
-                        {message.variables().begin(), message.variables().end()},
+LaunchSettings settings_of(const control::RequestedLaunch& message) {
+  LaunchSettings launch{message.file(), message.working_folder(), texts_of(message.variables()),
                         message.stack_limit()};
   validate(launch);
   return launch;
-}
-
-Json::Value object_with(const char* name, const Json::Value& value) {
-  Json::Value object;
-  object[name] = value;
-  return object;
 }
 
 class ControlConnection : public Connection {
@@ -33,7 +26,7 @@ class ControlConnection : public Connection {
   void read() override {
     try {
       while (const std::optional<std::string> frame = reader_.read(watch_.fd())) {
-        control::Request request;
+        control::ControlRequest request;
         if (!request.ParseFromString(*frame) || request.version() == control::VERSION_UNKNOWN)
           fail("this is not the control protocol");
         if (busy() || !unsent_.empty()) fail("the last request has not been answered yet");
@@ -52,31 +45,31 @@ class ControlConnection : public Connection {
   }
 
   void dismiss(Reason, const std::string& message) override {
-    send_failure(Status::failed, message);
+    send_failure(Error(Status::failed, message));
     close();
   }
 
   void announce_departure() override {
-    control::Reply reply;
+    control::ControlReply reply;
     reply.set_other_version(true);
     send(reply);
     close();
   }
 
  private:
-  void handle(const control::Request& request) {
+  void handle(const control::ControlRequest& request) {
     set_busy(true);
-    beat();
+    keep_client_waiting();
     try {
-      tidy_up();
+      refresh_state();
       dispatch(request);
     } catch (const Error&) {
-      respond([]() -> Json::Value { throw; });
+      respond([](control::ControlReply&) { throw; });
     }
   }
 
   // So that the reply shows the present. A cache in trouble must not keep `status` from answering.
-  void tidy_up() {
+  void refresh_state() {
     try {
       daemon_.reload_config();
       daemon_.cache_manager.check();
@@ -86,45 +79,55 @@ class ControlConnection : public Connection {
     }
   }
 
-  void dispatch(const control::Request& request) {
+  void dispatch(const control::ControlRequest& request) {
     CacheManager& cache_manager = daemon_.cache_manager;
-    const std::vector<std::string> files(request.files().begin(), request.files().end());
+    const std::vector<std::string> files = texts_of(request.files());
+    control::ControlReply reply;
     switch (request.command()) {
-      case control::COMMAND_STATUS:
-        return finish(report_status(daemon_));
-      case control::COMMAND_STATS:
-        return finish(report_stats(daemon_));
-      case control::COMMAND_LIST:
-        return finish(list_entries(daemon_));
       case control::COMMAND_SHOW:
-        return build(settings_of(request.launch()), true);
       case control::COMMAND_BUILD:
-        return build(settings_of(request.launch()), false);
+        return build(settings_of(request.launch()), request.command() == control::COMMAND_SHOW);
       case control::COMMAND_EXPLAIN:
         return explain(daemon_, settings_of(request.launch()), responder());
-      case control::COMMAND_EVICT:
-        return finish(evict(cache_manager, files));
-      case control::COMMAND_EVICT_ALL:
-        return finish(evict_all(daemon_));
-      case control::COMMAND_PIN:
-        return finish(set_pinned(daemon_, files, true));
-      case control::COMMAND_UNPIN:
-        return finish(set_pinned(daemon_, files, false));
       case control::COMMAND_COLLECT_GARBAGE:
         return collect_garbage(daemon_, responder());
       case control::COMMAND_VERIFY:
         return verify(daemon_, responder());
+      case control::COMMAND_STATUS:
+        *reply.mutable_status() = report_status(daemon_);
+        break;
+      case control::COMMAND_STATS:
+        *reply.mutable_stats() = report_stats(daemon_);
+        break;
+      case control::COMMAND_LIST:
+        *reply.mutable_list() = list_entries(daemon_);
+        break;
+      case control::COMMAND_EVICT:
+        *reply.mutable_eviction() = evict(cache_manager, files);
+        break;
+      case control::COMMAND_EVICT_ALL:
+        *reply.mutable_eviction() = evict_all(daemon_);
+        break;
+      case control::COMMAND_PIN:
+      case control::COMMAND_UNPIN:
+        *reply.mutable_pins() =
+            set_pinned(daemon_, files, request.command() == control::COMMAND_PIN);
+        break;
       case control::COMMAND_RERANDOMIZE:
-        return finish(object_with("evicted", cache_manager.rerandomize()));
+        reply.mutable_rerandomization()->set_evicted(cache_manager.rerandomize());
+        break;
       case control::COMMAND_CONFIG:
-        return finish(describe_config(daemon_.config));
+        *reply.mutable_config() = describe_config(daemon_.config);
+        break;
       case control::COMMAND_STOP:
         daemon_.leave(Daemon::Departure::stopped, "it was told to stop");
-        return finish(object_with("pid", ::getpid()));
+        reply.set_stopping(true);
+        break;
       default:
         throw Error(Status::failed,
                     "this daemon does not know the command; omosctl stop replaces it");
     }
+    finish(reply);
   }
 
   void build(LaunchSettings launch, bool show) {
@@ -135,61 +138,62 @@ class ControlConnection : public Connection {
     query->on_answer = [this, show](const ImageQuery& answered, Answer answer) {
       const auto self = shared_from_this();
       add_hint(answer.refusal);
-      respond([&] {
-        return show ? report_image(daemon_, answer) : report_build(daemon_, answered, answer);
+      respond([&](control::ControlReply& reply) {
+        if (show)
+          *reply.mutable_description() = describe_image(daemon_, answer);
+        else
+          *reply.mutable_build() = report_build(daemon_, answered, answer);
       });
     };
     daemon_.provider.resolve(query);
   }
 
   Respond responder() {
-    return [this, self = shared_from_this()](const std::function<Json::Value()>& reply) {
-      respond(reply);
-    };
+    return [this, self = shared_from_this()](const FillReply& fill) { respond(fill); };
   }
 
-  void respond(const std::function<Json::Value()>& reply) {
+  void respond(const FillReply& fill) {
     try {
-      finish(reply());
+      control::ControlReply reply;
+      fill(reply);
+      finish(reply);
     } catch (const cache::DamagedIndex& error) {
       daemon_.cache_manager.recover(error);
-      send_failure(error.status(),
-                   fmt::format("{}; it has been replaced, so try again", error.what()));
+      send_failure(error, "; it has been replaced, so try again");
     } catch (const Error& error) {
-      send_failure(error.status(), error.what());
+      send_failure(error);
     }
   }
 
-  void finish(const Json::Value& object) {
-    control::Reply reply;
-    reply.set_json(json_text(object));
+  void finish(const control::ControlReply& reply) {
     set_busy(false);
     send(reply);
   }
 
-  void send_failure(Status status, const std::string& message) {
-    control::Reply reply;
-    reply.mutable_failure()->set_status(static_cast<uint32_t>(status));
-    reply.mutable_failure()->set_message(message);
-    set_busy(false);
-    send(reply);
+  void send_failure(const Error& error, const std::string& advice = "") {
+    control::ControlReply reply;
+    control::ControlFailure& failure = *reply.mutable_failure();
+    failure.set_status(static_cast<uint32_t>(error.status()));
+    failure.set_message(error.what() + advice);
+    failure.set_error_number(error.number());
+    finish(reply);
   }
 
   void send_progress(const std::string& stage) {
-    control::Reply reply;
+    control::ControlReply reply;
     reply.set_progress(stage);
     if (unsent_.empty()) send(reply);
   }
 
-  void beat() {
+  void keep_client_waiting() {
     heartbeat_.start(heartbeat_interval, [this] {
       if (!busy()) return;
-      beat();
+      keep_client_waiting();
       send_progress("");
     });
   }
 
-  void send(const control::Reply& reply) {
+  void send(const control::ControlReply& reply) {
     const bool flushing = !unsent_.empty();
     unsent_ += framed(reply.SerializeAsString());
     if (!flushing) flush();

@@ -1,8 +1,9 @@
-// The control commands that only look.
-
+// The control commands that describe the daemon, its cache and its images.
 #include <algorithm>
+#include <map>
 #include <numeric>
 
+#include "proto/repeated_fields.h"
 #include "server/daemon/control/commands.h"
 #include "server/daemon/control/pins.h"
 #include "server/place/placer.h"
@@ -21,9 +22,10 @@ Pins readable_pins(const Config& config) {
   }
 }
 
-void add_refusal(Json::Value& object, const cache::Refusal& refusal) {
-  object["reason"] = name_of(refusal.reason);
-  object["message"] = refusal.message;
+template <typename Message>
+void add_refusal(Message& object, const cache::Refusal& refusal) {
+  object.set_reason(name_of(refusal.reason));
+  object.set_message(refusal.message);
 }
 
 std::vector<std::string> input_paths(const cache::Entry& entry) {
@@ -33,30 +35,30 @@ std::vector<std::string> input_paths(const cache::Entry& entry) {
   return paths;
 }
 
-Json::Value summarize(const cache::Entry& entry, const std::set<std::string>& pins) {
-  Json::Value summary;
-  summary["id"] = entry.id;
-  summary["file"] = entry.launch.file;
-  summary["state"] = entry.refusal ? "refused" : "image";
-  summary["pinned"] = pins.contains(entry.launch.file);
+control::EntrySummary summarize(const cache::Entry& entry, const std::set<std::string>& pins) {
+  control::EntrySummary summary;
+  summary.set_id(entry.id);
+  summary.set_file(entry.launch.file);
+  summary.set_state(entry.refusal ? control::ENTRY_REFUSED : control::ENTRY_IMAGE);
+  summary.set_pinned(pins.contains(entry.launch.file));
   uint64_t bytes = 0;
   for (const cache::RegionName& region : entry.regions) bytes += region.size;
-  summary["bytes"] = bytes;
-  summary["regions"] = entry.regions.size();
-  summary["inputs"] = input_paths(entry).size();
-  summary["hits"] = entry.hits;
-  summary["built_at"] = seconds_of(entry.built_ns);
-  summary["used_at"] = seconds_of(entry.used_ns);
-  summary["build_seconds"] = entry.build_seconds;
-  summary["rebuilt_for"] = entry.rebuilt_for;
-  summary["stack_limit"] = entry.launch.stack_limit;
-  summary["variables"] = json_list(entry.launch.variables);
-  summary["working_folder"] = entry.depends_on_working_folder ? entry.launch.working_folder : "";
+  summary.set_bytes(bytes);
+  summary.set_regions(entry.regions.size());
+  summary.set_inputs(input_paths(entry).size());
+  summary.set_hits(entry.hits);
+  summary.set_built_at(seconds_of(entry.built_ns));
+  summary.set_used_at(seconds_of(entry.used_ns));
+  summary.set_build_seconds(entry.build_seconds);
+  summary.set_rebuilt_for(entry.rebuilt_for);
+  summary.set_stack_limit(entry.launch.stack_limit);
+  assign_all(*summary.mutable_variables(), entry.launch.variables);
+  summary.set_working_folder(entry.depends_on_working_folder ? entry.launch.working_folder : "");
   if (entry.refusal) add_refusal(summary, *entry.refusal);
   return summary;
 }
 
-// Nothing while the cache is another user's; status says why.
+// Null if the cache cannot be used, as when it is another user's. `status` then shows the reason.
 cache::Store* usable_store(CacheManager& cache_manager) {
   try {
     return &cache_manager.store();
@@ -66,40 +68,40 @@ cache::Store* usable_store(CacheManager& cache_manager) {
   }
 }
 
-Json::Value describe(const LastLaunch& last) {
-  Json::Value object;
-  object["outcome"] = last.outcome;
-  object["at"] = seconds_of(last.at_ns);
-  object["reason"] = last.reason ? name_of(*last.reason) : "";
-  object["message"] = last.message;
-  object["changed_input"] = last.changed_input;
+control::ReportedLaunch describe(const LastLaunch& last) {
+  control::ReportedLaunch object;
+  object.set_outcome(last.outcome);
+  object.set_at(seconds_of(last.at_ns));
+  object.set_reason(last.reason ? name_of(*last.reason) : "");
+  object.set_message(last.message);
+  object.set_changed_input(last.changed_input);
   return object;
 }
 
-Json::Value explanation(Daemon& daemon, const LaunchSettings& launch, const LoadedEntry* loaded,
-                        const std::string& changed_input) {
-  Json::Value reply;
-  reply["file"] = launch.file;
+control::LaunchExplanation explanation(Daemon& daemon, const LaunchSettings& launch,
+                                       const LoadedEntry* loaded,
+                                       const std::string& changed_input) {
+  control::LaunchExplanation reply;
+  reply.set_file(launch.file);
   const auto last = daemon.launches.last.find(launch.file);
-  reply["last_launch"] =
-      last != daemon.launches.last.end() ? describe(last->second) : Json::Value();
-  reply["reason"] = reply["message"] = "";
-  reply["changed_input"] = changed_input;
-  reply["rebuilt_for"] = loaded ? loaded->entry.rebuilt_for : "";
+  if (last != daemon.launches.last.end()) *reply.mutable_last_launch() = describe(last->second);
+  reply.set_changed_input(changed_input);
+  reply.set_rebuilt_for(loaded ? loaded->entry.rebuilt_for : "");
   const std::vector<cache::EntryHeading> headings = daemon.cache_manager.store().index().headings();
-  reply["variants"] =
-      std::count_if(headings.begin(), headings.end(), [&](const cache::EntryHeading& heading) {
-        return !heading.foreign && heading.file == launch.file;
-      });
+  reply.set_variants(std::ranges::count_if(headings, [&](const cache::EntryHeading& heading) {
+    return !heading.foreign && heading.file == launch.file;
+  }));
 
   const cache::Refusal* refusal = daemon.provider.setback(launch);
   if (loaded != nullptr && changed_input.empty()) {
     refusal = loaded->entry.refusal ? &*loaded->entry.refusal : nullptr;
-    reply["state"] = refusal ? "refused" : "fresh";
+    reply.set_state(refusal ? control::LOOKUP_REFUSED : control::LOOKUP_FRESH);
   } else if (daemon.provider.builds().under_way(launch)) {
-    reply["state"] = "building";
+    reply.set_state(control::LOOKUP_BUILDING);
   } else {
-    reply["state"] = refusal ? "refused" : loaded ? "stale" : "absent";
+    reply.set_state(refusal  ? control::LOOKUP_REFUSED
+                    : loaded ? control::LOOKUP_STALE
+                             : control::LOOKUP_ABSENT);
   }
   if (refusal != nullptr)
     add_refusal(reply, *refusal);
@@ -108,116 +110,128 @@ Json::Value explanation(Daemon& daemon, const LaunchSettings& launch, const Load
   return reply;
 }
 
+control::HugePages huge_pages_of(std::string_view source) {
+  if (source == "file") return control::HUGE_PAGES_FILE;
+  if (source == "memory") return control::HUGE_PAGES_MEMORY;
+  return source == "none" ? control::HUGE_PAGES_NONE : control::HUGE_PAGES_UNTRIED;
+}
+
 }  // namespace
 
-Json::Value report_status(Daemon& daemon) {
+control::DaemonStatus report_status(Daemon& daemon) {
   cache::Store* store = usable_store(daemon.cache_manager);
-  Json::Value reply;
-  reply["pid"] = ::getpid();
-  reply["version"] = OMOS_VERSION;
-  reply["protocol"] = launch::version;
-  reply["socket"] = daemon.sockets.path;
-  reply["cache"] = daemon.cache_manager.folder();
-  reply["cache_problem"] = daemon.cache_manager.problem();
-  reply["log"] = log_path(daemon.sockets.path);
-  reply["uptime_seconds"] =
-      std::chrono::duration_cast<std::chrono::seconds>(Clock::now() - daemon.started).count();
-  reply["images"] = store ? store->index().totals().images : 0;
-  reply["connections"] =
-      daemon.launch_listener.connections() + daemon.control_listener.connections();
-  reply["builds_running"] = daemon.provider.builds().running();
-  reply["builds_queued"] = daemon.provider.builds().queued();
-  reply["huge_pages"] = daemon.provider.huge_page_source();
+  control::DaemonStatus reply;
+  reply.set_running(true);
+  reply.set_pid(::getpid());
+  reply.set_version(OMOS_VERSION);
+  reply.set_protocol(launch::version);
+  reply.set_socket(daemon.sockets.path);
+  reply.set_cache(daemon.cache_manager.folder());
+  reply.set_cache_problem(daemon.cache_manager.problem());
+  reply.set_log(log_path(daemon.sockets.path));
+  reply.set_uptime_seconds(
+      std::chrono::duration_cast<std::chrono::seconds>(Clock::now() - daemon.started).count());
+  reply.set_images(store ? store->index().totals().images : 0);
+  reply.set_connections(daemon.launch_listener.connections() +
+                        daemon.control_listener.connections());
+  reply.set_builds_running(daemon.provider.builds().running());
+  reply.set_builds_queued(daemon.provider.builds().queued());
+  reply.set_huge_pages(huge_pages_of(daemon.provider.huge_page_source()));
   return reply;
 }
 
-Json::Value report_stats(Daemon& daemon) {
+control::DaemonStats report_stats(Daemon& daemon) {
   cache::Store* store = usable_store(daemon.cache_manager);
   const LaunchRecords& launches = daemon.launches;
-  Json::Value reply;
-  reply["hits"] = launches.hits;
-  reply["misses"] = launches.misses;
-  reply["builds"] = daemon.provider.counts().completed;
-  reply["failed_builds"] = daemon.provider.counts().failed;
-  reply["discarded_builds"] = daemon.provider.counts().discarded;
-  reply["evictions"] = daemon.cache_manager.evictions();
-  reply["fallbacks"] =
-      std::accumulate(launches.fallbacks.begin(), launches.fallbacks.end(), uint64_t{0});
-  reply["fallbacks_by_reason"] = Json::objectValue;
+  control::DaemonStats reply;
+  reply.set_hits(launches.hits);
+  reply.set_misses(launches.misses);
+  reply.set_builds(daemon.provider.counts().completed);
+  reply.set_failed_builds(daemon.provider.counts().failed);
+  reply.set_discarded_builds(daemon.provider.counts().discarded);
+  reply.set_evictions(daemon.cache_manager.evictions());
+  reply.set_fallbacks(
+      std::accumulate(launches.fallbacks.begin(), launches.fallbacks.end(), uint64_t{0}));
+  std::map<std::string, uint64_t> by_name;
   for (size_t reason = 0; reason < reason_names.size(); ++reason)
-    if (launches.fallbacks[reason] != 0)
-      reply["fallbacks_by_reason"][reason_names[reason]] = launches.fallbacks[reason];
+    by_name[reason_names[reason]] = launches.fallbacks[reason];
+  for (const auto& [name, count] : by_name)
+    if (count != 0) add_pair(*reply.mutable_fallbacks_by_reason(), name, count);
   const cache::IndexTotals totals = store ? store->index().totals() : cache::IndexTotals();
-  reply["images"] = totals.images;
-  reply["refusals"] = totals.refusals;
-  reply["disk_bytes"] = store ? store->bytes() : 0;
-  reply["disk_budget"] = daemon.config.disk_budget;
-  reply["memory_bytes"] = daemon.cache_manager.memory_cache().memory_bytes();
-  reply["memory_budget"] = daemon.config.memory_budget;
+  reply.set_images(totals.images);
+  reply.set_refusals(totals.refusals);
+  reply.set_disk_bytes(store ? store->bytes() : 0);
+  reply.set_disk_budget(daemon.config.disk_budget);
+  reply.set_memory_bytes(daemon.cache_manager.memory_cache().memory_bytes());
+  reply.set_memory_budget(daemon.config.memory_budget);
   return reply;
 }
 
-Json::Value list_entries(Daemon& daemon) {
+control::ImageList list_entries(Daemon& daemon) {
   const std::set<std::string> pins = readable_pins(daemon.config);
   cache::Index& index = daemon.cache_manager.store().index();
   const std::vector<cache::EntryHeading> headings = index.headings();
-  Json::Value reply;
-  reply["images"] = Json::arrayValue;
+  control::ImageList reply;
   for (auto heading = headings.rbegin(); heading != headings.rend(); ++heading)
     if (const std::optional<cache::Entry> entry = index.entry(heading->id))
-      reply["images"].append(summarize(*entry, pins));
-  reply["conflicts"] = Json::arrayValue;
+      *reply.add_images() = summarize(*entry, pins);
   for (const Conflict& conflict :
        recorded_conflicts(daemon.cache_manager.store().state_folder() + "/placement")) {
-    Json::Value& row = reply["conflicts"].append(Json::objectValue);
-    row["name"] = conflict.name;
-    row["obstacle"] = conflict.obstacle;
-    row["wanted"] = conflict.wanted.value;
-    row["given"] = conflict.given.value;
+    control::AddressConflict& row = *reply.add_conflicts();
+    row.set_name(conflict.name);
+    row.set_obstacle(conflict.obstacle);
+    row.set_wanted(conflict.wanted.value);
+    row.set_given(conflict.given.value);
   }
   return reply;
 }
 
-Json::Value report_build(Daemon& daemon, const ImageQuery& query, const Answer& answer) {
-  Json::Value reply;
-  reply["file"] = query.launch.file;
-  reply["state"] = answer.outcome == launch::Outcome::image ? "image" : "refused";
-  reply["cached"] = answer.loaded != nullptr && query.builds_awaited == 0;
-  reply["warnings"] = json_list(answer.loaded ? answer.loaded->entry.warnings : query.warnings);
-  if (const std::string cost = answer.loaded ? answer.loaded->why_too_costly() : ""; !cost.empty())
-    reply["warnings"].append(cost);
-  reply["image"] =
-      answer.loaded ? summarize(answer.loaded->entry, readable_pins(daemon.config)) : Json::Value();
-  if (answer.outcome != launch::Outcome::image) {
-    add_refusal(reply, answer.refusal);
-    reply["status"] = static_cast<int>(answer.refusal.status);
-    reply["falls_back"] = !answer.refusal.fallback_executable.empty();
+control::BuildReport report_build(Daemon& daemon, const ImageQuery& query, const Answer& answer) {
+  control::BuildReport reply;
+  reply.set_file(query.launch.file);
+  const bool has_image = answer.outcome == launch::Outcome::image;
+  reply.set_state(has_image ? control::ENTRY_IMAGE : control::ENTRY_REFUSED);
+  control::BuildDetails& details = *reply.mutable_details();
+  details.set_cached(answer.loaded != nullptr && query.builds_awaited == 0);
+  assign_all(*details.mutable_warnings(),
+             answer.loaded ? answer.loaded->entry.warnings : query.warnings);
+  if (answer.loaded) {
+    if (const std::string cost = answer.loaded->why_too_costly(); !cost.empty())
+      details.add_warnings(cost);
+    *details.mutable_image() = summarize(answer.loaded->entry, readable_pins(daemon.config));
+  }
+  if (!has_image) {
+    control::ReportedRefusal& refusal = *reply.mutable_refusal();
+    add_refusal(refusal, answer.refusal);
+    refusal.set_status(static_cast<int>(answer.refusal.status));
+    refusal.set_falls_back(!answer.refusal.fallback_executable.empty());
   }
   return reply;
 }
 
-Json::Value report_image(Daemon& daemon, const Answer& answer) {
+control::ImageDescription describe_image(Daemon& daemon, const Answer& answer) {
   if (answer.outcome != launch::Outcome::image)
     throw Error(answer.refusal.status, answer.refusal.message);
   const cache::Entry& entry = answer.loaded->entry;
   cache::Store& store = daemon.cache_manager.store();
-  Json::Value reply = parse_json(store.index().report(entry.id));
-  if (!reply.isObject())
+  control::ImageDescription reply;
+  control::ImageReport& report = *reply.mutable_report();
+  if (!report.ParseFromString(store.index().report(entry.id)) || !report.has_map())
     throw Error(Status::failed, "the image's report is damaged; omosctl evict has it built again");
 
-  Json::Value& facts = reply["cache"] = summarize(entry, readable_pins(daemon.config));
-  facts["warnings"] = json_list(entry.warnings);
-  facts["input_paths"] = json_list(input_paths(entry));
-  facts["region_files"] = Json::arrayValue;
+  control::EntryDetails& details = *reply.mutable_cache();
+  *details.mutable_summary() = summarize(entry, readable_pins(daemon.config));
+  assign_all(*details.mutable_warnings(), entry.warnings);
+  assign_all(*details.mutable_input_paths(), input_paths(entry));
   for (const cache::RegionName& region : entry.regions) {
-    Json::Value& file = facts["region_files"].append(Json::objectValue);
-    file["path"] = store.region_path(region.digest);
-    file["bytes"] = region.size;
-    file["huge"] = region.huge;
+    control::ReportedRegion& file = *details.add_region_files();
+    file.set_path(store.region_path(region.digest));
+    file.set_bytes(region.size);
+    file.set_huge(region.huge);
   }
   uint64_t huge_bytes = 0;
   for (const RegionPtr& region : answer.loaded->regions) huge_bytes += region->huge_bytes;
-  facts["huge_page_bytes"] = huge_bytes;
+  details.set_huge_page_bytes(huge_bytes);
   return reply;
 }
 
@@ -231,7 +245,9 @@ void explain(Daemon& daemon, const LaunchSettings& launch, const Respond& respon
         if (changed->empty()) *changed = compare_contents(dependencies);
       },
       [&daemon, launch, loaded, changed, respond] {
-        respond([&] { return explanation(daemon, launch, loaded.get(), *changed); });
+        respond([&](control::ControlReply& reply) {
+          *reply.mutable_explanation() = explanation(daemon, launch, loaded.get(), *changed);
+        });
       });
 }
 
