@@ -4,6 +4,7 @@ meson.add_install_script(
   lief.get_variable(pkgconfig: 'libdir'),
   capstone.get_variable(pkgconfig: 'libdir'),
 )
+meson.add_install_script('notices.sh', lief.get_variable(pkgconfig: 'prefix'))
 
 install_man('omos.1', 'omosd.1')
 install_data('omosd.service', 'omosd.socket', install_dir: 'lib/systemd/user')

@@ -19,7 +19,10 @@ need() {
   need_debian "${packages[@]}"
   for kind; do
     case $kind in
-      build) need_conda "${conda_libraries[@]}" ;;
+      build)
+        need_conda "${conda_libraries[@]}"
+        need_licences
+        ;;
       lint) need_python ruff==0.16.9 "$rattler" ;; # mypy reads rattler's types
     esac
   done
@@ -85,9 +88,24 @@ need_conda() {
     [[ -f $deps/conda-meta/${spec//=/-}.json ]] || missing+=("$spec")
   done
   ((${#missing[@]})) || return 0
-
-  need_python "$rattler"
   say "installing ${missing[*]} into $deps"
-  "$venv/bin/python" -I "$root/scripts/install_conda.py" "$deps" "${missing[@]}" </dev/null >&2 ||
+  install_conda "$deps" "${missing[@]}"
+}
+
+# The licences that packaging/notices.txt takes from conda-forge, each as share/licenses/SPEC.txt.
+need_licences() {
+  local spec missing=()
+  while read -r spec; do
+    [[ $spec == *=* ]] || spec=$(printf '%s\n' "${conda_libraries[@]}" | grep "^$spec=")
+    [[ -f $deps/share/licenses/$spec.txt ]] || missing+=("$spec")
+  done < <(sed -n 's/^[^#].* conda://p' "$root/packaging/notices.txt")
+  ((${#missing[@]})) || return 0
+  say "fetching the licences of ${missing[*]}"
+  install_conda --licences "$deps/share/licenses" "${missing[@]}"
+}
+
+install_conda() {
+  need_python "$rattler"
+  "$venv/bin/python" -I "$root/scripts/install_conda.py" "$@" </dev/null >&2 ||
     die "cannot install from conda-forge; the error is above"
 }

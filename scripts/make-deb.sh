@@ -13,6 +13,9 @@ tree=$work/debian/omos
 
 "$root/scripts/copy-stage.sh" "$1" "$tree/usr" /usr
 cd "$work"
+if grep '^MISSING: ' "$tree/usr/share/doc/omos/copyright" >&2; then
+  die "the package would lack these licences; see packaging/notices.txt"
+fi
 gzip -9n "$tree"/usr/share/man/man*/*
 mkdir "$tree/DEBIAN"
 

@@ -1,6 +1,7 @@
 """The installed copy, the Debian package, the systemd units, manual pages and completion."""
 
 import re
+import shutil
 import socket
 import sys
 
@@ -15,12 +16,49 @@ GREETING = r"""#!/usr/bin/env omos
 def assert_stands_alone(prefix):
     """An ordinary user can work with a copy of `prefix`, which loads nothing from the checkout."""
     with Sandbox(prefix=prefix, unprivileged=True) as user:
-        for program in (user.omosd, user.omosctl, user.ld):
+        inspect = user.prefix / "libexec/omos/inspect"
+        assert "libc.so.6" in user.run(inspect, user.omosd).stdout
+        for program in (user.omosd, user.omosctl, user.ld, inspect):
             for library in re.findall(r"=> (\S+)", user.run("ldd", program).stdout):
                 assert library.startswith((f"{user.prefix}/", "/lib/", "/usr/lib/")), library
         user.ctl("wrap", "echo", "--into", "bin")
         assert user.run("bin/echo", "hi").stdout == "hi\n"
         assert user.run(user.write("greet", GREETING, 0o755)).stdout == "hi\n"
+
+
+def notices_in(prefix):
+    """For each work in the copyright file: the files that hold it, and the text of its licence."""
+    text = (prefix / "share/doc/omos/copyright").read_text()
+    parts = re.split(r"^==== (\S+), in (.*) ====$", text, flags=re.MULTILINE)
+    return {n: (f.split(), t) for n, f, t in zip(parts[1::3], parts[2::3], parts[3::3])}
+
+
+def without_notice(prefix):
+    """The bundled libraries, and the well-known works compiled into any file, that lack a notice."""
+    notices = {
+        name: files
+        for name, (files, text) in notices_in(prefix).items()
+        if re.search("permission|redistribution|licen[sc]e|public domain", text, re.IGNORECASE)
+        and "MISSING" not in text
+    }
+    bundled = {str(path.relative_to(prefix)) for path in prefix.glob("lib/omos/*.so*")}
+    covered = {file for files in notices.values() for file in files}
+    lacking = {file for file in bundled - covered if "libomos" not in file}
+    # How each shows in the names of C++ types.
+    marks = {"Boost": b"N5boost", "CLI11": b"N3CLI", "spdlog": b"6spdlog"}
+    marks |= {"nlohmann-json": b"8nlohmann", "tcb-span": b"N3tcb"}
+    for path in [
+        *prefix.glob("bin/*"),
+        *prefix.glob("libexec/omos/*"),
+        *prefix.glob("lib/**/*.so*"),
+    ]:
+        content, file = path.read_bytes(), str(path.relative_to(prefix))
+        lacking |= {
+            f"{name} in {file}"
+            for name, mark in marks.items()
+            if mark in content and not file.startswith(tuple(notices.get(name, [])))
+        }
+    return lacking
 
 
 def install(box, prefix):
@@ -33,7 +71,28 @@ def test_an_installed_copy_stands_alone(box):
     unit = (prefix / "share/systemd/user/omosd.service").read_text()
     assert f'ExecStart="{prefix}/bin/omosd"' in unit
     assert (prefix / "share/doc/omos/docs/commands.md").exists()
+    assert without_notice(prefix) == set()
     assert_stands_alone(prefix)
+
+
+def test_every_listed_notice_has_its_text():
+    notices = notices_in(PREFIX)
+    assert [name for name, (_, text) in notices.items() if "MISSING" in text] == []
+    assert "Apache License" in notices["LIEF"][1] and "Gabi Melman" in notices["spdlog"][1]
+    assert "Kohlhoff" in notices["Boost"][1] and "Permission is hereby" in notices["Boost"][1]
+    assert "University of Illinois" in notices["LLVM"][1]
+
+
+def test_a_missing_notice_is_found_and_stops_the_package(box):
+    prefix = shutil.copytree(PREFIX, box.dir / "prefix", symlinks=True)
+    box.write("prefix/lib/omos/libnew.so.1", "")
+    assert without_notice(prefix) == {"lib/omos/libnew.so.1"}
+    env = {"MESON_INSTALL_DESTDIR_PREFIX": prefix}
+    result = box.run(ROOT / "packaging/notices.sh", box.dir / "no-conda", env=env)
+    assert "the licence of mbedtls is not installed" in result.stderr
+    assert "lib/omos/libmbedcrypto.so.16" in without_notice(prefix)
+    refusal = box.run(ROOT / "scripts/make-deb.sh", prefix, box.dir, status=1).stderr
+    assert "conda:mbedtls" in refusal and not list(box.dir.glob("*.deb"))
 
 
 def test_the_debian_package_stands_alone(box):
@@ -43,6 +102,7 @@ def test_the_debian_package_stands_alone(box):
     assert "libsqlite3-0" in depends and "lief" not in depends.lower()
     box.run("dpkg-deb", "--extract", deb, "unpacked")
     assert (box.dir / "unpacked/usr/share/man/man1/omosctl.1.gz").exists()
+    assert without_notice(box.dir / "unpacked/usr") == set()
     assert_stands_alone(box.dir / "unpacked/usr")
 
 
@@ -131,7 +191,7 @@ def apt_requests(box, installed, succeeds=True):
     box.write(
         "tools/apt-get", f'#!/bin/sh\necho "$@" >>requests\nexit {int(not succeeds)}\n', 0o755
     )
-    script = """source "$0"; as_root() { "$@"; }; need_conda() { :; }; PATH=$PWD/tools:$PATH
+    script = """source "$0"; as_root() { "$@"; }; install_conda() { :; }; PATH=$PWD/tools:$PATH
         need build"""
     result = box.run("bash", "-c", script, ROOT / "scripts/common.sh", status=int(not succeeds))
     requests = [line.split() for line in (box.dir / "requests").read_text().splitlines()]
@@ -170,3 +230,14 @@ def test_dev_installs_from_conda_forge_with_its_own_client(box):
     box.run("bash", "-c", script, ROOT / "scripts/common.sh")
     request = (box.dir / "requests").read_text()
     assert request == f"-I {ROOT}/scripts/install_conda.py {box.dir}/deps absent=2=h0_0\n"
+
+
+def test_dev_fetches_the_licences_that_an_existing_folder_lacks(box):
+    script = """source "$0"; deps=$PWD/deps; install_conda() { printf '%s\\n' "${@:3}"; }
+        need_licences"""
+    wanted = box.run("bash", "-c", script, ROOT / "scripts/common.sh").stdout.split()
+    assert {"liblief", "mbedtls", "spdlog"} <= {spec.split("=")[0] for spec in wanted}
+    assert all(spec.count("=") == 2 for spec in wanted)
+    for spec in wanted[1:]:
+        box.write(f"deps/share/licenses/{spec}.txt", "text")
+    assert box.run("bash", "-c", script, ROOT / "scripts/common.sh").stdout.split() == wanted[:1]
