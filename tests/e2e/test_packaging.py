@@ -7,6 +7,7 @@ import sys
 
 import pytest
 from harness import PREFIX, ROOT, Sandbox, require
+from linking import needed
 
 GREETING = r"""#!/usr/bin/env omos
 (merge /lib/crt0.o (source "c" "int puts(const char*); int main() { puts(\"hi\"); }") /lib/libc)
@@ -73,6 +74,11 @@ def test_an_installed_copy_stands_alone(box):
     assert (prefix / "share/doc/omos/docs/commands.md").exists()
     assert without_notice(prefix) == set()
     assert_stands_alone(prefix)
+
+
+def test_only_inspect_loads_lief(box):
+    programs = [*PREFIX.glob("bin/*"), *PREFIX.glob("libexec/omos/*")]
+    assert [p.name for p in programs if "libLIEF.so" in needed(box, p)] == ["inspect"]
 
 
 def test_every_listed_notice_has_its_text():
