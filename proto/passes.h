@@ -33,14 +33,17 @@
   X(share_code,   "share-code",   "",                true,   false,  true,                         \
     on_image | on_regions, share_code,                                                             \
     "Keeps a large or constrained library's code in a region that images share")                   \
+  X(plugins,      "plugins",      "",                true,   false,  true,                         \
+    on_image, run_plugin_passes,                                                                   \
+    "Runs the passes that the blueprint names with (pass FILE M)")                                 \
   X(skip_empty,   "skip-empty",   "no-skip-empty",   true,   false,  false,                        \
     on_image, skip_empty_routines,                                                                 \
     "Skips the constructors and destructors that do nothing")                                      \
   X(direct_calls, "direct-calls", "no-direct-calls", true,   false,  false,                        \
     on_image, make_calls_direct,                                                                   \
     "Sends calls straight to their functions, past the PLT and the GOT")                           \
-  X(split,        "split",        "split",           false,  true,   false,                        \
-    on_files, split_libraries,                                                                     \
+  X(split,        "split",        "split",           false,  true,   true,                         \
+    on_files | on_regions, split_libraries,                                                        \
     "Packs the code of small libraries into one mapping, and their data into another")             \
   X(preinit,      "preinit",      "preinit",         false,  true,   false,                        \
     on_image, run_constructors_early,                                                              \

@@ -6,15 +6,15 @@
 
 #include <algorithm>
 
-#include "server/capture/parted_maps.h"
-#include "server/image/refusal.h"
+#include "server/capture/split_link_maps.h"
+#include "server/image/routines.h"
 
 namespace omos {
 namespace {
 
 // Free in any worker, and outside every window that the placer draws.
-constexpr Range passing_area{{0x2000'0000'0000}, {0x2000'4000'0000}};
-constexpr Range survey_heap{{0x2000'4000'0000}, {0x2000'8000'0000}};
+constexpr Range temporary_area{{0x2000'0000'0000}, {0x2000'4000'0000}};
+constexpr Range listing_heap{{0x2000'4000'0000}, {0x2000'8000'0000}};
 
 constexpr uint64_t usual_heap_size = 32 << 20;  // constructors that run early allocate there too
 constexpr uint64_t chunk_size = 256 << 10;
@@ -43,10 +43,10 @@ ImageModule describe(const LoadedModule& module) {
 }
 
 Address find_debug_state(const LoaderRun& run) {
-  const LoadedModule& interpreter = run.modules()[1];
+  const LoadedModule& interpreter = run.modules().interpreter();
   for (const uint32_t index : interpreter.file->elf->find_symbols("_r_debug"))
     return interpreter.base + interpreter.file->elf->symbol(index).value;
-  const LoadedModule& executable = run.modules()[0];
+  const LoadedModule& executable = run.modules().executable();
   const ElfModule& elf = *executable.file->elf;
   for (size_t index = 0; index < elf.dynamic_entries().size(); ++index)
     if (elf.dynamic_entries()[index].d_tag == DT_DEBUG)
@@ -59,7 +59,7 @@ Address find_debug_state(const LoaderRun& run) {
 
 // ld.so keeps its public list of link maps in search order, and leaves itself out if unneeded.
 std::vector<LoadedModule> in_search_order(const LoaderRun& run) {
-  std::vector<LoadedModule> rest = run.modules();
+  std::vector<LoadedModule> rest = run.modules().all;
   std::vector<LoadedModule> ordered;
   const void* next = run.tracee().read_record<r_debug>(find_debug_state(run)).r_map;
   for (size_t count = 0; next != nullptr && count < max_link_maps; ++count) {
@@ -74,7 +74,7 @@ std::vector<LoadedModule> in_search_order(const LoaderRun& run) {
     next = map.l_next;
   }
   for (const LoadedModule& module : rest) {
-    if (module.file != run.modules()[1].file)
+    if (module.file != run.modules().interpreter().file)
       refuse(Reason::unexplained, "ld.so mapped {} and did not list it", module.file->path);
     ordered.push_back(module);
   }
@@ -84,7 +84,7 @@ std::vector<LoadedModule> in_search_order(const LoaderRun& run) {
 class MemoryReader {
  public:
   MemoryReader(const LoaderRun& first, const LoaderRun& second, Image& image)
-      : difference(first.scene().planted(), second.scene().planted()),
+      : difference(first.initial_stack().process_values(), second.initial_stack().process_values()),
         first_(first.tracee()),
         second_(second.tracee()),
         image_(image) {}
@@ -118,11 +118,11 @@ class MemoryReader {
   std::vector<uint8_t> other_ = std::vector<uint8_t>(chunk_size);
 };
 
-void require_same_course(const LoaderRun& first, const LoaderRun& second) {
+void require_same_behaviour(const LoaderRun& first, const LoaderRun& second) {
   const auto same_call = [](const launch::Call& one, const launch::Call& other) {
     return record_text(one) == record_text(other);
   };
-  if (first.modules().size() != second.modules().size() ||
+  if (first.modules().all.size() != second.modules().all.size() ||
       first.used_heap() != second.used_heap() ||
       !std::equal(first.calls().begin(), first.calls().end(), second.calls().begin(),
                   second.calls().end(), same_call))
@@ -131,9 +131,9 @@ void require_same_course(const LoaderRun& first, const LoaderRun& second) {
 
 }  // namespace
 
-Survey survey_program(const CaptureSubject& subject, ModuleFiles& files) {
+LoadedFiles list_loaded_files(const CaptureSubject& subject, ModuleFiles& files) {
   Bases bases;
-  Address top = survey_heap.end;
+  Address top = listing_heap.end;
   const auto base_of = [&](const ModuleFile& file) {
     if (file.elf->header().e_type == ET_EXEC) return Address{};
     if (!bases.contains(&file)) {
@@ -143,47 +143,50 @@ Survey survey_program(const CaptureSubject& subject, ModuleFiles& files) {
     }
     return bases[&file];
   };
-  const LoaderRun run(subject, files, {base_of, survey_heap, passing_area}, 0, ::sched_getcpu());
-  Survey survey{{}, align_up(run.used_heap().size() + chunk_size, usual_heap_size)};
-  for (const LoadedModule& module : run.modules()) survey.modules.push_back(module.file);
-  return survey;
+  const LoaderRun run(subject, files, {base_of, listing_heap, temporary_area}, 0, ::sched_getcpu());
+  LoadedFiles loaded{subject.executable,
+                     subject.interpreter,
+                     {},
+                     align_up(run.used_heap().size() + chunk_size, usual_heap_size)};
+  for (const LoadedModule& library : run.modules().libraries())
+    loaded.libraries.push_back(library.file);
+  return loaded;
 }
 
-Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, const Survey& survey,
-                        const Bases& bases, const JoinedArea& joined) {
+Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint64_t heap_size,
+                        const Bases& bases, const SplitArea& split) try {
   const auto base_of = [bases](const ModuleFile& file) {
     if (!bases.contains(&file)) refuse(Reason::stale, "{} appeared during the build", file.path);
     return bases.at(&file);
   };
   const Range interpreter = moved(subject.interpreter->span, base_of(*subject.interpreter));
   const Address heap = interpreter.end + annex_data_size;
-  const Arrangement arrangement{
-      base_of, {heap, heap + survey.heap_size}, passing_area, joined.data};
+  const LoadAddresses addresses{base_of, {heap, heap + heap_size}, temporary_area, split.data};
   const int cpu = ::sched_getcpu();
-  const auto first = std::make_shared<LoaderRun>(subject, files, arrangement, 0, cpu);
-  const auto second = std::make_shared<LoaderRun>(subject, files, arrangement, 1, cpu);
-  require_same_course(*first, *second);
-  if (joined.code.size() != 0)
-    for (const auto& run : {first, second}) mend_parted_maps(*run, joined.room);
+  const auto first = std::make_shared<LoaderRun>(subject, files, addresses, 0, cpu);
+  const auto second = std::make_shared<LoaderRun>(subject, files, addresses, 1, cpu);
+  require_same_behaviour(*first, *second);
+  if (split.code.size() != 0)
+    for (const auto& run : {first, second}) correct_link_maps(*run, split.table);
 
   Capture capture{{},
-                  program_start(first->modules()[0], first->modules()[1].base),
+                  program_start(first->modules().executable(), first->modules().interpreter().base),
                   first->resume(),
                   first->calls(),
                   first->made_stack_executable() || wants_executable_stack(*subject.executable),
                   first->used_heap().end,
-                  arrangement.heap.end};
+                  addresses.heap.end};
   Image& image = capture.image;
   MemoryReader reader(*first, *second, image);
-  if (joined.code.size() != 0) {
-    image.add_memory({joined.code.start, joined.data.end});
-    reader.take(joined.data, "the data of the split libraries", joined.data.start);
+  if (split.code.size() != 0) {
+    image.add_memory({split.code.start, split.data.end});
+    reader.take(split.data, "the data of the split libraries", split.data.start);
   }
   for (const LoadedModule& module : in_search_order(*first)) {
     const bool is_interpreter = module.file == subject.interpreter;
     image.modules.push_back(describe(module));
     image.modules.back().is_interpreter = is_interpreter;
-    if (!module.is_parted())
+    if (!module.is_split())
       image.add_memory(is_interpreter
                            ? Range{interpreter.start - annex_code_size, capture.heap_limit}
                            : module.span());
@@ -200,11 +203,20 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, const
                   {interpreter.end, heap});
   image.fixups = std::move(reader.difference.fixups);
   image.identity = subject.identity;
-  image.vdso = first->scene().vdso();
+  image.vdso = first->initial_stack().vdso();
   image.resolve_ifunc = [first](Address resolver) { return first->call(resolver); };
   capture.identities = std::move(reader.difference.identities);
   capture.runs = {first, second};
+  find_entry_pointers(image);
   return capture;
+} catch (const Refusal& refusal) {
+  // These are about what ld.so or an IFUNC resolver did with the files. The other reasons, such as
+  // denied ptrace, a changed input or a killed process, do not depend on splitting.
+  const bool is_about_loading = refusal.reason() == Reason::load_failed ||
+                                refusal.reason() == Reason::unexplained ||
+                                refusal.reason() == Reason::unsupported;
+  if (split.code.size() != 0 && is_about_loading) throw SplitLoadFailure(refusal);
+  throw;
 }
 
 Capture capture_static_program(const LoadedModule& executable) {

@@ -1,4 +1,8 @@
-// Lets the real ld.so load a program, and takes the result as an image.
+// The capture stage. Loading a program means searching for libraries, relocating them and setting
+// up ld.so's own state, and only ld.so knows exactly how. So OMOS does not imitate it: the real
+// ld.so loads the program under ptrace, and is stopped before the first constructor. Its memory
+// then is the image. It runs twice, and the words that differ become fixups, which each launch
+// fills in.
 #pragma once
 
 #include <array>
@@ -8,6 +12,7 @@
 #include "server/capture/difference.h"
 #include "server/capture/loader_run.h"
 #include "server/image/image.h"
+#include "server/image/refusal.h"
 
 namespace omos {
 
@@ -15,17 +20,25 @@ namespace omos {
 constexpr uint64_t annex_code_size = 64 << 10;
 constexpr uint64_t annex_data_size = page_size;
 
-// What a first run finds out.
-struct Survey {
-  std::vector<const ModuleFile*> modules;  // the executable, ld.so, the libraries
-  uint64_t heap_size = 0;                  // enough for ld.so's allocations
+// The files that make up a process.
+struct LoadedFiles {
+  const ModuleFile* executable = nullptr;
+  const ModuleFile* interpreter = nullptr;   // ld.so; null for a static program
+  std::vector<const ModuleFile*> libraries;  // in the order in which ld.so maps them
+  uint64_t heap_size = 0;                    // enough for ld.so's allocations
 };
 
 // Where the parts of the split libraries lie; all empty if there are none.
-struct JoinedArea {
+struct SplitArea {
   Range code;
   Range data;
-  Range room;  // in the data, for parted_maps.h
+  Range table;  // in the data: room for the table that correct_link_maps writes
+};
+
+// ld.so loaded the whole libraries, but not the split ones, so the build can succeed without those.
+class SplitLoadFailure : public Refusal {
+ public:
+  explicit SplitLoadFailure(const Refusal& cause) : Refusal(cause) {}
 };
 
 struct Capture {
@@ -45,12 +58,12 @@ struct Capture {
 
 using Bases = std::map<const ModuleFile*, Address>;
 
-Survey survey_program(const CaptureSubject& subject, ModuleFiles& files);
+// Runs ld.so once, at throwaway addresses, to learn which libraries it loads.
+LoadedFiles list_loaded_files(const CaptureSubject& subject, ModuleFiles& files);
 
-// The capture keeps its stopped processes, so `subject` and `files` must outlive
-// it.
-Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, const Survey& survey,
-                        const Bases& bases, const JoinedArea& joined);
+// The capture keeps its stopped processes, so `subject` and `files` must outlive it.
+Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint64_t heap_size,
+                        const Bases& bases, const SplitArea& split);
 
 // A program without an interpreter needs no ld.so: its image is its segments.
 Capture capture_static_program(const LoadedModule& executable);

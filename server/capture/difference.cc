@@ -6,12 +6,12 @@ namespace omos {
 bool Difference::explain_value(Address address, uint8_t size, uint64_t first, uint64_t second) {
   if (first == second) return true;
   for (size_t index = 0; index < first_.size(); ++index) {
-    const Planted& planted = first_[index];
-    const uint64_t addend = first - planted.value;
-    if (planted.size != size || second - second_.at(index).value != addend) continue;
-    if (planted.exact && addend != 0) continue;
-    fixups[address] = {address.value, static_cast<int64_t>(addend), planted.source, size,
-                       planted.index};
+    const ProcessValue& known = first_[index];
+    const uint64_t addend = first - known.value;
+    if (known.size != size || second - second_.at(index).value != addend) continue;
+    if (known.exact && addend != 0) continue;
+    fixups[address] = {address.value, static_cast<int64_t>(addend), known.source, size,
+                       known.index};
     return true;
   }
   return false;

@@ -6,7 +6,7 @@
 
 #include "base/address.h"
 #include "base/bytes.h"
-#include "server/capture/scene.h"
+#include "server/capture/initial_stack.h"
 
 namespace omos {
 
@@ -21,11 +21,11 @@ struct IdentityWords {
 
 class Difference {
  public:
-  Difference(std::vector<Planted> first, std::vector<Planted> second)
+  Difference(std::vector<ProcessValue> first, std::vector<ProcessValue> second)
       : first_(std::move(first)), second_(std::move(second)) {}
 
   // Compares two captures of the 8-aligned memory at `start`. Returns the words that it cannot
-  // derive from a planted value.
+  // derive from a ProcessValue.
   std::vector<Address> explain(Address start, Bytes first, Bytes second);
 
   std::map<Address, launch::Fixup> fixups;
@@ -34,8 +34,8 @@ class Difference {
  private:
   bool explain_value(Address address, uint8_t size, uint64_t first, uint64_t second);
 
-  std::vector<Planted> first_;
-  std::vector<Planted> second_;
+  std::vector<ProcessValue> first_;
+  std::vector<ProcessValue> second_;
 };
 
 }  // namespace omos

@@ -102,7 +102,10 @@ void LoaderRun::serve(const SystemCall& call) {
 
 void LoaderRun::serve_open(SystemCall call) {
   const std::string path = tracee_.read_string({call.arguments[1]});
-  if (path.ends_with(origin_probe)) return tracee_.answer(-ENOENT);
+  if (name_of(path) == origin_probe) {
+    expects_probe_message_ = true;
+    return tracee_.answer(-ENOENT);
+  }
   if (static_cast<int>(call.arguments[0]) != AT_FDCWD ||
       (call.arguments[2] & ~uint64_t{O_CLOEXEC}) != O_RDONLY || path.starts_with("/proc/") ||
       path.starts_with("/sys/") || path.starts_with("/dev/fd/")) {
@@ -112,8 +115,8 @@ void LoaderRun::serve_open(SystemCall call) {
   const ModuleFile* file = files_.open(path);
   if (file != nullptr) {
     const std::string& source = file->elf->path();
-    tracee_.write(scene_.spare_page(), {source.c_str(), source.size() + 1});
-    call.arguments[1] = scene_.spare_page().value;
+    tracee_.write(initial_stack_.spare_page(), {source.c_str(), source.size() + 1});
+    call.arguments[1] = initial_stack_.spare_page().value;
   }
   const int64_t fd = tracee_.perform(call);
   if (fd >= 0 && file != nullptr) open_modules_[fd] = {file};
@@ -123,7 +126,7 @@ void LoaderRun::serve_open(SystemCall call) {
 void LoaderRun::serve_status(const SystemCall& call, uint64_t fd, Address buffer) {
   const auto module = open_modules_.find(fd);
   if (tracee_.perform(call) != 0 || module == open_modules_.end()) return;
-  const uint64_t mask = scene_.variant() == 0 ? 0 : identity_mask;
+  const uint64_t mask = initial_stack_.variant() == 0 ? 0 : identity_mask;
   auto status = tracee_.read_record<struct stat>(buffer);
   status.st_dev = module->second.file->stamp.device ^ mask;
   status.st_ino = module->second.file->stamp.inode ^ mask;
@@ -144,7 +147,7 @@ void LoaderRun::serve_readlink(uint64_t path, uint64_t buffer, uint64_t size) {
 }
 
 const LoadedModule* LoaderRun::module_holding(Range range) const {
-  for (const LoadedModule& module : modules_)
+  for (const LoadedModule& module : modules_.all)
     if (holds(module.span(), range)) return &module;
   return nullptr;
 }
@@ -166,7 +169,7 @@ void LoaderRun::map_module(SystemCall call, const LoadedModule& module) {
   if (span.start.value + align_up(call.arguments[1], page_size) != end ||
       ((call.arguments[3] & MAP_FIXED) != 0 && call.arguments[0] != span.start.value))
     refuse_call(call);
-  if (module.is_parted()) {
+  if (module.is_split()) {
     const ElfModule& elf = *module.file->elf;
     const Elf64_Phdr& segment = *elf.segment_at(data.start - module.base);
     tracee_.write(data.start, text_of(elf.bytes_at(segment.p_vaddr, segment.p_filesz)));
@@ -188,7 +191,7 @@ void LoaderRun::serve_map(const SystemCall& call) {
     // Room in which to align the module that is being loaded. Its address is aligned already.
     for (const auto& [fd, module] : open_modules_) {
       if (module.mapped) continue;
-      const Address start = arrangement_.base_of(*module.file) + module.file->span.start.value;
+      const Address start = addresses_.base_of(*module.file) + module.file->span.start.value;
       reservation_ = {start, start + align_up(size, page_size)};
       return tracee_.answer(static_cast<int64_t>(start.value));
     }
@@ -197,10 +200,10 @@ void LoaderRun::serve_map(const SystemCall& call) {
   const auto module = anonymous ? open_modules_.end() : open_modules_.find(call.arguments[4]);
   if (module != open_modules_.end() && !module->second.mapped) {
     module->second.mapped = true;
-    modules_.push_back({module->second.file, arrangement_.base_of(*module->second.file)});
-    return map_module(call, modules_.back());
+    modules_.all.push_back({module->second.file, addresses_.base_of(*module->second.file)});
+    return map_module(call, modules_.all.back());
   }
-  if (fixed && holds(arrangement_.joined_data, range_of(call))) {
+  if (fixed && holds(addresses_.split_data, range_of(call))) {
     tracee_.answer(static_cast<int64_t>(call.arguments[0]));  // map_module has filled it
   } else if (fixed) {
     const LoadedModule* holder = module_holding(range_of(call));
@@ -209,18 +212,18 @@ void LoaderRun::serve_map(const SystemCall& call) {
       throw_system_error(ENOMEM, "cannot map " + holder->file->path);
   } else if (anonymous) {
     if (call.arguments[2] != (PROT_READ | PROT_WRITE)) refuse_call(call);
-    map_at(call, take(heap_top_, arrangement_.heap, size));
+    map_at(call, take(heap_top_, addresses_.heap, size));
   } else {
-    map_at(call, take(passing_top_, arrangement_.passing, size));
-    ++passing_files_;
+    map_at(call, take(temporary_top_, addresses_.temporary, size));
+    ++temporary_files_;
   }
 }
 
 void LoaderRun::serve_unmap(const SystemCall& call) {
   const Range range = range_of(call);
-  if (holds(arrangement_.passing, range))
-    --passing_files_;
-  else if (!holds(reservation_, range) || range.overlaps(modules_.back().span()))
+  if (holds(addresses_.temporary, range))
+    --temporary_files_;
+  else if (!holds(reservation_, range) || range.overlaps(modules_.all.back().span()))
     refuse_call(call);
   tracee_.answer(0);
 }
@@ -234,8 +237,8 @@ void LoaderRun::serve_protect(const SystemCall& call) {
   }
   const Range range = range_of(call);
   // The gap in the split library that is being loaded belongs to its neighbours.
-  if (const LoadedModule& last = modules_.back();
-      protection == PROT_NONE && last.is_parted() &&
+  if (const LoadedModule& last = modules_.all.back();
+      protection == PROT_NONE && last.is_split() &&
       holds({last.span().start, last.parted_data().start}, range))
     return tracee_.answer(0);
   const LoadedModule* module = module_holding(range);
@@ -256,7 +259,7 @@ void LoaderRun::serve_thread_setup(const SystemCall& call) {
     repeated.arguments[1] = argument[1];
     watch_.guard_arguments();  // ld.so relocates nothing before it has a thread pointer
   } else if (call.number == SYS_set_tid_address) {
-    tracee_.answer(static_cast<int64_t>(scene_.thread_id()));
+    tracee_.answer(static_cast<int64_t>(initial_stack_.thread_id()));
   } else if (call.number == SYS_set_robust_list) {
     repeated.arguments[1] = argument[1];
     tracee_.answer(0);
@@ -275,7 +278,8 @@ void LoaderRun::serve_random(const SystemCall& call) {
   const uint64_t size = call.arguments[1];
   if (size % 8 != 0 || size > 64) refuse_call(call);
   for (uint64_t offset = 0; offset < size; offset += 8)
-    tracee_.write({call.arguments[0] + offset}, record_text(scene_.random_word(random_words_++)));
+    tracee_.write({call.arguments[0] + offset},
+                  record_text(initial_stack_.random_word(random_words_++)));
   tracee_.answer(static_cast<int64_t>(size));
 }
 
@@ -285,7 +289,8 @@ void LoaderRun::serve_limit(const SystemCall& call) {
   tracee_.answer(0);
 }
 
-// An image could not repeat a warning, so any message refuses it.
+// An image could not repeat a warning, so any message refuses it. The exception is the one
+// that follows the failure to open the origin probe, which ld.so writes with a single call.
 void LoaderRun::serve_message(const SystemCall& call) {
   std::vector<iovec> pieces;
   if (call.number == SYS_write)
@@ -299,7 +304,7 @@ void LoaderRun::serve_message(const SystemCall& call) {
     tracee_.read({reinterpret_cast<uint64_t>(piece.iov_base)}, bytes);
     message += text_of(bytes);
   }
-  if (message.find(origin_probe) == std::string::npos) messages_ += message;
+  if (!std::exchange(expects_probe_message_, false)) messages_ += message;
   tracee_.answer(static_cast<int64_t>(message.size()));
 }
 

@@ -92,38 +92,38 @@ ProgramStart program_start(const LoadedModule& executable, Address interpreter_b
   refuse(Reason::unsupported, "{} does not map its program headers", executable.file->path);
 }
 
-LoaderRun::LoaderRun(const CaptureSubject& subject, ModuleFiles& files, Arrangement arrangement,
+LoaderRun::LoaderRun(const CaptureSubject& subject, ModuleFiles& files, LoadAddresses addresses,
                      int variant, int cpu)
     : subject_(subject),
       files_(files),
-      arrangement_(std::move(arrangement)),
-      modules_{{subject.executable, arrangement_.base_of(*subject.executable)},
-               {subject.interpreter, arrangement_.base_of(*subject.interpreter)}},
-      scene_(variant, program_start(modules_[0], modules_[1].base),
-             with_origin_probe(subject.variables), subject.variables.size()),
+      addresses_(std::move(addresses)),
+      modules_{{{subject.executable, addresses_.base_of(*subject.executable)},
+                {subject.interpreter, addresses_.base_of(*subject.interpreter)}}},
+      initial_stack_(variant, program_start(modules_.executable(), modules_.interpreter().base),
+                     with_origin_probe(subject.variables), subject.variables.size()),
       tracee_(cpu, [this] { prepare_child(); }),
-      resume_(return_from_dl_start(modules_[1])),
-      watch_(tracee_, scene_, modules_, gadget()),
-      heap_top_(arrangement_.heap.start),
-      passing_top_(arrangement_.passing.start) {
+      resume_(return_from_dl_start(modules_.interpreter())),
+      watch_(tracee_, initial_stack_, modules_, syscall_site()),
+      heap_top_(addresses_.heap.start),
+      temporary_top_(addresses_.temporary.start) {
   const CpuPin pin(cpu);
   tracee_.write(resume_, "\xcc\x0f\x05\xcc");  // int3; syscall; int3
-  tracee_.jump(modules_[1].base + subject.interpreter->elf->header().e_entry,
-               scene_.stack_pointer());
+  tracee_.jump(modules_.interpreter().base + subject.interpreter->elf->header().e_entry,
+               initial_stack_.stack_pointer());
   while (runs_to_system_call()) serve(tracee_.pending_call());
   if (!messages_.empty()) refuse_with_messages();
   watch_.require_usual_reads();
-  if (passing_files_ != 0) refuse(Reason::unexplained, "ld.so keeps a data file mapped");
+  if (temporary_files_ != 0) refuse(Reason::unexplained, "ld.so keeps a data file mapped");
 
   const user_regs_struct& registers = tracee_.registers();
-  if (registers.rip != resume_.value + 1 || registers.rsp != scene_.stack_pointer().value ||
-      registers.rax != program_start(modules_[0], {}).entry.value)
+  if (registers.rip != resume_.value + 1 || registers.rsp != initial_stack_.stack_pointer().value ||
+      registers.rax != program_start(modules_.executable(), {}).entry.value)
     refuse(Reason::unexplained, "ld.so did not return from _dl_start as expected");
 }
 
 void LoaderRun::prepare_child() const {
-  for (const LoadedModule& module : modules_) map_like_the_kernel(module);
-  map_or_fail(arrangement_.joined_data, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_FIXED_NOREPLACE,
+  for (const LoadedModule& module : modules_.all) map_like_the_kernel(module);
+  map_or_fail(addresses_.split_data, PROT_READ | PROT_WRITE, MAP_ANONYMOUS | MAP_FIXED_NOREPLACE,
               -1, 0);
   // Without the launch's folder, relative paths fail as they would there.
   if (::chdir(files_.working_folder().c_str()) != 0 && ::chdir("/proc/self/fdinfo") != 0)
@@ -142,7 +142,7 @@ bool LoaderRun::runs_to_system_call() {
   return true;
 }
 
-// ld.so names the program by the scene's argv[0].
+// ld.so names the program by the initial stack's argv[0].
 void LoaderRun::refuse_with_messages() const {
   std::string text = join(split(messages_, "\n"), "; ");
   if (const std::string_view stand_in = "program: "; text.starts_with(stand_in))
@@ -152,7 +152,7 @@ void LoaderRun::refuse_with_messages() const {
 }
 
 Address LoaderRun::call(Address function, const std::array<uint64_t, 3>& arguments) {
-  const Address stack = scene_.stack_pointer() - 8;
+  const Address stack = initial_stack_.stack_pointer() - 8;
   tracee_.write(stack, record_text(resume_.value));
   tracee_.jump(function, stack, arguments);
   if (runs_to_system_call()) {

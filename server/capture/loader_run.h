@@ -1,6 +1,7 @@
 // One traced run of the real ld.so, from its entry point until _dl_start returns.
 //
-// Each system call is repeated at launch, or joins the image's key, or refuses the image.
+// The tracer stops at each system call. Either the loader will repeat the call in every process, or
+// its answer becomes an input on which the image depends, or the image is refused.
 #pragma once
 
 #include <functional>
@@ -8,14 +9,14 @@
 #include <optional>
 #include <vector>
 
+#include "server/capture/initial_stack.h"
 #include "server/capture/module_file.h"
 #include "server/capture/resolver_watch.h"
-#include "server/capture/scene.h"
 #include "server/capture/tracee.h"
 
 namespace omos {
 
-// The name of a preload that only serves to make ld.so look up $ORIGIN.
+// The name of a preload that does not exist, and only serves to make ld.so look up $ORIGIN.
 constexpr std::string_view origin_probe = ".omos-origin-probe";
 
 struct CaptureSubject {
@@ -26,38 +27,29 @@ struct CaptureSubject {
   uint64_t stack_limit = 0;
 };
 
-struct Arrangement {
+struct LoadAddresses {
   std::function<Address(const ModuleFile&)> base_of;
-  Range heap;         // for ld.so's own allocations
-  Range passing;      // for files that it maps only while it loads, such as ld.so.cache
-  Range joined_data;  // mapped in advance, since split libraries share its pages
-};
-
-struct LoadedModule {
-  const ModuleFile* file = nullptr;
-  Address base;
-  Range span() const { return moved(file->span, base); }
-  bool is_parted() const { return file->parted_data.size() != 0; }
-  Range parted_data() const { return is_parted() ? moved(file->parted_data, base) : Range{}; }
+  Range heap;        // for ld.so's own allocations
+  Range temporary;   // for files that it maps only while it loads, such as ld.so.cache
+  Range split_data;  // mapped in advance, since split libraries share its pages
 };
 
 ProgramStart program_start(const LoadedModule& executable, Address interpreter_base);
 
 class LoaderRun {
  public:
-  LoaderRun(const CaptureSubject& subject, ModuleFiles& files, Arrangement arrangement, int variant,
+  LoaderRun(const CaptureSubject& subject, ModuleFiles& files, LoadAddresses addresses, int variant,
             int cpu);
 
-  const Scene& scene() const { return scene_; }
+  const InitialStack& initial_stack() const { return initial_stack_; }
   const Tracee& tracee() const { return tracee_; }
   Tracee& tracee() { return tracee_; }
-  // The executable, ld.so, then the libraries as they were mapped.
-  const std::vector<LoadedModule>& modules() const { return modules_; }
-  Range used_heap() const { return {arrangement_.heap.start, heap_top_}; }
+  const LoadedModules& modules() const { return modules_; }
+  Range used_heap() const { return {addresses_.heap.start, heap_top_}; }
   const std::vector<launch::Call>& calls() const { return calls_; }
   bool made_stack_executable() const { return made_stack_executable_; }
-  Address resume() const { return resume_; }      // holds an int3
-  Address gadget() const { return resume_ + 1; }  // holds `syscall; int3`
+  Address resume() const { return resume_; }            // holds an int3
+  Address syscall_site() const { return resume_ + 1; }  // holds `syscall; int3`
 
   // Runs a function in the stopped process.
   Address call(Address function, const std::array<uint64_t, 3>& arguments = {});
@@ -89,20 +81,21 @@ class LoaderRun {
 
   const CaptureSubject& subject_;
   ModuleFiles& files_;
-  Arrangement arrangement_;
-  std::vector<LoadedModule> modules_;
-  Scene scene_;
+  LoadAddresses addresses_;
+  LoadedModules modules_;
+  InitialStack initial_stack_;
   Tracee tracee_;
   Address resume_;
   ResolverWatch watch_;
   Address heap_top_;
-  Address passing_top_;
-  int passing_files_ = 0;                        // still mapped
+  Address temporary_top_;
+  int temporary_files_ = 0;                      // still mapped
   std::map<uint64_t, OpenModule> open_modules_;  // by descriptor
   Range reservation_;                            // ld.so's own, for a module with large alignment
   std::vector<launch::Call> calls_;
   bool made_stack_executable_ = false;
   uint16_t random_words_ = 0;
+  bool expects_probe_message_ = false;
   std::string messages_;
 };
 

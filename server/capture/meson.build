@@ -1,12 +1,12 @@
 sources = files(
   'capture.cc',
   'difference.cc',
+  'initial_stack.cc',
   'loader_calls.cc',
   'loader_run.cc',
   'module_file.cc',
-  'parted_maps.cc',
   'resolver_watch.cc',
-  'scene.cc',
+  'split_link_maps.cc',
   'tracee.cc',
 )
 uses = [headers['server/capture'], server_arch, server_image]

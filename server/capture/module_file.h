@@ -3,6 +3,7 @@
 
 #include <map>
 #include <memory>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -30,7 +31,24 @@ struct ModuleFile {
   std::shared_ptr<const ElfModule> elf;  // the view, if there is one
   Range span;                            // of virtual addresses
   uint64_t alignment = page_size;
-  Range parted_data;  // of a split library, whose `span` ends where this was cut off
+  Range parted_data;  // the data of a split library; `span` then holds only the rest
+};
+
+struct LoadedModule {
+  const ModuleFile* file = nullptr;
+  Address base;
+  Range span() const { return moved(file->span, base); }
+  bool is_split() const { return file->parted_data.size() != 0; }
+  Range parted_data() const { return is_split() ? moved(file->parted_data, base) : Range{}; }
+};
+
+// The modules of a captured process, in the order in which they were mapped. The kernel maps the
+// executable and then its interpreter, ld.so, which maps the libraries.
+struct LoadedModules {
+  std::vector<LoadedModule> all;
+  const LoadedModule& executable() const { return all[0]; }
+  const LoadedModule& interpreter() const { return all[1]; }
+  std::span<const LoadedModule> libraries() const { return std::span(all).subspan(2); }
 };
 
 // The size of the segments in front of the first writable one.

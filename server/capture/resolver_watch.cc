@@ -4,7 +4,6 @@
 #include <sys/mman.h>
 #include <sys/syscall.h>
 
-#include "server/capture/loader_run.h"
 #include "server/image/refusal.h"
 
 namespace omos {
@@ -16,16 +15,17 @@ namespace {
 
 }  // namespace
 
-// The second scene's vectors share a page with its frames. One watched run is enough, since both
-// take the same course up to the first access.
+// The second initial stack's vectors share a page with its frames. One watched run is enough, since
+// both take the same course up to the first access.
 void ResolverWatch::guard_arguments() {
-  if (scene_.variant() == 0) tracee_.protect(gadget_, scene_.arguments(), PROT_NONE);
+  if (initial_stack_.variant() == 0)
+    tracee_.protect(syscall_site_, initial_stack_.arguments(), PROT_NONE);
 }
 
 void ResolverWatch::serve_fault() {
   const Address address = tracee_.fault_address();
-  if (scene_.arguments().contains(address)) return serve_argument_access(address);
-  if (scene_.vdso().contains(address)) return serve_vdso_call();
+  if (initial_stack_.arguments().contains(address)) return serve_argument_access(address);
+  if (initial_stack_.vdso().contains(address)) return serve_vdso_call();
   if (!tracee_.is_at_timer_read()) refuse_crash();
   if (!is_in_interpreter()) refuse_resolver("reads the time stamp counter");
   tracee_.answer_timer_read();
@@ -34,12 +34,12 @@ void ResolverWatch::serve_fault() {
 // ld.so itself takes the canary and the address of argv[0]; the difference of two captures follows
 // those. An access that is allowed runs as one step, with the guard lifted.
 void ResolverWatch::serve_argument_access(Address address) {
-  if (const auto value = scene_.value_of_one_process(address)) {
+  if (const auto value = initial_stack_.value_of_one_process(address)) {
     if (!is_in_interpreter()) refuse_resolver("reads " + *value);
-    has_unusual_read_ |=
-        address != scene_.stack_pointer() + 8 && !scene_.random_bytes().contains(address);
+    has_unusual_read_ |= address != initial_stack_.stack_pointer() + 8 &&
+                         !initial_stack_.random_bytes().contains(address);
   }
-  tracee_.protect(gadget_, scene_.arguments(), PROT_READ | PROT_WRITE);
+  tracee_.protect(syscall_site_, initial_stack_.arguments(), PROT_READ | PROT_WRITE);
   if (tracee_.step() == SIGSEGV) refuse_crash();
   guard_arguments();
 }
@@ -50,11 +50,11 @@ void ResolverWatch::serve_vdso_call() {
   const user_regs_struct& now = tracee_.registers();
   if (now.rdi != 0 || now.rsi != 0 || now.rdx != 0 || now.r8 != UINT64_MAX)
     refuse_resolver("reads the clock, or otherwise calls the vDSO");
-  tracee_.protect(gadget_, scene_.vdso(), PROT_READ | PROT_EXEC);
+  tracee_.protect(syscall_site_, initial_stack_.vdso(), PROT_READ | PROT_EXEC);
   do {
     if (tracee_.step() == SIGSEGV) refuse_crash();
-  } while (scene_.vdso().contains({tracee_.registers().rip}));
-  tracee_.protect(gadget_, scene_.vdso(), PROT_READ);
+  } while (initial_stack_.vdso().contains({tracee_.registers().rip}));
+  tracee_.protect(syscall_site_, initial_stack_.vdso(), PROT_READ);
 }
 
 // libc's early set-up asks once for the stack limit, and may draw malloc's key into a variable of
@@ -75,13 +75,13 @@ void ResolverWatch::require_usual_reads() const {
 }
 
 const LoadedModule* ResolverWatch::module_at(Address address) const {
-  for (const LoadedModule& module : modules_)
+  for (const LoadedModule& module : modules_.all)
     if (module.span().contains(address) || module.parted_data().contains(address)) return &module;
   return nullptr;
 }
 
 bool ResolverWatch::is_in_interpreter() const {
-  return modules_[1].span().contains({tracee_.registers().rip});
+  return modules_.interpreter().span().contains({tracee_.registers().rip});
 }
 
 bool ResolverWatch::is_in_libc(Address address) const {
@@ -91,13 +91,13 @@ bool ResolverWatch::is_in_libc(Address address) const {
 
 void ResolverWatch::refuse_resolver(const std::string& act) const {
   const LoadedModule* module = module_at({tracee_.registers().rip});
-  const std::string place = module == nullptr || module == modules_.data()
+  const std::string place = module == nullptr || module == &modules_.executable()
                                 ? ""
                                 : fmt::format(" (by code in {})", module->file->path);
   refuse(Reason::unsupported,
          "{}: an IFUNC resolver {}{}, so an image could hold the wrong function; run the program "
          "without one, or make that choice in a constructor",
-         modules_[0].file->path, act, place);
+         modules_.executable().file->path, act, place);
 }
 
 }  // namespace omos

@@ -2,25 +2,27 @@
 //
 // ld.so calls resolvers while it relocates, so an image keeps their choices for every launch.
 // Comparing two captures is not enough: a search for MODE=fast fails alike in both. So the access
-// itself is observed. The scene's arguments fault, as the vDSO and the time stamp counter do.
+// itself is observed. The initial stack's arguments fault, as the vDSO and the time stamp counter
+// do.
 #pragma once
 
 #include <string>
-#include <vector>
 
-#include "server/capture/scene.h"
+#include "server/capture/initial_stack.h"
+#include "server/capture/module_file.h"
 #include "server/capture/tracee.h"
 
 namespace omos {
 
-struct LoadedModule;
-
 class ResolverWatch {
  public:
-  // `modules` are the executable, ld.so and the libraries so far. `gadget` is as for Tracee::fork.
-  ResolverWatch(Tracee& tracee, const Scene& scene, const std::vector<LoadedModule>& modules,
-                Address gadget)
-      : tracee_(tracee), scene_(scene), modules_(modules), gadget_(gadget) {}
+  // `modules` grows as ld.so loads. `syscall_site` is as for Tracee::fork.
+  ResolverWatch(Tracee& tracee, const InitialStack& initial_stack, const LoadedModules& modules,
+                Address syscall_site)
+      : tracee_(tracee),
+        initial_stack_(initial_stack),
+        modules_(modules),
+        syscall_site_(syscall_site) {}
 
   // Makes the arguments fault. No code but ld.so's may have run yet.
   void guard_arguments();
@@ -41,9 +43,9 @@ class ResolverWatch {
   [[noreturn]] void refuse_resolver(const std::string& act) const;
 
   Tracee& tracee_;
-  const Scene& scene_;
-  const std::vector<LoadedModule>& modules_;
-  Address gadget_;
+  const InitialStack& initial_stack_;
+  const LoadedModules& modules_;
+  Address syscall_site_;
   bool has_unusual_read_ = false;
   bool has_read_limit_ = false;
 };

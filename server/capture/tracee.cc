@@ -167,26 +167,27 @@ void Tracee::move_to_another_cpu() {
   if (CPU_COUNT(&allowed) != 0) ::sched_setaffinity(child_.id, sizeof allowed, &allowed);
 }
 
-int64_t Tracee::inject(Address gadget, const SystemCall& call) {
-  jump(gadget, {registers_.rsp});
+int64_t Tracee::inject(Address syscall_site, const SystemCall& call) {
+  jump(syscall_site, {registers_.rsp});
   registers_.rax = call.number;
   store_registers();
   if (run() != Stop::system_call) refuse_lost_process();
   return perform(call);
 }
 
-void Tracee::protect(Address gadget, Range pages, int protection) {
+void Tracee::protect(Address syscall_site, Range pages, int protection) {
   if (pages.size() == 0) return;
   const user_regs_struct before = registers_;
-  if (inject(gadget, {SYS_mprotect,
-                      {pages.start.value, pages.size(), static_cast<uint64_t>(protection)}}) != 0)
+  if (inject(syscall_site,
+             {SYS_mprotect,
+              {pages.start.value, pages.size(), static_cast<uint64_t>(protection)}}) != 0)
     fail("cannot protect {:#x} in the captured process", pages.start.value);
   set_registers(before);
 }
 
 // CLONE_PARENT lets this process reap the copy; CLONE_PTRACE starts it stopped and traced.
-std::unique_ptr<Tracee> Tracee::fork(Address gadget) {
-  const int64_t copy = inject(gadget, {SYS_clone, {CLONE_PARENT | CLONE_PTRACE | SIGCHLD}});
+std::unique_ptr<Tracee> Tracee::fork(Address syscall_site) {
+  const int64_t copy = inject(syscall_site, {SYS_clone, {CLONE_PARENT | CLONE_PTRACE | SIGCHLD}});
   if (copy < 0) throw_system_error(static_cast<int>(-copy), "cannot copy the captured process");
   return std::unique_ptr<Tracee>(new Tracee(static_cast<pid_t>(copy)));
 }

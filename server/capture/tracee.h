@@ -36,12 +36,12 @@ class Tracee {
   Tracee& operator=(const Tracee&) = delete;
   ~Tracee();
 
-  // A copy of the process, which shares its pages until either writes them. `gadget` is the
+  // A copy of the process, which shares its pages until either writes them. `syscall_site` is the
   // address of `syscall; int3`.
-  std::unique_ptr<Tracee> fork(Address gadget);
+  std::unique_ptr<Tracee> fork(Address syscall_site);
   void move_to_another_cpu();  // if this process may use one
-  int64_t inject(Address gadget, const SystemCall& call);
-  void protect(Address gadget, Range pages, int protection);  // keeps the registers
+  int64_t inject(Address syscall_site, const SystemCall& call);
+  void protect(Address syscall_site, Range pages, int protection);  // keeps the registers
   // The pages of `range` that a copy has written, while its original lives.
   std::vector<Address> written_pages(Range range) const;
 

@@ -17,6 +17,12 @@ std::shared_ptr<const ElfModule> ImageModule::original_elf() const {
   return elf->path() == real_path ? elf : ElfModule::open(real_path);
 }
 
+const ImageModule* Image::libc() const {
+  for (const ImageModule& module : modules)
+    if (module.elf->soname() == "libc.so.6") return &module;
+  return nullptr;
+}
+
 bool Image::has_fixups(Range range) const {
   const auto first = fixups.lower_bound(range.start);
   return first != fixups.end() && first->first < range.end;
@@ -46,6 +52,22 @@ std::span<uint8_t> Image::bytes(Address address, uint64_t size) const {
 
 void Image::set_word(Address address, uint64_t value) {
   std::memcpy(bytes(address, sizeof value).data(), &value, sizeof value);
+}
+
+std::vector<Range> Image::memory_ranges() const {
+  std::vector<Range> ranges;
+  ranges.reserve(memory_.size());
+  for (const auto& [start, memory] : memory_) ranges.push_back({start, start + memory.size});
+  return ranges;
+}
+
+Address Image::end_of_content(Range pages) const {
+  static constexpr std::array<uint8_t, page_size> zeros{};
+  Address end = pages.end;
+  while (end > pages.start &&
+         std::memcmp(bytes(end - page_size, page_size).data(), zeros.data(), page_size) == 0)
+    end = end - page_size;
+  return end;
 }
 
 void Image::set_annex(Range code, Range data) {

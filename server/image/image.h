@@ -1,6 +1,7 @@
 // A program's relocated memory before its first constructor runs: what the passes transform.
 #pragma once
 
+#include <bitset>
 #include <functional>
 #include <map>
 #include <memory>
@@ -12,9 +13,23 @@
 #include "base/address.h"
 #include "base/bytes.h"
 #include "proto/manifest.h"
+#include "proto/passes.h"
 #include "server/elf/elf_module.h"
 
 namespace omos {
+
+// The passes that are on for one module: at first, those that are on by default.
+class PassSet {
+ public:
+  bool has(Pass pass) const { return row_of(pass).is_on_by_default != inverted_[index(pass)]; }
+  void set(Pass pass, bool is_on) {
+    inverted_[index(pass)] = is_on != row_of(pass).is_on_by_default;
+  }
+
+ private:
+  static size_t index(Pass pass) { return static_cast<size_t>(pass); }
+  std::bitset<pass_rows.size()> inverted_;
+};
 
 struct ImageModule {
   std::string path;                      // as ld.so opened it
@@ -24,14 +39,20 @@ struct ImageModule {
   Range span;                            // its pages, but for parted_data
   Range parted_data;                     // of a split library: what remains writable, to the byte
   bool shares_data_pages = false;        // with other split libraries
+  Range huge_code;  // the huge pages that its code lies on, with padding; not for a split library
   bool is_interpreter = false;
   Address entry_pointers;  // see routines.h; zero if they were not found
   // Its code is a region that other images share if their passes write the same bytes.
   bool shares_code = false;
-  std::set<std::string> switches;               // the specializations that name it
+  PassSet passes;
+  std::set<std::string> switches;  // `passes` as a blueprint spells it; only while plugins run
   std::map<std::string, uint64_t> counts;       // what the passes did, for omosctl show
   std::map<std::string, std::string> left_out;  // pass -> why it left this module alone
 
+  void leave_out(Pass pass, std::string reason) {
+    left_out[std::string(row_of(pass).name)] = std::move(reason);
+  }
+  bool is_left_out(Pass pass) const { return left_out.contains(std::string(row_of(pass).name)); }
   // Of a symbol that `elf` defines; zero if there is none.
   Address address_of(std::string_view name) const;
   // An operator's view may have renamed or hidden symbols.
@@ -47,11 +68,12 @@ class Image {
   std::string identity;        // what the program must see as /proc/self/exe
   Address runtime_state;       // for Manifest::runtime_state
   Range vdso;                  // where it was during capture; elsewhere in each process
-  bool binds_now = false;      // LD_BIND_NOW was set
   std::string derived_folder;  // for analyses that are cached by content
   // Calls an IFUNC resolver in the captured process. The result may lie in `vdso`.
   std::function<Address(Address resolver)> resolve_ifunc;
 
+  const ImageModule& executable() const { return modules.front(); }
+  const ImageModule* libc() const;  // null if there is none
   bool has_fixups(Range range) const;
 
   // Writable, zeroed memory for `range`, which overlaps no other.
@@ -60,6 +82,9 @@ class Image {
   std::span<uint8_t> bytes(Address address, uint64_t size) const;
   uint64_t word(Address address) const { return load<uint64_t>(bytes(address, 8)); }
   void set_word(Address address, uint64_t value);
+  std::vector<Range> memory_ranges() const;  // those that were added, by address
+  // The end of the last of these pages that holds anything but zeros; their start if none does.
+  Address end_of_content(Range pages) const;
 
   // The annex is spare room on both sides of ld.so, at the same address in most images: 64 KiB of
   // code and 4 KiB of data. It costs no mapping of its own.

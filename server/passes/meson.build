@@ -1,14 +1,22 @@
 pass_uses = [headers['server/passes'], server_capture, server_emit]
 subdir('identity')
 subdir('bind')
-subdir('skip_empty')
 subdir('direct_calls')
 subdir('split')
 subdir('preinit')
 subdir('plugins')
 
-sources = files('fragile_modules.cc', 'passes.cc')
-uses = [pass_identity, pass_bind, pass_skip_empty, pass_direct_calls, pass_split, pass_preinit, pass_plugins]
+sources = files(
+  'concatenate.cc',
+  'fragile_modules.cc',
+  'hugepages.cc',
+  'pass_table.cc',
+  'plan.cc',
+  'share_code.cc',
+  'share_relro.cc',
+  'skip_empty.cc',
+)
+uses = [pass_identity, pass_bind, pass_direct_calls, pass_split, pass_preinit, pass_plugins]
 server_passes = declare_dependency(
   link_with: static_library('passes', sources, dependencies: uses),
   dependencies: uses,

@@ -1,78 +1,143 @@
-// The pipeline: evaluate, survey, place, capture, transform, lay out, write.
+// The pipeline, which turns a blueprint into an image. ProgramBuild::run lists its stages in order.
+// Which passes run at each of them is up to the table in proto/passes.h.
 #include "server/pipeline/build.h"
 
 #include <algorithm>
 
 #include "server/eval/context.h"
-#include "server/image/refusal.h"
-#include "server/passes/passes.h"
-#include "server/passes/preinit/preinit.h"
+#include "server/passes/pass_table.h"
+#include "server/passes/split/split.h"
 #include "server/pipeline/eligibility.h"
+#include "server/pipeline/layout.h"
 #include "server/pipeline/manifest.h"
 #include "server/pipeline/other_results.h"
+#include "server/pipeline/placement.h"
 #include "server/pipeline/regions.h"
 #include "server/pipeline/report.h"
-#include "server/pipeline/sharing.h"
 
 namespace omos {
 namespace {
 
-std::vector<FileIdentity> identify(const Capture& capture, const Survey& survey,
-                                   const std::string& working_folder) {
-  std::vector<FileIdentity> identities;
-  for (const IdentityWords& words : capture.identities) {
-    const auto file = std::find_if(
-        survey.modules.begin(), survey.modules.end(), [&](const ModuleFile* candidate) {
-          return candidate->stamp.device == words.device && candidate->stamp.inode == words.inode;
-        });
-    if (file == survey.modules.end())
-      refuse(Reason::unexplained, "ld.so keeps the identity of a file that it did not load");
-    identities.push_back(
-        {path_from(working_folder, (*file)->path), words.address, words.device, words.inode});
+class ProgramBuild {
+ public:
+  ProgramBuild(const Program& program, const BuildRequest& request, ModuleFiles& files)
+      : program_(program), request_(request), files_(files) {}
+
+  BuiltImage run() {
+    request_.progress("finding libraries");
+    Plan plan(program_, find_files());
+    state_.plan = &plan;
+    finish_step("files");
+
+    request_.progress("capturing");
+    const FilesStage files_stage{program_, plan, files_, derived_folder_, request_.output_folder};
+    run_stage(files_stage);
+    Capture capture = capture_split_or_whole(files_stage);
+    Image& image = capture.image;
+    carry_over(plan, image);
+    state_.image = &image;
+    finish_step("capture");
+
+    request_.progress("binding and rewriting calls");
+    run_stage(ImageStage{program_, image, capture, files_, request_.variables, request_.progress});
+
+    request_.progress("writing regions");
+    Layout layout = map_segments(capture);
+    state_.layout = &layout;
+    finish_step("segments");
+    run_stage(RegionsStage{plan, capture, layout});
+    simplify_layout(image, layout);
+    finish_step("simplify");
+    run_stage(MappingsStage{image, layout});
+
+    std::vector<BuiltRegion> regions = write_regions(image, layout, request_.output_folder);
+    return {encode_manifest(program_, capture, layout), std::move(regions),
+            identities_in(capture, plan), report_image(program_, image, layout)};
   }
-  return identities;
-}
 
-BuiltImage build_program(const Program& program, const BuildRequest& request, ModuleFiles& files) {
-  request.progress("finding libraries");
-  const ModuleFile& executable = open_executable(program, files);
-  const bool is_static = executable.elf->interpreter().empty();
-  const CaptureSubject subject{&executable,
-                               is_static ? nullptr : &open_interpreter(executable, files),
-                               program.identity, request.variables, request.stack_limit};
-  const Survey survey = is_static ? Survey{{&executable}} : survey_program(subject, files);
-  for (const ModuleFile* module : survey.modules) refuse_sanitizer_runtime(*module);
+ private:
+  bool is_static() const { return subject_.interpreter == nullptr; }
 
-  request.progress("capturing");
-  Joining joining(program, survey, request.state_folder + "/derived");
-  Placement placement;
-  const auto place_and_capture = [&] {
-    placement = place_modules(program, survey, subject.interpreter, joining,
-                              request.state_folder + "/placement");
-    return is_static ? capture_static_program({&executable, placement.bases.at(&executable)})
-                     : capture_program(subject, files, survey, placement.bases, placement.joined);
-  };
-  Capture capture = joining.capture_or_abandon(files, request.output_folder, place_and_capture);
-  Image& image = capture.image;
-  image.binds_now = !modules::variable_of({.variables = request.variables}, "LD_BIND_NOW").empty();
-  image.derived_folder = request.state_folder + "/derived";
-  for (ImageModule& module : image.modules) {
-    module.switches = switches_for(program, module.real_path);
-    joining.describe(module);
+  void finish_step(std::string_view name) const {
+    if (request_.after_step) request_.after_step(name, state_);
   }
-  choose_shared_code(image, program, placement);
 
-  request.progress("binding and rewriting calls");
-  if (!is_static) run_passes(image);
-  if (!is_static) run_constructors_early(capture, files, request.variables);
+  template <typename Stage>
+  void run_stage(const Stage& stage) const {
+    run_passes(stage, is_static(), [&](const PassRow& row) { finish_step(row.name); });
+  }
 
-  request.progress("writing regions");
-  Layout layout = lay_out(capture, placement);
-  share_relro(image, layout);
-  std::vector<BuiltRegion> regions = write_regions(image, layout, request.output_folder);
-  return {encode_manifest(program, capture, layout), std::move(regions),
-          identify(capture, survey, request.working_folder), report_image(program, image, layout)};
-}
+  LoadedFiles find_files() {
+    const ModuleFile& executable = open_executable(program_, files_);
+    subject_ = {&executable, nullptr, program_.identity, request_.variables, request_.stack_limit};
+    if (executable.elf->interpreter().empty()) return {&executable};
+    subject_.interpreter = &open_interpreter(executable, files_);
+    LoadedFiles loaded = list_loaded_files(subject_, files_);
+    for (const ModuleFile* library : loaded.libraries) refuse_sanitizer_runtime(*library);
+    return loaded;
+  }
+
+  Capture place_and_capture(Plan& plan) {
+    make_blocks(program_, plan);
+    finish_step("blocks");
+    run_stage(PlacementStage{plan});
+    const Bases bases = place_blocks(plan, placement_file(request_.state_folder));
+    if (is_static()) return capture_static_program({subject_.executable, bases.begin()->second});
+    return capture_program(subject_, files_, plan.files.heap_size, bases, plan.split_area());
+  }
+
+  // An unknown ld.so, or an IFUNC resolver that measures its library, may fail on split libraries.
+  Capture capture_split_or_whole(const FilesStage& stage) {
+    try {
+      return place_and_capture(stage.plan);
+    } catch (const SplitLoadFailure& failure) {
+      undo_split(stage, failure.what());
+    }
+    return place_and_capture(stage.plan);
+  }
+
+  // Hands the image what was decided and recorded before it existed.
+  void carry_over(const Plan& plan, Image& image) const {
+    image.derived_folder = derived_folder_;
+    std::map<std::string_view, ImageModule*> by_real_path;
+    for (ImageModule& module : image.modules) by_real_path[module.real_path] = &module;
+    for (const PlannedModule& planned : plan.modules) {
+      const auto found = by_real_path.find(planned.file->real_path);
+      if (found == by_real_path.end()) continue;
+      ImageModule& module = *found->second;
+      module.passes = planned.passes;
+      module.counts = planned.counts;
+      module.left_out = planned.left_out;
+      module.shares_data_pages = planned.shares_data_pages;
+      if (const auto block = std::ranges::find(plan.blocks, &planned, &PlannedBlock::module);
+          block != plan.blocks.end())
+        module.huge_code = block->huge_code;
+      if (!is_static()) note_switched_off(module);
+    }
+  }
+
+  std::vector<FileIdentity> identities_in(const Capture& capture, const Plan& plan) const {
+    std::vector<FileIdentity> identities;
+    for (const IdentityWords& words : capture.identities) {
+      const auto module = std::ranges::find_if(plan.modules, [&](const PlannedModule& candidate) {
+        const FileStamp& stamp = candidate.file->stamp;
+        return stamp.device == words.device && stamp.inode == words.inode;
+      });
+      if (module == plan.modules.end())
+        refuse(Reason::unexplained, "ld.so keeps the identity of a file that it did not load");
+      identities.push_back({path_from(request_.working_folder, module->file->path), words.address,
+                            words.device, words.inode});
+    }
+    return identities;
+  }
+
+  const Program& program_;
+  const BuildRequest& request_;
+  ModuleFiles& files_;
+  std::string derived_folder_ = request_.state_folder + "/derived";
+  CaptureSubject subject_;
+  BuildState state_;
+};
 
 void record_failure(BuildResult& result, const Error& error) {
   result.status = error.status();
@@ -106,7 +171,7 @@ BuildResult build_image(const BuildRequest& request) {
         result.fallback_name = program.name;
       }
       files.emplace(program.views, request.working_folder, inputs);
-      result.image = build_program(program, request, *files);
+      result.image = ProgramBuild(program, request, *files).run();
     }
   } catch (const SeveralPrograms& several) {
     if (!several.is_expected) result.warnings = {several.what()};

@@ -14,6 +14,17 @@
 
 namespace omos {
 
+struct Plan;
+class Image;
+struct Layout;
+
+// A build between two steps. What does not exist yet is null.
+struct BuildState {
+  const Plan* plan = nullptr;
+  const Image* image = nullptr;
+  const Layout* layout = nullptr;
+};
+
 struct BuildRequest {
   std::string file;  // absolute
   std::string working_folder;
@@ -25,6 +36,8 @@ struct BuildRequest {
   std::string state_folder;
   std::string output_folder;  // empty, on the cache's file system
   std::function<void(std::string_view stage)> progress = [](std::string_view) {};
+  // Called after each pass, and after each step that prepares a stage's passes; see dump.h.
+  std::function<void(std::string_view step, const BuildState&)> after_step;
 };
 
 struct BuiltRegion {

@@ -1,4 +1,6 @@
-// Which programs can run from an image. Each check throws a Refusal.
+// The first stage. Some programs cannot run from an image, because the kernel must start them or
+// because they would notice. They are turned away before any work is spent; each check throws a
+// Refusal.
 #pragma once
 
 #include "server/capture/module_file.h"

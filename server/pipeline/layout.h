@@ -1,44 +1,19 @@
-// Cuts an image's memory into as few mappings as its protections allow.
+// The layout stage. The loader makes one system call for each mapping of an image, so its memory is
+// to be cut into as few as its protections allow. The passes do most of that, between and after the
+// two steps here.
 #pragma once
 
-#include <vector>
-
-#include "server/pipeline/placement.h"
+#include "server/capture/capture.h"
+#include "server/emit/program.h"
+#include "server/image/layout.h"
 
 namespace omos {
 
-enum class Store {
-  huge_code,   // a region of its own, which images can share
-  own_code,    // likewise, on small pages
-  base,        // likewise, of bytes that overlays correct
-  code,        // the image's region of read-only pages
-  data,        // the image's region of writable pages
-  zeros,       // anonymous memory
-  huge_zeros,  // likewise, on a huge page
-  copy,        // stored with the data, and read into the piece in front
-};
+// A mapping for each segment of each whole module, with the protection that ld.so left it with.
+Layout map_segments(const Capture& capture);
 
-struct Piece {
-  Range range;
-  int protection = 0;
-  Store store = Store::code;
-  const ImageModule* module = nullptr;  // null for the joined parts of split libraries
-  Range content;                        // the part that the image holds; the rest is padding
-  bool is_overlay = false;              // replaces pages of the piece in front
-  std::string base;                     // for Store::base
-
-  // Set when the regions are written.
-  uint16_t region = launch::anonymous_region;
-  uint64_t offset = 0;
-
-  bool is_huge() const { return store == Store::huge_code || store == Store::huge_zeros; }
-};
-
-struct Layout {
-  std::vector<Piece> pieces;                    // by address
-  std::vector<launch::Protection> protections;  // RELRO that the loader repairs first
-};
-
-Layout lay_out(const Capture& capture, const Placement& placement);
+// Merges the neighbours that differ in nothing, and makes anonymous memory of data that ends in
+// many zeros. Refuses an image that has a fixup in memory which the loader cannot write.
+void simplify_layout(const Image& image, Layout& layout);
 
 }  // namespace omos

@@ -1,5 +1,6 @@
 sources = files(
   'build.cc',
+  'dump.cc',
   'eligibility.cc',
   'layout.cc',
   'manifest.cc',
@@ -8,7 +9,6 @@ sources = files(
   'platform.cc',
   'regions.cc',
   'report.cc',
-  'sharing.cc',
   'symbol_file.cc',
 )
 uses = [headers['server/pipeline'], server_passes]

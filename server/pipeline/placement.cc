@@ -4,7 +4,6 @@
 #include <algorithm>
 
 #include "base/digest.h"
-#include "server/place/placer.h"
 
 namespace omos {
 namespace {
@@ -16,31 +15,7 @@ uint64_t data_offset(const ModuleFile& file) {
   return file.span.size();
 }
 
-bool wants_huge_pages(const Program& program, const ModuleFile& file) {
-  const std::set<std::string> switches = switches_for(program, file.real_path);
-  if (switches.contains("no-hugepages") || switches.contains("no-concatenate")) return false;
-  const bool has_code =
-      std::ranges::any_of(loaded_segments(*file.elf), [&](const Elf64_Phdr& segment) {
-        return (segment.p_flags & PF_X) != 0 &&
-               segment.p_vaddr - file.span.start.value < data_offset(file);
-      });
-  return has_code && read_only_size(file) >= least_huge_code;
-}
-
-// Pads the front so that the read-only part ends on a huge page.
-void pad_for_huge_pages(Block& block) {
-  const uint64_t shortfall = align_up(block.data_offset, huge_page_size) - block.data_offset;
-  block.phase = align_down(shortfall, block.alignment);
-  block.before = block.phase;
-  block.alignment = std::max(block.alignment, huge_page_size);
-}
-
-// So that the heap behind ld.so, where early constructors allocate, can be a huge page.
-void end_on_huge_page(Block& block) {
-  block.phase = align_down(align_up(block.size, huge_page_size) - block.size, block.alignment);
-  block.alignment = std::max(block.alignment, huge_page_size);
-}
-
+// The whole huge pages between the start of a block's padding and its data.
 Range huge_pages_of(const Block& block, Address start) {
   uint64_t first = align_down(start.value, huge_page_size);
   if (start.value - first > block.before) first += huge_page_size;
@@ -49,9 +24,10 @@ Range huge_pages_of(const Block& block, Address start) {
 }
 
 // libc's hooks lie beside ld.so, and must be within reach of a direct jump.
-void follow_libc(const std::vector<Block>& blocks, Block& interpreter) {
+void stay_near_libc(const std::vector<PlannedBlock>& blocks, Block& interpreter) {
   Wish& own = interpreter.constraints.preferred;
-  for (const Block& block : blocks) {
+  for (const PlannedBlock& planned : blocks) {
+    const Block& block = planned.block;
     if (!name_of(block.name).starts_with("libc.so") || own.text || own.data) continue;
     for (const Wish& wish : {block.constraints.preferred, block.constraints.required}) {
       own.avoid.insert(own.avoid.end(), wish.avoid.begin(), wish.avoid.end());
@@ -61,73 +37,60 @@ void follow_libc(const std::vector<Block>& blocks, Block& interpreter) {
   }
 }
 
-// Images with the same split libraries have them at the same address.
-Block unit_for(const Joining& joining) {
-  std::string paths;
-  for (const Joining::Member& member : joining.members()) paths += member.file->real_path + '\0';
-  const JoinedArea area = joining.area_at({});
-  Block block{.name = "split libraries " + digest_of(paths),
-              .size = area.data.end.value,
-              .data_offset = area.code.size()};
-  if (joining.wants_huge_pages()) pad_for_huge_pages(block);
+Block block_for(const Program& program, const ModuleFile& file, const LoadedFiles& files) {
+  Block block{.name = file.real_path,
+              .size = file.span.size(),
+              .alignment = file.alignment,
+              .data_offset = data_offset(file),
+              .shared = &file != files.executable};
+  if (file.elf->header().e_type == ET_EXEC) block.fixed = file.span.start;
+  if (const auto wishes = program.constraints.find(block.name); wishes != program.constraints.end())
+    block.constraints = wishes->second;
+  if (&file == files.interpreter) {
+    block.before = annex_code_size;
+    block.after = annex_data_size + files.heap_size;
+  }
   return block;
-}
-
-void settle_joined(const Joining& joining, const Block& block, Address start,
-                   Placement& placement) {
-  placement.joined = joining.area_at(start);
-  if (joining.wants_huge_pages()) placement.joined_huge_code = huge_pages_of(block, start);
-  for (const Joining::Member& member : joining.members())
-    placement.bases[member.file] = start + member.code_offset;
 }
 
 }  // namespace
 
-Placement place_modules(const Program& program, const Survey& survey, const ModuleFile* interpreter,
-                        const Joining& joining, const std::string& state_file) {
-  std::vector<const ModuleFile*> whole = survey.modules;
-  for (const Joining::Member& member : joining.members()) std::erase(whole, member.file);
+void make_blocks(const Program& program, Plan& plan) {
+  plan.blocks.clear();
+  std::string split_paths;
+  for (const PlannedModule& module : plan.modules) {
+    if (module.split_offset)
+      split_paths += module.file->real_path + '\0';
+    else
+      plan.blocks.push_back({block_for(program, *module.file, plan.files), &module});
+  }
+  // By this name, images with the same split libraries have them at the same address.
+  if (!split_paths.empty())
+    plan.blocks.push_back({{.name = "split libraries " + digest_of(split_paths),
+                            .size = plan.split.size,
+                            .data_offset = plan.split.code_size}});
+}
+
+Bases place_blocks(Plan& plan, const std::string& state_file) {
   std::vector<Block> blocks;
-  std::vector<bool> huge;
-  for (const ModuleFile* file : whole) {
-    Block block{.name = file->real_path,
-                .size = file->span.size(),
-                .alignment = file->alignment,
-                .data_offset = data_offset(*file),
-                .shared = !blocks.empty()};
-    if (file->elf->header().e_type == ET_EXEC) block.fixed = file->span.start;
-    if (const auto wishes = program.constraints.find(block.name);
-        wishes != program.constraints.end())
-      block.constraints = wishes->second;
-    const auto names_address = [](const Wish& wish) { return wish.text || wish.data; };
-    const bool is_pinned = block.fixed || names_address(block.constraints.preferred) ||
-                           names_address(block.constraints.required);
-    huge.push_back(file != interpreter && wants_huge_pages(program, *file));
-    if (huge.back() && !is_pinned) pad_for_huge_pages(block);
-    if (file == interpreter) {
-      block.before = annex_code_size;
-      block.after = annex_data_size + survey.heap_size;
-      if (!is_pinned && switches_for(program, block.name).contains("preinit"))
-        end_on_huge_page(block);
-    }
-    blocks.push_back(std::move(block));
+  for (const PlannedBlock& planned : plan.blocks) {
+    blocks.push_back(planned.block);
+    if (planned.module != nullptr && planned.module->file == plan.files.interpreter)
+      stay_near_libc(plan.blocks, blocks.back());
   }
-
-  if (const auto found = std::ranges::find(whole, interpreter); found != whole.end())
-    follow_libc(blocks, blocks[found - whole.begin()]);
-  if (!joining.members().empty()) blocks.push_back(unit_for(joining));
-
   const std::vector<Address> starts = place_units(blocks, state_file);
-  Placement placement;
-  if (!joining.members().empty()) settle_joined(joining, blocks.back(), starts.back(), placement);
-  for (size_t index = 0; index < whole.size(); ++index) {
-    const ModuleFile* file = whole[index];
-    placement.bases[file] = starts[index] - file->span.start.value;
-    if (const Range pages = huge_pages_of(blocks[index], starts[index]);
-        huge[index] && pages.size() != 0)
-      placement.huge_code[file->real_path] = pages;
+
+  Bases bases;
+  for (size_t index = 0; index < starts.size(); ++index) {
+    PlannedBlock& planned = plan.blocks[index];
+    planned.start = starts[index];
+    if (planned.wants_huge_pages) planned.huge_code = huge_pages_of(planned.block, planned.start);
+    if (planned.module != nullptr)
+      bases[planned.module->file] = planned.start - planned.module->file->span.start.value;
   }
-  return placement;
+  for (const PlannedModule& module : plan.modules)
+    if (module.split_offset) bases[module.file] = plan.split_block()->start + *module.split_offset;
+  return bases;
 }
 
 }  // namespace omos

@@ -1,25 +1,22 @@
-// Decides which modules go on huge pages, and asks the placer for addresses to match.
+// The placement stage. An image is relocated once, so each module needs an address that is free in
+// every process that will map it. This stage describes the modules to the placer as blocks.
 #pragma once
-
-#include <map>
 
 #include <string>
 
-#include "server/passes/split/joining.h"
+#include "server/passes/plan.h"
 
 namespace omos {
 
-struct Placement {
-  Bases bases;
-  // By real path: the whole huge pages that a module's leading read-only part fills, padding
-  // included.
-  std::map<std::string, Range> huge_code;
-  JoinedArea joined;
-  Range joined_huge_code;  // likewise
-};
+// The file in BuildRequest::state_folder in which the placer remembers its addresses.
+inline std::string placement_file(const std::string& state_folder) {
+  return state_folder + "/placement";
+}
 
-// `interpreter` is null for a static program.
-Placement place_modules(const Program& program, const Survey& survey, const ModuleFile* interpreter,
-                        const Joining& joining, const std::string& state_file);
+// Sets Plan::blocks: one for each whole module, and one for all split libraries.
+void make_blocks(const Program& program, Plan& plan);
+
+// Gives each block its start. `state_file` is as for place_units.
+Bases place_blocks(Plan& plan, const std::string& state_file);
 
 }  // namespace omos

@@ -7,7 +7,7 @@
 #include <array>
 
 #include "base/digest.h"
-#include "server/capture/scene.h"
+#include "server/capture/initial_stack.h"
 #include "server/pipeline/build.h"
 
 namespace omos {

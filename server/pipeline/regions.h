@@ -1,4 +1,5 @@
-// Writes the region files that an image's mappings come from.
+// The last stage. A launch maps an image from files, so that all its processes share the pages that
+// they do not write. This stage writes those files, the regions.
 #pragma once
 
 #include <string>

@@ -1,17 +1,17 @@
-// Decides for each call site whether it can go straight to its function, and rewrites it.
-#include "server/passes/direct_calls/direct_calls.h"
-
+// The direct-calls pass. A call to another module jumps to a PLT entry, which jumps through a GOT
+// slot, because the linker could not know where the function would lie. In an image that is known,
+// so this pass rewrites each such branch to go straight to its function. It runs after bind, which
+// fills the slots, and leaves a call alone if its target can differ between processes.
 #include <algorithm>
 #include <unordered_map>
 
 #include "server/passes/bind/bind.h"
 #include "server/passes/direct_calls/call_sites.h"
 #include "server/passes/fragile_modules.h"
+#include "server/passes/stages.h"
 
 namespace omos {
 namespace {
-
-constexpr const char* pass_name = "direct-calls";
 
 // Where the calls through one slot go, or else the count that says why they stay as they are.
 struct Destination {
@@ -36,7 +36,7 @@ std::set<uint64_t> often_overridden_slots(const ElfModule& elf) {
 
 class Rewriter {
  public:
-  explicit Rewriter(Image& image) : image_(image), executable_(image.modules.front()) {
+  explicit Rewriter(Image& image) : image_(image), executable_(image.executable()) {
     for (const Elf64_Rela& relocation : executable_.elf->plt_relocations())
       if (ELF64_R_TYPE(relocation.r_info) == R_X86_64_JUMP_SLOT)
         executable_slots_.insert(relocation.r_offset);
@@ -94,7 +94,7 @@ class Rewriter {
   // Once a non-PIE executable takes a function's address, every GOT holds the executable's PLT
   // entry for it. Pointers must keep that value, but a call can skip the detour.
   Address past_executable_plt(Address function) const {
-    if (!executable_.span.contains(function) || executable_.left_out.contains(pass_name))
+    if (!executable_.span.contains(function) || executable_.is_left_out(Pass::direct_calls))
       return function;
     const uint64_t entry = function - executable_.base;
     const Elf64_Phdr* segment = executable_.elf->segment_at(entry);
@@ -115,21 +115,23 @@ void leave_fragile_modules_out(Image& image) {
   const auto patcher = std::ranges::find_if(
       image.modules, [](const ImageModule& module) { return patches_got_slots(*module.elf); });
   for (ImageModule& module : image.modules) {
-    if (module.left_out.contains(pass_name)) continue;
+    if (module.is_left_out(Pass::direct_calls)) continue;
     if (patcher != image.modules.end())
-      module.left_out[pass_name] = name_of(patcher->path) + " patches GOT slots at run time";
+      module.leave_out(Pass::direct_calls,
+                       name_of(patcher->path) + " patches GOT slots at run time");
     else if (const auto reason = why_code_must_not_change(*module.elf))
-      module.left_out[pass_name] = *reason;
+      module.leave_out(Pass::direct_calls, *reason);
   }
 }
 
 }  // namespace
 
-void make_calls_direct(Image& image) {
+void make_calls_direct(const ImageStage& stage) {
+  Image& image = stage.image;
   leave_fragile_modules_out(image);
   Rewriter rewriter(image);
   for (ImageModule& module : image.modules)
-    if (!module.left_out.contains(pass_name)) rewriter.rewrite(module);
+    if (!module.is_left_out(Pass::direct_calls)) rewriter.rewrite(module);
 }
 
 }  // namespace omos

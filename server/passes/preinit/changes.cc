@@ -38,11 +38,11 @@ void for_each_written_word(const std::array<BeforeAndAfter, 2>& runs,
   }
 }
 
-Pair planted(const std::array<BeforeAndAfter, 2>& runs, Source source) {
-  const std::vector<Planted>& first = runs[0].scene.planted();
+Pair values_of(const std::array<BeforeAndAfter, 2>& runs, Source source) {
+  const std::vector<ProcessValue>& first = runs[0].initial_stack.process_values();
   for (size_t index = 0; index < first.size(); ++index)
     if (first[index].source == source)
-      return {first[index].value, runs[1].scene.planted()[index].value};
+      return {first[index].value, runs[1].initial_stack.process_values()[index].value};
   return {};
 }
 
@@ -61,12 +61,12 @@ bool is_remnant(Pair word, Pair source) {
 class Explainer {
  public:
   Explainer(const std::array<BeforeAndAfter, 2>& runs, Range heap)
-      : difference_(runs[0].scene.planted(), runs[1].scene.planted()),
+      : difference_(runs[0].initial_stack.process_values(), runs[1].initial_stack.process_values()),
         heap_(heap),
-        guard_(planted(runs, Source::pointer_guard)),
-        canary_(planted(runs, Source::canary)),
-        stack_(planted(runs, Source::stack)),
-        random_(planted(runs, Source::random)) {}
+        guard_(values_of(runs, Source::pointer_guard)),
+        canary_(values_of(runs, Source::canary)),
+        stack_(values_of(runs, Source::stack)),
+        random_(values_of(runs, Source::random)) {}
 
   Change explain(Address address, Pair word) {
     if (word[0] == word[1]) return {word[0]};

@@ -1,4 +1,4 @@
-// What a library's constructors left in memory, found by running them in both scenes.
+// What a library's constructors left in memory, found by running them in both initial stacks.
 #pragma once
 
 #include <array>
@@ -18,7 +18,7 @@ struct Change {
 using Changes = std::map<Address, Change>;
 
 struct BeforeAndAfter {
-  const Scene& scene;
+  const InitialStack& initial_stack;
   const Tracee& before;
   const Tracee& after;
 };

@@ -40,11 +40,12 @@ std::vector<Address> initializers_of(const Image& image, const ImageModule& modu
 
 std::vector<ImageModule*> initialization_order(Capture& capture, Tracee& copy) {
   std::vector<ImageModule>& modules = capture.image.modules;
-  for (size_t index = 1; index < modules.size(); ++index)
-    if (!initializers_of(capture.image, modules[index]).empty())
+  for (size_t index = 0; index < modules.size(); ++index)
+    if (&modules[index] != &capture.image.executable() &&
+        !initializers_of(capture.image, modules[index]).empty())
       call_only(copy, modules[index], marker + index);
   copy.write(capture.resume, text_of(capture.image.bytes(capture.resume, 8)));
-  copy.jump(capture.resume, capture.runs[0]->scene().stack_pointer());
+  copy.jump(capture.resume, capture.runs[0]->initial_stack().stack_pointer());
   user_regs_struct registers = copy.registers();
   registers.rax = end_marker;  // in place of the program's entry point
   copy.set_registers(registers);

@@ -1,7 +1,10 @@
-// Takes the libraries in ld.so's order. Each one's constructors run in copies of both captured
+// The preinit pass. Libraries' constructors build the same tables in every process. This pass runs
+// them once, while the image is built, and keeps the memory that they leave. That is right only if
+// they look at nothing that belongs to one process, so they are watched.
+//
+// It takes the libraries in ld.so's order. Each one's constructors run in copies of both captured
 // processes; the copies replace the originals if the library qualifies, and are dropped otherwise.
-#include "server/passes/preinit/preinit.h"
-
+// A library that is left to the launch gets the reason in ImageModule::left_out.
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
@@ -14,15 +17,19 @@
 #include "server/passes/preinit/libc_state.h"
 #include "server/passes/preinit/reach.h"
 #include "server/passes/preinit/trial.h"
+#include "server/passes/stages.h"
 
 namespace omos {
 namespace {
 
-constexpr const char* pass_name = "preinit";
 constexpr uint64_t mangled_table_size = 128 << 10;
 constexpr size_t max_fixups = 1000;
 
-bool is_wanted(const ImageModule& module) { return module.switches.contains(pass_name); }
+bool is_wanted(const ImageModule& module) { return module.passes.has(Pass::preinit); }
+
+void leave_out(ImageModule& module, const Disqualified& reason) {
+  module.leave_out(Pass::preinit, std::string("its constructors ") + reason.what());
+}
 
 // The loader reports a variable that an earlier image took to be unset as OMOS_SET=NAME.
 std::set<std::string> names_of(const std::vector<std::string>& variables) {
@@ -44,7 +51,7 @@ class EarlyRun {
         rules_{image_,
                files,
                capture.resume,
-               capture.runs[0]->gadget(),
+               capture.runs[0]->syscall_site(),
                libc.address_of("getenv"),
                names_of(variables),
                capture.heap_limit},
@@ -52,12 +59,12 @@ class EarlyRun {
 
   void run() {
     for (size_t variant = 0; variant < 2; ++variant) {
-      processes_[variant] = capture_.runs[variant]->tracee().fork(rules_.gadget);
+      processes_[variant] = capture_.runs[variant]->tracee().fork(rules_.syscall_site);
       // The capture left them guarded, but ld.so and libc's own constructors read the arguments.
-      protect(*processes_[variant], scene(variant).arguments(), PROT_READ | PROT_WRITE);
+      protect(*processes_[variant], initial_stack(variant).arguments(), PROT_READ | PROT_WRITE);
     }
     processes_[1]->move_to_another_cpu();  // so that a kept cpuid or rdpid result differs
-    const auto order = initialization_order(capture_, *processes_[0]->fork(rules_.gadget));
+    const auto order = initialization_order(capture_, *processes_[0]->fork(rules_.syscall_site));
     for (const ImageModule& module : image_.modules) {
       for (const Range pages : writable_pages(module)) writable_.push_back(pages);
       if (module.is_interpreter) writable_.push_back({module.span.end, capture_.heap_end});
@@ -71,16 +78,18 @@ class EarlyRun {
  private:
   using Trials = std::array<Trial, 2>;
 
-  const Scene& scene(size_t variant) const { return capture_.runs[variant]->scene(); }
+  const InitialStack& initial_stack(size_t variant) const {
+    return capture_.runs[variant]->initial_stack();
+  }
 
   Trials start_trials() {
-    return {Trial(rules_, scene(0), *processes_[0], heap_.end),
-            Trial(rules_, scene(1), *processes_[1], heap_.end)};
+    return {Trial(rules_, initial_stack(0), *processes_[0], heap_.end),
+            Trial(rules_, initial_stack(1), *processes_[1], heap_.end)};
   }
 
   std::array<BeforeAndAfter, 2> compared(const Trials& trials) const {
-    return {{{scene(0), *processes_[0], *trials[0].process},
-             {scene(1), *processes_[1], *trials[1].process}}};
+    return {{{initial_stack(0), *processes_[0], *trials[0].process},
+             {initial_stack(1), *processes_[1], *trials[1].process}}};
   }
 
   Changes changes_of(const Trials& trials) const {
@@ -104,7 +113,7 @@ class EarlyRun {
   }
 
   void protect(Tracee& process, Range pages, int protection) const {
-    process.protect(rules_.gadget, pages, protection);
+    process.protect(rules_.syscall_site, pages, protection);
   }
 
   // ld.so's resolver would look like a reader of argc, so lazy slots are filled as in the image.
@@ -132,10 +141,11 @@ class EarlyRun {
 
     for (size_t variant = 0; variant < 2; ++variant) {
       Tracee& process = *processes_[variant];
-      process.write(scene(variant).spare_page(), record_text("/"));
+      process.write(initial_stack(variant).spare_page(), record_text("/"));
       for (int fd = 0; fd <= STDERR_FILENO; ++fd)  // keep the standard numbers taken
-        process.inject(rules_.gadget, {SYS_open, {scene(variant).spare_page().value, O_PATH}});
-      protect(process, scene(variant).arguments(), PROT_NONE);
+        process.inject(rules_.syscall_site,
+                       {SYS_open, {initial_stack(variant).spare_page().value, O_PATH}});
+      protect(process, initial_stack(variant).arguments(), PROT_NONE);
       if (rules_.getenv != Address{}) process.write(rules_.getenv, "\xcc");
     }
     // The first malloc draws a random key, which no library is to blame for.
@@ -199,7 +209,7 @@ class EarlyRun {
       construct(module);
       done_.push_back(&module);
     } catch (const Disqualified& reason) {
-      module.left_out[pass_name] = std::string("its constructors ") + reason.what();
+      leave_out(module, reason);
       leave_to_launch(module);
     }
   }
@@ -244,22 +254,18 @@ class EarlyRun {
 
 }  // namespace
 
-void run_constructors_early(Capture& capture, ModuleFiles& files,
-                            const std::vector<std::string>& variables) {
-  std::vector<ImageModule>& modules = capture.image.modules;
-  if (std::none_of(modules.begin(), modules.end(), is_wanted)) return;
-  const auto libc = std::find_if(modules.begin(), modules.end(), [](const ImageModule& module) {
-    return module.elf->soname() == "libc.so.6";
-  });
+void run_constructors_early(const ImageStage& stage) {
+  std::vector<ImageModule>& modules = stage.image.modules;
+  if (std::ranges::none_of(modules, is_wanted)) return;
+  const ImageModule* libc = stage.image.libc();
   try {
-    if (libc == modules.end()) throw Disqualified("run without libc");
-    if (modules.front().elf->dynamic_value(DT_PREINIT_ARRAYSZ).value_or(0) != 0)
+    if (libc == nullptr) throw Disqualified("run without libc");
+    if (stage.image.executable().elf->dynamic_value(DT_PREINIT_ARRAYSZ).value_or(0) != 0)
       throw Disqualified("follow the executable's DT_PREINIT_ARRAY");
-    EarlyRun(capture, files, variables, *libc).run();
+    EarlyRun(stage.capture, stage.files, stage.variables, *libc).run();
   } catch (const Disqualified& reason) {
     for (ImageModule& module : modules)
-      if (is_wanted(module))
-        module.left_out[pass_name] = std::string("its constructors ") + reason.what();
+      if (is_wanted(module)) leave_out(module, reason);
   }
 }
 

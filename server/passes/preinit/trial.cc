@@ -48,17 +48,17 @@ template <typename... Args>
 }  // namespace
 
 std::array<uint64_t, 3> Trial::main_arguments() const {
-  std::array<uint64_t, 3> arguments{0, scene_.stack_pointer().value + 8, 0};
-  for (const Planted& planted : scene_.planted()) {
-    if (planted.source == launch::Source::argument_count) arguments[0] = planted.value;
-    if (planted.source == launch::Source::environment) arguments[2] = planted.value;
+  std::array<uint64_t, 3> arguments{0, initial_stack_.stack_pointer().value + 8, 0};
+  for (const ProcessValue& known : initial_stack_.process_values()) {
+    if (known.source == launch::Source::argument_count) arguments[0] = known.value;
+    if (known.source == launch::Source::environment) arguments[2] = known.value;
   }
   return arguments;
 }
 
-// Frames start a page below the arguments, at the same distance from them in both scenes.
+// Frames start a page below the arguments, at the same distance from them in both initial stacks.
 void Trial::enter(Address function, const std::array<uint64_t, 3>& arguments) {
-  const Address stack = scene_.stack_pointer() - page_size - 8;
+  const Address stack = initial_stack_.stack_pointer() - page_size - 8;
   process->write(stack, record_text(rules_.breakpoint.value));
   process->jump(function, stack, arguments);
 }
@@ -77,7 +77,7 @@ void Trial::construct(Address function) {
   const uint64_t modes = process->floating_point_modes();
   const user_regs_struct before = process->registers();
   enter(function, main_arguments());
-  if (scene_.variant() != 0 || steps_past_argument_count()) run_to_return();
+  if (initial_stack_.variant() != 0 || steps_past_argument_count()) run_to_return();
   if (break_was_refused_) disqualify("move the break");
   if (!open_files_.empty()) disqualify("keep a file open");
   const user_regs_struct& after = process->registers();
@@ -126,8 +126,10 @@ void Trial::serve_signal(int signal) {
   if (signal == SIGSTOP || signal == SIGCONT) return;  // the daemon paces its workers
   if (signal != SIGSEGV) disqualify("raise signal {}", signal);
   const Address address = process->fault_address();
-  if (scene_.arguments().contains(address)) disqualify("read the arguments or the environment");
-  if (scene_.vdso().contains(address)) disqualify("read the clock, or otherwise call the vDSO");
+  if (initial_stack_.arguments().contains(address))
+    disqualify("read the arguments or the environment");
+  if (initial_stack_.vdso().contains(address))
+    disqualify("read the clock, or otherwise call the vDSO");
   for (const ImageModule& module : rules_.image.modules)
     if (module.span.contains(address) || module.parted_data.contains(address))
       disqualify("use {}, which is in use at launch", module.path);
@@ -171,7 +173,7 @@ void Trial::serve(const SystemCall& call) {
   } else if (call.number == SYS_futex && (argument[1] & FUTEX_CMD_MASK) == FUTEX_WAKE) {
     process->answer(0);  // pthread_once wakes nobody
   } else if (call.number == SYS_getrandom && in_libc_ && argument[1] == 8) {
-    process->write({argument[0]}, record_text(scene_.random_word(0)));
+    process->write({argument[0]}, record_text(initial_stack_.random_word(0)));
     process->answer(8);
   } else {
     serve_file(call);
@@ -212,7 +214,7 @@ void Trial::serve_file(const SystemCall& call) {
   if (!open_files_.contains(argument[0]))
     disqualify("use descriptor {}", static_cast<int>(argument[0]));
   if (call.number == SYS_close) open_files_.erase(argument[0]);
-  if (process->perform(call) != 0 || !is_status || scene_.variant() == 0) return;
+  if (process->perform(call) != 0 || !is_status || initial_stack_.variant() == 0) return;
   // The key holds a file's content only, so whatever else is kept must show as a difference.
   const Address buffer{argument[call.number == SYS_fstat ? 1 : 2]};
   auto status = process->read_record<struct stat>(buffer);

@@ -19,9 +19,9 @@ class Disqualified : public std::runtime_error {
 struct TrialRules {
   const Image& image;
   ModuleFiles& files;
-  Address breakpoint;  // an int3
-  Address gadget;      // `syscall; int3`
-  Address getenv;      // libc's, which holds an int3; zero if not found
+  Address breakpoint;    // an int3
+  Address syscall_site;  // `syscall; int3`
+  Address getenv;        // libc's, which holds an int3; zero if not found
   std::set<std::string> set_variables;
   Address heap_limit;
   // Functions of libc, each with an int3, whose state a library may change at launch.
@@ -30,8 +30,12 @@ struct TrialRules {
 
 class Trial {
  public:
-  Trial(const TrialRules& rules, const Scene& scene, Tracee& original, Address heap_top)
-      : process(original.fork(rules.gadget)), heap_top(heap_top), rules_(rules), scene_(scene) {}
+  Trial(const TrialRules& rules, const InitialStack& initial_stack, Tracee& original,
+        Address heap_top)
+      : process(original.fork(rules.syscall_site)),
+        heap_top(heap_top),
+        rules_(rules),
+        initial_stack_(initial_stack) {}
 
   // Calls `function` as ld.so calls a constructor. Throws Disqualified.
   void construct(Address function);
@@ -56,7 +60,7 @@ class Trial {
   void note_path(InputKind kind, uint64_t address);
 
   const TrialRules& rules_;
-  const Scene& scene_;
+  const InitialStack& initial_stack_;
   bool in_libc_ = false;
   bool break_was_refused_ = false;
   std::set<uint64_t> open_files_;

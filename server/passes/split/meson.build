@@ -2,10 +2,10 @@ sources = files(
   'analysis.cc',
   'code_references.cc',
   'dynamic_references.cc',
-  'joining.cc',
   'moved_view.cc',
   'recorded_references.cc',
   'shape.cc',
+  'split.cc',
   'unwind_references.cc',
 )
 uses = [pass_uses]

@@ -33,7 +33,7 @@ TEST_CASE("an address keeps its offset from what it was derived from") {
   CHECK(fixup.addend == -24);
 }
 
-TEST_CASE("a constant that looks like a planted value is left alone") {
+TEST_CASE("a constant that looks like a ProcessValue is left alone") {
   Difference found = difference();
   CHECK(explain(found, {0x7000'1000, 111}, {0x7000'1000, 111}).empty());
   CHECK(found.fixups.empty());

@@ -1,7 +1,13 @@
-// Copies the hooks into an image's annex, and diverts libc's functions to them.
-#include "server/passes/identity/runtime.h"
-
+// The identity pass. The kernel has executed the loader, so /proc/self/exe names that, and programs
+// that look for their own file would go astray. This pass copies hooks into the image's annex, and
+// diverts to them the functions of libc that take a path, each by a 5-byte jump. The hooks answer
+// with Image::identity, and in a job hand `exec` on to the loader.
+//
+// It runs before any other pass takes room in the annex, so that the bytes which it writes into
+// libc are the same in every image. It does nothing without libc, and throws if a hook cannot be
+// placed.
 #include "server/passes/identity/detour.h"
+#include "server/passes/stages.h"
 
 // hooks.cc, linked as a static PIE of one segment.
 extern "C" const unsigned char hooks_file[];
@@ -93,7 +99,8 @@ void hook_functions(Image& image, const ImageModule& libc, Address entry) {
 
 }  // namespace
 
-void serve_identity(Image& image) {
+void serve_identity(const ImageStage& stage) {
+  Image& image = stage.image;
   std::vector<const ImageModule*> libraries;
   for (const ImageModule& module : image.modules)
     if (module.original_elf()->soname() == "libc.so.6") libraries.push_back(&module);

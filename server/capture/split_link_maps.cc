@@ -1,6 +1,6 @@
 // ld.so takes a library to own every address from its first byte to its last. Two things act on
 // that: a flag in the link map (l_contiguous), and the sorted table behind _dl_find_object.
-#include "server/capture/parted_maps.h"
+#include "server/capture/split_link_maps.h"
 
 #include <dlfcn.h>
 #include <link.h>
@@ -17,7 +17,7 @@ constexpr uint64_t link_map_size_limit = 2048;
 constexpr size_t extra_rows = 32;
 
 // A row of the table, which has the fields of the public dl_find_object.
-struct Row {
+struct ObjectRow {
   uint64_t start = 0;
   uint64_t end = 0;
   uint64_t link_map = 0;
@@ -26,10 +26,10 @@ struct Row {
 
 struct FoundObject {
   uint64_t flags = 0;
-  Row row;
+  ObjectRow row;
 };
 
-struct PartedModule {
+struct SplitLibrary {
   const ModuleFile* file = nullptr;
   Range code;
   Range data;
@@ -41,19 +41,20 @@ template <typename... Args>
   refuse(Reason::unexplained, format, std::forward<Args>(args)...);
 }
 
-class Mender {
+class LinkMapEditor {
  public:
-  explicit Mender(LoaderRun& run) : run_(run), tracee_(run.tracee()) {
+  explicit LinkMapEditor(LoaderRun& run) : run_(run), tracee_(run.tracee()) {
     if (owner_function_ == Address{}) give_up("ld.so has no _dl_find_dso_for_object");
-    for (const LoadedModule& module : run.modules())
-      if (module.is_parted()) parted_.push_back({module.file, module.span(), module.parted_data()});
-    std::ranges::sort(parted_, {}, [](const PartedModule& module) { return module.code.start; });
-    for (PartedModule& module : parted_) module.link_map = link_map_of(module);
+    for (const LoadedModule& module : run.modules().all)
+      if (module.is_split())
+        libraries_.push_back({module.file, module.span(), module.parted_data()});
+    std::ranges::sort(libraries_, {}, [](const SplitLibrary& module) { return module.code.start; });
+    for (SplitLibrary& module : libraries_) module.link_map = link_map_of(module);
   }
 
   void clear_contiguous_flags() {
-    const auto [offset, bit] = find_contiguous_flag(parted_.front());
-    for (const PartedModule& module : parted_) {
+    const auto [offset, bit] = find_contiguous_flag(libraries_.front());
+    for (const SplitLibrary& module : libraries_) {
       const uint8_t flags = tracee_.read_record<uint8_t>(module.link_map + offset) & ~bit;
       tracee_.write(module.link_map + offset, record_text(flags));
     }
@@ -63,25 +64,26 @@ class Mender {
   void split_table_rows(Range room) {
     if (find_object_ == Address{}) return;  // before glibc 2.35
     const auto [pointer, count] = find_table();
-    std::vector<Row> rows = rows_at(pointer, word(count));
-    for (const PartedModule& module : parted_) {
-      Row& whole = *std::ranges::find(rows, module.link_map.value, &Row::link_map);
+    std::vector<ObjectRow> rows = rows_at(pointer, word(count));
+    for (const SplitLibrary& module : libraries_) {
+      ObjectRow& whole = *std::ranges::find(rows, module.link_map.value, &ObjectRow::link_map);
       whole.end = module.code.end.value;
       rows.push_back(
           {module.data.start.value, module.data.end.value, whole.link_map, whole.eh_frame});
     }
-    std::ranges::sort(rows, {}, &Row::start);
-    if (rows.size() * sizeof(Row) > room.size()) give_up("_dl_find_object's table is too long");
+    std::ranges::sort(rows, {}, &ObjectRow::start);
+    if (rows.size() * sizeof(ObjectRow) > room.size())
+      give_up("_dl_find_object's table is too long");
     tracee_.write(room.start,
-                  {reinterpret_cast<const char*>(rows.data()), rows.size() * sizeof(Row)});
+                  {reinterpret_cast<const char*>(rows.data()), rows.size() * sizeof(ObjectRow)});
     tracee_.write(pointer, record_text(room.start.value));
     tracee_.write(count, record_text(uint64_t{rows.size()}));
   }
 
   void self_test() {
     const Address dladdr = function("libc.so.6", "dladdr");
-    const Address answer = run_.scene().spare_page();
-    for (const PartedModule& module : parted_) {
+    const Address answer = run_.initial_stack().spare_page();
+    for (const SplitLibrary& module : libraries_) {
       for (const Address address : {module.code.start, module.data.start, module.data.end - 1}) {
         bool is_right = owner_of(address) == module.link_map;
         if (find_object_ != Address{})
@@ -98,12 +100,12 @@ class Mender {
   }
 
  private:
-  struct Flag {
+  struct FlagBit {
     uint64_t offset;
     uint8_t bit;
   };
   // The addresses of ld.so's two variables.
-  struct Table {
+  struct ObjectTable {
     Address pointer;
     Address count;
   };
@@ -116,17 +118,17 @@ class Mender {
 
   // Zero if there is none.
   Address function(std::string_view soname, std::string_view name) const {
-    for (const LoadedModule& module : run_.modules())
+    for (const LoadedModule& module : run_.modules().all)
       if (const ElfModule& elf = *module.file->elf; elf.soname() == soname)
         if (const auto symbol = elf.find_definition(name)) return module.base + symbol->value;
     return {};
   }
 
   // The executable's link map starts the list.
-  Address link_map_of(const PartedModule& module) {
+  Address link_map_of(const SplitLibrary& module) {
     if (link_maps_.empty())
-      for (Address map = owner_of(run_.modules()[0].span().end - page_size); map != Address{};
-           map = {word(map + offsetof(link_map, l_next))})
+      for (Address map = owner_of(run_.modules().executable().span().end - page_size);
+           map != Address{}; map = {word(map + offsetof(link_map, l_next))})
         link_maps_[word(map + offsetof(link_map, l_addr))] = map;
     const auto found = link_maps_.find(module.code.start.value);
     if (found == link_maps_.end()) give_up("ld.so does not list {}", module.file->path);
@@ -135,7 +137,7 @@ class Mender {
 
   // The one bit without which ld.so disowns the gap, and keeps both parts. While the flag is set
   // the query stops at this link map, so no other bit that is cleared for a moment can derail it.
-  Flag find_contiguous_flag(const PartedModule& module) {
+  FlagBit find_contiguous_flag(const SplitLibrary& module) {
     const uint64_t size = std::min(link_map_size_limit, run_.used_heap().end - module.link_map);
     for (uint64_t offset = sizeof(link_map); offset < size; ++offset) {
       const Address place = module.link_map + offset;
@@ -154,34 +156,36 @@ class Mender {
     give_up("ld.so has no flag for a library with gaps");
   }
 
-  bool is_pointer(Address value, const PartedModule& module) const {
-    return run_.used_heap().contains(value) || run_.modules()[1].span().contains(value) ||
+  bool is_pointer(Address value, const SplitLibrary& module) const {
+    return run_.used_heap().contains(value) ||
+           run_.modules().interpreter().span().contains(value) ||
            Range{module.code.start, module.data.end + 1}.contains(value);
   }
 
-  std::vector<Row> rows_at(Address pointer, uint64_t count) const {
-    std::vector<Row> rows(count);
-    tracee_.read({word(pointer)}, {reinterpret_cast<uint8_t*>(rows.data()), count * sizeof(Row)});
+  std::vector<ObjectRow> rows_at(Address pointer, uint64_t count) const {
+    std::vector<ObjectRow> rows(count);
+    tracee_.read({word(pointer)},
+                 {reinterpret_cast<uint8_t*>(rows.data()), count * sizeof(ObjectRow)});
     return rows;
   }
 
   bool is_table(Address pointer, uint64_t count) const {
     const Address start{word(pointer)};
-    if (count < run_.modules().size() - 2 || count > run_.modules().size() + extra_rows ||
-        !run_.used_heap().contains(start + count * sizeof(Row) - 1))
+    if (count < run_.modules().all.size() - 2 || count > run_.modules().all.size() + extra_rows ||
+        !run_.used_heap().contains(start + count * sizeof(ObjectRow) - 1))
       return false;
-    const std::vector<Row> rows = rows_at(pointer, count);
-    return std::ranges::is_sorted(rows, {}, &Row::start) &&
-           std::ranges::all_of(parted_, [&](const PartedModule& module) {
-             const auto row = std::ranges::find(rows, module.link_map.value, &Row::link_map);
+    const std::vector<ObjectRow> rows = rows_at(pointer, count);
+    return std::ranges::is_sorted(rows, {}, &ObjectRow::start) &&
+           std::ranges::all_of(libraries_, [&](const SplitLibrary& module) {
+             const auto row = std::ranges::find(rows, module.link_map.value, &ObjectRow::link_map);
              return row != rows.end() && row->start == module.code.start.value &&
                     row->end == module.data.end.value;
            });
   }
 
   // Among ld.so's variables: a pointer to rows that list the libraries, with their count beside it.
-  Table find_table() const {
-    const LoadedModule& interpreter = run_.modules()[1];
+  ObjectTable find_table() const {
+    const LoadedModule& interpreter = run_.modules().interpreter();
     for (const Elf64_Phdr& segment : loaded_segments(*interpreter.file->elf)) {
       if ((segment.p_flags & PF_W) == 0) continue;
       const Range pages = moved(pages_of(segment), interpreter.base);
@@ -196,23 +200,23 @@ class Mender {
   LoaderRun& run_;
   Tracee& tracee_;
   Address owner_function_ =
-      function(run_.modules()[1].file->elf->soname(), "_dl_find_dso_for_object");
+      function(run_.modules().interpreter().file->elf->soname(), "_dl_find_dso_for_object");
   Address find_object_ = function("libc.so.6", "_dl_find_object");
   std::map<uint64_t, Address> link_maps_;  // by base
-  std::vector<PartedModule> parted_;
+  std::vector<SplitLibrary> libraries_;
 };
 
 }  // namespace
 
-uint64_t parted_maps_room(size_t module_count) {
-  return (2 * module_count + extra_rows) * sizeof(Row);
+uint64_t link_map_table_size(size_t module_count) {
+  return (2 * module_count + extra_rows) * sizeof(ObjectRow);
 }
 
-void mend_parted_maps(LoaderRun& run, Range room) {
-  Mender mender(run);
-  mender.clear_contiguous_flags();
-  mender.split_table_rows(room);
-  mender.self_test();
+void correct_link_maps(LoaderRun& run, Range room) {
+  LinkMapEditor editor(run);
+  editor.clear_contiguous_flags();
+  editor.split_table_rows(room);
+  editor.self_test();
 }
 
 }  // namespace omos

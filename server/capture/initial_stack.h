@@ -1,7 +1,8 @@
-// What the kernel would hand a new process, made up: stack, arguments, auxiliary vector, vDSO.
+// A made-up copy of what the kernel hands a new process: stack, arguments, auxiliary vector, vDSO.
 //
-// Two scenes differ in every value that belongs to one process, each by its own amount. So the
-// difference between two captures of a word says which value it was derived from.
+// There are two variants, which differ in every value that belongs to one process, each value by
+// its own amount. So if a word differs between two captures, the difference says which value the
+// word was derived from.
 #pragma once
 
 #include <memory>
@@ -16,8 +17,8 @@
 
 namespace omos {
 
-// A value of one process, as one scene planted it.
-struct Planted {
+// A value that differs from process to process, as it is in one variant.
+struct ProcessValue {
   launch::Source source = launch::Source::constant;
   uint16_t index = 0;
   uint64_t value = 0;
@@ -36,11 +37,11 @@ struct ProgramStart {
 Bytes own_vdso();
 
 // Lives in this process's memory, which a tracee inherits by fork.
-class Scene {
+class InitialStack {
  public:
   // `variant` is 0 or 1. The first `keyed_count` variables are those of the launch request.
-  Scene(int variant, const ProgramStart& start, const std::vector<std::string>& variables,
-        size_t keyed_count);
+  InitialStack(int variant, const ProgramStart& start, const std::vector<std::string>& variables,
+               size_t keyed_count);
 
   int variant() const { return variant_; }
   Address stack_pointer() const { return stack_pointer_; }
@@ -55,7 +56,7 @@ class Scene {
   uint64_t thread_id() const;
   uint64_t random_word(uint16_t index) const;
   // In the same order for both variants.
-  const std::vector<Planted>& planted() const { return planted_; }
+  const std::vector<ProcessValue>& process_values() const { return process_values_; }
 
  private:
   void copy_vdso();
@@ -71,7 +72,7 @@ class Scene {
   Range vdso_;
   Range random_bytes_;
   Range auxiliary_;
-  std::vector<Planted> planted_;
+  std::vector<ProcessValue> process_values_;
 };
 
 }  // namespace omos

@@ -1,16 +1,14 @@
-// Any base is right for a library's RELRO, since the differences are found by comparing. The bases
-// are derived files: the RELRO of the first images that no earlier base suited.
-#include "server/pipeline/sharing.h"
-
-#include <sys/mman.h>
-
+// The share-relro pass. A large library's RELRO differs from image to image only where the
+// executable overrides a symbol, yet each image would store all of it. This pass maps it from a
+// base that earlier images use too, and lays the pages that differ over that.
+//
+// Any base is right, since the differences are found by comparing. The bases are derived files: the
+// RELRO of the first images that no earlier base suited.
 #include "base/digest.h"
+#include "server/passes/stages.h"
 
 namespace omos {
 namespace {
-
-// The rest of launch::max_regions is left to large libraries.
-constexpr size_t max_small_regions = 150;
 
 constexpr uint64_t least_shared_relro = 512 << 10;
 constexpr int max_bases = 4;
@@ -55,24 +53,13 @@ std::vector<Range> rebase(const Image& image, Piece& piece) {
 
 }  // namespace
 
-void choose_shared_code(Image& image, const Program& program, const Placement& placement) {
-  size_t small_regions = 0;
-  for (ImageModule& module : image.modules) {
-    module.shares_code = placement.huge_code.contains(module.real_path);
-    const bool is_whole_library = &module != &image.modules.front() && !module.is_interpreter &&
-                                  module.parted_data.size() == 0;
-    const bool is_asked_for = module.switches.contains("lib-constrained") ||
-                              program.constraints.contains(module.real_path);
-    if (is_whole_library && is_asked_for && small_regions++ < max_small_regions)
-      module.shares_code = true;
-  }
-}
-
-void share_relro(const Image& image, Layout& layout) {
+void share_relro(const MappingsStage& stage) {
+  const Image& image = stage.image;
+  Layout& layout = stage.layout;
   for (Piece& piece : std::exchange(layout.pieces, {})) {
     const bool is_worth_it = piece.store == Store::code && piece.protection == PROT_READ &&
                              piece.range.size() >= least_shared_relro && piece.module != nullptr &&
-                             piece.module->shares_code && piece.module != &image.modules.front();
+                             piece.module->shares_code && piece.module != &image.executable();
     const std::vector<Range> overlays = is_worth_it ? rebase(image, piece) : std::vector<Range>{};
     const ImageModule* module = piece.module;
     layout.pieces.push_back(std::move(piece));

@@ -1,16 +1,15 @@
-// Decides which of a library's four lists of routines hold only the start files' idle ones.
-#include "server/passes/skip_empty/skip_empty.h"
-
+// The skip-empty pass. The compiler's start files give every library a constructor and a destructor
+// that usually do nothing, but calling them faults in a page of its code and one of its data. This
+// pass takes such routines off ld.so's lists, so a library that is never called costs no fault. It
+// recognises them by their instructions, so it runs before calls are rewritten.
 #include <algorithm>
 
 #include "server/arch/x86_64/crt_routines.h"
 #include "server/image/routines.h"
-#include "server/passes/pass_table.h"
+#include "server/passes/stages.h"
 
 namespace omos {
 namespace {
-
-constexpr const char* pass_name = "skip-empty";
 
 // __cxa_finalize runs and forgets the handlers that a library registered through one of these.
 bool may_register_handlers(const ImageModule& module) {
@@ -20,13 +19,6 @@ bool may_register_handlers(const ImageModule& module) {
         std::array{"atexit", "at_quick_exit", "atfork"},
         [&](const char* part) { return symbol.name.find(part) != std::string::npos; });
   });
-}
-
-// Zero unless it is libc's own.
-Address finalize_function(const Image& image) {
-  for (const ImageModule& module : image.modules)
-    if (module.elf->soname() == "libc.so.6") return module.address_of("__cxa_finalize");
-  return {};
 }
 
 bool has_no_effect(const Image& image, const ImageModule& module, Address routine,
@@ -44,13 +36,16 @@ bool has_no_effect(const Image& image, const ImageModule& module, Address routin
 
 }  // namespace
 
-void skip_empty_routines(Image& image) {
-  find_entry_pointers(image);
-  const Address finalize = finalize_function(image);
-  for (ImageModule& module : std::span(image.modules).subspan(1)) {
-    if (module.is_interpreter || !pass_is_on(pass_name, module.switches)) continue;
+void skip_empty_routines(const ImageStage& stage) {
+  Image& image = stage.image;
+  const ImageModule* libc = image.libc();
+  const Address finalize = libc != nullptr ? libc->address_of("__cxa_finalize") : Address{};
+  for (ImageModule& module : image.modules) {
+    if (&module == &image.executable() || module.is_interpreter ||
+        !module.passes.has(Pass::skip_empty))
+      continue;
     if (module.entry_pointers == Address{}) {
-      module.left_out[pass_name] = "its link map has an unknown layout";
+      module.leave_out(Pass::skip_empty, "its link map has an unknown layout");
       continue;
     }
     for (const int64_t tag : {DT_INIT, DT_INIT_ARRAY, DT_FINI, DT_FINI_ARRAY}) {

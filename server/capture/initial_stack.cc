@@ -1,5 +1,5 @@
 // Lays out a made-up initial stack, as the System V ABI describes it.
-#include "server/capture/scene.h"
+#include "server/capture/initial_stack.h"
 
 #include <elf.h>
 #include <sys/auxv.h>
@@ -14,12 +14,12 @@ namespace {
 
 using launch::Source;
 
-// A scene's memory: spare pages, the platform's name, the vDSO between guards, the stack.
+// A initial stack's memory: spare pages, the platform's name, the vDSO between guards, the stack.
 constexpr uint64_t platform_offset = 2 * page_size;
 constexpr uint64_t guard_offset = 3 * page_size;
 constexpr uint64_t vdso_offset = 256 << 10;
 constexpr uint64_t stack_offset = 1 << 20;
-constexpr uint64_t scene_size = 9 << 20;
+constexpr uint64_t memory_size = 9 << 20;
 constexpr uint64_t vectors_offset = 8 << 20;  // strings lie above
 
 // Both stacks are aligned alike, so that pointers into dead frames keep their distance. Their low
@@ -53,28 +53,29 @@ Bytes own_vdso() {
   return {start, header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr)};  // they come last
 }
 
-Scene::Scene(int variant, const ProgramStart& start, const std::vector<std::string>& variables,
-             size_t keyed_count)
+InitialStack::InitialStack(int variant, const ProgramStart& start,
+                           const std::vector<std::string>& variables, size_t keyed_count)
     : variant_(variant) {
-  void* memory = ::mmap(nullptr, scene_size, PROT_READ | PROT_WRITE,
+  void* memory = ::mmap(nullptr, memory_size, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (memory == MAP_FAILED) fail_errno("cannot make a stack to capture with");
-  memory_ = {static_cast<uint8_t*>(memory), [](uint8_t* bytes) { ::munmap(bytes, scene_size); }};
-  top_ = memory_.get() + scene_size - variant * 32 * page_size;
+  memory_ = {static_cast<uint8_t*>(memory), [](uint8_t* bytes) { ::munmap(bytes, memory_size); }};
+  top_ = memory_.get() + memory_size - variant * 32 * page_size;
   copy_vdso();
 
   const uint64_t argument_count = variant == 0 ? 1 : 4;
   std::vector<uint64_t> words{argument_count};
   for (uint64_t index = 0; index < argument_count; ++index) words.push_back(push_string("program"));
   words.push_back(0);
-  planted_.push_back({Source::argument_count, 0, argument_count, 4});
-  planted_.push_back({Source::first_argument, 0, words[1], 8, false});
+  process_values_.push_back({Source::argument_count, 0, argument_count, 4});
+  process_values_.push_back({Source::first_argument, 0, words[1], 8, false});
 
   const size_t environment_index = words.size();
   for (size_t index = 0; index < variables.size(); ++index) {
     words.push_back(push_string(variables[index]));
     if (index < keyed_count)
-      planted_.push_back({Source::variable, static_cast<uint16_t>(index), words.back(), 8, false});
+      process_values_.push_back(
+          {Source::variable, static_cast<uint16_t>(index), words.back(), 8, false});
   }
   for (int extra = 0; extra < variant * 5; ++extra) words.push_back(push_string("OTHER=1"));
   words.push_back(0);
@@ -85,17 +86,17 @@ Scene::Scene(int variant, const ProgramStart& start, const std::vector<std::stri
   std::memcpy(vectors, words.data(), words.size() * 8);
   stack_pointer_ = {address_of(vectors)};
   auxiliary_ = {stack_pointer_ + auxiliary_index * 8, stack_pointer_ + words.size() * 8};
-  planted_.push_back({Source::stack, 0, address_of(vectors), 8, false});
-  planted_.push_back(
+  process_values_.push_back({Source::stack, 0, address_of(vectors), 8, false});
+  process_values_.push_back(
       {Source::environment, 0, address_of(vectors + environment_index * 8), 8, false});
-  planted_.push_back({Source::auxiliary, 0, auxiliary_.start.value, 8, false});
-  planted_.push_back({Source::thread_id, 0, thread_id(), 4});
+  process_values_.push_back({Source::auxiliary, 0, auxiliary_.start.value, 8, false});
+  process_values_.push_back({Source::thread_id, 0, thread_id(), 4});
   for (uint16_t index = 0; index < random_word_count; ++index)
-    planted_.push_back({Source::random, 0, random_word(index)});
+    process_values_.push_back({Source::random, 0, random_word(index)});
 }
 
 // ld.so only reads the vDSO's tables. A call into it faults.
-void Scene::copy_vdso() {
+void InitialStack::copy_vdso() {
   const Bytes vdso = own_vdso();
   uint8_t* guard = memory_.get() + guard_offset;
   uint8_t* copy = memory_.get() + vdso_offset + variant_ * 7 * page_size;
@@ -108,30 +109,31 @@ void Scene::copy_vdso() {
 }
 
 // The second variant leaves a gap, which gives each string a difference of its own.
-uint64_t Scene::push(std::string_view data) {
+uint64_t InitialStack::push(std::string_view data) {
   top_ -= data.size() + variant_ * 17;
   std::memcpy(top_, data.data(), data.size());
   return address_of(top_);
 }
 
-uint64_t Scene::push_string(const std::string& text) {
+uint64_t InitialStack::push_string(const std::string& text) {
   return push({text.c_str(), text.size() + 1});
 }
 
 // The name is the same in every process, so it lies apart from the strings that are guarded.
-uint64_t Scene::place_platform(std::string_view name) {
+uint64_t InitialStack::place_platform(std::string_view name) {
   uint8_t* place = memory_.get() + platform_offset + variant_ * 72;
   std::ranges::copy(name, place);
   return address_of(place);
 }
 
-std::vector<uint64_t> Scene::auxiliary_vector(const ProgramStart& start) {
+std::vector<uint64_t> InitialStack::auxiliary_vector(const ProgramStart& start) {
   const std::string own = read_file("/proc/self/auxv");
   std::vector<uint64_t> words;
   for (size_t offset = 0; offset < own.size(); offset += sizeof(Elf64_auxv_t)) {
     const auto [type, given] = load<Elf64_auxv_t>(bytes_of(own), offset);
-    const auto plant = [&, type = type](uint64_t address) {
-      planted_.push_back({Source::auxiliary_value, static_cast<uint16_t>(type), address, 8, false});
+    const auto record = [&, type = type](uint64_t address) {
+      process_values_.push_back(
+          {Source::auxiliary_value, static_cast<uint16_t>(type), address, 8, false});
       return address;
     };
     uint64_t value = given.a_val;
@@ -140,27 +142,27 @@ std::vector<uint64_t> Scene::auxiliary_vector(const ProgramStart& start) {
     if (type == AT_BASE) value = start.interpreter_base.value;
     if (type == AT_ENTRY) value = start.entry.value;
     if (type == AT_SECURE) value = 0;
-    if (type == AT_SYSINFO_EHDR) value = plant(vdso_.start.value);
-    if (type == AT_EXECFN) value = plant(push_string("program"));
-    if (type == AT_PLATFORM) value = plant(place_platform(reinterpret_cast<const char*>(value)));
+    if (type == AT_SYSINFO_EHDR) value = record(vdso_.start.value);
+    if (type == AT_EXECFN) value = record(push_string("program"));
+    if (type == AT_PLATFORM) value = record(place_platform(reinterpret_cast<const char*>(value)));
     if (type == AT_RANDOM) {
       const std::array<uint64_t, 2> random{scrambled(101 + variant_), scrambled(201 + variant_)};
-      value = plant(push(record_text(random)));
+      value = record(push(record_text(random)));
       random_bytes_ = {{value}, {value + sizeof random}};
-      planted_.push_back({Source::canary, 0, random[0] & ~uint64_t{0xff}});
-      planted_.push_back({Source::pointer_guard, 0, random[1]});
+      process_values_.push_back({Source::canary, 0, random[0] & ~uint64_t{0xff}});
+      process_values_.push_back({Source::pointer_guard, 0, random[1]});
     }
     words.insert(words.end(), {type, value});
   }
   return words;
 }
 
-Range Scene::arguments() const {
-  return {{align_down(stack_pointer_.value, page_size)}, {address_of(memory_.get()) + scene_size}};
+Range InitialStack::arguments() const {
+  return {{align_down(stack_pointer_.value, page_size)}, {address_of(memory_.get()) + memory_size}};
 }
 
 // getauxval reads the type of each entry on its way, and then one value.
-std::optional<std::string> Scene::value_of_one_process(Address address) const {
+std::optional<std::string> InitialStack::value_of_one_process(Address address) const {
   if (!auxiliary_.contains(address)) return "the arguments or the environment";
   const uint64_t offset = (address - auxiliary_.start) % sizeof(Elf64_auxv_t);
   const uint64_t type = *reinterpret_cast<const uint64_t*>(address.value - offset);
@@ -168,11 +170,11 @@ std::optional<std::string> Scene::value_of_one_process(Address address) const {
   return fmt::format("the auxiliary value of type {}", type);
 }
 
-Address Scene::spare_page() const { return {address_of(memory_.get())}; }
+Address InitialStack::spare_page() const { return {address_of(memory_.get())}; }
 
-uint64_t Scene::thread_id() const { return variant_ == 0 ? 0x1a2b3c : 0x2c4d5e; }
+uint64_t InitialStack::thread_id() const { return variant_ == 0 ? 0x1a2b3c : 0x2c4d5e; }
 
-uint64_t Scene::random_word(uint16_t index) const {
+uint64_t InitialStack::random_word(uint16_t index) const {
   return scrambled(1000 + (index % random_word_count) * 2 + variant_);
 }
 

@@ -5,11 +5,11 @@
 
 namespace omos {
 
-// The room that mend_parted_maps needs in the joined data.
-uint64_t parted_maps_room(size_t module_count);
+// The room that correct_link_maps needs in the data of the split libraries.
+uint64_t link_map_table_size(size_t module_count);
 
 // Finds ld.so's private fields by probing, changes them, and asks dladdr and _dl_find_object about
 // each part of each library. Throws a Refusal unless all their answers are right.
-void mend_parted_maps(LoaderRun& run, Range room);
+void correct_link_maps(LoaderRun& run, Range room);
 
 }  // namespace omos

@@ -1,0 +1,101 @@
+// The hugepages pass. A large program takes a page fault for every few pages of code that it
+// touches, and then misses the TLB on them. One 2 MiB page needs one fault and one TLB entry. It
+// must be aligned and have one protection, so the pass pads a module's block before it is placed,
+// and later maps all that lies in front of the data as one run of huge pages.
+#include <algorithm>
+
+#include "server/passes/stages.h"
+
+namespace omos {
+namespace {
+
+// Clearing and filling a huge page costs as much as the faults on a heap of about this size.
+constexpr uint64_t least_huge_heap = 384 << 10;
+
+bool has_much_code(const PlannedBlock& planned) {
+  const ModuleFile& file = *planned.module->file;
+  const auto is_leading_code = [&](const Elf64_Phdr& segment) {
+    return (segment.p_flags & PF_X) != 0 &&
+           segment.p_vaddr - file.span.start.value < planned.block.data_offset;
+  };
+  return read_only_size(file) >= least_huge_code &&
+         std::ranges::any_of(loaded_segments(*file.elf), is_leading_code);
+}
+
+// A huge page holds several segments, which is what "no-concatenate" forbids.
+bool allows_huge_pages(const PlannedModule& module) {
+  return module.passes.has(Pass::hugepages) && module.passes.has(Pass::concatenate);
+}
+
+bool wants_huge_pages(const Plan& plan, const PlannedBlock& planned) {
+  if (planned.module != nullptr)
+    return allows_huge_pages(*planned.module) && has_much_code(planned);
+  return plan.split.code_size >= least_huge_code &&
+         std::ranges::all_of(plan.modules, [](const PlannedModule& module) {
+           return !module.split_offset || allows_huge_pages(module);
+         });
+}
+
+bool has_given_address(const Block& block) {
+  const auto names_address = [](const Wish& wish) { return wish.text || wish.data; };
+  return block.fixed || names_address(block.constraints.preferred) ||
+         names_address(block.constraints.required);
+}
+
+// Aligns the block so that a huge page ends `offset` bytes after its start.
+void end_huge_page_at(uint64_t offset, Block& block) {
+  block.phase = align_down(align_up(offset, huge_page_size) - offset, block.alignment);
+  block.alignment = std::max(block.alignment, huge_page_size);
+}
+
+// Constructors that preinit ran have allocated behind ld.so. Each process writes to most of that,
+// at the latest when it frees it, so it gets a fresh huge page with a copy of the contents.
+void add_huge_heap(const ImageModule& interpreter, const Capture& capture, Layout& layout) {
+  const Range page{interpreter.span.end, interpreter.span.end + huge_page_size};
+  if (!capture.has_early_heap || page.start.value % huge_page_size != 0) return;
+  const Range content{
+      page.start, capture.image.end_of_content({page.start, std::min(page.end, capture.heap_end)})};
+  if (content.size() < least_huge_heap) return;
+  layout.replace({page, PROT_READ | PROT_WRITE, Store::huge_zeros, &interpreter});
+  layout.add({content, PROT_READ | PROT_WRITE, Store::copy, &interpreter, content});
+}
+
+}  // namespace
+
+void use_huge_pages(const PlacementStage& stage) {
+  for (PlannedBlock& planned : stage.plan.blocks) {
+    Block& block = planned.block;
+    if (planned.module != nullptr && planned.module->file == stage.plan.files.interpreter) {
+      if (planned.module->passes.has(Pass::preinit) && !has_given_address(block))
+        end_huge_page_at(block.size, block);  // for add_huge_heap
+      continue;
+    }
+    planned.wants_huge_pages = wants_huge_pages(stage.plan, planned);
+    if (!planned.wants_huge_pages || has_given_address(block)) continue;
+    end_huge_page_at(block.data_offset, block);
+    block.before = block.phase;  // the padding, back to the start of the first huge page
+  }
+}
+
+void use_huge_pages(const RegionsStage& stage) {
+  for (const ImageModule& module : stage.capture.image.modules) {
+    if (const Range pages = module.huge_code; pages.size() != 0)
+      stage.layout.replace({pages,
+                            PROT_READ | PROT_EXEC,
+                            Store::huge_code,
+                            &module,
+                            {std::max(pages.start, module.span.start), pages.end}});
+    if (module.is_interpreter && module.passes.has(Pass::hugepages))
+      add_huge_heap(module, stage.capture, stage.layout);
+  }
+  // The code of the split libraries is one mapping already, which only gains its padding.
+  const PlannedBlock* split = stage.plan.split_block();
+  if (split == nullptr || split->huge_code.size() == 0) return;
+  for (Piece& piece : stage.layout.pieces) {
+    if (piece.module != nullptr || piece.store != Store::code) continue;
+    piece.range = split->huge_code;
+    piece.store = Store::huge_code;
+  }
+}
+
+}  // namespace omos

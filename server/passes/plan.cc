@@ -1,0 +1,42 @@
+// Reads a blueprint's switches into the passes that are on for each module.
+#include "server/passes/plan.h"
+
+#include <algorithm>
+
+namespace omos {
+
+bool is_specialized(const Program& program, std::string_view kind, const std::string& real_path) {
+  return std::ranges::any_of(program.specializations, [&](const Specialization& each) {
+    return each.kind == kind && (each.modules.empty() || each.modules.contains(real_path));
+  });
+}
+
+PassSet passes_for(const Program& program, const std::string& real_path) {
+  PassSet passes;
+  for (const PassRow& row : pass_rows)
+    if (!row.switch_name.empty() && is_specialized(program, row.switch_name, real_path))
+      passes.set(row.id, !row.is_on_by_default);
+  return passes;
+}
+
+Plan::Plan(const Program& program, const LoadedFiles& files) : files(files) {
+  const auto add = [&](const ModuleFile* file) {
+    modules.push_back({file, passes_for(program, file->real_path)});
+  };
+  add(files.executable);
+  if (files.interpreter != nullptr) add(files.interpreter);
+  for (const ModuleFile* library : files.libraries) add(library);
+}
+
+const PlannedBlock* Plan::split_block() const {
+  return !blocks.empty() && blocks.back().module == nullptr ? &blocks.back() : nullptr;
+}
+
+SplitArea Plan::split_area() const {
+  const PlannedBlock* block = split_block();
+  if (block == nullptr) return {};
+  const Address data = block->start + split.code_size;
+  return {{block->start, data}, {data, block->start + split.size}, {data, data + split.table_size}};
+}
+
+}  // namespace omos

@@ -1,0 +1,50 @@
+// The share-code pass. By default all of an image's read-only pages are one region, so two programs
+// that use the same library hold it twice, on disk and in memory. Regions are named by their
+// content: if a library's code is a region of its own and has the same bytes in both images, they
+// share it. That costs a launch a descriptor, so it is done only for code on huge pages, and for
+// the libraries that a blueprint constrains or multiplexes.
+#include <algorithm>
+
+#include "server/passes/stages.h"
+
+namespace omos {
+namespace {
+
+// The rest of launch::max_regions is left to large libraries.
+constexpr size_t max_small_regions = 150;
+
+// No relocation changes what lies in front of this address.
+Address first_writable_page(const ImageModule& module) {
+  Address first = module.span.end;
+  for (const Elf64_Phdr& segment : loaded_segments(*module.elf))
+    if ((segment.p_flags & PF_W) != 0)
+      first = std::min(first, moved(pages_of(segment), module.base).start);
+  return first;
+}
+
+}  // namespace
+
+// Chooses the modules, so that later passes write nothing into them that belongs to one program.
+void share_code(const ImageStage& stage) {
+  size_t small_regions = 0;
+  for (ImageModule& module : stage.image.modules) {
+    module.shares_code = module.huge_code.size() != 0;
+    const bool is_whole_library = &module != &stage.image.executable() && !module.is_interpreter &&
+                                  module.parted_data.size() == 0;
+    const bool is_asked_for = is_specialized(stage.program, "lib-constrained", module.real_path) ||
+                              stage.program.constraints.contains(module.real_path);
+    if (is_whole_library && is_asked_for && small_regions++ < max_small_regions)
+      module.shares_code = true;
+  }
+}
+
+void share_code(const RegionsStage& stage) {
+  for (Piece& piece : stage.layout.pieces) {
+    const ImageModule* module = piece.module;
+    if (module != nullptr && module->shares_code && module != &stage.capture.image.executable() &&
+        piece.range.end <= first_writable_page(*module))
+      piece.store = Store::own_code;
+  }
+}
+
+}  // namespace omos
