@@ -45,7 +45,7 @@ bool is_object(const lief::Binary& file) {
   return file.header().file_type() == lief::Header::FILE_TYPE::REL;
 }
 
-std::unique_ptr<const lief::Binary> parse(const std::string& path, Bytes bytes) {
+std::unique_ptr<const lief::Binary> parse(const std::string& path, Bytes bytes) try {
   if (!text_of(bytes).starts_with("\177ELF")) fail("{}: not an ELF file", path);
   if (bytes.size() < header_size) fail("{}: truncated or damaged", path);
   LIEF::logging::disable();
@@ -63,6 +63,8 @@ std::unique_ptr<const lief::Binary> parse(const std::string& path, Bytes bytes) 
   if (is_object(*file) ? file->sections().empty() : file->segments().empty())
     fail("{}: damaged, or has too many sections to inspect", path);
   return file;
+} catch (const std::bad_alloc&) {
+  fail("{}: damaged, or too large to inspect", path);  // LIEF believes the sizes that it reads
 }
 
 bool has_flag(const lief::Binary& file, Tag tag, Flag flag) {

@@ -250,7 +250,7 @@ class Checker {
   void check_section_links() {
     using enum Section::TYPE;
     for (const Section* section : sections_) {
-      const auto expect_shape = [&](std::set<Section::TYPE> links, uint64_t entry_size) {
+      const auto expect_shape = [&](const std::set<Section::TYPE>& links, uint64_t entry_size) {
         expect(links.contains(sections_.at(section->link())->type()),
                "{} is linked to the wrong section", section->name());
         expect(entry_size == 0 ||
