@@ -13,7 +13,7 @@ namespace {
 constexpr uint64_t word_size = 8;
 constexpr size_t max_count_name = 64;
 
-bool is_static(const Image& image) { return image.modules.front().elf->interpreter().empty(); }
+bool is_static(const Image& image) { return image.executable().elf->interpreter().empty(); }
 
 Range range_of(const ImageModule& module, const Elf64_Phdr& segment, uint64_t size) {
   return {module.base + segment.p_vaddr, module.base + segment.p_vaddr + size};

@@ -1,5 +1,5 @@
 sources = files('image_editor.cc', 'module_tables.cc', 'pass_host.cc', 'pass_process.cc', 'plugins.cc')
-uses = [pass_uses, pass_bind, pass_direct_calls, pass_split, dependency('dl')]
+uses = [pass_uses, pass_bind, pass_direct_calls, dependency('dl')]
 pass_plugins = declare_dependency(
   link_with: static_library('plugins', sources, dependencies: uses),
   dependencies: uses,

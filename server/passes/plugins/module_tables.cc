@@ -3,9 +3,9 @@
 
 #include <algorithm>
 
+#include "server/elf/elf_file.h"
 #include "server/passes/bind/bind.h"
 #include "server/passes/direct_calls/call_sites.h"
-#include "server/passes/split/references.h"
 
 namespace omos {
 namespace {
@@ -35,8 +35,9 @@ uint64_t address_in(const ImageModule& module, uint8_t type, uint64_t value) {
   return type == STT_TLS ? 0 : (module.base + value).value;
 }
 
-Bytes contents_of(const ElfModule& elf, const Section& section) {
-  return slice(elf.bytes(), section.header.sh_offset, section.header.sh_size);
+// A program runs without section headers, so a file with damaged ones is taken to have none.
+ElfFile sections_of(const ElfModule& elf) {
+  return elf.sections().empty() ? ElfFile() : ElfFile::with_sections(elf.bytes());
 }
 
 }  // namespace
@@ -52,16 +53,13 @@ std::vector<AddressSlot> address_slots(const ElfModule& elf) {
   };
   std::ranges::for_each(elf.relocations(), add);
   std::ranges::for_each(elf.plt_relocations(), add);
-  if (elf.dynamic_value(DT_RELR))
-    for (const uint64_t place : packed_relocations(elf)) slots.push_back({place});
+  for (const uint64_t place : elf.packed_relocations()) slots.push_back({place});
   if (elf.segment(PT_DYNAMIC) != nullptr) return slots;
   // Only a section header tells where a program without a dynamic section has its IFUNC slots.
-  for (const Section& section : elf.sections()) {
-    if (section.header.sh_type != SHT_RELA || (section.header.sh_flags & SHF_ALLOC) == 0) continue;
-    const Bytes table = contents_of(elf, section);
-    for (uint64_t offset = 0; offset < table.size(); offset += sizeof(Elf64_Rela))
-      add(load<Elf64_Rela>(table, offset));
-  }
+  const ElfFile file = sections_of(elf);
+  for (const Elf64_Shdr& section : file.sections)
+    if (section.sh_type == SHT_RELA && (section.sh_flags & SHF_ALLOC) != 0)
+      for (const Elf64_Rela& relocation : file.records<Elf64_Rela>(section)) add(relocation);
   return slots;
 }
 
@@ -78,36 +76,30 @@ const std::vector<omos_symbol>& ModuleTables::symbols() {
 }
 
 void ModuleTables::add_full_symbol_table() {
-  const ElfModule& elf = *module_.elf;
-  const std::vector<Section>& sections = elf.sections();
-  const Section* table = elf.section(".symtab");
-  if (table == nullptr || table->header.sh_link >= sections.size()) return;
-  const Bytes entries = contents_of(elf, *table);
-  const std::string_view names = text_of(contents_of(elf, sections[table->header.sh_link]));
+  const ElfFile file = sections_of(*module_.elf);
+  const SymbolSection table = file.symbols(SHT_SYMTAB);
 
   // Splitting moves the data's sections but leaves this table as it is, so a symbol has moved as
   // far as its section. That cannot be told if the blueprint put another library in the original's
   // place.
-  const auto unsplit = module_.parted_data.size() != 0 ? module_.original_elf() : module_.elf;
-  const Section* unsplit_table = unsplit->section(".symtab");
-  if (unsplit_table == nullptr || unsplit->sections().size() != sections.size() ||
-      !std::ranges::equal(entries, contents_of(*unsplit, *unsplit_table)))
+  const auto original = module_.parted_data.size() != 0 ? module_.original_elf() : module_.elf;
+  const ElfFile unsplit = sections_of(*original);
+  if (unsplit.sections.size() != file.sections.size() ||
+      !std::ranges::equal(file.contents(file.find(SHT_SYMTAB)),
+                          unsplit.contents(unsplit.find(SHT_SYMTAB))))
     return;
 
   std::set<std::pair<std::string_view, uint64_t>> listed;
   for (const omos_symbol& symbol : *symbols_) listed.emplace(symbol.name, symbol.address);
-  for (uint64_t offset = 0; offset < entries.size(); offset += sizeof(Elf64_Sym)) {
-    const auto symbol = load<Elf64_Sym>(entries, offset);
+  for (const Elf64_Sym& symbol : table.entries) {
     const uint8_t type = ELF64_ST_TYPE(symbol.st_info);
-    if (!names_memory(symbol.st_shndx, type) || symbol.st_shndx >= sections.size() ||
-        symbol.st_name >= names.size())
-      continue;
-    const uint64_t distance = sections[symbol.st_shndx].header.sh_addr -
-                              unsplit->sections()[symbol.st_shndx].header.sh_addr;
+    if (!names_memory(symbol.st_shndx, type) || symbol.st_shndx >= file.sections.size()) continue;
+    const uint64_t distance =
+        file.sections[symbol.st_shndx].sh_addr - unsplit.sections[symbol.st_shndx].sh_addr;
     const uint64_t address = address_in(module_, type, symbol.st_value + distance);
     // Here a versioned symbol is spelled NAME@VERSION.
-    std::string_view name = names.substr(symbol.st_name);
-    name = name.substr(0, name.find_first_of(std::string_view("@\0", 2)));
+    std::string_view name = table.names.at(symbol.st_name);
+    name = name.substr(0, name.find('@'));
     if (name.empty() || !listed.emplace(name, address).second) continue;
     symbols_->push_back(
         {names_.emplace(name).first->c_str(), "", address, symbol.st_size, kind_of(type), false});

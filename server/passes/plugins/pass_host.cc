@@ -170,7 +170,7 @@ void call_pass(const PluginPass& pass, const ImageEditor& editor) {
   std::vector<omos_module> modules;
   for (const ImageModule* module : editor.modules())
     modules.push_back({module->path.c_str(), module->elf->soname().c_str(), module->base.value,
-                       module == &editor.image().modules.front()});
+                       module == &editor.image().executable()});
   const omos_image image{
       .argument_count = pass.arguments.size(),
       .arguments = arguments.data(),

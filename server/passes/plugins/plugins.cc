@@ -66,11 +66,4 @@ void run_plugin_passes(Image& image, const Program& program,
   if (!program.plugin_passes.empty()) progress("finishing the image");
 }
 
-void run_plugin_passes(Image& image, const Program& program,
-                       const std::function<void(std::string_view stage)>& progress) {
-  InputLog unused;
-  ModuleFiles files({}, "/", unused);
-  run_plugin_passes(image, program, progress, files);
-}
-
 }  // namespace omos

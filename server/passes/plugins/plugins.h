@@ -22,8 +22,4 @@ void run_plugin_passes(Image& image, const Program& program,
                        const std::function<void(std::string_view stage)>& progress,
                        ModuleFiles& files);
 
-// Notes no inputs, so the pipeline should call the other form.
-void run_plugin_passes(Image& image, const Program& program,
-                       const std::function<void(std::string_view stage)>& progress);
-
 }  // namespace omos
