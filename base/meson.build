@@ -8,6 +8,7 @@ sources = files(
   'inputs.cc',
   'process.cc',
   'text.cc',
+  'variables.cc',
 )
 uses = [headers['base'], fmt, crypto, jsoncpp]
 base = declare_dependency(

@@ -6,6 +6,9 @@
 #include <sys/mman.h>
 #include <sys/wait.h>
 
+#include <algorithm>
+#include <csignal>
+
 #include "base/files.h"
 
 namespace omos {
@@ -22,25 +25,73 @@ int exit_status_of(int wait_status) {
   return WIFEXITED(wait_status) ? WEXITSTATUS(wait_status) : 128 + WTERMSIG(wait_status);
 }
 
-Finished run_process(const std::vector<std::string>& command) {
-  const Fd output(::memfd_create("output", MFD_CLOEXEC));
-  if (!output) fail_errno("cannot run {}", command.at(0));
+pid_t spawn(const std::vector<std::string>& command, const SpawnOptions& options) {
+  const std::string& program = options.program.empty() ? command.at(0) : options.program;
+  const std::vector<char*> arguments = exec_array(command);
+  const std::vector<char*> variables =
+      options.environment ? exec_array(*options.environment) : std::vector<char*>();
+
   posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, output.get(), STDERR_FILENO);
-  posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "/dev/null", O_RDONLY, 0);
+  ::posix_spawn_file_actions_init(&actions);
+  int error = 0;
+  const auto check = [&](int result) { error = error != 0 ? error : result; };
+  int highest = STDERR_FILENO;
+  for (const auto [number, source] : options.descriptors) {
+    check(source == null_device
+              ? ::posix_spawn_file_actions_addopen(&actions, number, "/dev/null", O_RDWR, 0)
+              : ::posix_spawn_file_actions_adddup2(&actions, source, number));
+    highest = std::max(highest, number);
+  }
+  if (options.closes_other_descriptors)
+    check(::posix_spawn_file_actions_addclosefrom_np(&actions, highest + 1));
+  if (!options.working_folder.empty())
+    check(::posix_spawn_file_actions_addchdir_np(&actions, options.working_folder.c_str()));
+
+  posix_spawnattr_t attributes;
+  ::posix_spawnattr_init(&attributes);
+  if (options.new_session) {
+    sigset_t all;
+    ::sigfillset(&all);
+    ::posix_spawnattr_setsigdefault(&attributes, &all);
+    ::posix_spawnattr_setflags(&attributes, POSIX_SPAWN_SETSID | POSIX_SPAWN_SETSIGDEF);
+  }
+
   pid_t child = 0;
-  const int error = ::posix_spawnp(&child, command.at(0).c_str(), &actions, nullptr,
-                                   exec_array(command).data(), environ);
-  posix_spawn_file_actions_destroy(&actions);
-  if (error != 0) throw_system_error(error, "cannot run " + command[0]);
+  if (error == 0)
+    error = ::posix_spawnp(&child, program.c_str(), &actions, &attributes, arguments.data(),
+                           options.environment ? variables.data() : environ);
+  ::posix_spawnattr_destroy(&attributes);
+  ::posix_spawn_file_actions_destroy(&actions);
+  if (error != 0) throw_system_error(error, "cannot run " + program);
+  return child;
+}
+
+int wait_for_exit(pid_t child) {
   int status = 0;
   while (::waitpid(child, &status, 0) < 0)
-    if (errno != EINTR) fail_errno("cannot wait for {}", command[0]);
-  std::string text(::lseek(output.get(), 0, SEEK_END), '\0');
-  if (::pread(output.get(), text.data(), text.size(), 0) < 0) fail_errno("{}", command[0]);
-  return {exit_status_of(status), text};
+    if (errno != EINTR) fail_errno("cannot wait for process {}", child);
+  return exit_status_of(status);
+}
+
+CapturedOutput::CapturedOutput() : file_(::memfd_create("output", MFD_CLOEXEC)) {
+  if (!file_) fail_errno("cannot hold a program's output");
+}
+
+std::string CapturedOutput::text() const {
+  std::string text(::lseek(file_.get(), 0, SEEK_END), '\0');
+  if (::pread(file_.get(), text.data(), text.size(), 0) < 0)
+    fail_errno("cannot read a program's output");
+  return text;
+}
+
+Finished run_process(const std::vector<std::string>& command, SpawnOptions options) {
+  const CapturedOutput output;
+  // Input comes last, since the output's file is number 0 if this process has no standard input.
+  options.descriptors.insert(options.descriptors.begin(), {{STDOUT_FILENO, output.descriptor()},
+                                                           {STDERR_FILENO, output.descriptor()},
+                                                           {STDIN_FILENO, null_device}});
+  const int status = wait_for_exit(spawn(command, options));
+  return {status, output.text()};
 }
 
 }  // namespace omos

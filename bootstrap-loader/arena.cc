@@ -14,9 +14,9 @@ struct {
 
 }  // namespace
 
-[[gnu::noinline]] Piece::Piece(const char* text) : Text(text) {}
-[[gnu::noinline]] Piece::Piece(Text text) : Text(text) {}
-Piece::Piece(const Digits& digits) : Piece(digits.operator Text()) {}
+[[gnu::noinline]] TextPiece::TextPiece(const char* text) : Text(text) {}
+[[gnu::noinline]] TextPiece::TextPiece(Text text) : Text(text) {}
+TextPiece::TextPiece(const Digits& digits) : TextPiece(digits.operator Text()) {}
 
 char* allocate(size_t size) {
   const size_t start = (arena.used + 7) & ~size_t{7};
@@ -27,7 +27,7 @@ char* allocate(size_t size) {
 
 void release_from(const char* end) { arena.used = end - arena.bytes; }
 
-const char* join(std::initializer_list<Piece> pieces) {
+const char* join(std::initializer_list<TextPiece> pieces) {
   size_t size = 1;
   for (const Text piece : pieces) size += piece.size();
   char* const text = allocate(size);
@@ -36,7 +36,9 @@ const char* join(std::initializer_list<Piece> pieces) {
   return text;
 }
 
-Text error_text(long negative_errno) {
+const char* joined(const SplitPath& path) { return join({path.head(), path.tail()}); }
+
+const char* error_text(long negative_errno) {
   if (negative_errno == -ENOENT) return "No such file or directory";
   if (negative_errno == -EACCES) return "Permission denied";
   if (negative_errno == -ENOEXEC) return "Exec format error";
@@ -51,7 +53,7 @@ Text error_text(long negative_errno) {
   return join({"error ", Digits(-negative_errno)});
 }
 
-void fail(int status, std::initializer_list<Piece> pieces) {
+void fail(int status, std::initializer_list<TextPiece> pieces) {
   iovec parts[12];
   size_t count = 0;
   const auto add = [&](Text text) {

@@ -7,23 +7,24 @@
 
 namespace omos::bare {
 
-enum Status : int { failed = 125, unbuildable = 126, not_found = 127 };
+enum ExitStatus : int { failed = 125, unbuildable = 126, not_found = 127 };
 
 // Its constructors are out of line, or a list of literals would become a table to relocate.
-struct Piece : Text {
-  Piece(const char* text);
-  Piece(Text text);
-  Piece(const Digits& digits);
+struct TextPiece : Text {
+  TextPiece(const char* text);
+  TextPiece(Text text);
+  TextPiece(const Digits& digits);
 };
 
 char* allocate(size_t size);  // aligned to 8 bytes
 // Gives back all that was allocated from `end` on.
 void release_from(const char* end);
 // The pieces as one NUL-terminated string.
-const char* join(std::initializer_list<Piece> pieces);
+const char* join(std::initializer_list<TextPiece> pieces);
+const char* joined(const SplitPath& path);
 
-Text error_text(long negative_errno);
+const char* error_text(long negative_errno);
 // Prints "omos: " and the pieces as a line, and exits.
-[[noreturn]] void fail(int status, std::initializer_list<Piece> pieces);
+[[noreturn]] void fail(int status, std::initializer_list<TextPiece> pieces);
 
 }  // namespace omos::bare

@@ -24,14 +24,14 @@ never falls back to execve; OMOS_DISABLE=1 always falls back. See also omosctl -
   leave(sys(SYS_write, 1, text.data(), text.size()) < 0 ? failed : 0);
 }
 
-struct ScriptLine {
+struct ScriptForm {
   bool has_argument = false;  // `#!omos NAME`
   bool is_nested = false;     // the blueprint is itself the interpreter of the executed script
 };
 
 // `omos A B`, a script B that starts `#!omos A`, and a script B that starts `#!A` all give the same
 // arguments. AT_EXECFN and the files' first lines tell them apart.
-ScriptLine inspect_script_line(const Process& process) {
+ScriptForm inspect_script_line(const Process& process) {
   const char* path = process.executed_path();
   bool is_later_argument = false;
   for (size_t index = 1; index < process.argument_count && index <= 2 * max_script_depth; ++index) {
@@ -58,7 +58,7 @@ size_t number_in(Text digits) {
 }
 
 // Returns the index of FILE.
-size_t read_options(const Process& process, Invocation& invocation) {
+size_t read_options(const Process& process, LoaderArguments& invocation) {
   size_t index = 1;
   while (index < process.argument_count && Text(process.arguments[index]).starts_with("--")) {
     const Text option = process.arguments[index++];
@@ -100,10 +100,10 @@ const char* take_path(const Process& process, size_t& index) {
 
 }  // namespace
 
-Invocation read_command_line(const Process& process) {
-  Invocation invocation;
+LoaderArguments read_command_line(const Process& process) {
+  LoaderArguments invocation;
   size_t index = read_options(process, invocation);
-  const ScriptLine line = index == 1 ? inspect_script_line(process) : ScriptLine{};
+  const ScriptForm line = index == 1 ? inspect_script_line(process) : ScriptForm{};
   invocation.file = invocation.script = take_path(process, index);
   if (line.has_argument) {
     invocation.script = take_path(process, index);

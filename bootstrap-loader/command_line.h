@@ -5,7 +5,7 @@
 
 namespace omos::bare {
 
-struct Invocation {
+struct LoaderArguments {
   const char* file = nullptr;    // the blueprint or executable
   const char* script = nullptr;  // what the caller named; not `file` in the form `#!omos NAME`
   const char* name = nullptr;    // argv[0], if the caller chose it
@@ -23,6 +23,6 @@ struct Invocation {
 };
 
 // Exits after --help, --version or a mistake.
-Invocation read_command_line(const Process& process);
+LoaderArguments read_command_line(const Process& process);
 
 }  // namespace omos::bare

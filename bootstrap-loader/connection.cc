@@ -3,55 +3,19 @@
 
 #include <linux/sockios.h>
 #include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <sys/un.h>
 
 #include "bootstrap-loader/arena.h"
-#include "bootstrap-loader/freestanding/root.h"
-#include "bootstrap-loader/names.h"
+#include "proto/user_sockets.h"
 
 namespace omos::bare {
-namespace {
 
-// Another user who owns the folder or the socket could put a daemon of their own there.
-Connection::State check_owners(SocketPath socket, uint64_t user) {
-  Text folder = folder_part(socket.path);
-  if (folder.size() > 1) folder.remove_suffix(1);
-  const struct stat above =
-      status_of(folder.empty() ? "." : join({folder}), socket.is_default ? AT_SYMLINK_NOFOLLOW : 0);
-  if (above.st_mode == 0) return Connection::State::absent;
-  // A folder that the user chose may be root's, as /tmp is.
-  if (above.st_uid != user && (socket.is_default || above.st_uid != 0))
-    return Connection::State::foreign;
-  const struct stat status = status_of(socket.path);
-  if (status.st_mode == 0) return Connection::State::absent;
-  return status.st_uid == user ? Connection::State::open : Connection::State::foreign;
+SocketPath find_socket(const Process& process, const launch::Request& request) {
+  const SplitPath path = socket_path(process, request.root);
+  if (path.tail().empty()) return {c_string(path.head()), false};
+  return {joined(path), true};
 }
 
-long connect_to(long socket, const char* path) {
-  sockaddr_un address = {AF_UNIX, {}};
-  if (std::strlen(path) < sizeof address.sun_path) {
-    append(address.sun_path, path);
-    return sys(SYS_connect, socket, &address, sizeof address);
-  }
-  const File file(path, O_PATH);
-  if (!file) return file.number();
-  append(append(address.sun_path, "/proc/self/fd/"), Digits(file.number()));
-  return sys(SYS_connect, socket, &address, sizeof address);
-}
-
-}  // namespace
-
-SocketPath socket_path(const Process& process, const launch::Request& request) {
-  if (const Text chosen = process.variable("OMOS_SOCKET"); !chosen.empty())
-    return {c_string(chosen), false};
-  const char* runtime = c_string(process.variable("XDG_RUNTIME_DIR"));
-  const char* folder = is_own_folder(process, runtime) ? join({runtime, "/omos"})
-                                                       : private_temporary_folder(process);
-  return {join({folder, "/", SocketName(request.root).text}), true};
-}
-
-void Answer::close_descriptors() const {
+void DaemonReply::close_descriptors() const {
   if (descriptor_count == 0) return;
   // The kernel hands out rising numbers.
   const int last = descriptors[descriptor_count - 1];
@@ -61,43 +25,41 @@ void Answer::close_descriptors() const {
   for (size_t index = 0; index < descriptor_count; ++index) sys(SYS_close, descriptors[index]);
 }
 
-Connection::State Connection::open(SocketPath socket, uint64_t user) {
+DaemonConnection::State DaemonConnection::open(const Process& process, SocketPath socket) {
   close();
-  if (const State state = check_owners(socket, user); state != State::open) return state;
-  socket_ = sys(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
-  if (socket_ < 0) return State::unusable;
-  const long error = connect_to(socket_, socket.path);
-  ucred peer = {};
-  socklen_t size = sizeof peer;
-  if (error == 0 && sys(SYS_getsockopt, socket_, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0 &&
-      peer.uid == user)
-    return State::open;
+  long error = check_socket_owners(process, socket.path, socket.is_default);
+  if (error == 0) {
+    socket_ = sys(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+    if (socket_ < 0) return State::unusable;
+    error = connect_to_own(process, socket_, socket.path);
+  }
+  if (error == 0) return State::open;
   close();
-  if (error == 0) return State::foreign;
+  if (error == socket_is_foreign) return State::foreign;
   if (error == -EAGAIN) return State::full;
   return error == -ECONNREFUSED || error == -ENOENT ? State::absent : State::unusable;
 }
 
-void Connection::close() {
+void DaemonConnection::close() {
   if (socket_ >= 0) sys(SYS_close, socket_);
   socket_ = -1;
 }
 
-bool Connection::send(const LaunchRequest& request, launch::Verb verb, uint32_t flags,
-                      Reason reason) const {
+bool DaemonConnection::send(const LaunchRequest& request, launch::Verb verb, uint32_t flags,
+                            Reason reason) const {
   request.message->verb = verb;
   request.message->flags = flags;
   request.message->reason = reason;
   return socket_ >= 0 && sys(SYS_sendto, socket_, request.message, request.size, MSG_NOSIGNAL) > 0;
 }
 
-bool Connection::is_heard() const {
+bool DaemonConnection::is_heard() const {
   int unread = 0;
   sys(SYS_ioctl, socket_, SIOCOUTQ, &unread);
   return unread == 0;
 }
 
-bool Connection::receive(Answer& answer) const {
+bool DaemonConnection::receive(DaemonReply& answer) const {
   constexpr size_t control_size = CMSG_SPACE((launch::max_regions + 1) * sizeof(int));
   auto* const control = reinterpret_cast<cmsghdr*>(allocate(control_size));
   char* const buffer = allocate(launch::max_reply_size + 1);

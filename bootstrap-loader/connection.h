@@ -1,8 +1,8 @@
 // The socket to the daemon: where it is, whose it is, and the messages on it.
 #pragma once
 
-#include "bootstrap-loader/patience.h"
 #include "bootstrap-loader/request.h"
+#include "bootstrap-loader/time_budget.h"
 #include "proto/manifest.h"
 
 namespace omos::bare {
@@ -12,9 +12,9 @@ struct SocketPath {
   bool is_default;  // then its folder is ours alone, and no link
 };
 
-SocketPath socket_path(const Process& process, const launch::Request& request);
+SocketPath find_socket(const Process& process, const launch::Request& request);
 
-struct Answer {
+struct DaemonReply {
   launch::Reply reply;
   Text body;               // what follows the Reply, and then a NUL
   const int* descriptors;  // the regions, then the input list
@@ -26,18 +26,18 @@ struct Answer {
   void close_descriptors() const;
 };
 
-class Connection {
+class DaemonConnection {
  public:
   enum class State { open, absent, full, foreign, unusable };
 
-  State open(SocketPath socket, uint64_t user);
+  State open(const Process& process, SocketPath socket);
   void close();
   bool send(const LaunchRequest& request, launch::Verb verb, uint32_t flags, Reason reason) const;
-  bool wait(Patience& patience) const { return patience.wait_for(socket_); }
+  bool wait(TimeBudget& budget) const { return budget.wait_for(socket_); }
   // Whether the daemon has read all that was sent.
   bool is_heard() const;
   // False if the daemon hung up. What this version cannot read counts as Outcome::other_version.
-  bool receive(Answer& answer) const;
+  bool receive(DaemonReply& answer) const;
 
  private:
   long socket_ = -1;

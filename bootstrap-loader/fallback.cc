@@ -39,7 +39,7 @@ const char** add_shim(const Process& process, const char** vector, const char* s
 
 }  // namespace
 
-void fall_back(const Process& process, const Invocation& invocation, const Original& original,
+void fall_back(const Process& process, const LoaderArguments& invocation, const Original& original,
                bool follows_job) {
   const char* path = original.executable;
   const char** arguments = process.arguments + invocation.first_argument - 1;

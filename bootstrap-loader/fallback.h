@@ -7,7 +7,7 @@
 namespace omos::bare {
 
 // With `follows_job`, a program in a job gets the shim, so that its children stay in the job.
-[[noreturn]] void fall_back(const Process& process, const Invocation& invocation,
+[[noreturn]] void fall_back(const Process& process, const LoaderArguments& invocation,
                             const Original& original, bool follows_job);
 
 }  // namespace omos::bare

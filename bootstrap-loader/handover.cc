@@ -1,7 +1,7 @@
 // Rewrites the initial stack in place, tells the kernel, and jumps.
 //
-// Upwards from %rsp lie argc, argv, envp, the auxiliary vector, AT_RANDOM's bytes, AT_PLATFORM's
-// string, a gap, and then without gaps the argument strings and the environment's.
+// Upwards from the stack pointer lie argc, argv, envp, the auxiliary vector, AT_RANDOM's bytes,
+// AT_PLATFORM's string, a gap, and then without gaps the argument strings and the environment's.
 #include "bootstrap-loader/handover.h"
 
 #include <sys/prctl.h>
@@ -39,7 +39,7 @@ Process make_room(const Process& process, const char* limit) {
 // The heap of a program that is not position-independent follows it, below 4 GiB, and old code that
 // keeps pointers in 32 bits relies on that. The kernel's choice for the loader lends its
 // randomness.
-void describe_layout(const Image& image, prctl_mm_map& map) {
+void describe_layout(const ImageMapper& image, prctl_mm_map& map) {
   constexpr uint64_t low_limit = uint64_t{1} << 32;
   constexpr uint64_t heap_spread = 32 << 20;
   const uint64_t entry = image.manifest().entry;
@@ -77,7 +77,7 @@ Process replace_arguments(const Process& process, size_t first_argument, const c
   return Process(moved.stack);
 }
 
-void assume_identity(const Process& process, const Image& image, const char* executed_path) {
+void assume_identity(const Process& process, const ImageMapper& image, const char* executed_path) {
   const launch::Manifest& manifest = image.manifest();
   // The environment's strings end where the kernel put its own AT_EXECFN.
   const uint64_t strings_end = process.auxiliary_value(AT_EXECFN);
@@ -104,18 +104,7 @@ void assume_identity(const Process& process, const Image& image, const char* exe
 
 void enter(const Process& process, const launch::Manifest& manifest, bool traps) {
   // gdb takes the trap for the exec that it expects of a wrapper.
-  asm volatile(
-      "mov %[stack], %%rsp\n"
-      "xor %%ebp, %%ebp\n"
-      "test %[traps], %[traps]\n"
-      "jz 1f\n"
-      "int3\n"
-      "1: jmp *%[resume]"
-      :
-      : [stack] "S"(process.stack), [resume] "c"(manifest.resume), [traps] "b"(traps),
-        "a"(manifest.entry), "d"(0L)
-      : "memory");
-  __builtin_unreachable();
+  jump_to_image(process.stack, manifest.resume, manifest.entry, traps);
 }
 
 }  // namespace omos::bare

@@ -12,7 +12,7 @@ constexpr size_t stack_room = 4352;
 // than PATH_MAX. Returns the new state of the stack.
 Process replace_arguments(const Process& process, size_t first_argument, const char* name);
 // Sets the auxiliary vector, the start of the heap, and what /proc shows of the process.
-void assume_identity(const Process& process, const Image& image, const char* executed_path);
+void assume_identity(const Process& process, const ImageMapper& image, const char* executed_path);
 [[noreturn]] void enter(const Process& process, const launch::Manifest& manifest, bool traps);
 
 }  // namespace omos::bare

@@ -3,12 +3,8 @@
 
 #include <sys/mman.h>
 
-#include <bit>
-
 namespace omos::bare {
 namespace {
-
-constexpr uint64_t page_size = 4096;
 
 // False if `rest` is too short.
 template <typename Record>
@@ -19,7 +15,7 @@ bool take(Text& rest, size_t count, std::span<const Record>& records) {
   return true;
 }
 
-bool map_one(const launch::Mapping& mapping, const Answer& answer) {
+bool map_one(const launch::Mapping& mapping, const DaemonReply& answer) {
   if (mapping.flags & launch::copied)
     return sys(SYS_pread64, answer.descriptors[mapping.region], mapping.address, mapping.size,
                mapping.page_offset * page_size) == static_cast<long>(mapping.size);
@@ -54,12 +50,12 @@ uint64_t random_word(const Process& process, size_t index) {
 uint64_t fresh_random_word() {
   constexpr int nonblocking = 1;
   uint64_t word = 0;
-  return sys(SYS_getrandom, &word, sizeof word, nonblocking) > 0 ? word : __builtin_ia32_rdtsc();
+  return sys(SYS_getrandom, &word, sizeof word, nonblocking) > 0 ? word : cycle_count();
 }
 
 }  // namespace
 
-bool Image::parse(Text body) {
+bool ImageMapper::parse(Text body) {
   std::span<const launch::Manifest> manifest;
   std::span<const char> strings;
   if (!take(body, 1, manifest)) return false;
@@ -79,7 +75,7 @@ bool Image::parse(Text body) {
 }
 
 // A region that ends early would kill the program with SIGBUS, long after we could fall back.
-bool Image::has_sound_regions(const Answer& answer, uint64_t user) const {
+bool ImageMapper::has_sound_regions(const DaemonReply& answer, uint64_t user) const {
   uint32_t pages[launch::max_regions];
   if (answer.reply.region_count > launch::max_regions) return false;
   for (size_t index = 0; index < answer.reply.region_count; ++index) {
@@ -96,7 +92,7 @@ bool Image::has_sound_regions(const Answer& answer, uint64_t user) const {
   return true;
 }
 
-bool Image::map(const Answer& answer) const {
+bool ImageMapper::map(const DaemonReply& answer) const {
   for (size_t index = 0; index < mappings_.size(); ++index) {
     if (map_one(mappings_[index], answer)) continue;
     while (index-- > 0) sys(SYS_munmap, mappings_[index].address, mappings_[index].size);
@@ -106,7 +102,7 @@ bool Image::map(const Answer& answer) const {
 }
 
 // After a failure the mappings must stay: the kernel may already hold addresses in them.
-bool Image::repeat_calls() {
+bool ImageMapper::repeat_calls() {
   for (const launch::Call& call : calls_) {
     const uint64_t* words = call.arguments;
     const long result = sys(static_cast<long>(call.number), words[0], words[1], words[2], words[3]);
@@ -116,7 +112,7 @@ bool Image::repeat_calls() {
   return true;
 }
 
-const char* Image::load(const Answer& answer, uint64_t user) {
+const char* ImageMapper::load(const DaemonReply& answer, uint64_t user) {
   if (!has_sound_regions(answer, user))
     return "the cache is damaged, or belongs to another user; omosctl verify checks it";
   if (!map(answer)) return "its image cannot be mapped in this process";
@@ -124,7 +120,7 @@ const char* Image::load(const Answer& answer, uint64_t user) {
   return nullptr;
 }
 
-uint64_t Image::value_of(const launch::Fixup& fixup, const Process& process) const {
+uint64_t ImageMapper::value_of(const launch::Fixup& fixup, const Process& process) const {
   switch (fixup.source) {
     case launch::Source::constant:
       return 0;
@@ -154,7 +150,7 @@ uint64_t Image::value_of(const launch::Fixup& fixup, const Process& process) con
   return 0;
 }
 
-void Image::repair(const Process& process, const char* job) const {
+void ImageMapper::repair(const Process& process, const char* job) const {
   for (const launch::Fixup& fixup : fixups_) {
     const uint64_t value = value_of(fixup, process) + fixup.addend;
     auto* const word = reinterpret_cast<void*>(fixup.address);
@@ -166,12 +162,12 @@ void Image::repair(const Process& process, const char* job) const {
   const uint64_t guard = random_word(process, 1);
   for (uint64_t* word : std::span(reinterpret_cast<uint64_t* const*>(manifest_->mangled_table),
                                   manifest_->mangled_count))
-    *word = std::rotl(*word ^ guard, 17);
+    *word = mangle_pointer(*word, guard);
   if (job && manifest_->runtime_state)
     *reinterpret_cast<const char**>(manifest_->runtime_state) = job;
 }
 
-bool Image::protect(const Process& process) const {
+bool ImageMapper::protect(const Process& process) const {
   for (const launch::Protection& range : protections_)
     if (sys(SYS_mprotect, range.address, range.size, range.protection) != 0) return false;
   return !(manifest_->flags & launch::executable_stack) ||

@@ -7,12 +7,12 @@
 
 namespace omos::bare {
 
-class Image {
+class ImageMapper {
  public:
   // False if the manifest is damaged.
   bool parse(Text body);
   // Maps the image and repeats ld.so's system calls. Returns what went wrong, or null.
-  const char* load(const Answer& answer, uint64_t user);
+  const char* load(const DaemonReply& answer, uint64_t user);
   // Writes the words that belong to this process, whose stack is now the program's.
   void repair(const Process& process, const char* job) const;
   bool protect(const Process& process) const;
@@ -26,8 +26,8 @@ class Image {
   Text unset_variables() const { return unset_variables_; }  // names, each ending in NUL
 
  private:
-  bool has_sound_regions(const Answer& answer, uint64_t user) const;
-  bool map(const Answer& answer) const;
+  bool has_sound_regions(const DaemonReply& answer, uint64_t user) const;
+  bool map(const DaemonReply& answer) const;
   bool repeat_calls();
   uint64_t value_of(const launch::Fixup& fixup, const Process& process) const;
 

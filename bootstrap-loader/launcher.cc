@@ -24,7 +24,7 @@ const char* loader_named_in(const File& file, const char* self) {
 extern "C" [[noreturn, gnu::used]] void run_launcher(uint64_t* stack) {
   const Process process(stack);
   const char* link = "/proc/self/exe";
-  if (status_of(link).st_mode == 0) link = process.executed_path();
+  if (!exists(link)) link = process.executed_path();
   const char* self = follow_links(link);
   const char* loader = loader_named_in(File(link), self);
 

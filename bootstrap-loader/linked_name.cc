@@ -33,8 +33,7 @@ bool make_own_folders(const Process& process, Text path, size_t known) {
     sys(SYS_mkdir, folder, 0700);
     // Another user's link to a folder of ours could be turned elsewhere later.
     const uid_t owner = status_of(folder, AT_SYMLINK_NOFOLLOW).st_uid;
-    const bool is_own =
-        is_own_folder(process, folder) && (owner == 0 || owner == process.auxiliary_value(AT_EUID));
+    const bool is_own = is_own_folder(process, folder) && (owner == 0 || owner == process.user());
     release_from(folder);
     if (!is_own) return false;
   }
@@ -47,7 +46,7 @@ const char* make_link(const Process& process, Text top, Text below, const char* 
   const char* link = join({top, below, "/names", executable, "/", name});
   if (!make_own_folders(process, link, top.size() - 1)) return nullptr;
   sys(SYS_symlink, executable, link);
-  return same_file(status_of(link), status_of(executable)) ? link : nullptr;
+  return is_same_file(link, executable) ? link : nullptr;
 }
 
 }  // namespace
@@ -60,10 +59,10 @@ const char* linked_name(const Process& process, const char* called, const char* 
       !is_link_to_wrapper(called, name))
     return nullptr;
   // Python looks for this file beside the link, and needs nothing else of its name.
-  if (status_of(join({folder_part(called), "../pyvenv.cfg"})).st_mode != 0) return called;
+  if (exists(join({folder_part(called), "../pyvenv.cfg"}))) return called;
   if (*executable != '/') executable = join({working_folder(), "/", executable});
   const char* beside = join({folder_part(executable), link_name});
-  if (same_file(status_of(beside), status_of(executable))) return beside;
+  if (is_same_file(beside, executable)) return beside;
 
   const char* link = nullptr;
   if (const Text data = process.variable("XDG_DATA_HOME"); data.starts_with('/'))
@@ -71,7 +70,7 @@ const char* linked_name(const Process& process, const char* called, const char* 
   else if (const Text home = process.variable("HOME"); is_own_folder(process, c_string(home)))
     link = make_link(process, home, "/.local/share/omos", executable, link_name);
   if (!link)
-    link = make_link(process, private_temporary_folder(process), "", executable, link_name);
+    link = make_link(process, joined(private_temporary_folder(process)), "", executable, link_name);
   return link ? link : called;
 }
 

@@ -2,12 +2,12 @@
 #include <climits>
 
 #include "bootstrap-loader/arena.h"
-#include "bootstrap-loader/daemon_start.h"
 #include "bootstrap-loader/fallback.h"
 #include "bootstrap-loader/freestanding/input_check.h"
 #include "bootstrap-loader/handover.h"
 #include "bootstrap-loader/image.h"
 #include "bootstrap-loader/linked_name.h"
+#include "bootstrap-loader/orphaned_start.h"
 #include "proto/job.h"
 #include "proto/pseudo_variables.h"
 
@@ -21,12 +21,11 @@ constexpr long lengthy_ms = 60'000;
 constexpr int max_connections = 4;
 constexpr int max_variants = 8;
 
-class Launch {
+class LaunchAttempt {
  public:
-  explicit Launch(uint64_t* stack)
+  explicit LaunchAttempt(uint64_t* stack)
       : process_(stack),
         invocation_(read_command_line(process_)),
-        user_(process_.auxiliary_value(AT_EUID)),
         is_strict_(process_.is_switched_on("OMOS_STRICT") || job_mode() == job::mode_strict ||
                    job_mode() == job::mode_changed) {}
 
@@ -43,16 +42,16 @@ class Launch {
       add_variable(launch::wrapper_variable, job_field(job::Field::blueprint), request_);
     if (request_.message)
       socket_ = invocation_.is_exec ? SocketPath{job_address(), false}
-                                    : socket_path(process_, *request_.message);
+                                    : find_socket(process_, *request_.message);
     if (request_.obstacle) {
-      if (request_.message) connection_.open(socket_, user_);  // only to be counted
+      if (request_.message) open_connection();  // only to be counted
       give_up(request_.obstacle_reason, request_.obstacle);
     }
-    if (is_strict_) insist();
+    if (is_strict_) wait_for_image();
     for (int count = 0; count < max_connections; ++count) {
       connect();
-      converse();
-      if (may_fall_back() && !patience_.pause()) break;
+      ask_daemon();
+      if (may_fall_back() && !time_budget_.pause()) break;
     }
     give_up(Reason::no_daemon, "the daemon hangs up, or is of another version; see omosctl log");
   }
@@ -87,28 +86,30 @@ class Launch {
 
   // Once the answer is no, the launch waits for its image.
   bool may_fall_back() {
-    if (!waits_ && !original().executable) insist();
+    if (!waits_ && !original().executable) wait_for_image();
     return !waits_;
   }
-  void insist() {
+  void wait_for_image() {
     if (lacks_descriptors_) give_up(Reason::busy, too_few_descriptors);
     waits_ = true;
-    patience_ = Patience(lengthy_ms);
+    time_budget_ = TimeBudget(lengthy_ms);
   }
 
+  DaemonConnection::State open_connection() { return connection_.open(process_, socket_); }
+
   void connect() {
-    using State = Connection::State;
-    State state = connection_.open(socket_, user_);
+    using State = DaemonConnection::State;
+    State state = open_connection();
     // A job's daemon is omosctl's to start: it may be a private one that has ended.
     if (state == State::absent && !invocation_.is_exec) {
       if (original().unreadable == invocation_.file) give_up(Reason::no_daemon, "");
-      if (!may_fall_back() || !adopts_orphans()) start_daemon(process_, patience_);
-      state = connection_.open(socket_, user_);
+      if (!may_fall_back() || !adopts_orphans()) start_daemon_as_orphan(process_, time_budget_);
+      state = open_connection();
     }
     while (state == State::full) {
       may_fall_back();
-      if (!patience_.pause()) give_up(Reason::busy, "the daemon takes no connections");
-      state = connection_.open(socket_, user_);
+      if (!time_budget_.pause()) give_up(Reason::busy, "the daemon takes no connections");
+      state = open_connection();
     }
     if (state == State::foreign)
       give_up(Reason::no_daemon, join({socket_.path, " or its folder belongs to another user"}));
@@ -120,12 +121,12 @@ class Launch {
   }
 
   // Returns only if this daemon has gone or is going.
-  void converse() {
+  void ask_daemon() {
     for (;;) {
       const bool asks_to_wait = waits_;
       connection_.send(request_, launch::Verb::launch, request_flags(), {});
       await_answer();
-      Answer answer;
+      DaemonReply answer;
       if (!connection_.receive(answer)) return;
       if (answer.reply.outcome == launch::Outcome::other_version) return await_departure();
       if (answer.reply.outcome == launch::Outcome::image)
@@ -143,21 +144,21 @@ class Launch {
 
   // A build may take any time, but a daemon that does not even read is hung.
   void await_answer() {
-    while (!connection_.wait(patience_)) {
+    while (!connection_.wait(time_budget_)) {
       if (waits_ ? !connection_.is_heard() : may_fall_back())
         give_up(Reason::no_daemon, "the daemon does not answer; if it hangs, kill it");
-      insist();
+      wait_for_image();
     }
   }
 
   // The socket closes when the daemon of another version has left.
   void await_departure() {
     may_fall_back();
-    connection_.wait(patience_);
+    connection_.wait(time_budget_);
   }
 
   // Returns if the launch is to ask again, and wait.
-  void do_without_image(const Answer& answer, bool is_final) {
+  void do_without_image(const DaemonReply& answer, bool is_final) {
     Text strings = answer.body;
     const Text message = take_piece(strings, 0);
     const Text executable = take_piece(strings, 0);
@@ -171,7 +172,7 @@ class Launch {
         run_original(found);
       }
     }
-    if (!is_final) return insist();
+    if (!is_final) return wait_for_image();
     connection_.close();
     const uint32_t status = answer.reply.status;
     fail(status == unbuildable || status == not_found ? static_cast<int>(status) : failed,
@@ -179,13 +180,13 @@ class Launch {
   }
 
   // The daemon hangs up after an image.
-  [[noreturn]] void reject_image(const Answer& answer, Reason reason, Text problem) {
+  [[noreturn]] void reject_image(const DaemonReply& answer, Reason reason, Text problem) {
     answer.close_descriptors();
-    connection_.open(socket_, user_);  // to be counted
+    open_connection();  // to be counted
     give_up(reason, problem);
   }
 
-  bool has_same_inputs(const Answer& answer) {
+  bool has_same_inputs(const DaemonReply& answer) {
     if (!answer.is_complete()) reject_image(answer, Reason::busy, too_few_descriptors);
     // On the stack, whose pages the program will need anyway.
     alignas(8) char buffer[InputChecker::buffer_size];
@@ -196,14 +197,14 @@ class Launch {
   }
 
   // Returns if the launch is to ask again: after a change, or for a variant that suits it.
-  void try_image(const Answer& answer) {
+  void try_image(const DaemonReply& answer) {
     needs_recheck_ = !has_same_inputs(answer);
     if (needs_recheck_) {
       answer.close_descriptors();
       release_from(c_string(answer.body));
       return connect();
     }
-    Image image;
+    ImageMapper image;
     const bool is_sound = image.parse(answer.body);
     if (is_sound && image.is_menu())
       choose_program(image.name());
@@ -230,8 +231,8 @@ class Launch {
     add_variable(launch::program_variable, name, request_);
   }
 
-  [[noreturn]] void run_image(Image& image, const Answer& answer) {
-    if (const char* problem = image.load(answer, user_))
+  [[noreturn]] void run_image(ImageMapper& image, const DaemonReply& answer) {
+    if (const char* problem = image.load(answer, process_.user()))
       reject_image(answer, Reason::address_in_use, problem);
     answer.close_descriptors();
     connection_.close();
@@ -290,8 +291,7 @@ class Launch {
   }
 
   Process process_;
-  Invocation invocation_;
-  uint64_t user_;
+  LoaderArguments invocation_;
   bool is_strict_;
   const char* chosen_ = nullptr;  // the argument that picked one of several programs
   int variants_ = 0;
@@ -302,14 +302,14 @@ class Launch {
   Original original_;
   LaunchRequest request_;
   SocketPath socket_ = {};
-  Connection connection_;
+  DaemonConnection connection_;
   InputChecker inputs_;
-  Patience patience_{brief_ms};
+  TimeBudget time_budget_{brief_ms};
 };
 
 }  // namespace
 
-extern "C" [[noreturn, gnu::used]] void run_loader(uint64_t* stack) { Launch(stack).run(); }
+extern "C" [[noreturn, gnu::used]] void run_loader(uint64_t* stack) { LaunchAttempt(stack).run(); }
 
 static_assert(stack_room == 4352 && stack_room % 16 == 0 && stack_room > PATH_MAX);
 OMOS_ENTRY_POINT(run_loader, 4352);

@@ -2,21 +2,21 @@ loader_program = bare_program + {'dependencies': [bare_headers, headers['bootstr
 program_sources = files('arena.cc', 'names.cc')
 
 # The loader is optimised as a whole, for size: every launch maps it and faults it in.
-whole_program = ['-Oz', '-flto', '-fno-inline-functions-called-once']
+# The parameter lets GCC inline string_view's constructor, and so keep such views in registers.
+whole_program = ['-Oz', '-flto', '-fno-inline-functions-called-once', '--param=max-inline-insns-size=1']
 executable(
   'omos',
+  freestanding_sources,
   program_sources,
   'blueprint.cc',
   'command_line.cc',
   'connection.cc',
-  'daemon_start.cc',
-  'freestanding/executable.cc',
   'fallback.cc',
   'handover.cc',
   'image.cc',
-  'freestanding/input_check.cc',
   'linked_name.cc',
   'main.cc',
+  'orphaned_start.cc',
   'request.cc',
   kwargs: loader_program + {
     'cpp_args': bare_program['cpp_args'] + whole_program,

@@ -6,7 +6,7 @@
 #include <climits>
 
 #include "bootstrap-loader/arena.h"
-#include "proto/pseudo_variables.h"
+#include "bootstrap-loader/freestanding/executable.h"
 
 namespace omos::bare {
 namespace {
@@ -17,13 +17,13 @@ constexpr int max_links = 40;  // as in the kernel
 const char* find_under(Text root, Text folder, Text name) {
   if (root.empty()) return nullptr;
   const char* path = join({root, folder, name, ".omos"});
-  if (status_of(path).st_mode != 0) return path;
+  if (exists(path)) return path;
   release_from(path);
   return nullptr;
 }
 
 const char* find_file(const char* path) {
-  const char* blueprint = status_of(path).st_mode == 0 ? find_under(path, "", "") : nullptr;
+  const char* blueprint = !exists(path) ? find_under(path, "", "") : nullptr;
   return blueprint ? blueprint : path;
 }
 
@@ -51,7 +51,7 @@ const char* follow_links(const char* path) {
 
 const char* beside_loader(const Process& process, Text relative) {
   const char* path = "/proc/self/exe";
-  if (status_of(path).st_mode == 0) {
+  if (!exists(path)) {
     // Without /proc: the kernel passes an interpreter's path as argv[0].
     const bool has_path = Text(process.arguments[0]).starts_with('/');
     path = has_path ? process.arguments[0] : process.executed_path();
@@ -60,38 +60,20 @@ const char* beside_loader(const Process& process, Text relative) {
 }
 
 const char* path_to(const Process& process, const char* name, const char* file) {
-  const struct stat own = status_of(file);
-  if (Text(name).find('/') != Text::npos) return same_file(status_of(name), own) ? name : nullptr;
-  const Text path = process.variable("PATH");
-  for (size_t start = 0; start <= path.size();) {
-    Text rest = from(path, start);
-    const Text folder = take_piece(rest, ':');
-    start += folder.size() + 1;
-    const char* candidate = join({folder.empty() ? "." : folder, "/", name});
-    const struct stat status = status_of(candidate);
-    if (S_ISREG(status.st_mode) && sys(SYS_access, candidate, X_OK) == 0)
-      return same_file(status, own) ? candidate : nullptr;
-    release_from(candidate);
+  const char* path = name;
+  if (Text(name).find('/') == Text::npos) {
+    const Text folders = process.variable("PATH");
+    char* const found = allocate(folders.size() + std::strlen(name) + 3);
+    if (!find_on_path(folders, name, found)) return nullptr;
+    release_from(found + std::strlen(found) + 1);
+    path = found;
   }
-  return nullptr;
-}
-
-bool is_own_folder(const Process& process, const char* path) {
-  if (*path != '/') return false;
-  const struct stat status = status_of(path);
-  return S_ISDIR(status.st_mode) && status.st_uid == process.auxiliary_value(AT_EUID);
-}
-
-const char* private_temporary_folder(const Process& process) {
-  return join({"/tmp/omos-", Digits(process.auxiliary_value(AT_EUID))});
+  return is_same_file(path, file) ? path : nullptr;
 }
 
 Text user_root(const Process& process) {
-  const Text settings = process.variable("XDG_CONFIG_HOME");
-  const bool is_set = settings.starts_with('/');
-  const Text top = is_set ? settings : process.variable("HOME");
-  const char* root = join({top, is_set ? "" : "/.config", launch::user_blueprints});
-  return top.starts_with('/') && status_of(root).st_mode != 0 ? root : "";
+  const char* root = joined(user_blueprint_root(process));
+  return *root != 0 && exists(root) ? root : "";
 }
 
 const char* resolve_name(const Process& process, Text name, const char* blueprint) {

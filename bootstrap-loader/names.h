@@ -14,10 +14,6 @@ const char* beside_loader(const Process& process, Text relative);
 // The path by which the command `name`, a path or a name on PATH, leads to `file`. Null if it
 // leads elsewhere.
 const char* path_to(const Process& process, const char* name, const char* file);
-// Whether the path is absolute, and names a folder of this user's.
-bool is_own_folder(const Process& process, const char* path);
-// For this user's sockets, where the environment names no better place.
-const char* private_temporary_folder(const Process& process);
 // The namespace root in the user's configuration folder. Empty if there is none.
 Text user_root(const Process& process);
 // A relative name lies beside the real file of `blueprint`. An absolute one is first sought under

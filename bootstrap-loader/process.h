@@ -7,7 +7,10 @@
 
 namespace omos::bare {
 
+// It is also the loader's Caller, for the rules of proto/user_paths.h.
 struct Process {
+  using Calls = BareCalls;
+
   explicit Process(uint64_t* initial_stack)
       : stack(initial_stack),
         argument_count(*stack),
@@ -24,6 +27,7 @@ struct Process {
       if (entry->a_type == type) return entry->a_un.a_val;
     return 0;
   }
+  uid_t user() const { return auxiliary_value(AT_EUID); }
   const char* executed_path() const {
     return reinterpret_cast<const char*>(auxiliary_value(AT_EXECFN));
   }
@@ -55,17 +59,3 @@ struct Process {
 };
 
 }  // namespace omos::bare
-
-// Defines the entry point of a freestanding program. It calls `function` with the initial stack,
-// after stepping over `room` bytes below it.
-#define OMOS_ENTRY_POINT(function, room) \
-  asm(".pushsection .text\n"             \
-      ".globl _start\n"                  \
-      "_start:\n"                        \
-      "  xor %ebp, %ebp\n"               \
-      "  mov %rsp, %rdi\n"               \
-      "  sub $" #room                    \
-      ", %rsp\n"                         \
-      "  call " #function                \
-      "\n"                               \
-      ".popsection")

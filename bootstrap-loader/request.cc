@@ -4,7 +4,6 @@
 #include <sys/resource.h>
 
 #include "bootstrap-loader/arena.h"
-#include "bootstrap-loader/freestanding/root.h"
 #include "bootstrap-loader/names.h"
 #include "proto/pseudo_variables.h"
 
@@ -28,7 +27,7 @@ Text name_of(const char* variable) {
 const char* path_for_daemon(const char* file, Text folder) {
   if (is_of_this_process(file)) {
     const char* target = follow_links(file);
-    const bool is_same = same_file(status_of(target), status_of(file));
+    const bool is_same = is_same_file(target, file);
     return is_same && !is_of_this_process(target) ? target : nullptr;
   }
   Text path = file;
@@ -38,8 +37,8 @@ const char* path_for_daemon(const char* file, Text folder) {
                                              : nullptr;
 }
 
-void describe_process(launch::Request& message) {
-  message.root = root_identity();
+void describe_process(const Process& process, launch::Request& message) {
+  message.root = root_identity(process);
   rlimit stack = {};
   sys(SYS_prlimit64, 0, RLIMIT_STACK, nullptr, &stack);
   message.stack_limit = stack.rlim_cur;
@@ -87,7 +86,7 @@ LaunchRequest make_request(const Process& process, const char* file) {
   request.size = size;
   request.message = reinterpret_cast<launch::Request*>(allocate(size));
   *request.message = {launch::magic, launch::version};
-  describe_process(*request.message);
+  describe_process(process, *request.message);
   char* end = append(reinterpret_cast<char*>(request.message + 1), request.file) + 1;
   end = append(end, folder) + 1;
   for (const char** entry = process.environment; *entry; ++entry) {

@@ -1,4 +1,4 @@
-// Where this user's sockets and cache are, and how to reach a socket whose path is long.
+// Where this user's sockets and folders are, and how to reach a socket whose path is long.
 #pragma once
 
 #include <sys/socket.h>
@@ -8,11 +8,15 @@
 #include <vector>
 
 #include "base/fd.h"
+#include "proto/launch.h"
 
 namespace omos {
 
 // Where both go when the environment names no better place.
 std::string private_temporary_folder();
+
+// Which root folder and mount namespace this process has.
+launch::RootIdentity own_root_identity();
 
 // $OMOS_SOCKET, else a name for this root folder and mount namespace under the runtime folder.
 std::string launch_socket_path();
@@ -33,6 +37,8 @@ std::string cache_folder();
 
 // $XDG_CONFIG_HOME, else ~/.config; empty if neither is an absolute path.
 std::string configuration_folder();
+// Likewise $XDG_DATA_HOME, else ~/.local/share.
+std::string data_folder();
 // The variable that tells a build of this process's own namespace root, or none if that is absent.
 std::vector<std::string> user_root_variables();
 
@@ -46,13 +52,13 @@ bool peer_is_this_user(int socket);
 // A path as bind and connect take it. One that is too long goes through its folder's descriptor.
 class SocketAddress {
  public:
-  explicit SocketAddress(const std::string& path);
+  explicit SocketAddress(std::string path) : path_(std::move(path)) {}
+  // Both set errno if they return false.
   bool bind(int socket) const;
   bool connect(int socket) const;
 
  private:
-  Fd folder_;
-  sockaddr_un address_{};
+  std::string path_;
 };
 
 }  // namespace omos

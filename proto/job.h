@@ -11,7 +11,7 @@
 // both out of the environment again. So no change of the environment ends a job.
 #pragma once
 
-#include <string_view>
+#include "proto/bare_text.h"
 
 namespace omos::job {
 
@@ -31,13 +31,8 @@ constexpr char mode_changed[] = "changed";  // strict, and OMOS_DISABLE does not
 constexpr char mode_profile[] = "profile";  // a log: each PROGRAM is added, with a NUL
 
 constexpr std::string_view field(std::string_view settings, Field wanted) {
-  for (int index = 0; index < static_cast<int>(wanted); ++index) {
-    const size_t end = settings.find('\n');
-    if (end == std::string_view::npos) return {};
-    settings.remove_prefix(end + 1);
-  }
-  const size_t end = settings.find('\n');
-  return {settings.data(), end == std::string_view::npos ? settings.size() : end};
+  for (int index = 0; index < static_cast<int>(wanted); ++index) bare::take_piece(settings, '\n');
+  return bare::take_piece(settings, '\n');
 }
 
 }  // namespace omos::job

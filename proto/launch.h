@@ -10,6 +10,7 @@
 #pragma once
 
 #include <cstdint>
+#include <string_view>
 
 #include "proto/reasons.h"
 
@@ -27,6 +28,13 @@ constexpr char keyed_names[] =
     "LD_LIBRARY_PATH LD_PRELOAD LD_BIND_NOW GLIBC_TUNABLES OMOS_PATH MALLOC_CHECK_ MALLOC_TOP_PAD_ "
     "MALLOC_PERTURB_ MALLOC_MMAP_THRESHOLD_ MALLOC_TRIM_THRESHOLD_ MALLOC_MMAP_MAX_ "
     "MALLOC_ARENA_MAX MALLOC_ARENA_TEST";
+
+// Whether ld.so or malloc may act on this NAME=VALUE when a program starts. The daemon serves many
+// programs, so it must not run under the settings of the one that started it.
+constexpr bool affects_startup(std::string_view variable) {
+  return variable.starts_with("LD_") || variable.starts_with("MALLOC_") ||
+         variable.starts_with("GLIBC_TUNABLES=");
+}
 
 enum class Verb : uint32_t { launch, fell_back };
 

@@ -4,10 +4,9 @@
 
 namespace omos::launch {
 
-// The caller's own namespace root, `user_blueprints` under its configuration folder. Sent only if
+// The caller's own namespace root, from proto/user_paths.h. Sent only if
 // it exists, so that callers with different homes share their images.
 constexpr char user_root_variable[] = "OMOS_USER_ROOT";
-constexpr char user_blueprints[] = "/omos/blueprints";
 
 // Which of a multiplex's programs to build, in answer to a manifest that is a `menu`.
 constexpr char program_variable[] = "OMOS_PROGRAM";

@@ -2,7 +2,7 @@
 // here may throw, allocate or need a relocation.
 #pragma once
 
-#include <string_view>
+#include "proto/bare_text.h"
 
 namespace omos {
 
@@ -21,14 +21,14 @@ class ScriptLine {
     interpreter = take_word(argument);
   }
 
-  constexpr bool uses_env() const { return last_part(interpreter) == "env"; }
+  constexpr bool uses_env() const { return bare::last_part(interpreter) == "env"; }
 
   // Whether the line hands its file to a program named omos, directly or through env. A link to the
   // loader, or a copy, can have any name: callers that can look at `interpreter` do so next.
   constexpr bool names_loader() const {
-    if (!uses_env()) return last_part(interpreter) == "omos";
+    if (!uses_env()) return bare::last_part(interpreter) == "omos";
     Text rest = argument;
-    if (last_part(take_env_command(rest)) != "omos") return false;
+    if (bare::last_part(take_env_command(rest)) != "omos") return false;
     while (rest.starts_with("--"))
       if (take_word(rest) == "--argv0") take_word(rest);
     return rest.empty();  // or the loader would run that word, with this file as an argument
@@ -47,19 +47,13 @@ class ScriptLine {
 
  private:
   static constexpr Text up_to(Text text, Text ends) {
-    const size_t end = text.find_first_of(ends);
-    return {text.data(), end == Text::npos ? text.size() : end};
+    return bare::before(text, text.find_first_of(ends));
   }
 
   static constexpr Text trimmed(Text text) {
     while (text.starts_with(' ') || text.starts_with('\t')) text.remove_prefix(1);
     while (text.ends_with(' ') || text.ends_with('\t')) text.remove_suffix(1);
     return text;
-  }
-
-  static constexpr Text last_part(Text path) {
-    path.remove_prefix(path.rfind('/') + 1);
-    return path;
   }
 
   static constexpr Text take_word(Text& text) {

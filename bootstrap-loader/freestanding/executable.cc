@@ -6,15 +6,13 @@
 namespace omos::bare {
 namespace {
 
-constexpr char glibc_interpreter[] = "/lib64/ld-linux-x86-64.so.2";
-
 class Segments {
  public:
-  // Holds none if the file is not an x86-64 program, or has too many.
+  // Holds none if the file is not a program for this processor, or has too many.
   Segments(const File& file, const Elf64_Ehdr& elf) {
     const long size = elf.e_phnum * sizeof(Elf64_Phdr);
     if (std::memcmp(elf.e_ident, ELFMAG, SELFMAG) == 0 && elf.e_ident[EI_CLASS] == ELFCLASS64 &&
-        elf.e_machine == EM_X86_64 && (elf.e_type == ET_EXEC || elf.e_type == ET_DYN) &&
+        elf.e_machine == elf_machine && (elf.e_type == ET_EXEC || elf.e_type == ET_DYN) &&
         elf.e_phentsize == sizeof(Elf64_Phdr) && elf.e_phnum <= std::size(headers_) &&
         file.read(headers_, size, elf.e_phoff) == size)
       count_ = elf.e_phnum;
@@ -72,6 +70,17 @@ bool FileHead::parse_script_line() {
     argument = separator;
   }
   return true;
+}
+
+bool find_on_path(Text folders, Text name, char* found) {
+  for (size_t start = 0; start <= folders.size();) {
+    Text rest = from(folders, start);
+    const Text folder = take_piece(rest, ':');
+    start += folder.size() + 1;
+    append(append(append(found, folder.empty() ? "." : folder), "/"), name);
+    if (S_ISREG(status_of(found).st_mode) && sys(SYS_access, found, X_OK) == 0) return true;
+  }
+  return false;
 }
 
 bool is_ordinary_program(const File& file, const FileHead& head) {

@@ -26,7 +26,12 @@ struct FileHead {
   const char* argument;  // null if the line has none
 };
 
-// Whether this is an x86-64 program for the system's own glibc, and starts without privileges.
+// Writes to `found` the path of the first executable file called `name` in `folders`, a value of
+// PATH. False if there is none. `found` has room for both texts and 3 more bytes.
+bool find_on_path(Text folders, Text name, char* found);
+
+// Whether this is a program for this processor and the system's own glibc, and starts without
+// privileges.
 bool is_ordinary_program(const File& file, const FileHead& head);
 // Whether it was written by `omosctl wrap --elf`.
 bool is_launcher(const File& file);

@@ -15,9 +15,7 @@ constexpr int max_differences = 40;  // for one launch, while inputs keep changi
 int64_t nanoseconds(timespec time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
 
 // A failed `open` makes NFS ask its server, as it would for ld.so.
-bool is_absent(const char* path) {
-  return File(path).number() == -ENOENT || status_of(path).st_mode == 0;
-}
+bool is_absent(const char* path) { return File(path).number() == -ENOENT || !exists(path); }
 
 [[gnu::noinline]] bool leads_to_target(const char* path) {
   const Text target = path + std::strlen(path) + 1;

@@ -23,7 +23,7 @@ bool may_execute(const char* path) {
 }
 
 // Follows a path through its interpreters to the program that the kernel would load.
-struct Target {
+struct ExecTarget {
   enum class Kind { none, other, program, launcher, loader };
 
   Kind follow(const char* path, const char* loader) {
@@ -87,12 +87,12 @@ void warn_if_unchanged(const char* settings, const char* path) {
 void exec_in_job(const char* settings, const char* path, const char* const* arguments,
                  const char* const* environment) {
   const char* const loader = job::field(settings, job::Field::loader).data();
-  Target target;
-  const Target::Kind kind = target.follow(path, loader);
-  if (kind == Target::Kind::none) return;
+  ExecTarget target;
+  const ExecTarget::Kind kind = target.follow(path, loader);
+  if (kind == ExecTarget::Kind::none) return;
   const size_t count = count_arguments(arguments);
   // With unequal ids the program starts in secure mode.
-  if (kind == Target::Kind::other || count == 0 || sys(SYS_getuid) != sys(SYS_geteuid) ||
+  if (kind == ExecTarget::Kind::other || count == 0 || sys(SYS_getuid) != sys(SYS_geteuid) ||
       sys(SYS_getgid) != sys(SYS_getegid))
     return warn_if_unchanged(settings, path);
 
@@ -105,7 +105,7 @@ void exec_in_job(const char* settings, const char* path, const char* const* argu
   char script_index[21] = "0";
   char descriptor_number[21];
   long descriptor = -1;
-  if (kind == Target::Kind::program) {
+  if (kind == ExecTarget::Kind::program) {
     descriptor = sys(SYS_open, target.program, O_PATH);
     if (descriptor < 0) return warn_if_unchanged(settings, path);
     append(descriptor_number, Digits(descriptor));
@@ -113,7 +113,7 @@ void exec_in_job(const char* settings, const char* path, const char* const* argu
     *next++ = script_index;
     *next++ = descriptor_number;
     *next++ = target.program;
-  } else if (kind == Target::Kind::launcher) {
+  } else if (kind == ExecTarget::Kind::launcher) {
     *next++ = "--launched-as";
     *next++ = target.depth == 0 ? arguments[0] : target.program;
     *next++ = "--";
@@ -129,7 +129,7 @@ void exec_in_job(const char* settings, const char* path, const char* const* argu
     if (target.heads[level].argument) *next++ = target.heads[level].argument;
   }
   append(script_index, Digits(next - first));
-  if (path) *next++ = kind == Target::Kind::program && target.depth == 0 ? arguments[0] : path;
+  if (path) *next++ = kind == ExecTarget::Kind::program && target.depth == 0 ? arguments[0] : path;
   std::memcpy(static_cast<void*>(next), static_cast<const void*>(arguments + 1), count * 8);
   sys(SYS_execve, loader, command, environment);
   if (descriptor >= 0) sys(SYS_close, descriptor);

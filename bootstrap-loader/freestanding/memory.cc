@@ -1,13 +1,12 @@
 // The few functions of the C library that the compiler and std::string_view call.
-#include <cstddef>
+#include "bootstrap-loader/freestanding/machine.h"
 
 // This file is compiled with -ffreestanding, or these loops would become calls to themselves.
 #pragma GCC visibility push(hidden)
 extern "C" {
 
 void* memcpy(void* to, const void* from, size_t size) {
-  void* next = to;
-  asm volatile("rep movsb" : "+D"(next), "+S"(from), "+c"(size) : : "memory");
+  omos::bare::copy_bytes(to, from, size);
   return to;
 }
 
@@ -18,8 +17,7 @@ void* memmove(void* to, const void* from, size_t size) {
 }
 
 void* memset(void* to, int byte, size_t size) {
-  void* next = to;
-  asm volatile("rep stosb" : "+D"(next), "+c"(size) : "a"(byte) : "memory");
+  omos::bare::fill_bytes(to, byte, size);
   return to;
 }
 

@@ -17,37 +17,33 @@ bare_args = [
 bare_options = ['optimization=s', 'b_sanitize=none', 'b_coverage=false', 'b_lto=false']
 bare_link_args = ['-nostdlib', '-static-pie', '-Wl,--gc-sections,--build-id=none']
 
-bare_memory = static_library(
-  'bare-memory',
-  'memory.cc',
-  cpp_args: bare_args + ['-ffreestanding'],
-  override_options: bare_options,
-)
-
-# For the hooks in images, the shim for jobs, and omosctl.
-job_exec = static_library(
-  'job-exec',
-  'executable.cc',
+# The library that the loader shares with the hooks in images, the shim for jobs, libomos and
+# omosctl. The loader compiles these sources itself, to optimise them together with its own.
+freestanding_sources = files('daemon_start.cc', 'executable.cc', 'input_check.cc')
+freestanding_library = static_library(
+  'freestanding',
+  freestanding_sources,
   'job_exec.cc',
   dependencies: bare_headers,
   cpp_args: bare_args,
   override_options: bare_options,
 )
+freestanding = declare_dependency(link_with: freestanding_library, dependencies: bare_headers)
 
-# For libomos.
-input_check = static_library(
-  'input-check',
-  'input_check.cc',
+bare_memory = static_library(
+  'bare-memory',
+  'memory.cc',
   dependencies: bare_headers,
-  cpp_args: bare_args,
+  cpp_args: bare_args + ['-ffreestanding'],
   override_options: bare_options,
 )
 
+# The keyword arguments of an executable that has no libc.
 bare_program = {
   'dependencies': bare_headers,
   'cpp_args': bare_args + version_args,
   'override_options': bare_options,
-  'link_with': [job_exec, bare_memory],
+  'link_with': [freestanding_library, bare_memory],
   'link_args': bare_link_args + ['-T', meson.current_source_dir() / 'program.ld'],
   'link_depends': files('program.ld'),
   'pie': true,

@@ -4,9 +4,8 @@ shared_module(
   'shim.cc',
   cpp_args: bare_args,
   override_options: bare_options,
-  link_with: job_exec,
   link_args: ['-Wl,--as-needed,--gc-sections,-z,now,-z,noseparate-code'],
-  dependencies: [bare_headers, dependency('dl')],
+  dependencies: [freestanding, dependency('dl')],
   install: true,
   install_dir: 'lib/omos',
 )
@@ -15,8 +14,7 @@ client_jobs = declare_dependency(
   link_with: static_library(
     'jobs',
     files('profile.cc', 'run.cc', 'start.cc'),
-    link_with: job_exec,
-    dependencies: [headers['client-lib/jobs'], bare_headers, client_control],
+    dependencies: [headers['client-lib/jobs'], freestanding, client_control],
   ),
-  dependencies: [headers['client-lib/jobs'], bare_headers, client_control],
+  dependencies: [headers['client-lib/jobs'], freestanding, client_control],
 )

@@ -39,22 +39,18 @@ int job_execve(const char* path, Vector arguments, Vector environment) {
 
 // Swaps in a changed copy of the page, so that none is ever both writable and executable.
 void divert_execve() {
-  auto* const function = static_cast<char*>(dlvsym(RTLD_NEXT, "execve", "GLIBC_2.2.5"));
-  if (!function) return;
-  const size_t endbr64_size = std::memcmp(function, "\xf3\x0f\x1e\xfa", 4) == 0 ? 4 : 0;
-  char* const site = function + endbr64_size;
-  if (std::memcmp(site, "\xb8\x3b\0\0\0\x0f\x05", 7) != 0) return;  // mov $59, %eax; syscall
+  using bare::page_size;
+  void* const function = dlvsym(RTLD_NEXT, "execve", bare::first_glibc_version);
+  char* const site = function ? bare::patch_site_in_execve(static_cast<char*>(function)) : nullptr;
+  if (!site) return;
 
-  const auto target = reinterpret_cast<uintptr_t>(&job_execve);
-  char jump[] = "\x48\xb8--------\xff\xe0";  // movabs $target, %rax; jmp *%rax
-  std::memcpy(jump + 2, &target, sizeof target);
-  constexpr size_t page_size = 4096;
+  const bare::AbsoluteJump jump(reinterpret_cast<uintptr_t>(&job_execve));
   const size_t offset = reinterpret_cast<uintptr_t>(site) % page_size;
   const size_t size = offset + sizeof jump > page_size ? 2 * page_size : page_size;
   void* copy = mmap(nullptr, size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (copy == MAP_FAILED) return;
   std::memcpy(copy, site - offset, size);
-  std::memcpy(static_cast<char*>(copy) + offset, jump, sizeof jump - 1);
+  std::memcpy(static_cast<char*>(copy) + offset, &jump, sizeof jump);
   if (mprotect(copy, size, PROT_READ | PROT_EXEC) != 0 ||
       mremap(copy, size, size, MREMAP_MAYMOVE | MREMAP_FIXED, site - offset) == MAP_FAILED)
     munmap(copy, size);

@@ -6,8 +6,8 @@
 #include <climits>
 #include <initializer_list>
 
-#include "bootstrap-loader/freestanding/root.h"
 #include "client-lib/libomos/support.h"
+#include "proto/blueprint_lexer.h"
 #include "proto/pseudo_variables.h"
 
 namespace omos::client {
@@ -84,37 +84,21 @@ bool add_real_path(Buffer& request, const char* path) {
 }
 
 bool find_user_root(Buffer& root) {
-  const char* settings = std::getenv("XDG_CONFIG_HOME");
-  const char* home = std::getenv("HOME");
-  if (settings != nullptr && *settings == '/')
-    root.add(settings);
-  else if (home != nullptr && *home == '/')
-    root.add(home).add("/.config");
-  return root.size() != 0 && root.add(launch::user_blueprints).is_sound() &&
+  const bare::SplitPath path = bare::user_blueprint_root(this_process);
+  return !path.empty() && root.add(path.head()).add(path.tail()).is_sound() &&
          ::access(root.data(), F_OK) == 0;
 }
 
 }  // namespace
 
 void add_string_literal(Buffer& buffer, const char* text) {
-  buffer.add("\"");
-  for (; *text != 0; ++text) {
-    const auto byte = static_cast<uint8_t>(*text);
-    if (byte >= ' ' && byte < 0x7f && byte != '"' && byte != '\\') {
-      buffer.add(text, 1);
-      continue;
-    }
-    char escape[5];
-    std::snprintf(escape, sizeof escape, "\\%03o", byte);
-    buffer.add(escape);
-  }
-  buffer.add("\"");
+  write_string_literal(text, [&](char byte) { buffer.add(&byte, 1); });
 }
 
 bool write_request(Buffer& request, const char* text, const char* folder,
                    const char* const* specializations, omos_error* error) {
   launch::Request header{launch::magic, launch::version, launch::Verb::launch, launch::wait};
-  header.root = bare::root_identity();
+  header.root = bare::root_identity(this_process);
   request.add(&header, sizeof header);
 
   // A folder that has been deleted holds nothing, which leaves absolute names to work.

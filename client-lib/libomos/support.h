@@ -8,9 +8,11 @@
 #include <cstring>
 
 #include "client-lib/libomos/omos.h"
-#include "proto/launch.h"
+#include "proto/user_paths.h"
 
 namespace omos::client {
+
+constexpr bare::LibcCaller this_process;
 
 // Returns false, so that a caller can return it.
 template <typename... Args>
@@ -47,12 +49,12 @@ class Buffer {
 
   Buffer& add(const void* data, size_t count) {
     overflowed_ |= bytes_ == nullptr || count > capacity - size_;
-    if (overflowed_) return *this;
+    if (overflowed_ || count == 0) return *this;
     std::memcpy(bytes_ + size_, data, count);
     size_ += count;
     return *this;
   }
-  Buffer& add(const char* text) { return add(text, std::strlen(text)); }
+  Buffer& add(bare::Text text) { return add(text.begin(), text.size()); }
   Buffer& end_string() { return add("", 1); }
 
   bool is_sound() const { return bytes_ != nullptr && !overflowed_; }

@@ -1,20 +1,18 @@
-// The s-expression reader and its diagnostics.
+// Builds s-expressions from the lexer's tokens, and words the messages about mistakes in them.
 #include "server/blueprint/reader.h"
 
 #include <algorithm>
 #include <charconv>
 
+#include "proto/blueprint_lexer.h"
 #include "proto/script_line.h"
 
 namespace omos {
 namespace {
 
 constexpr std::string_view byte_order_mark = ScriptLine::byte_order_mark;
-constexpr std::string_view no_break_space = "\xc2\xa0";
 
-bool is_space(char c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 bool is_control(char c) { return static_cast<uint8_t>(c) < ' ' || c == '\x7f'; }
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool starts_character(char c) { return (static_cast<uint8_t>(c) & 0xc0) != 0x80; }
 
 size_t line_start(const Location& where) {
@@ -34,17 +32,18 @@ std::string normalized(std::string_view text) {
   return result;
 }
 
-class Reader {
+class FormReader {
  public:
-  explicit Reader(std::shared_ptr<const SourceText> source)
-      : source_(std::move(source)), text_(source_->text) {}
+  explicit FormReader(std::shared_ptr<const SourceText> source)
+      : source_(std::move(source)), lexer_(source_->text) {}
 
   std::vector<Form> read_all() {
-    if (text_.starts_with("#!")) skip_line();
+    if (source_->text.starts_with("#!")) lexer_.skip_line();
     std::vector<Form> forms;
-    while (skip_blanks()) {
-      if (text_[next_] == ')') fail_at(here(), "this ) closes nothing", "remove it, or add its (");
-      if (rest().starts_with("#!"))
+    while (advance()) {
+      if (token_.kind == TokenKind::close)
+        fail_at(here(), "this ) closes nothing", "remove it, or add its (");
+      if (token_.text.starts_with("#!"))
         fail_at(here(), "#! is not at the very start of the file",
                 "remove all that comes before it");
       forms.push_back(read_form(0));
@@ -53,96 +52,54 @@ class Reader {
   }
 
  private:
-  Location here() const { return {source_, next_}; }
-  std::string_view rest() const { return text_.substr(next_); }
-  void skip_line() { next_ = std::min(text_.find('\n', next_), text_.size()); }
+  // Whether there was another token.
+  bool advance() {
+    token_ = lexer_.next();
+    return token_.kind != TokenKind::end;
+  }
 
-  // Whether any text is left.
-  bool skip_blanks() {
-    while (next_ < text_.size()) {
-      if (text_[next_] == ';')
-        skip_line();
-      else if (is_space(text_[next_]))
-        ++next_;
-      else if (rest().starts_with(no_break_space))
-        next_ += no_break_space.size();
-      else
-        return true;
-    }
-    return false;
+  Location here(size_t offset_in_token = 0) const {
+    return {source_, token_.text.data() - source_->text.data() + offset_in_token};
   }
 
   Form read_form(size_t depth) {
     if (++form_count_ > max_nodes)
       fail_at(here(), "more than a million expressions", "name a folder or an archive instead");
-    if (text_[next_] == '(') return read_list(depth + 1);
-    return text_[next_] == '"' ? read_string() : read_atom();
+    if (token_.kind == TokenKind::open) return read_list(depth + 1);
+    return token_.kind == TokenKind::word ? read_atom() : read_string();
   }
 
   Form read_list(size_t depth) {
     Form list{.kind = Form::Kind::list, .where = here()};
     if (depth > max_nesting)
       fail_at(list.where, "more than 1000 levels of nesting", "merge takes any number of operands");
-    ++next_;
-    while (skip_blanks()) {
-      if (text_[next_] == ')') {
-        ++next_;
-        return list;
-      }
+    while (advance()) {
+      if (token_.kind == TokenKind::close) return list;
       list.items.push_back(read_form(depth));
     }
     fail_at(list.where, "this ( is never closed", "add the missing )");
   }
 
-  Form read_string() {
+  Form read_string() const {
     Form string{.kind = Form::Kind::string, .where = here()};
-    for (++next_; next_ < text_.size();) {
-      const char c = text_[next_++];
-      if (c == '"') return string;
-      if (c != '\\')
-        string.text += c;
-      else if (next_ < text_.size())
-        string.text += read_escape();
-      if (string.text.ends_with('\0'))
-        fail_at({source_, next_ - 1}, "a string cannot hold a zero byte", "remove it");
-    }
-    fail_at(string.where, "this string is never closed", "add the missing \"");
+    const StringFault fault = read_string_literal(token_.text, [&](char c) { string.text += c; });
+    if (fault.kind == StringFault::unknown_escape)
+      fail_at(here(fault.offset), "unknown escape in a string", "write \\\\ for a backslash");
+    if (fault.kind == StringFault::zero_byte)
+      fail_at(here(fault.offset), "a string cannot hold a zero byte", "remove it");
+    if (token_.kind == TokenKind::unclosed_string)
+      fail_at(string.where, "this string is never closed", "add the missing \"");
+    return string;
   }
 
-  // After a backslash. One lone digit stays as it is written, so that "\1" can name a group.
-  std::string read_escape() {
-    constexpr std::string_view letters = "abfnrtv\\\"'?";
-    constexpr std::string_view meanings = "\a\b\f\n\r\t\v\\\"'?";
-    const Location backslash{source_, next_ - 1};
-    const char c = text_[next_++];
-    if (c == '\n') return "";
-    if (const size_t known = letters.find(c); known != std::string_view::npos)
-      return {meanings[known]};
-    if (is_digit(c) && (rest().empty() || !is_digit(text_[next_]))) return {'\\', c};
-
-    if (c != 'x') --next_;
-    const std::string_view digits = rest().substr(0, c == 'x' ? 2 : 3);
-    uint8_t byte = 0;
-    const auto [end, error] =
-        std::from_chars(digits.begin(), digits.end(), byte, c == 'x' ? 16 : 8);
-    if (error != std::errc())
-      fail_at(backslash, "unknown escape in a string", "write \\\\ for a backslash");
-    next_ += end - digits.begin();
-    return {static_cast<char>(byte)};
-  }
-
-  Form read_atom() {
-    Form atom{.kind = Form::Kind::word, .where = here()};
-    if (rest().starts_with("“") || rest().starts_with("”"))
+  Form read_atom() const {
+    Form atom{.kind = Form::Kind::word, .text = std::string(token_.text), .where = here()};
+    if (atom.text.starts_with("“") || atom.text.starts_with("”"))
       fail_at(here(), "a typographic quotation mark", "write strings between plain \" marks");
-    for (; next_ < text_.size() && !rest().starts_with(no_break_space); ++next_) {
-      const char c = text_[next_];
-      if (is_space(c) || c == '(' || c == ')' || c == '"' || c == ';') break;
-      if (is_control(c))
-        fail_at(here(), fmt::format("unexpected byte {:#04x}", static_cast<int>(c)),
-                "a blueprint is UTF-8 text");
-      atom.text += c;
-    }
+    if (const auto bad = std::ranges::find_if(atom.text, is_control); bad != atom.text.end())
+      fail_at(here(bad - atom.text.begin()),
+              fmt::format("unexpected byte {:#04x}", static_cast<int>(*bad)),
+              "a blueprint is UTF-8 text");
     const bool is_hex = atom.text.starts_with("0x") || atom.text.starts_with("0X");
     const std::string_view digits = std::string_view(atom.text).substr(is_hex ? 2 : 0);
     const auto [end, error] =
@@ -156,8 +113,8 @@ class Reader {
   }
 
   std::shared_ptr<const SourceText> source_;
-  std::string_view text_;
-  size_t next_ = 0;
+  BlueprintLexer lexer_;
+  BlueprintToken token_{};
   size_t form_count_ = 0;
 };
 
@@ -212,22 +169,13 @@ std::vector<Form> read_forms(std::string path, std::string_view text) {
     fail("{}: this is UTF-16 text; save the blueprint as UTF-8", path);
   if (text.substr(0, 512).find('\0') != std::string_view::npos)
     fail("{}: neither an ELF file nor a blueprint, which is UTF-8 text", path);
-  return Reader(std::make_shared<SourceText>(std::move(path), normalized(text))).read_all();
+  return FormReader(std::make_shared<SourceText>(std::move(path), normalized(text))).read_all();
 }
 
 std::string string_literal(std::string_view text) {
-  std::string literal = "\"";
-  for (const char c : text) {
-    if (c == '"' || c == '\\')
-      literal += {'\\', c};
-    else if (c == '\n')
-      literal += "\\n";
-    else if (is_control(c))
-      literal += fmt::format("\\{:03o}", static_cast<int>(c));
-    else
-      literal += c;
-  }
-  return literal + '"';
+  std::string literal;
+  write_string_literal(text, [&](char c) { literal += c; });
+  return literal;
 }
 
 }  // namespace omos

@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "base/files.h"
+#include "base/variables.h"
 #include "proto/folders.h"
 
 namespace omos::daemon {
@@ -42,7 +43,7 @@ void shed_variables(char** arguments) {
   bool tainted = false;
   char** kept = environ;
   for (char** variable = environ; *variable != nullptr; ++variable) {
-    tainted |= starts_with_any(*variable, {"LD_", "GLIBC_TUNABLES=", "MALLOC_"});
+    tainted |= launch::affects_startup(*variable);
     if (is_kept(*variable))
       *kept++ = *variable;
     else
@@ -55,10 +56,8 @@ void shed_variables(char** arguments) {
 }
 
 int activated_socket_count() {
-  const char* pid = std::getenv("LISTEN_PID");
-  const char* count = std::getenv("LISTEN_FDS");
-  if (pid == nullptr || count == nullptr || std::to_string(::getpid()) != pid) return 0;
-  return std::clamp<long>(std::strtol(count, nullptr, 10), 0, 16);
+  if (variable("LISTEN_PID") != std::to_string(::getpid())) return 0;
+  return std::clamp<long>(std::strtol(variable("LISTEN_FDS").c_str(), nullptr, 10), 0, 16);
 }
 
 void shed_descriptors() {

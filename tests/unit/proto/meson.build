@@ -1,0 +1,12 @@
+test(
+  'proto',
+  executable(
+    'proto-tests',
+    'daemon_start_test.cc',
+    'lexer_test.cc',
+    'paths_test.cc',
+    'process_test.cc',
+    'variables_test.cc',
+    dependencies: [catch2, freestanding, messages],
+  ),
+)

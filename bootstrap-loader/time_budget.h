@@ -9,9 +9,9 @@
 
 namespace omos::bare {
 
-class Patience {
+class TimeBudget {
  public:
-  explicit Patience(long milliseconds) : left_ns_(milliseconds * 1'000'000) {}
+  explicit TimeBudget(long milliseconds) : left_ns_(milliseconds * 1'000'000) {}
 
   // Whether the descriptor became readable, or was closed by its peer, in time.
   bool wait_for(long descriptor) { return wait(descriptor, left_ns_); }
