@@ -1,98 +1,87 @@
-// Lists and trims derived files. A file with a name that no build gives is left alone.
+// Adds to the store of derived files, and finds things in it. A record's file holds the digest of
+// the record, then the record.
 #include "cache/derived.h"
 
-#include <fcntl.h>
-#include <sys/file.h>
+#include <cstdio>
 
-#include <algorithm>
-#include <filesystem>
-#include <tuple>
-
-#include "base/files.h"
-#include "base/text.h"
+#include "base/digest.h"
 
 namespace omos::cache {
 namespace {
 
-constexpr size_t least_digest_digits = 32;
+constexpr size_t digest_digits = 64;
 
-// A file, or the scratch folder of a compiler or linker.
-struct Item {
-  std::string name;
-  uint64_t bytes = 0;
-  int64_t modified_ns = 0;
-};
-
-bool is_made_by_builds(std::string_view name, const FileStamp& stamp) {
-  if (S_ISDIR(stamp.mode))
-    return name.starts_with("omos-") && name.size() == sizeof "omos-XXXXXX" - 1;
-  const auto is_digest = [](const std::string& part) {
-    return std::min(part.find_first_not_of("0123456789abcdef"), part.size()) >= least_digest_digits;
-  };
-  return name.starts_with(".draft-") || std::ranges::any_of(split(name, "."), is_digest);
-}
-
-uint64_t bytes_under(const std::string& folder) {
-  uint64_t bytes = 0;
-  std::error_code gone;
-  for (std::filesystem::recursive_directory_iterator file(folder, gone), end; !gone && file != end;
-       file.increment(gone))
-    bytes += stamp_of(file->path()).size;
-  return bytes;
-}
-
-std::vector<Item> items_in(const std::string& folder) {
-  std::vector<Item> items;
-  if (!is_folder(folder)) return items;
-  for (const std::string& name : list_folder(folder)) {
-    const std::string path = path_from(folder, name);
-    if (const FileStamp stamp = stamp_of(path); is_made_by_builds(name, stamp))
-      items.push_back(
-          {name, S_ISDIR(stamp.mode) ? bytes_under(path) : stamp.size, stamp.modified_ns});
-  }
-  return items;
-}
-
-uint64_t size_of(const std::vector<Item>& items) {
-  uint64_t size = 0;
-  for (const Item& item : items) size += item.bytes;
-  return size;
+std::string name_for(std::string_view digest, std::string_view suffix) {
+  return fmt::format("{}.{}", digest.substr(0, DerivedFiles::name_digits), suffix);
 }
 
 }  // namespace
 
-DerivedFiles::DerivedFiles(const std::string& state_folder)
-    : folder_(state_folder + "/derived"), trim_mark_(state_folder + "/trimmed") {}
-
-uint64_t DerivedFiles::bytes() const { return size_of(items_in(folder_)); }
-
-Fd DerivedFiles::shield() const {
-  make_folders(folder_);
-  Fd lock = open_file(folder_, O_RDONLY | O_DIRECTORY);
-  ::flock(lock.get(), LOCK_SH);
-  return lock;
+DerivedKey::DerivedKey(std::string kind) : kind_(std::move(kind)) {
+  static const FileStamp program = stamp_of("/proc/self/exe");
+  add(program.inode, program.size, program.modified_ns);
 }
 
-void DerivedFiles::trim(uint64_t budget, const std::vector<std::string>& in_use) const {
-  std::vector<Item> items = items_in(folder_);
-  std::erase_if(items, [&](const Item& item) {
-    return std::ranges::binary_search(in_use, "derived/" + item.name);
-  });
-  uint64_t size = size_of(items);
-  const Fd lock(::open(folder_.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
-  if (size <= budget || ::flock(lock.get(), LOCK_EX | LOCK_NB) != 0) return;
+void DerivedKey::add_text(std::string_view text) {
+  operands_.append(record_text(text.size())).append(text);
+}
 
-  // The mark grows by a hole, which even a full disk allows, and is set on both sides of the
-  // deleting, so that a build that begins meanwhile sees it change too.
-  const Fd mark(::open(trim_mark_.c_str(), O_WRONLY | O_CREAT | O_CLOEXEC, 0600));
-  const auto set_mark = [&] {
-    std::ignore = ::ftruncate(mark.get(), static_cast<off_t>((last_trim().size + 1) % 4096));
-  };
-  set_mark();
-  std::ranges::sort(items, {}, &Item::modified_ns);
-  for (auto item = items.begin(); size > budget; size -= item++->bytes)
-    remove_tree(path_from(folder_, item->name));
-  set_mark();
+DerivedKey DerivedKey::of_kind(std::string kind) const {
+  DerivedKey other = *this;
+  other.kind_ = std::move(kind);
+  return other;
+}
+
+std::string DerivedKey::file_name() const { return name_for(digest_of(operands_), kind_); }
+
+std::string DerivedFiles::add(std::string_view content, std::string_view suffix) const {
+  std::string path = path_from(folder_, name_for(digest_of(content), suffix));
+  if (stamp_of(path).size != content.size() || content.empty()) {
+    make_folders(folder_);
+    replace_file(path, content, 0700);
+  }
+  return path;
+}
+
+std::string DerivedFiles::move_in(const std::string& file, std::string_view digest,
+                                  std::string_view suffix) const {
+  std::string path = path_from(folder_, name_for(digest, suffix));
+  // A file that is there keeps its inode, which images may have recorded.
+  if (stamp_of(path).size != stamp_of(file).size && std::rename(file.c_str(), path.c_str()) != 0)
+    fail_errno("cannot write {}", path);
+  return path;
+}
+
+ScratchFolder DerivedFiles::scratch() const {
+  make_folders(folder_);
+  return ScratchFolder(folder_);
+}
+
+std::optional<std::string> DerivedFiles::find(const DerivedKey& key) const try {
+  std::string record = read_file(path_from(folder_, key.file_name()));
+  const std::string digest = record.substr(0, digest_digits);
+  record.erase(0, digest_digits);
+  if (digest != digest_of(record)) return std::nullopt;
+  return record;
+} catch (const Error& error) {
+  if (error.number() != ENOENT) throw;
+  return std::nullopt;
+}
+
+void DerivedFiles::save(const DerivedKey& key, std::string_view record) const {
+  make_folders(folder_);
+  replace_file(path_from(folder_, key.file_name()), digest_of(record).append(record));
+}
+
+std::string DerivedFiles::analysis_of(Bytes file, std::string kind,
+                                      const std::function<std::string()>& analyse) const {
+  const std::string digest = digest_of(file);
+  const DerivedKey key = DerivedKey(std::move(kind)).add(digest);
+  if (std::optional<std::string> record = find(key)) return std::move(*record);
+  std::string record = analyse();
+  // The file is mapped, not copied: a result is kept only if nobody wrote to it meanwhile.
+  if (digest_of(file) == digest) save(key, record);
+  return record;
 }
 
 }  // namespace omos::cache

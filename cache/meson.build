@@ -1,6 +1,8 @@
 sources = files(
   'database.cc',
+  'derivation.cc',
   'derived.cc',
+  'derived_trimming.cc',
   'entry.cc',
   'freshness.cc',
   'index.cc',

@@ -43,7 +43,7 @@ class Store {
   Index& index() { return *index_; }
   const std::string& folder() const { return folder_; }
   std::string state_folder() const { return folder_ + "/state"; }
-  DerivedFiles derived() const { return DerivedFiles(state_folder()); }
+  DerivedFiles derived() const { return DerivedFiles(DerivedFiles::folder_in(state_folder())); }
   std::string region_path(const std::string& digest) const {
     return folder_ + "/regions/" + digest;
   }

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "base/files.h"
@@ -16,10 +17,10 @@ namespace {
 
 constexpr size_t max_graph_text = 256 << 20;
 
-struct Scope {
+struct LetScope {
   std::shared_ptr<const Inclusion> inclusion;
   std::map<std::string, NodePtr> names;
-  const Scope* outer = nullptr;
+  const LetScope* outer = nullptr;
   std::vector<bool>* used_operands = nullptr;  // of the blueprint's call
 };
 
@@ -91,8 +92,34 @@ std::map<std::string, size_t> index_programs(const Node& multiplex) {
   return programs;
 }
 
-// Each use of an expression is evaluated anew, and lets or blueprints that use each other twice
-// double the uses at every level.
+// Orders nodes by all that their values, and the messages about them, depend on.
+struct ByExpression {
+  static auto fields(const Node& node) {
+    static const Inclusion nowhere;
+    const Inclusion& in = node.inclusion ? *node.inclusion : nowhere;
+    return std::tuple_cat(std::tuple(node.where.offset, node.where.source.get(), node.op,
+                                     node.number, node.is_whole_file, in.parent != nullptr),
+                          std::tie(node.text, node.path, in.path, in.used_as));
+  }
+
+  bool operator()(const NodePtr& one, const NodePtr& other) const {
+    if (const auto order = fields(*one) <=> fields(*other); order != 0) return order < 0;
+    return std::ranges::lexicographical_compare(one->operands, other->operands, {}, &Node::key,
+                                                &Node::key);
+  }
+};
+
+std::vector<uint64_t> free_its_of(const Node& node) {
+  std::set<uint64_t> its;
+  for (const NodePtr& operand : node.operands)
+    its.insert(operand->free_its.begin(), operand->free_its.end());
+  if (node.op == Op::it) its.insert(node.number);
+  if (node.op == Op::within) its.erase(node.number);
+  return {its.begin(), its.end()};
+}
+
+// Each use of an expression gets its own copy of that expression's objects, and lets or blueprints
+// that use each other twice double the uses at every level.
 class UseCounter {
  public:
   void count(const Node& node, size_t written) {
@@ -118,9 +145,9 @@ void refuse_source_file(const Node& use) {
               fmt::format("write (source LANG {})", use.text));
 }
 
-class Expander {
+class GraphBuilder {
  public:
-  Expander(const Namespace& names, FileJudge judge, InputLog& inputs)
+  GraphBuilder(const Namespace& names, FileJudge judge, InputLog& inputs)
       : names_(names), judge_(judge), inputs_(inputs) {}
 
   NodePtr finish(NodePtr graph) const {
@@ -163,7 +190,11 @@ class Expander {
     if (text_size_ > max_graph_text)
       fail_at(node.where, "the m-graph holds more than 256 MiB of text", "put the text in a file");
     refuse_depth(node.height, node.where);
-    return std::make_shared<Node>(std::move(node));
+    node.free_its = free_its_of(node);
+    const auto made = std::make_shared<Node>(std::move(node));
+    made->key = expressions_.size();
+    made->key = (*expressions_.insert(made).first)->key;
+    return made;
   }
 
   // The file that holds the outermost expression takes one level.
@@ -230,7 +261,7 @@ class Expander {
               "put them in one (merge ...)");
     refuse_depth(++depth_, use.where);
     std::vector<bool> used(operands.size());
-    Scope scope{.inclusion = inclusion, .used_operands = &used};
+    LetScope scope{.inclusion = inclusion, .used_operands = &used};
     for (size_t i = 0; i < operands.size(); ++i)
       scope.names[fmt::format("${}", i + 1)] = operands[i];
 
@@ -292,7 +323,7 @@ class Expander {
     return make(std::move(pair));
   }
 
-  NodePtr expand(const Form& form, const Scope& scope) {
+  NodePtr expand(const Form& form, const LetScope& scope) {
     if (form.kind == Form::Kind::list) {
       refuse_depth(++depth_, form.where);
       NodePtr node = expand_call(form, scope);
@@ -307,8 +338,8 @@ class Expander {
     return make({op, form.text, "", form.number, {}, form.where, scope.inclusion});
   }
 
-  static NodePtr look_up(const Form& word, const Scope& innermost) {
-    for (const Scope* scope = &innermost; scope != nullptr; scope = scope->outer) {
+  static NodePtr look_up(const Form& word, const LetScope& innermost) {
+    for (const LetScope* scope = &innermost; scope != nullptr; scope = scope->outer) {
       const auto found = scope->names.find(word.text);
       if (found == scope->names.end()) continue;
       if (scope->used_operands != nullptr)
@@ -322,13 +353,13 @@ class Expander {
     return nullptr;
   }
 
-  std::vector<NodePtr> expand_operands(const Form& call, const Scope& scope) {
+  std::vector<NodePtr> expand_operands(const Form& call, const LetScope& scope) {
     std::vector<NodePtr> operands;
     for (size_t i = 1; i < call.items.size(); ++i) operands.push_back(expand(call.items[i], scope));
     return operands;
   }
 
-  NodePtr expand_call(const Form& call, const Scope& scope) {
+  NodePtr expand_call(const Form& call, const LetScope& scope) {
     if (call.items.empty() || call.items[0].kind == Form::Kind::list)
       fail_at(call.where, "an operator's name must follow (", "for a list, write (list X...)");
     if (is_call(call, "let")) return expand_let(call, scope);
@@ -356,11 +387,11 @@ class Expander {
   }
 
   // Each binding sees those before it.
-  NodePtr expand_let(const Form& let, const Scope& outer) {
+  NodePtr expand_let(const Form& let, const LetScope& outer) {
     constexpr std::string_view usage = "write (let ((NAME X)...) M)";
     if (let.items.size() != 3 || let.items[1].kind != Form::Kind::list)
       fail_at(let.where, "let takes a list of bindings and one expression", usage);
-    Scope scope{.inclusion = outer.inclusion, .outer = &outer};
+    LetScope scope{.inclusion = outer.inclusion, .outer = &outer};
     for (const Form& binding : let.items[1].items) {
       if (binding.items.size() != 2 || binding.items[0].kind != Form::Kind::word)
         fail_at(binding.where, "a binding is a name and one expression", usage);
@@ -370,7 +401,7 @@ class Expander {
     return expand(let.items[2], scope);
   }
 
-  NodePtr expand_in_folder(const Form& call, const Scope& outer) {
+  NodePtr expand_in_folder(const Form& call, const LetScope& outer) {
     const NodePtr name = call.items.size() == 3 ? expand(call.items[1], outer) : nullptr;
     if (!name || !is_text(*name))
       fail_at(call.where, "in-folder takes a folder and one expression",
@@ -382,17 +413,20 @@ class Expander {
     return expand(call.items[2], {.inclusion = inclusion, .outer = &outer});
   }
 
-  NodePtr expand_built_in(const Operator& entry, const Form& call, const Scope& scope) {
+  NodePtr expand_built_in(const Operator& entry, const Form& call, const LetScope& scope) {
     Node node{.op = entry.op, .where = call.where, .inclusion = scope.inclusion};
-    Scope with_it{.inclusion = scope.inclusion, .outer = &scope};
+    LetScope with_it{.inclusion = scope.inclusion, .outer = &scope};
     if (entry.op == Op::within) {
-      node.number = node_count_;
+      node.number = bound_its_;
       with_it.names["it"] = make({.op = Op::it, .text = "it", .number = node.number});
     }
     const std::string kinds = operand_kinds(entry, call);
     for (size_t i = 0; i < kinds.size(); ++i) {
       const Form& form = call.items[i + 1];
-      const NodePtr value = expand(form, entry.op == Op::within && i == 1 ? with_it : scope);
+      const bool binds_it = entry.op == Op::within && i == 1;
+      bound_its_ += binds_it;
+      const NodePtr value = expand(form, binds_it ? with_it : scope);
+      bound_its_ -= binds_it;
       if ((kinds[i] == 't' || kinds[i] == 'f') && !is_text(*value))
         fail_at(form.where, "a string is expected here", fmt::format("write {}", entry.usage));
       if (entry.op == Op::multiplex)
@@ -423,7 +457,9 @@ class Expander {
   FileJudge judge_;
   InputLog& inputs_;
   std::map<std::string, std::optional<std::vector<Form>>> files_;
+  std::set<NodePtr, ByExpression> expressions_;  // the first node with each key
   size_t node_count_ = 0;
+  uint64_t bound_its_ = 0;
   size_t depth_ = 0;
   size_t concatenated_ = 0;
   size_t text_size_ = 0;
@@ -438,18 +474,18 @@ NodePtr build_graph(const std::string& file, const Namespace& names, FileJudge j
   const bool is_file = inputs.note(InputKind::content, file).stamp.present();
   const std::string path = is_file ? file : names.find_name(file, "/");
   if (path.empty()) throw Error(Status::not_found, file + ": no such file or blueprint");
-  Expander expander(names, judge, inputs);
-  const NodePtr graph = expander.open({.text = file, .path = path});
-  return expander.finish(wrapper.empty() ? graph : expander.open_text(path, wrapper, {graph}));
+  GraphBuilder builder(names, judge, inputs);
+  const NodePtr graph = builder.open({.text = file, .path = path});
+  return builder.finish(wrapper.empty() ? graph : builder.open_text(path, wrapper, {graph}));
 }
 
 NodePtr build_graph_of_text(const std::string& file, std::string_view text,
                             std::string_view wrapper, const Namespace& names, FileJudge judge,
                             InputLog& inputs) {
-  Expander expander(names, judge, inputs);
-  const NodePtr graph = expander.open_text(file, text, {});
-  return expander.finish(
-      wrapper.empty() ? graph : expander.open_text(file + " (specializations)", wrapper, {graph}));
+  GraphBuilder builder(names, judge, inputs);
+  const NodePtr graph = builder.open_text(file, text, {});
+  return builder.finish(
+      wrapper.empty() ? graph : builder.open_text(file + " (specializations)", wrapper, {graph}));
 }
 
 }  // namespace omos

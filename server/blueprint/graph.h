@@ -28,9 +28,10 @@ struct Inclusion {
 // Op::blueprint has its body as its one operand.
 struct Node {
   Op op = Op::list;
-  std::string text;     // a value, or the name of a file or blueprint as it was spelled
-  std::string path;     // of a file or blueprint
-  uint64_t number = 0;  // an integer; the same number marks an Op::within and its Op::it
+  std::string text;  // a value, or the name of a file or blueprint as it was spelled
+  std::string path;  // of a file or blueprint
+  // An integer. For an Op::within and its Op::it: how many other withins bind an `it` there.
+  uint64_t number = 0;
   std::vector<NodePtr> operands;
   Location where;
   std::shared_ptr<const Inclusion> inclusion;  // where it was written
@@ -38,6 +39,11 @@ struct Node {
   size_t height = 0;
   bool is_whole_file = false;  // a blueprint that its path alone stands for: it got no operands
   std::shared_ptr<const std::map<std::string, size_t>> programs;  // a multiplex's operands by name
+  // The same for two nodes of a graph if they are the same expression with the same operands, as
+  // when a blueprint is used twice.
+  size_t key = 0;
+  std::vector<uint64_t>
+      free_its;  // the numbers of the `it`s that it uses and does not bind; sorted
 
   const std::string& text_at(size_t operand) const { return operands.at(operand)->text; }
 };

@@ -65,7 +65,7 @@ Range span_of(const std::string& library) {
 class LibraryLink {
  public:
   LibraryLink(Emitter& emitter, const Placed& placed, LibraryRecords& records)
-      : assembler_(emitter), placed_(placed), records_(records) {
+      : emitter_(emitter), placed_(placed), records_(records) {
     const Constraints& wishes = placed.constraints;
     text_ = wishes.required.text ? wishes.required.text : wishes.preferred.text;
     data_ = wishes.required.data ? wishes.required.data : wishes.preferred.data;
@@ -116,15 +116,15 @@ class LibraryLink {
   std::string link(LibraryShape shape) {
     shape.name = placed_.name;
     try {
-      return assembler_.link_library(shape);
+      return emitter_.link_library(shape);
     } catch (const LayoutError&) {
       if (!shape.data_address || placed_.constraints.required.data) throw;
     }
     shape.data_address.reset();
-    return assembler_.link_library(shape);
+    return emitter_.link_library(shape);
   }
 
-  Emitter& assembler_;
+  Emitter& emitter_;
   const Placed& placed_;
   LibraryRecords& records_;
   std::optional<Address> text_;
@@ -142,6 +142,7 @@ Module linked_library(Module module, Placed placed, const Node& node, Evaluator&
   Module needs = module;
   std::erase_if(needs.parts,
                 [](const Part& part) { return part.unit->is_object() || is_own_code(part); });
+  renumber_from_one(module);  // or the library's bytes would depend on its client
   evaluator.add_library_runtime(module, node);
   Emitter emitter(std::move(module), node, evaluator);
   LibraryLink link(emitter, placed, evaluator.libraries);
@@ -172,38 +173,29 @@ bool is_constrained_library(const Node& node) {
          (only_places(node) && is_constrained_library(*node.operands.back()));
 }
 
-Module Evaluator::constrained_library(const Node& node) {
+Module constrained_library(const Node& node, Evaluator& evaluator) {
   const Placed placed = unwrap(node);
-  const auto in_client = [&](Module module) {
-    for (Part& part : module.parts) part.specializations.emplace(kind);
-    constrained_part(module, node).constraints = placed.constraints;
-    return module;
-  };
-  if (libraries.links_into_client) return in_client(evaluate(*placed.body));
-
-  // Numbered from the start, so that the library's private names do not depend on its client.
-  const size_t outer_count = std::exchange(private_count_, 0);
-  Module module = evaluate(*placed.body);
-  const size_t inner_count = std::exchange(private_count_, outer_count);
-  const auto numbered_for_client = [&] {
-    return inner_count == 0 ? std::move(module) : evaluate_repeatedly(*placed.body, 2, node);
-  };
-  if (std::ranges::any_of(module.parts, is_own_code) && !is_program(module)) {
-    store_.add_needed(module);
-    try {
-      return linked_library(module, placed, node, *this);
-    } catch (const LayoutError& error) {
-      std::string_view message = error.what();
-      if (const std::string place = node.where.describe() + ": "; message.starts_with(place))
-        message.remove_prefix(place.size());
-      const Wish& required = placed.constraints.required;
-      if (required.text || required.data || !required.avoid.empty()) throw;
-      warn(node.where, fmt::format("this library is linked into its client, and is not shared: {}",
-                                   message.substr(0, message.find('\n'))));
-      return numbered_for_client();
+  const size_t earlier_operators = evaluator.private_count();
+  Module module = evaluator.evaluate(*placed.body);
+  if (!evaluator.surroundings().makes_ordinary_file) {
+    if (std::ranges::any_of(module.parts, is_own_code) && !is_program(module)) {
+      evaluator.store().add_needed(module);
+      try {
+        return linked_library(module, placed, node, evaluator);
+      } catch (const LayoutErrorAt& error) {
+        const Wish& required = placed.constraints.required;
+        if (required.text || required.data || !required.avoid.empty()) throw;
+        evaluator.warn(node.where,
+                       "this library is linked into its client, and is not shared: " + error.cause);
+        return module;
+      }
     }
+    // Against the limit on nesting, operators that end up in the client count twice.
+    if (evaluator.private_count() > earlier_operators) evaluator.count_repeats(2, node);
   }
-  return in_client(numbered_for_client());
+  for (Part& part : module.parts) part.specializations.emplace(kind);
+  constrained_part(module, node).constraints = placed.constraints;
+  return module;
 }
 
 }  // namespace omos::modules

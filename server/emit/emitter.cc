@@ -3,34 +3,11 @@
 #include "server/emit/emitter.h"
 
 #include <algorithm>
-#include <cstdio>
 
-#include "base/digest.h"
+#include "server/emit/stored_link.h"
 
 namespace omos::modules {
 namespace {
-
-class PartView : public SymbolView {
- public:
-  explicit PartView(std::map<std::string, Binding> view) : view_(view.begin(), view.end()) {}
-
-  std::vector<VisibleName> definition(std::string_view name) const override {
-    const auto changed = view_.find(name);
-    if (changed == view_.end()) return {{std::string(name)}};
-    std::vector<VisibleName> names;
-    names.reserve(changed->second.names.size());
-    for (const Alias& alias : changed->second.names) names.push_back({alias.name});
-    return names;
-  }
-
-  std::string reference(std::string_view name) const override {
-    const auto changed = view_.find(name);
-    return changed == view_.end() ? std::string(name) : changed->second.reference;
-  }
-
- private:
-  std::map<std::string, Binding, std::less<>> view_;
-};
 
 // These close the sections that crti.o and crtbegin.o open.
 bool ends_the_link(const LinkInput& input) {
@@ -100,19 +77,8 @@ bool Emitter::has_libraries() const {
 }
 
 std::string Emitter::write_view(const Part& part, const TableEdit& edit) const {
-  const std::string bytes = write_tables(part.unit->elf(), edit);
-  std::string path = path_from(evaluator_.evaluation().derived_folder, digest_of(bytes) + ".view");
-  if (!exists(path)) replace_file(path, bytes, 0700);
-  return path;
-}
-
-// Names a file that was just linked by its build id, which is a hash of it.
-std::string Emitter::keep(const std::string& linked) const {
-  std::string path =
-      path_from(evaluator_.evaluation().derived_folder, ElfModule(linked).build_id() + ".linked");
-  if (!exists(path) && std::rename(linked.c_str(), path.c_str()) != 0)
-    fail_errno("cannot write {}", path);
-  return path;
+  return cache::DerivedFiles(evaluator_.evaluation().derived_folder)
+      .add(write_tables(part.unit->elf(), edit), "view");
 }
 
 std::string Emitter::needed_name(const Part& library) const {
@@ -124,11 +90,10 @@ std::string Emitter::needed_name(const Part& library) const {
   return evaluator_.store().needed_name(*library.unit, executable->unit.get());
 }
 
-LinkRequest Emitter::link_request(const Program& program) const {
+LinkRequest Emitter::link_request(const Program* program) const {
   LinkRequest request;
   request.export_all = has_libraries();  // a visible definition is there for dlsym and plugins
   request.undefined.assign(views_.wanted.begin(), views_.wanted.end());
-  request.derived_folder = [this] { return evaluator_.evaluation().derived_folder; };
   std::vector<InitializerGroup>& groups = request.initializer_groups;
   std::map<std::string, size_t> group_numbers;
   for (const Part& part : module_.parts) {
@@ -136,8 +101,8 @@ LinkRequest Emitter::link_request(const Program& program) const {
     if (unit.kind == FileKind::executable) continue;
     LinkInput input{.path = unit.path};
     if (unit.is_stock()) {
-      const auto view = program.views.find(unit.real_path);
-      if (view != program.views.end()) input.path = view->second;
+      if (program != nullptr && program->views.contains(unit.real_path))
+        input.path = program->views.at(unit.real_path);
       input.needed_name = needed_name(part);
       // The resolver has counted on this very search order.
       input.as_needed = resolver_ ? module_.executable() != nullptr : part.optional || !part.named;
@@ -150,7 +115,8 @@ LinkRequest Emitter::link_request(const Program& program) const {
     if (const auto added = views_.object_names.find(&part); added != views_.object_names.end())
       for (const auto& [symbol, name] : added->second)
         view.try_emplace(symbol, part.binding(symbol)).first->second.names.push_back({name});
-    if (!view.empty()) input.view = std::make_shared<PartView>(std::move(view));
+    if (!view.empty())
+      input.view = std::make_shared<PartNames>(std::move(view), program != nullptr);
     if (!part.initializers.empty()) {
       const auto [group, is_new] = group_numbers.emplace(part.initializers, groups.size());
       input.initializer_group = group->second;
@@ -163,7 +129,8 @@ LinkRequest Emitter::link_request(const Program& program) const {
   return request;
 }
 
-std::string Emitter::in_blueprint_terms(const Error& error) const {
+// The linker's messages are a line with the cause, and may go on with a remedy.
+void Emitter::fail_in_blueprint_terms(const Error& error, bool is_about_layout) const {
   std::string message = with_public_names(error.what());
   for (const Part& part : module_.parts) {
     const std::string label = part.label();
@@ -172,39 +139,30 @@ std::string Emitter::in_blueprint_terms(const Error& error) const {
       message.replace(at, path.size(), label);
   }
   const size_t line_end = std::min(message.find('\n'), message.size());
-  const size_t rest = std::min(message.find_first_not_of("\n ", line_end), message.size());
-  return message_at(where_, message.substr(0, line_end), message.substr(rest));
+  const std::string cause = message.substr(0, line_end);
+  const std::string remedy =
+      message.substr(std::min(message.find_first_not_of("\n ", line_end), message.size()));
+  if (is_about_layout) throw LayoutErrorAt(where_, cause, remedy);
+  throw Error(error.status(), message_at(where_, cause, remedy), error.number());
 }
 
-// Logs what the linker read, and words its messages in the blueprint's terms.
-void Emitter::link_or_explain(const LinkRequest& request) {
-  InputLog read(evaluator_.evaluation().derived_folder);
-  const auto log_inputs = [&] {
-    bool is_steady = true;
-    for (const Input& input : read.all()) {
-      if (input.path.starts_with(request.derived_folder())) continue;
-      evaluator_.evaluation().inputs->note(input.kind, input.path);
-      is_steady &= input.kind != InputKind::content || stamp_of(input.path) == input.stamp;
-    }
-    return is_steady;
-  };
-  LinkRequest logged = request;
-  logged.log = &read;
-  try {
-    for (const std::string& warning : link(logged).warnings) evaluator_.warn(where_, warning);
-  } catch (const LayoutError& error) {
-    log_inputs();
-    throw LayoutError(in_blueprint_terms(error));
-  } catch (const Error& error) {
-    log_inputs();
-    throw Error(error.status(), in_blueprint_terms(error));
-  }
-  if (!log_inputs()) link_or_explain(request);
+std::string Emitter::link_or_explain(const LinkRequest& request, std::string_view suffix) try {
+  const Evaluation& evaluation = evaluator_.evaluation();
+  const cache::DerivedResult linked =
+      request.output.empty()
+          ? link_to_store(request, suffix, evaluation)
+          : cache::DerivedResult{request.output, link_to_file(request, evaluation)};
+  for (const std::string& warning : linked.warnings) evaluator_.warn(where_, warning);
+  return linked.file;
+} catch (const LayoutError& error) {
+  fail_in_blueprint_terms(error, true);
+} catch (const Error& error) {
+  fail_in_blueprint_terms(error, false);
 }
 
 // A PIE can lie within reach of its libraries; code that is not position-independent needs a fixed
 // address.
-void Emitter::link_executable(LinkRequest request, bool may_move) {
+std::string Emitter::link_executable(LinkRequest request, bool may_move) {
   request.is_static = !has_libraries();
   request.gc_sections = true;
   if (!request.is_static && !bind_to_fixed_libraries(request) && may_move) {
@@ -220,13 +178,14 @@ void Emitter::link_executable(LinkRequest request, bool may_move) {
     if (wish.text) request.base_address = wish.text->value;
     if (wish.data) request.data_address = wish.data->value;
   }
-  link_or_explain(request);
+  return link_or_explain(request);
 }
 
 std::string Emitter::link_for_stock_executable(LinkRequest request) {
   request.kind = OutputKind::shared;
+  std::string library;
   try {
-    link_or_explain(request);
+    library = link_or_explain(request);
   } catch (const LayoutError&) {
     // Code compiled for a PIE reaches its own variables directly, which is right unless the
     // executable has one of the same name.
@@ -236,10 +195,10 @@ std::string Emitter::link_for_stock_executable(LinkRequest request) {
           for (const Alias& alias : part.binding(symbol).names)
             if (module_.executable()->unit->symbols().contains(public_name(alias.name))) throw;
     request.symbolic = Symbolic::all;
-    link_or_explain(request);
+    library = link_or_explain(request);
   }
-  check_imports(request.output);
-  return keep(request.output);
+  check_imports(library);
+  return library;
 }
 
 // The linker does not see the executable, so it leaves undefined symbols alone.
@@ -256,23 +215,18 @@ void Emitter::check_imports(const std::string& library) const {
 }
 
 Program Emitter::program() {
-  const Evaluation& evaluation = evaluator_.evaluation();
   const Part* executable = module_.executable();
   if (executable == nullptr && !has_objects())
     fail_at(where_, "this is a library, not a program",
             "merge it with an executable, or with /lib/crt0.o and a main");
-  make_folders(evaluation.derived_folder);
   Program program;
   for (const auto& [part, edit] : views_.edits)
     if (part != executable) program.views[part->unit->real_path] = write_view(*part, edit);
 
-  const ScratchFolder scratch(evaluation.derived_folder);
-  LinkRequest request = link_request(program);
-  request.output = path_from(scratch.path(), "linked");
+  const LinkRequest request = link_request(&program);
   if (executable == nullptr) {
-    link_executable(request, true);
-    check_library_imports(request.output);
-    program.executable = keep(request.output);
+    program.executable = link_executable(request, true);
+    check_library_imports(program.executable);
     program.changes_behaviour = has_libraries();
     add_wishes(module_, real_path(program.executable), evaluator_, program);
     return program;
@@ -311,18 +265,20 @@ void Emitter::export_to(const std::string& output, OutputKind kind) {
             fmt::format("the operators change {}, which an ordinary file cannot do",
                         views_.edits.begin()->first->label()),
             "apply them to the objects alone, or name the library's archive");
-  LinkRequest request = link_request({});
+  LinkRequest request = link_request(nullptr);
   request.output = output;
   for (const Input& input : evaluator_.evaluation().inputs->all())
     request.callers_inputs.push_back(input.path);
   request.kind = kind;
-  hide_private_names(request);
   const Wish required = constraints_of_objects(module_).value_or(Constraints{}).required;
   const bool has_address = required.text || required.data;
   if (!required.avoid.empty() || (has_address && kind != OutputKind::pie))
     fail_at(where_, "an ordinary file cannot keep to this required placement",
             "take \"require\" out; only an executable can have a \"T\" or \"D\" of its own");
-  if (kind == OutputKind::pie) return link_executable(std::move(request), !has_address);
+  if (kind == OutputKind::pie) {
+    link_executable(std::move(request), !has_address);
+    return;
+  }
   if (std::ranges::none_of(module_.parts, [](const Part& part) { return part.unit->is_object(); }))
     take_archives_whole(request);
   if (kind == OutputKind::relocatable)

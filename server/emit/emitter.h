@@ -1,13 +1,14 @@
-// Turns a whole module into ELF files: views of its stock files, and a link of its objects.
+// Turns a whole module into ELF files that ld.so can load, and that it binds as the module says.
+// Each stock file whose symbols were changed gets a view: a copy with other dynamic tables. The
+// objects and archives are linked into one file.
 #pragma once
 
 #include <optional>
 #include <string>
 
-#include "server/emit/program.h"
+#include "server/emit/evaluator.h"
 #include "server/emit/views/stock_views.h"
 #include "server/emit/views/symbol_resolver.h"
-#include "server/eval/evaluator.h"
 
 namespace omos::modules {
 
@@ -22,7 +23,7 @@ class Emitter {
   // An ordinary file, for which `kind` is pie, shared or relocatable.
   void export_to(const std::string& output, OutputKind kind);
 
-  // Returns its path in the derived folder.
+  // Returns its path in the store.
   std::string link_library(const LibraryShape& shape);
   // The same for dlopen: its calls stay within it. Sets `shape.symbolic` to what the code allows.
   std::string link_loadable(LibraryShape& shape);
@@ -32,16 +33,16 @@ class Emitter {
   bool has_libraries() const;
   std::string write_view(const Part& part, const TableEdit& edit) const;
   std::string needed_name(const Part& library) const;
-  LinkRequest link_request(const Program& program) const;
-  void link_or_explain(const LinkRequest& request);
-  std::string in_blueprint_terms(const Error& error) const;
-  void link_executable(LinkRequest request, bool may_move);
+  // `program` is null for a file that does not belong to one program.
+  LinkRequest link_request(const Program* program) const;
+  // Links to the request's output, or else into the store. Returns the path.
+  std::string link_or_explain(const LinkRequest& request, std::string_view suffix = "linked");
+  [[noreturn]] void fail_in_blueprint_terms(const Error& error, bool is_about_layout) const;
+  std::string link_executable(LinkRequest request, bool may_move);
   std::string link_for_stock_executable(LinkRequest request);
   void check_imports(const std::string& library) const;
-  std::string keep(const std::string& linked) const;
 
   // library_links.cc
-  static void hide_private_names(LinkRequest& request);
   void take_archives_whole(LinkRequest& request) const;
   void check_libraries() const;
   void check_library_imports(const std::string& linked) const;

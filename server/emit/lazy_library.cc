@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "proto/launch.h"
+#include "server/emit/evaluator.h"
 #include "server/eval/context.h"
-#include "server/eval/evaluator.h"
 #include "server/eval/generate.h"
 
 namespace omos::modules {
@@ -18,7 +18,9 @@ constexpr size_t max_text_size = launch::max_request_size * 3 / 4;
 // bound.
 class Unparser {
  public:
-  Unparser(const Location& where, const std::map<uint64_t, Part>& its) : where_(where), its_(its) {}
+  using Its = std::map<uint64_t, const Part*>;  // those that are bound outside the graph
+
+  Unparser(const Location& where, Its its) : where_(where), its_(std::move(its)) {}
 
   std::string text_of(const Node& node, const std::string& folder) const {
     // Source files, headers and records are sought beside the blueprint that named them.
@@ -33,7 +35,7 @@ class Unparser {
       case Op::integer:
         return node.text;
       case Op::it:
-        return its_.contains(node.number) ? file_of(its_.at(node.number), node) : name_of_it(node);
+        return its_.contains(node.number) ? file_of(*its_.at(node.number), node) : name_of_it(node);
       case Op::string:
         return string_literal(node.text);
       case Op::file:
@@ -58,8 +60,10 @@ class Unparser {
 
   std::string call(const Node& node, const std::string& folder) const {
     std::string text = fmt::format("({}", operator_name(node.op));
+    Unparser inside = *this;
+    if (node.op == Op::within) inside.its_.erase(node.number);
     for (size_t i = 0; i < node.operands.size(); ++i) {
-      const std::string operand = text_of(*node.operands[i], folder);
+      const std::string operand = inside.text_of(*node.operands[i], folder);
       text += node.op == Op::within && i == 1
                   ? fmt::format(" (let (({} it)) {})", name_of_it(node), operand)
                   : " " + operand;
@@ -71,7 +75,7 @@ class Unparser {
   }
 
   const Location& where_;
-  const std::map<uint64_t, Part>& its_;  // those that are bound outside the graph
+  Its its_;
 };
 
 // A stub jumps through its slot. At first that leads on to the instruction after the jump, which
@@ -236,16 +240,9 @@ std::string stubs_source(const std::set<std::string>& functions,
 
 }  // namespace
 
-Module Evaluator::library_implementation(const Node& node) {
-  const bool outer = std::exchange(libraries.links_into_client, true);
-  Module module = evaluate_whole(node);
-  libraries.links_into_client = outer;
-  return module;
-}
-
-Module Evaluator::lazy_library(const Node& node) {
+Module lazy_library(const Node& node, Evaluator& evaluator) {
   const Node& body = *node.operands.back();
-  const Module library = library_implementation(body);
+  const Module library = evaluator.library_implementation(body);
   if (const Part* executable = library.executable())
     fail_at(node.where, executable->label() + " is a program, not a library",
             "name objects, archives and shared libraries");
@@ -266,24 +263,28 @@ Module Evaluator::lazy_library(const Node& node) {
         if (facts.function)
           functions.insert(alias.name);
         else
-          libraries.lazy_variables.emplace(alias.name, node.where);
+          evaluator.libraries.lazy_variables.emplace(alias.name, node.where);
       }
     }
   }
   if (functions.empty()) {
-    warn(node.where,
-         "\"lib-dynamic\" finds no function outside the C library, which is loaded at the start");
+    evaluator.warn(
+        node.where,
+        "\"lib-dynamic\" finds no function outside the C library, which is loaded at the start");
     return module;
   }
 
   const std::string folder = folder_of(node.inclusion->path);
-  const std::string blueprint = fmt::format("(specialize \"lib-dynamic-impl\" {})",
-                                            Unparser(node.where, its_).text_of(body, folder));
-  libraries.needs_ld_so = node.where;
+  Unparser::Its its;
+  for (const uint64_t number : body.free_its) its[number] = &evaluator.it(number);
+  const std::string blueprint =
+      fmt::format("(specialize \"lib-dynamic-impl\" {})",
+                  Unparser(node.where, std::move(its)).text_of(body, folder));
+  evaluator.libraries.needs_ld_so = node.where;
   LazyLibrary lazy = lazy_library_of(library);
   const std::string source = stubs_source(functions, lazy.imports, blueprint, folder);
-  Module stubs = compiled({.language = "c", .text = source, .where = node.where}, node);
-  libraries.lazy[stubs.parts[0].unit->path] = std::move(lazy);
+  Module stubs = evaluator.compiled({.language = "c", .text = source, .where = node.where}, node);
+  evaluator.libraries.lazy[stubs.parts[0].unit->path] = std::move(lazy);
   merge_into(module, std::move(stubs), node);
   return module;
 }

@@ -1,8 +1,8 @@
 // Links a module's objects as a shared library, and programs against such libraries.
 #include <algorithm>
 
-#include "base/digest.h"
 #include "base/text.h"
+#include "cache/derived.h"
 #include "server/emit/emitter.h"
 
 namespace omos::modules {
@@ -10,22 +10,6 @@ namespace {
 
 constexpr uint64_t usual_executable_base = 0x400000;
 constexpr uint64_t executable_room = 256 << 20;
-
-// Private names mean nothing outside the evaluation that numbered them.
-class WithoutPrivateExports : public SymbolView {
- public:
-  explicit WithoutPrivateExports(std::shared_ptr<const SymbolView> view) : view_(std::move(view)) {}
-
-  std::vector<VisibleName> definition(std::string_view name) const override {
-    std::vector<VisibleName> names = view_->definition(name);
-    for (VisibleName& visible : names) visible.hidden |= is_private(visible.name);
-    return names;
-  }
-  std::string reference(std::string_view name) const override { return view_->reference(name); }
-
- private:
-  std::shared_ptr<const SymbolView> view_;
-};
 
 // An executable without an interpreter or an entry differs from a library that is loaded where it
 // was linked only in its type, and in how it reaches thread-local and other modules' variables.
@@ -38,24 +22,10 @@ void ask_for_fixed_library(LinkRequest& request) {
   request.copy_relocations = false;
 }
 
-void retype_as_library(std::string& bytes) {
-  auto header = load<Elf64_Ehdr>(bytes_of(bytes));
+std::string retyped_as_library(Bytes file) {
+  auto header = load<Elf64_Ehdr>(file);
   header.e_type = ET_DYN;
-  bytes.replace(0, sizeof header, record_text(header));
-}
-
-// A client's static unwinder is hidden, so a library cannot count on its client for one.
-bool lacks_unwinder(const Module& module) {
-  bool is_wanted = false;
-  for (const Part& part : module.parts) {
-    const auto& symbols = part.unit->symbols();
-    for (auto next = symbols.lower_bound("_Unwind_");
-         next != symbols.end() && next->first.starts_with("_Unwind_"); ++next) {
-      if (next->second.defined) return false;
-      is_wanted |= !part.unit->is_stock();
-    }
-  }
-  return is_wanted;
+  return std::string(text_of(file)).replace(0, sizeof header, record_text(header));
 }
 
 // Links a lazy library as its first call will, so that a fault shows now and not in mid-run.
@@ -78,28 +48,6 @@ bool is_runtime(const Unit& unit) {
          name.starts_with("libm-");
 }
 
-void Evaluator::add_system_library(Module& module, const std::string& name, const Node& origin) {
-  const auto path = find_library(name, LibrarySearch{.log = evaluation_.inputs});
-  if (!path)
-    fail_at(origin.where, fmt::format("a library needs -l{}, which cannot be found", name),
-            "install gcc and the C library's development files", Status::not_found);
-  Module added = store_.open(*path, origin);
-  store_.add_needed(added);
-  std::erase_if(added.parts, [&](const Part& part) { return module.find(*part.unit) != nullptr; });
-  merge_into(module, std::move(added), origin);
-}
-
-void Evaluator::add_library_runtime(Module& module, const Node& origin) {
-  if (lacks_unwinder(module)) add_system_library(module, ":libgcc_s.so.1", origin);
-  for (const char* name : {":crti.o", ":crtbeginS.o", "c", ":libgcc.a", ":crtendS.o", ":crtn.o"})
-    add_system_library(module, name, origin);
-}
-
-void Emitter::hide_private_names(LinkRequest& request) {
-  for (LinkInput& input : request.inputs)
-    if (input.view) input.view = std::make_shared<WithoutPrivateExports>(input.view);
-}
-
 // Nothing refers to a library's entry points yet.
 void Emitter::take_archives_whole(LinkRequest& request) const {
   std::set<std::string> archives;
@@ -114,36 +62,26 @@ std::string Emitter::link_library(const LibraryShape& shape) {
     fail_at(executable->origin->where, executable->label() + " is a program, not a library",
             "name objects, archives and shared libraries");
   if (!views_.edits.empty())
-    throw LayoutError(
-        message_at(where_,
-                   fmt::format("the operators change {}, which this library only needs",
-                               views_.edits.begin()->first->label()),
-                   "apply them to the objects alone, or name the library's archive"));
-  const std::string& folder = evaluator_.evaluation().derived_folder;
-  make_folders(folder);
-  const ScratchFolder scratch(folder);
-  LinkRequest request = link_request({});
-  request.output = path_from(scratch.path(), "linked");
+    throw LayoutErrorAt(where_,
+                        fmt::format("the operators change {}, which this library only needs",
+                                    views_.edits.begin()->first->label()),
+                        "apply them to the objects alone, or name the library's archive");
+  LinkRequest request = link_request(nullptr);
   request.kind = OutputKind::shared;
   request.base_address = shape.base_address;
   request.data_address = shape.data_address;
   request.symbolic = shape.symbolic;
   if (shape.is_fixed) ask_for_fixed_library(request);
-  hide_private_names(request);
   take_archives_whole(request);
   if (shape.further_input) request.inputs.push_back(*shape.further_input);
-  link_or_explain(request);
+  const std::string suffix = shape.name + ".so";
+  if (!shape.is_fixed) return link_or_explain(request, suffix);
 
-  std::string bytes = read_file(request.output);
-  if (shape.is_fixed) {
-    if (ElfModule(request.output).segment(PT_TLS) != nullptr)
-      throw LayoutError(
-          message_at(where_, "it has thread-local variables", "compile it with -fPIC"));
-    retype_as_library(bytes);
-  }
-  std::string path = fmt::format("{}/{}.{}.so", folder, digest_of(bytes).substr(0, 32), shape.name);
-  if (!exists(path)) replace_file(path, bytes, 0700);
-  return path;
+  const ElfModule linked(link_or_explain(request));
+  if (linked.segment(PT_TLS) != nullptr)
+    throw LayoutErrorAt(where_, "it has thread-local variables", "compile it with -fPIC");
+  return cache::DerivedFiles(evaluator_.evaluation().derived_folder)
+      .add(retyped_as_library(linked.bytes()), suffix);
 }
 
 std::string Emitter::link_loadable(LibraryShape& shape) {

@@ -9,7 +9,7 @@
 namespace omos::modules {
 
 struct LibraryShape {
-  std::string name;  // for its file in the derived folder
+  std::string name;  // ends the name of its file
   // For code that is not position-independent: absolute addresses are resolved by the link, so the
   // library works only at `base_address`.
   bool is_fixed = false;
@@ -17,6 +17,14 @@ struct LibraryShape {
   std::optional<uint64_t> data_address;
   Symbolic symbolic = Symbolic::none;
   std::optional<LinkInput> further_input;
+};
+
+// A LayoutError in a blueprint's terms. `cause` lacks the place and the remedy.
+class LayoutErrorAt : public LayoutError {
+ public:
+  LayoutErrorAt(const Location& where, std::string_view cause, std::string_view remedy)
+      : LayoutError(message_at(where, cause, remedy)), cause(cause) {}
+  std::string cause;
 };
 
 // A "lib-dynamic" library. It is linked later and alone, so what it refers to cannot be rebound.
@@ -29,7 +37,6 @@ struct LazyLibrary {
 
 // What an evaluation remembers of its libraries.
 struct LibraryRecords {
-  bool links_into_client = false;
   std::optional<Location> needs_ld_so;             // a library that a static program cannot have
   std::map<std::string, std::string> constrained;  // real path -> name
   std::map<std::string, Range> fixed;              // by real path

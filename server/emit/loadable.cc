@@ -8,6 +8,7 @@
 #include "base/digest.h"
 #include "proto/pseudo_variables.h"
 #include "server/emit/emitter.h"
+#include "server/emit/stored_link.h"
 #include "server/eval/context.h"
 
 namespace omos {
@@ -93,12 +94,9 @@ LinkInput link_bridge(const Values& values, const Node& root, const Evaluation& 
   LinkRequest request{.kind = OutputKind::shared};
   request.inputs = {
       {.path = compile({.language = "plain-asm", .text = text, .where = root.where}, evaluation)}};
-  const std::string digest = digest_of(text).substr(0, 32);
-  request.soname = fmt::format("omos-client.{}.so", digest);
+  request.soname = fmt::format("omos-client.{}.so", digest_of(text).substr(0, 32));
   request.soname_as_version = true;  // or ld.so would prefer such a version
-  request.output = path_from(evaluation.derived_folder, digest + ".client.so");
-  link(request);
-  return {.path = request.output};
+  return {.path = link_to_store(request, "client.so", evaluation).file};
 }
 
 // ld.so takes a library's own address as a hint, and no more.

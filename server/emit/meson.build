@@ -2,12 +2,14 @@ subdir('views')
 sources = files(
   'constrained_library.cc',
   'emitter.cc',
+  'evaluator.cc',
   'lazy_library.cc',
   'library_links.cc',
   'loadable.cc',
   'multiplex.cc',
   'plugin_pass.cc',
   'program.cc',
+  'stored_link.cc',
 ) + view_sources
 uses = [headers['server/emit'], server_eval]
 server_emit = declare_dependency(

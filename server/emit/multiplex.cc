@@ -4,14 +4,14 @@
 
 #include "base/text.h"
 #include "proto/pseudo_variables.h"
+#include "server/emit/evaluator.h"
 #include "server/eval/context.h"
-#include "server/eval/evaluator.h"
 #include "server/eval/generate.h"
 
 namespace omos::modules {
 namespace {
 
-struct Member {
+struct MultiplexedProgram {
   std::string name;
   Module own;        // its objects
   Module libraries;  // and the start-up code
@@ -59,7 +59,7 @@ bool may_have_constructors(const Unit& archive) {
 }
 
 // A name that a library uses or defines must mean the same to it in every program.
-std::string name_shared_with_library(const Member& member) {
+std::string name_shared_with_library(const MultiplexedProgram& member) {
   for (const Part& part : member.own.parts) {
     for (const auto& [symbol, facts] : part.unit->symbols()) {
       if (symbol.starts_with("__start_")) return symbol;
@@ -77,9 +77,9 @@ std::string name_shared_with_library(const Member& member) {
 }
 
 // Why one link would change what some program does; empty if it would not.
-std::string obstacle_to_one_link(const std::vector<Member>& members) {
+std::string obstacle_to_one_link(const std::vector<MultiplexedProgram>& members) {
   std::map<const Unit*, size_t> users;
-  for (const Member& member : members) {
+  for (const MultiplexedProgram& member : members) {
     for (const Part& part : member.libraries.parts) {
       if (!part.view.empty() || !part.initializers.empty())
         return fmt::format("{}'s operators change {}", member.name, part.label());
@@ -127,10 +127,10 @@ void make_private(Module& module, size_t number) {
 
 }  // namespace
 
-Module Evaluator::multiplex(const Node& node) {
-  const std::string choice = variable_of(evaluation_, launch::program_variable);
+Module multiplex(const Node& node, Evaluator& evaluator) {
+  const std::string choice = variable_of(evaluator.evaluation(), launch::program_variable);
   if (const auto chosen = node.programs->find(choice); chosen != node.programs->end()) {
-    Module module = evaluate(*node.operands[chosen->second]->operands[1]);
+    Module module = evaluator.evaluate(*node.operands[chosen->second]->operands[1]);
     for (Part& part : module.parts) part.specializations.insert("lib-constrained");
     return module;
   }
@@ -144,12 +144,12 @@ Module Evaluator::multiplex(const Node& node) {
               "name all programs in one");
     throw SeveralPrograms(node.where.describe(), names, obstacle);
   };
-  std::vector<Member> members;
+  std::vector<MultiplexedProgram> members;
   for (const NodePtr& operand : node.operands) {
-    Module module = evaluate(*operand->operands[1]);
+    Module module = evaluator.evaluate(*operand->operands[1]);
     if (module.executable() != nullptr) leave_to_loader("");
-    store_.add_needed(module);
-    Member& member = members.emplace_back(Member{operand->text_at(0)});
+    evaluator.store().add_needed(module);
+    MultiplexedProgram& member = members.emplace_back(MultiplexedProgram{operand->text_at(0)});
     for (Part& part : module.parts)
       (is_own_object(part) ? member.own : member.libraries).parts.push_back(std::move(part));
     refuse_duplicates(member.own, operand->where);
@@ -157,8 +157,9 @@ Module Evaluator::multiplex(const Node& node) {
       fail_at(operand->where, member.name + " is not a program: none of its objects defines main",
               "name an executable, or objects with /lib/crt0.o");
   }
-  if (will_be_changed_) leave_to_loader("an operator around them changes their symbols");
-  if (!libraries.lazy.empty()) leave_to_loader("one has a \"lib-dynamic\" library");
+  if (evaluator.surroundings().changes_symbols)
+    leave_to_loader("an operator around them changes their symbols");
+  if (!evaluator.libraries.lazy.empty()) leave_to_loader("one has a \"lib-dynamic\" library");
   if (const std::string obstacle = obstacle_to_one_link(members); !obstacle.empty())
     leave_to_loader(obstacle);
 
@@ -166,14 +167,15 @@ Module Evaluator::multiplex(const Node& node) {
   std::set<const Unit*> libraries_added;
   std::string declarations;
   std::string table;
-  for (Member& member : members) {
-    const size_t number = ++private_count_;
+  for (MultiplexedProgram& member : members) {
+    const size_t number = evaluator.new_private_number();
     const std::string prefix = fmt::format("omos_program_{}", number);
     make_private(member.own, number);
     const Node deferral{.operands = {std::make_shared<Node>(Node{.text = prefix})}};
     const std::string text = defer_initializers(deferral, member.own, number);
     merger.add(std::move(member.own), node);
-    merger.add(compiled({.language = "c", .text = text, .where = node.where}, node), node);
+    merger.add(evaluator.compiled({.language = "c", .text = text, .where = node.where}, node),
+               node);
     std::erase_if(member.libraries.parts, [&](const Part& part) {
       return !libraries_added.insert(part.unit.get()).second;
     });
@@ -193,7 +195,8 @@ static const struct member {{
 }} members[] = {{{}{{0}}}};
 {})",
                                          declarations, join(names, " "), table, dispatcher_text);
-  merger.add(compiled({.language = "c", .text = source, .where = node.where}, node), node);
+  merger.add(evaluator.compiled({.language = "c", .text = source, .where = node.where}, node),
+             node);
   return std::move(merger).finish();
 }
 

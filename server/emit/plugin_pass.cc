@@ -24,35 +24,35 @@ std::vector<std::string> arguments_of(const Node& pass) {
   return arguments;
 }
 
-}  // namespace
-
-std::string Evaluator::pass_library(const Node& node) {
+std::string pass_library(const Node& node, Evaluator& evaluator) {
   const Node& file = *node.operands[0];
-  if (!S_ISREG(evaluation_.inputs->note(InputKind::content, file.path).stamp.mode))
+  if (!S_ISREG(evaluator.evaluation().inputs->note(InputKind::content, file.path).stamp.mode))
     fail_at(file.where, file.path + " is not a file", "name a shared library or a source file");
   const std::string language = language_of(file.path);
   if (language.empty()) return file.path;
 
-  Module module = compiled({.language = language,
-                            .path = file.path,
-                            .flags = {"-I", installation_prefix() + "/include"},
-                            .folder = folder_of(file.path),
-                            .where = node.where},
-                           node);
-  if (language == "c++") add_system_library(module, "stdc++", node);
-  add_system_library(module, "m", node);
-  add_library_runtime(module, node);
-  return Emitter(std::move(module), node, *this).link_library({.name = "pass"});
+  Module module = evaluator.compiled({.language = language,
+                                      .path = file.path,
+                                      .flags = {"-I", installation_prefix() + "/include"},
+                                      .folder = folder_of(file.path),
+                                      .where = node.where},
+                                     node);
+  if (language == "c++") evaluator.add_system_library(module, "stdc++", node);
+  evaluator.add_system_library(module, "m", node);
+  evaluator.add_library_runtime(module, node);
+  return Emitter(std::move(module), node, evaluator).link_library({.name = "pass"});
 }
 
-Module Evaluator::plugin_pass(const Node& node) {
-  if (libraries.links_into_client)
+}  // namespace
+
+Module plugin_pass(const Node& node, Evaluator& evaluator) {
+  if (evaluator.surroundings().makes_ordinary_file)
     fail_at(node.where, "a pass changes an image, and this is linked into an ordinary file",
             "put the pass around the whole program");
-  Module module = evaluate(*node.operands.back());
-  for (Part& part : module.parts) part.plugin_passes.insert(plugin_passes.size());
-  plugin_passes.push_back(
-      {pass_library(node), node.text_at(0), node.where.describe(), arguments_of(node)});
+  Module module = evaluator.evaluate(*node.operands.back());
+  for (Part& part : module.parts) part.plugin_passes.insert(evaluator.plugin_passes.size());
+  evaluator.plugin_passes.push_back(
+      {pass_library(node, evaluator), node.text_at(0), node.where.describe(), arguments_of(node)});
   return module;
 }
 

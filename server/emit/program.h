@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
-#include "base/inputs.h"
+#include "server/eval/evaluation.h"
 #include "server/place/constraints.h"
 
 namespace omos {
@@ -39,13 +39,6 @@ struct Program {
   std::vector<PluginPass> plugin_passes;  // in the order in which they run: the innermost first
   std::map<std::string, Constraints> constraints;  // by real path
   std::vector<std::string> warnings;
-};
-
-struct Evaluation {
-  std::string working_folder;
-  std::vector<std::string> variables;  // NAME=VALUE: OMOS_PATH, LD_LIBRARY_PATH and the like
-  std::string derived_folder;          // for results that are named by content
-  InputLog* inputs = nullptr;
 };
 
 // Thrown for a multiplex whose programs need an image each, until the request picks one.

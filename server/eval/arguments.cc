@@ -5,6 +5,7 @@
 
 #include "base/digest.h"
 #include "base/text.h"
+#include "proto/passes.h"
 
 namespace omos::modules {
 namespace {
@@ -73,10 +74,11 @@ void add_constraints(const Node& spec, Constraints& constraints) {
 }
 
 void check_specialization(const Node& specialize) {
-  const std::vector<std::string> kinds{
-      "deep",           "lib-constrained", "lib-dynamic",  "lib-dynamic-impl", "monitor",
-      "no-concatenate", "no-direct-calls", "no-hugepages", "no-skip-empty",    "preinit",
-      "reorder",        "split",           "verified"};
+  std::vector<std::string> kinds{"deep",    "lib-constrained", "lib-dynamic", "lib-dynamic-impl",
+                                 "monitor", "reorder",         "verified"};
+  for (const PassRow& pass : pass_rows)
+    if (!pass.switch_name.empty()) kinds.emplace_back(pass.switch_name);
+  std::ranges::sort(kinds);
   const Node& kind = *specialize.operands[0];
   if (std::count(kinds.begin(), kinds.end(), kind.text) == 0) {
     const std::string closest = closest_name(kind.text, kinds);

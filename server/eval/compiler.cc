@@ -1,15 +1,12 @@
-// A compilation's key covers its compiler, flags and source. The file KEY.headers lists the state
-// of each file that it read or would have read and of each program that it ran, and the object is
-// named by both.
+// A compilation is remembered by its command and source, and by the state of each file that it read
+// or would have read and of each program that it ran.
 #include "server/eval/compiler.h"
-
-#include <cstdio>
-#include <ctime>
 
 #include "base/digest.h"
 #include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "cache/derivation.h"
 #include "server/eval/compiler_inputs.h"
 
 namespace omos::modules {
@@ -28,7 +25,8 @@ constexpr Language languages[] = {{"c", "cc", "c", true},
                                   {"plain-asm", "cc", "assembler", false},
                                   {"llvm", "clang", "ir", false}};
 
-constexpr std::string_view program_mark = "program:";
+// For a source or header that is edited while the compiler runs.
+constexpr int max_runs = 4;
 
 const Language& language_of(const Compilation& compilation) {
   for (const Language& language : languages)
@@ -46,45 +44,6 @@ std::string find_compiler(std::string_view name, const Location& where, InputLog
     if (inputs.note(InputKind::content, path).stamp.present()) return path;
   fail_at(where, fmt::format("there is no {} in /usr/bin or /usr/local/bin", name),
           "install a compiler, or name an object instead of its source");
-}
-
-// Each input costs every launch a statx. So one input stands for all that is absent from a folder
-// of the system's, which seldom changes, and one for all that is absent under a missing folder.
-std::string witness_of(std::string path) {
-  if (exists(path)) return path;
-  while (!exists(folder_of(path))) path = folder_of(path);
-  return path.starts_with("/usr/") ? folder_of(path) : path;
-}
-
-std::string header_line(const std::string& path, InputLog& inputs) {
-  inputs.note(InputKind::content, witness_of(path));
-  if (!exists(path) || is_folder(path)) return fmt::format("absent {}\n", path);
-  inputs.note(InputKind::content, path);
-  return fmt::format("{} {}\n", digest_of_file(path), path);
-}
-
-// A compiler's back end is too large to be read at every build.
-std::string program_line(const std::string& path, InputLog& inputs) {
-  const FileStamp stamp = inputs.note(InputKind::content, path).stamp;
-  return fmt::format("{}{}-{}-{} {}\n", program_mark, stamp.inode, stamp.size, stamp.changed_ns,
-                     path);
-}
-
-// The same files, as they are now.
-std::string current_list(const std::string& list, InputLog& inputs) {
-  std::string current;
-  for (const std::string& line : split(list, "\n")) {
-    const std::string path = line.substr(line.find(' ') + 1);
-    current +=
-        line.starts_with(program_mark) ? program_line(path, inputs) : header_line(path, inputs);
-  }
-  return current;
-}
-
-int64_t file_clock() {
-  timespec now{};
-  ::clock_gettime(CLOCK_REALTIME_COARSE, &now);
-  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
 // Leaves the object in `scratch`. Only GNU as tells what .include and .incbin read.
@@ -110,30 +69,21 @@ CompilerTrace trace_compiler(std::vector<std::string> command, bool uses_gnu_as,
   return trace;
 }
 
-// Leaves the object in `scratch`, and returns the list for KEY.headers.
-std::string run_compiler(std::vector<std::string> command, bool uses_gnu_as,
-                         const Compilation& compilation, const std::string& source,
-                         const std::string& scratch, InputLog& inputs) {
-  for (int attempts_left = 3;; --attempts_left) {
-    const int64_t start = file_clock();
-    const CompilerInputs found =
-        inputs_of(compilation, trace_compiler(command, uses_gnu_as, compilation, source, scratch));
-    if (found.includes_in_assembly && !uses_gnu_as) {
-      command.emplace_back("-fno-integrated-as");
-      return run_compiler(command, true, compilation, source, scratch, inputs);
-    }
-    std::string list;
-    bool is_steady = true;
-    for (const std::string& path : found.files) {
-      list += header_line(path, inputs);
-      is_steady &= is_folder(path) || stamp_of(path).changed_ns < start;
-    }
-    for (const std::string& path : found.programs) {
-      list += program_line(path, inputs);
-      is_steady &= stamp_of(path).changed_ns < start;
-    }
-    if (is_steady || attempts_left == 0) return list;
+// Leaves the object in `scratch`, and returns what was read.
+std::vector<cache::Read> run_compiler(std::vector<std::string> command, bool uses_gnu_as,
+                                      const Compilation& compilation, const std::string& source,
+                                      const std::string& scratch) {
+  const CompilerInputs found =
+      inputs_of(compilation, trace_compiler(command, uses_gnu_as, compilation, source, scratch));
+  if (found.includes_in_assembly && !uses_gnu_as) {
+    command.emplace_back("-fno-integrated-as");
+    return run_compiler(command, true, compilation, source, scratch);
   }
+  std::vector<cache::Read> reads;
+  if (!compilation.path.empty()) reads.push_back({cache::ReadKind::bytes, compilation.path});
+  for (const std::string& path : found.files) reads.push_back({cache::ReadKind::bytes, path});
+  for (const std::string& path : found.programs) reads.push_back({cache::ReadKind::identity, path});
+  return reads;
 }
 
 }  // namespace
@@ -148,34 +98,29 @@ std::string compile(const Compilation& compilation, const Evaluation& evaluation
   command.insert(command.end(), compilation.flags.begin(), compilation.flags.end());
   command.insert(command.end(), {"-x", std::string(language.dialect)});
 
-  const bool is_inline = compilation.path.empty();
-  const auto current_key = [&] {
-    const std::string source = is_inline ? compilation.text : header_line(compilation.path, inputs);
-    return digest_of(join(command, "\n") + header_line(compiler, inputs) + source);
-  };
-  const std::string key = current_key();
-  const std::string stem = path_from(evaluation.derived_folder, key);
-  const auto object_for = [&](const std::string& headers) {
-    return path_from(evaluation.derived_folder, digest_of(key + headers) + ".o");
-  };
-  if (exists(stem + ".headers")) {
-    const std::string headers = current_list(read_file(stem + ".headers"), inputs);
-    if (exists(object_for(headers))) return object_for(headers);
-  }
+  const cache::DerivedFiles store(evaluation.derived_folder);
+  cache::DerivedKey key("compile");
+  for (const std::string& word : command) key.add(word);
+  key.add(compilation.path, compilation.path.empty() ? compilation.text : "");
+  cache::Derivation derivation(store, key, inputs);
+  if (const auto known = derivation.find()) return known->file;
 
-  make_folders(evaluation.derived_folder);
-  const ScratchFolder scratch(evaluation.derived_folder);
-  if (is_inline) replace_file(stem + ".source", compilation.text + '\n');
-  const std::string headers =
-      run_compiler(command, real_path(compiler).find("clang") == std::string::npos, compilation,
-                   is_inline ? stem + ".source" : compilation.path, scratch.path(), inputs);
-  if (current_key() != key) return compile(compilation, evaluation);  // edited meanwhile
-  std::string object = object_for(headers);
-  if (std::rename((scratch.path() + "/object").c_str(), object.c_str()) != 0)
-    fail_at(compilation.where, "the compiler wrote no object",
-            "leave -E, -S and -o out of the flags");
-  replace_file(stem + ".headers", headers);
-  return object;
+  const ScratchFolder scratch = store.scratch();
+  const std::string source =
+      compilation.path.empty() ? store.add(compilation.text + '\n', "source") : compilation.path;
+  const bool uses_gnu_as = real_path(compiler).find("clang") == std::string::npos;
+  for (int run = 1;; ++run) {
+    derivation.begin();
+    std::vector<cache::Read> reads =
+        run_compiler(command, uses_gnu_as, compilation, source, scratch.path());
+    reads.push_back({cache::ReadKind::identity, compiler});
+    const std::string made = scratch.path() + "/object";
+    if (!exists(made))
+      fail_at(compilation.where, "the compiler wrote no object",
+              "leave -E, -S and -o out of the flags");
+    std::string object = store.move_in(made, digest_of_file(made), "o");
+    if (derivation.save(reads, {object}) || run == max_runs) return object;
+  }
 }
 
 }  // namespace omos::modules

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "server/blueprint/reader.h"
-#include "server/emit/program.h"
+#include "server/eval/evaluation.h"
 
 namespace omos::modules {
 

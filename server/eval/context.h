@@ -5,7 +5,7 @@
 #include <string_view>
 
 #include "server/blueprint/graph.h"
-#include "server/emit/program.h"
+#include "server/eval/evaluation.h"
 
 namespace omos::modules {
 

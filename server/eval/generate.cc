@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "server/eval/pattern.h"
+#include "server/eval/private_names.h"
 
 namespace omos::modules {
 namespace {

@@ -3,16 +3,18 @@ sources = files(
   'compiler.cc',
   'compiler_inputs.cc',
   'context.cc',
-  'evaluator.cc',
   'generate.cc',
   'module.cc',
+  'node_cache.cc',
+  'node_evaluator.cc',
   'pattern.cc',
+  'private_names.cc',
   'records.cc',
   'symbol_operators.cc',
   'unit.cc',
   'unit_store.cc',
 )
-uses = [headers['server/eval'], headers['server/emit'], cache, server_arch, server_blueprint, server_link, server_place]
+uses = [headers['server/eval'], cache, server_arch, server_blueprint, server_link, server_place]
 server_eval = declare_dependency(
   link_with: static_library('eval', sources, cpp_pch: base_pch, dependencies: [uses, re2]),
   dependencies: uses,

@@ -4,11 +4,10 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "server/eval/private_names.h"
 
 namespace omos::modules {
 namespace {
-
-constexpr std::string_view private_mark = ".omos.";
 
 template <typename T>
 void add_missing(std::vector<T>& to, const std::vector<T>& from) {
@@ -60,26 +59,6 @@ void remove_definitions(Part& part, const std::set<std::string>& names, const No
 }
 
 }  // namespace
-
-std::string private_name(std::string_view name, size_t number) {
-  return fmt::format("{}{}{}", name, private_mark, number);
-}
-bool is_private(std::string_view name) { return name.find(private_mark) != std::string_view::npos; }
-std::string public_name(std::string_view name) {
-  return std::string(name.substr(0, name.find(private_mark)));
-}
-
-std::string with_public_names(std::string text) {
-  for (size_t at = 0; (at = text.find(private_mark, at)) != std::string::npos;) {
-    const size_t digits = at + private_mark.size();
-    const size_t end = std::min(text.find_first_not_of("0123456789", digits), text.size());
-    if (end == digits)
-      ++at;
-    else
-      text.erase(at, end - at);
-  }
-  return text;
-}
 
 bool Binding::shows(std::string_view name) const {
   return std::any_of(names.begin(), names.end(),

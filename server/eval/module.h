@@ -18,10 +18,9 @@
 
 namespace omos::modules {
 
-std::string private_name(std::string_view name, size_t number);
 bool is_private(std::string_view name);
-std::string public_name(std::string_view name);  // undoes private_name
-std::string with_public_names(std::string text);
+std::string public_name(std::string_view name);
+std::string private_name(std::string_view name, size_t number);
 
 struct Alias {
   std::string name;

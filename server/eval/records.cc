@@ -110,7 +110,7 @@ std::string monitor_objects(const Node& specialize, Module& module) {
                      c_literal(path), c_literal(signature), c_literal(first_line), recorder);
 }
 
-void reorder_objects(const Node& specialize, Module& module, Evaluator& evaluator) {
+void reorder_objects(const Node& specialize, Module& module, NodeEvaluator& evaluator) {
   const std::string path = record_path(specialize, module);
   if (!evaluator.evaluation().inputs->note(InputKind::content, path).stamp.present())
     return evaluator.warn(specialize.where,

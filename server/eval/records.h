@@ -3,13 +3,13 @@
 
 #include <string>
 
-#include "server/eval/evaluator.h"
+#include "server/eval/node_evaluator.h"
 
 namespace omos::modules {
 
 // Marks the module's objects, and returns the C text of the code that writes their record.
 std::string monitor_objects(const Node& specialize, Module& module);
 
-void reorder_objects(const Node& specialize, Module& module, Evaluator& evaluator);
+void reorder_objects(const Node& specialize, Module& module, NodeEvaluator& evaluator);
 
 }  // namespace omos::modules

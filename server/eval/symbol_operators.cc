@@ -3,6 +3,7 @@
 
 #include "server/eval/module.h"
 #include "server/eval/pattern.h"
+#include "server/eval/private_names.h"
 
 namespace omos::modules {
 namespace {
@@ -19,9 +20,9 @@ std::set<std::string> referenced_names(const Module& module) {
   return names;
 }
 
-class ViewChange {
+class NameChange {
  public:
-  ViewChange(const Module& module, const Node& node, size_t number)
+  NameChange(const Module& module, const Node& node, size_t number)
       : node_(node), number_(number), pattern_(*node.operands[0]) {
     if (node.operands.size() == 3) pattern_.check_replacement(*node.operands[1]);
     const bool complement = node.op == Op::project || node.op == Op::show;
@@ -128,7 +129,7 @@ class ViewChange {
 
 bool apply_operator(Module& module, const Node& node, size_t number) {
   refuse_duplicates(module, node.operands.back()->where);
-  ViewChange change(module, node, number);
+  NameChange change(module, node, number);
   for (Part& part : module.parts) {
     for (const auto& [symbol, facts] : part.unit->symbols()) {
       if (const auto changed = part.view.find(symbol); changed != part.view.end())

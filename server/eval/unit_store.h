@@ -6,7 +6,7 @@
 #include <string>
 
 #include "server/elf/library_search.h"
-#include "server/emit/program.h"
+#include "server/eval/evaluation.h"
 #include "server/eval/module.h"
 
 namespace omos::modules {

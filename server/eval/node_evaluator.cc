@@ -1,5 +1,5 @@
 // The meaning of each node of the m-graph.
-#include "server/eval/evaluator.h"
+#include "server/eval/node_evaluator.h"
 
 #include <algorithm>
 
@@ -7,10 +7,26 @@
 #include "server/eval/arguments.h"
 #include "server/eval/generate.h"
 #include "server/eval/pattern.h"
+#include "server/eval/private_names.h"
 #include "server/eval/records.h"
 
 namespace omos::modules {
 namespace {
+
+// Gives a variable another value until the end of the scope.
+template <typename T>
+class Assignment {
+ public:
+  Assignment(T& variable, T value)
+      : variable_(variable), old_(std::exchange(variable, std::move(value))) {}
+  Assignment(const Assignment&) = delete;
+  Assignment& operator=(const Assignment&) = delete;
+  ~Assignment() { variable_ = std::move(old_); }
+
+ private:
+  T& variable_;
+  T old_;
+};
 
 // Puts `replacement` where the library `old` stands in `module`.
 void replace_library(Module& module, const Part& old, Module replacement, const Node& within) {
@@ -49,14 +65,51 @@ bool has_use_for(const Module& module, const Module& offered) {
 
 }  // namespace
 
-Module Evaluator::evaluate(const Node& node) {
+Module NodeEvaluator::evaluate(const Node& node) {
+  cache_.plan(node);
+  ValueKey key{.node = node.key, .surroundings = surroundings_};
+  for (const uint64_t number : node.free_its) key.its.push_back(its_.at(number).serial);
+
+  NodeValue value;
+  if (const NodeValue* known = cache_.find(key)) {
+    // Each use of an object is an instance of its own, with its own hidden functions and variables.
+    value = *known;
+    renumber_objects(value.module, [this] { return new_private_number(); });
+  } else {
+    const Assignment making(in_the_making_, &value);
+    value.module = apply(node);
+    if (cache_.keeps(node)) cache_.add(std::move(key), value);
+  }
+  if (in_the_making_ != nullptr) {
+    in_the_making_->depends_on_surroundings |= value.depends_on_surroundings;
+    in_the_making_->repeats = std::max(in_the_making_->repeats, value.repeats);
+  }
+  return std::move(value.module);
+}
+
+Surroundings NodeEvaluator::surroundings() {
+  in_the_making_->depends_on_surroundings = true;
+  return surroundings_;
+}
+
+void NodeEvaluator::count_repeats(size_t times, const Node& cause) {
+  size_t& repeats = in_the_making_->repeats;
+  if (times > 1 && repeats > 1 && repeats * times > max_repeats)
+    fail_at(cause.where,
+            fmt::format("with the operators inside it, this uses an operand more than {} times",
+                        max_repeats),
+            "nest fewer of them, or narrow the patterns of within");
+  repeats *= times;
+}
+
+Module NodeEvaluator::apply(const Node& node) {
   switch (node.op) {
     case Op::file:
       return store_.open(node.path, node);
     case Op::blueprint:
       return evaluate(*node.operands[0]);
     case Op::it:
-      return {{its_.at(node.number)}};
+      return {{it(node.number)}};
     case Op::list:
     case Op::merge:
       return merge(node);
@@ -76,62 +129,57 @@ Module Evaluator::evaluate(const Node& node) {
       return constrain(node);
     case Op::specialize:
       return specialize(node);
-    case Op::multiplex:
-      return multiplex(node);
-    case Op::pass:
-      return plugin_pass(node);
+    case Op::freeze:
+    case Op::restrict:
+    case Op::project:
+    case Op::hide:
+    case Op::show:
+    case Op::copy_as:
+    case Op::rename:
+    case Op::rename_defs:
+    case Op::rename_refs:
+      return change_symbols(node);
     default:
-      return change_view(node);
+      throw std::logic_error(fmt::format("{} has no meaning here", operator_name(node.op)));
   }
 }
 
-Module Evaluator::evaluate_whole(const Node& node) {
+Module NodeEvaluator::evaluate_whole(const Node& node) {
   Module module = evaluate(node);
   store_.add_needed(module);
   return module;
 }
 
-void Evaluator::warn(const Location& where, std::string_view message) {
+void NodeEvaluator::warn(const Location& where, std::string_view message) {
   std::string warning(message);
   if (where.source) warning.insert(0, where.describe() + ": ");
   if (warned_.insert(warning).second) warnings_.push_back(std::move(warning));
 }
 
-void Evaluator::warn_unmatched(const Node& node, std::string_view subject) {
+void NodeEvaluator::warn_unmatched(const Node& node, std::string_view subject) {
   warn(node.operands[0]->where,
        fmt::format("{}: the pattern {} matches no {}", operator_name(node.op),
                    string_literal(node.text_at(0)), subject));
 }
 
-Module Evaluator::merge(const Node& node) {
+Module NodeEvaluator::merge(const Node& node) {
   if (node.operands.size() == 1) return evaluate(*node.operands[0]);
   Merger merger;
   for (const NodePtr& operand : node.operands) merger.add(evaluate_whole(*operand), node);
   return std::move(merger).finish();
 }
 
-Module Evaluator::evaluate_to_change(const Node& node) {
-  const bool outer = std::exchange(will_be_changed_, true);
-  Module module = evaluate_whole(node);
-  will_be_changed_ = outer;
-  return module;
+Module NodeEvaluator::evaluate_to_change(const Node& node) {
+  const Assignment changing(surroundings_.changes_symbols, true);
+  return evaluate_whole(node);
 }
 
-// One of `times` evaluations. Nested ones multiply, which the graph does not show.
-Module Evaluator::evaluate_repeatedly(const Node& node, size_t times, const Node& cause) {
-  if (repeats_ > 1 && repeats_ * times > max_repeats)
-    fail_at(
-        cause.where,
-        fmt::format("with the operators around it, this evaluates its operand more than {} times",
-                    max_repeats),
-        "nest fewer of them, or narrow the patterns of within");
-  const size_t outer = std::exchange(repeats_, repeats_ * times);
-  Module module = evaluate(node);
-  repeats_ = outer;
-  return module;
+Module NodeEvaluator::library_implementation(const Node& node) {
+  const Assignment linking(surroundings_.makes_ordinary_file, true);
+  return evaluate_whole(node);
 }
 
-Module Evaluator::override(const Node& node) {
+Module NodeEvaluator::override(const Node& node) {
   Module loser = evaluate_to_change(*node.operands[0]);
   refuse_duplicates(loser, node.operands[0]->where);
   const size_t earlier_warnings = warnings_.size();
@@ -143,28 +191,28 @@ Module Evaluator::override(const Node& node) {
   return overridden(std::move(loser), std::move(winner), node);
 }
 
-Module Evaluator::change_view(const Node& node) {
+Module NodeEvaluator::change_symbols(const Node& node) {
   Module module = evaluate_to_change(*node.operands.back());
-  if (!apply_operator(module, node, ++private_count_)) warn_unmatched(node, "symbol");
+  if (!apply_operator(module, node, new_private_number())) warn_unmatched(node, "symbol");
   return module;
 }
 
-Module Evaluator::compiled(const Compilation& compilation, const Node& origin) {
-  // The object is no input: the derived folder may be emptied without making an image stale.
+Module NodeEvaluator::compiled(const Compilation& compilation, const Node& origin) {
+  // The object is no input: the store may be emptied without making an image stale.
   const std::string path = compile(compilation, evaluation_);
   const FileKind kind = file_kind(MappedFile(path).bytes());
   return {{{.unit = std::make_shared<Unit>(kind, path, path), .origin = &origin}}};
 }
 
-Module Evaluator::initializers(const Node& node) {
+Module NodeEvaluator::initializers(const Node& node) {
   if (node.operands.size() == 1) return evaluate(*node.operands[0]);
   Module module = evaluate_whole(*node.operands[1]);
-  const std::string text = defer_initializers(node, module, ++private_count_);
+  const std::string text = defer_initializers(node, module, new_private_number());
   merge_into(module, compiled({.language = "c", .text = text, .where = node.where}, node), node);
   return module;
 }
 
-Module Evaluator::source(const Node& node) {
+Module NodeEvaluator::source(const Node& node) {
   constexpr std::string_view usage = "write (source LANG TEXT [FLAGS])";
   const Node& text = *node.operands[1];
   if (text.op != Op::word && text.op != Op::string)
@@ -190,13 +238,13 @@ Module Evaluator::source(const Node& node) {
   return compiled(compilation, node);
 }
 
-Module Evaluator::stubs(const Node& node) {
+Module NodeEvaluator::stubs(const Node& node) {
   const std::string text = generate_stubs(node, evaluate_to_change(*node.operands[2]));
   if (text.empty()) warn_unmatched(node, "function");
   return compiled({.language = "plain-asm", .text = text, .where = node.where}, node);
 }
 
-Module Evaluator::within(const Node& node) {
+Module NodeEvaluator::within(const Node& node) {
   Module module = evaluate_to_change(*node.operands[2]);
   const Pattern pattern(*node.operands[0]);
   std::vector<std::shared_ptr<Unit>> chosen;
@@ -204,19 +252,24 @@ Module Evaluator::within(const Node& node) {
     if (!part.unit->is_object() && pattern.matches(part.unit->soname()))
       chosen.push_back(part.unit);
   if (chosen.empty()) warn_unmatched(node, "library");
+  size_t& repeats = in_the_making_->repeats;
+  size_t most_repeats = repeats;
   for (const std::shared_ptr<Unit>& unit : chosen) {
     const Part old = *module.find(*unit);
-    (its_[node.number] = old).named = true;
-    Module replacement = evaluate_repeatedly(*node.operands[1], chosen.size(), node);
-    store_.add_needed(replacement);
+    const Assignment binding(its_[node.number], BoundIt{old, ++it_count_});
+    its_[node.number].part.named = true;
+    repeats = 1;
+    Module replacement = evaluate_whole(*node.operands[1]);
+    count_repeats(chosen.size(), node);
+    most_repeats = std::max(most_repeats, repeats);
     replace_library(module, old, std::move(replacement), node);
-    its_.erase(node.number);
     used_within_ = true;
   }
+  repeats = most_repeats;
   return module;
 }
 
-Module Evaluator::library(const Node& node) {
+Module NodeEvaluator::library(const Node& node) {
   const auto path = find_library(node.text_at(0), LibrarySearch{.log = evaluation_.inputs});
   if (!path)
     fail_at(node.operands[0]->where, fmt::format("cannot find the library -l{}", node.text_at(0)),
@@ -224,7 +277,7 @@ Module Evaluator::library(const Node& node) {
   return store_.open(*path, node);
 }
 
-Part& Evaluator::constrained_part(Module& module, const Node& node) {
+Part& constrained_part(Module& module, const Node& node) {
   if (module.parts.empty()) fail_at(node.where, "there is nothing to constrain", "name a module");
   auto part = std::find_if(module.parts.begin(), module.parts.end(), [](const Part& other) {
     return other.unit->kind == FileKind::executable;
@@ -237,17 +290,14 @@ Part& Evaluator::constrained_part(Module& module, const Node& node) {
   return *part;
 }
 
-Module Evaluator::constrain(const Node& node) {
-  if (is_constrained_library(node)) return constrained_library(node);
+Module NodeEvaluator::constrain(const Node& node) {
   Module module = evaluate(*node.operands[1]);
   add_constraints(*node.operands[0], *constrained_part(module, node).constraints);
   return module;
 }
 
-Module Evaluator::specialize(const Node& node) {
+Module NodeEvaluator::specialize(const Node& node) {
   check_specialization(node);
-  if (node.text_at(0) == "lib-constrained") return constrained_library(node);
-  if (node.text_at(0) == "lib-dynamic") return lazy_library(node);
   if (node.text_at(0) == "lib-dynamic-impl") return library_implementation(*node.operands.back());
   Module module = evaluate(*node.operands.back());
   if (node.text_at(0) == "verified")

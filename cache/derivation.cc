@@ -1,0 +1,104 @@
+// Both records are lists of texts, each ended by a NUL: a kind and a path for each read; and the
+// result's file name, then its warnings.
+#include "cache/derivation.h"
+
+#include <algorithm>
+#include <ctime>
+
+#include "base/digest.h"
+#include "base/text.h"
+
+namespace omos::cache {
+namespace {
+
+constexpr std::string_view end_of_text{"\0", 1};
+
+// The clock by which the kernel stamps files.
+int64_t file_clock_ns() {
+  timespec now{};
+  ::clock_gettime(CLOCK_REALTIME_COARSE, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
+}
+
+bool is_settled(const FileStamp& stamp, int64_t now_ns) {
+  const int64_t rounding = stamp.changed_ns % 1'000'000'000 == 0 ? 2'000'000'000 : 0;
+  return stamp.changed_ns + rounding + 500'000'000 < now_ns;
+}
+
+// Each input costs every launch a statx. So one input stands for all that is absent from a folder
+// of the system's, which seldom changes, and one for all that is absent under a missing folder.
+std::string input_for(std::string path) {
+  if (exists(path)) return path;
+  while (!exists(folder_of(path))) path = folder_of(path);
+  return path.starts_with("/usr/") ? folder_of(path) : path;
+}
+
+}  // namespace
+
+Derivation::Derivation(DerivedFiles store, DerivedKey key, InputLog& inputs)
+    : store_(std::move(store)), key_(std::move(key)), inputs_(inputs) {}
+
+std::string Derivation::state_of(const Read& read) const {
+  switch (read.kind) {
+    case ReadKind::bytes:
+      inputs_.note(InputKind::content, input_for(read.path));
+      if (!exists(read.path) || is_folder(read.path)) return "absent";
+      inputs_.note(InputKind::content, read.path);
+      return digest_of_file(read.path);
+    case ReadKind::identity: {
+      const Input& input = inputs_.note(InputKind::content, read.path);
+      const FileStamp& stamp = input.stamp;
+      return fmt::format("{} {} {} {} {} {} {}", stamp.device, stamp.inode, stamp.size,
+                         stamp.modified_ns, stamp.changed_ns, input.traits.mount, input.digest);
+    }
+    case ReadKind::presence:
+      return std::to_string(inputs_.note(InputKind::presence, read.path).stamp.mode & S_IFMT);
+    case ReadKind::location:
+      return inputs_.note(InputKind::location, read.path).real_path;
+  }
+  return {};
+}
+
+DerivedKey Derivation::result_key(const std::vector<Read>& reads) const {
+  DerivedKey key = key_.of_kind("result");
+  for (const Read& read : reads) key.add(static_cast<char>(read.kind), read.path, state_of(read));
+  return key;
+}
+
+std::optional<DerivedResult> Derivation::find() const {
+  const std::optional<std::string> list = store_.find(key_);
+  if (!list) return std::nullopt;
+  std::vector<Read> reads;
+  for (const std::string& item : split(*list, end_of_text))
+    reads.push_back({static_cast<ReadKind>(item[0]), item.substr(1)});
+  const std::optional<std::string> record = store_.find(result_key(reads));
+  if (!record) return std::nullopt;
+  const std::vector<std::string> texts = split(*record, end_of_text);
+  DerivedResult result{path_from(store_.folder(), texts.at(0)), {texts.begin() + 1, texts.end()}};
+  if (!exists(result.file)) return std::nullopt;
+  return result;
+}
+
+void Derivation::begin() { began_ns_ = file_clock_ns(); }
+
+bool Derivation::save(const std::vector<Read>& reads, const DerivedResult& result) const {
+  const DerivedKey key = result_key(reads);
+  std::string list;
+  bool identities_hold = true;
+  for (const Read& read : reads) {
+    list.append(1, static_cast<char>(read.kind)).append(read.path).append(end_of_text);
+    const FileStamp stamp = stamp_of(read.path);
+    if (read.kind == ReadKind::identity)
+      // A second write so soon after the last one might leave the stamp as it is.
+      identities_hold &= stamp == inputs_.note(InputKind::content, read.path).stamp &&
+                         is_settled(stamp, began_ns_);
+    const bool has_content = read.kind == ReadKind::bytes || read.kind == ReadKind::identity;
+    if (has_content && S_ISREG(stamp.mode) && stamp.changed_ns >= began_ns_) return false;
+  }
+  if (!identities_hold) return true;
+  store_.save(key, join({name_of(result.file), join(result.warnings, end_of_text)}, end_of_text));
+  store_.save(key_, list);
+  return true;
+}
+
+}  // namespace omos::cache

@@ -1,0 +1,18 @@
+// What an evaluation is given, besides the blueprint.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "base/inputs.h"
+
+namespace omos {
+
+struct Evaluation {
+  std::string working_folder;
+  std::vector<std::string> variables;  // NAME=VALUE: OMOS_PATH, LD_LIBRARY_PATH and the like
+  std::string derived_folder;          // of the store in cache/derived.h
+  InputLog* inputs = nullptr;
+};
+
+}  // namespace omos

@@ -1,0 +1,94 @@
+// Evaluation turns an m-graph into a module: files in search order, each with the names that the
+// operators left it. Nothing is linked here.
+//
+// A node is evaluated once, however often `let`, an operand or a blueprint's name uses it: further
+// uses get a copy of its value. The files that nodes make last from one evaluation to the next, in
+// the store of cache/derived.h.
+//
+// The operators that link or generate a library of their own are left to emit/evaluator.h.
+#pragma once
+
+#include <map>
+#include <set>
+#include <string>
+#include <vector>
+
+#include "server/eval/compiler.h"
+#include "server/eval/node_cache.h"
+#include "server/eval/unit_store.h"
+
+namespace omos::modules {
+
+// Its modules point into the graph, which must outlive them. It serves one graph.
+class NodeEvaluator {
+ public:
+  explicit NodeEvaluator(const Evaluation& evaluation)
+      : evaluation_(evaluation), store_(evaluation) {}
+  NodeEvaluator(const NodeEvaluator&) = delete;
+  NodeEvaluator& operator=(const NodeEvaluator&) = delete;
+  virtual ~NodeEvaluator() = default;
+
+  // May leave out the libraries that stock files need: see Part::lacks_needs.
+  Module evaluate(const Node& node);
+  Module evaluate_whole(const Node& node);
+  // Evaluates what is to be one ordinary file, with its "lib-constrained" parts linked in.
+  Module library_implementation(const Node& node);
+
+  const Evaluation& evaluation() const { return evaluation_; }
+  UnitStore& store() { return store_; }
+  bool verified_a_file() const { return verified_; }
+  bool used_within() const { return used_within_; }
+  void warn(const Location& where, std::string_view message);
+  const std::vector<std::string>& warnings() const { return warnings_; }
+
+  // For the operators.
+  Module compiled(const Compilation& compilation, const Node& origin);
+  size_t new_private_number() { return ++private_count_; }
+  size_t private_count() const { return private_count_; }
+  Surroundings surroundings();  // the value in the making then holds only in these
+  const Part& it(uint64_t number) const { return its_.at(number).part; }
+  // Says that the value in the making uses its operand `times` times. Nested uses multiply, which
+  // the graph does not show.
+  void count_repeats(size_t times, const Node& cause);
+
+ protected:
+  // The meaning of one node. Its operands' values come from evaluate().
+  virtual Module apply(const Node& node);
+
+ private:
+  struct BoundIt {
+    Part part;
+    size_t serial = 0;
+  };
+
+  Module evaluate_to_change(const Node& node);
+  Module merge(const Node& node);
+  Module override(const Node& node);
+  Module change_symbols(const Node& node);
+  Module initializers(const Node& node);
+  Module source(const Node& node);
+  Module stubs(const Node& node);
+  Module within(const Node& node);
+  Module library(const Node& node);
+  Module constrain(const Node& node);
+  Module specialize(const Node& node);
+  void warn_unmatched(const Node& node, std::string_view subject);
+
+  const Evaluation& evaluation_;
+  UnitStore store_;
+  NodeCache cache_;
+  NodeValue* in_the_making_ = nullptr;
+  Surroundings surroundings_;
+  std::map<uint64_t, BoundIt> its_;  // by Node::number
+  size_t it_count_ = 0;
+  size_t private_count_ = 0;
+  bool verified_ = false;
+  bool used_within_ = false;
+  std::vector<std::string> warnings_;
+  std::set<std::string> warned_;
+};
+
+// The part of a module that an address constraint on it means.
+Part& constrained_part(Module& module, const Node& constraint);
+
+}  // namespace omos::modules
