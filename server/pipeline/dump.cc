@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "base/text.h"
+#include "server/elf/elf_file.h"
 #include "server/image/layout.h"
 #include "server/passes/plan.h"
 #include "server/pipeline/placement.h"
@@ -24,10 +24,15 @@ class AddressNames {
  public:
   explicit AddressNames(const Image& image) : image_(image) {
     for (const ImageModule& module : image.modules) {
-      const std::vector<DynamicSymbol>& symbols = module.elf->symbols();
-      for (const DynamicSymbol& symbol : symbols)
-        if (symbol.is_defined() && symbol.size != 0 && symbol.type != STT_TLS)
-          symbols_.try_emplace(module.base + symbol.value, symbol.name, symbol.size);
+      for (const DynamicSymbol& symbol : module.elf->symbols())
+        if (symbol.is_defined())
+          add(module.base + symbol.value, symbol.name, symbol.size, symbol.type);
+      if (!module.elf->sections().empty()) {
+        const SymbolSection all = ElfFile::with_sections(module.elf->bytes()).symbols(SHT_SYMTAB);
+        for (const Elf64_Sym symbol : all.entries)
+          add(module.base + symbol.st_value, all.names.at(symbol.st_name), symbol.st_size,
+              ELF64_ST_TYPE(symbol.st_info));
+      }
       for (const auto table : {module.elf->relocations(), module.elf->plt_relocations()})
         for (const Elf64_Rela& relocation : table)
           if (const size_t index = ELF64_R_SYM(relocation.r_info); index != 0)
@@ -49,6 +54,11 @@ class AddressNames {
   }
 
  private:
+  // Of several names for one address, the first stays: an exported one if there is any.
+  void add(Address address, std::string_view name, uint64_t size, int type) {
+    if (size != 0 && type != STT_TLS) symbols_.try_emplace(address, name, size);
+  }
+
   std::string symbol_at(Address address) const {
     if (const auto after = symbols_.upper_bound(address); after != symbols_.begin()) {
       const auto& [start, symbol] = *std::prev(after);
