@@ -160,7 +160,7 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint6
     return bases.at(&file);
   };
   const Range interpreter = moved(subject.interpreter->span, base_of(*subject.interpreter));
-  const Address heap = interpreter.end + annex_data_size;
+  const Address heap = interpreter.end + patch_data_size;
   const LoadAddresses addresses{base_of, {heap, heap + heap_size}, temporary_area, split.data};
   const int cpu = ::sched_getcpu();
   const auto first = std::make_shared<LoaderRun>(subject, files, addresses, 0, cpu);
@@ -188,7 +188,7 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint6
     image.modules.back().is_interpreter = is_interpreter;
     if (!module.is_split())
       image.add_memory(is_interpreter
-                           ? Range{interpreter.start - annex_code_size, capture.heap_limit}
+                           ? Range{interpreter.start - patch_code_size, capture.heap_limit}
                            : module.span());
     for (const Elf64_Phdr& segment : loaded_segments(*module.file->elf)) {
       if ((segment.p_flags & PF_W) == 0)
@@ -199,8 +199,8 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint6
   }
   reader.take(first->used_heap(), "ld.so's heap", heap);
 
-  image.set_annex({interpreter.start - annex_code_size, interpreter.start},
-                  {interpreter.end, heap});
+  image.set_patch_area({interpreter.start - patch_code_size, interpreter.start},
+                       {interpreter.end, heap});
   image.fixups = std::move(reader.difference.fixups);
   image.identity = subject.identity;
   image.vdso = first->initial_stack().vdso();

@@ -16,9 +16,9 @@
 
 namespace omos {
 
-// Around ld.so lie: annex code | ld.so | annex data | ld.so's heap.
-constexpr uint64_t annex_code_size = 64 << 10;
-constexpr uint64_t annex_data_size = page_size;
+// Around ld.so lie: patch code | ld.so | patch data | ld.so's heap.
+constexpr uint64_t patch_code_size = 64 << 10;
+constexpr uint64_t patch_data_size = page_size;
 
 // The files that make up a process.
 struct LoadedFiles {
@@ -47,7 +47,7 @@ struct Capture {
   Address resume;
   std::vector<launch::Call> calls;
   bool executable_stack = false;
-  Address heap_end;    // the annex data and the heap lie between ld.so's span and this
+  Address heap_end;    // the patch data and the heap lie between ld.so's span and this
   Address heap_limit;  // how far that heap may grow
   std::vector<IdentityWords> identities;
   bool has_early_heap = false;            // constructors have allocated there

@@ -5,7 +5,7 @@
 
 namespace omos {
 namespace {
-constexpr uint64_t annex_alignment = 16;
+constexpr uint64_t patch_alignment = 16;
 }  // namespace
 
 Address ImageModule::address_of(std::string_view name) const {
@@ -70,21 +70,21 @@ Address Image::end_of_content(Range pages) const {
   return end;
 }
 
-void Image::set_annex(Range code, Range data) {
+void Image::set_patch_area(Range code, Range data) {
   free_code_ = code;
   free_data_ = data;
 }
 
 // Code grows down from ld.so's first page, so that what is used adjoins it.
 Address Image::allocate_code(uint64_t size) {
-  size = align_up(size, annex_alignment);
+  size = align_up(size, patch_alignment);
   if (size > free_code_.size()) fail("the image has no room for {} more bytes of code", size);
   free_code_.end = free_code_.end - size;
   return free_code_.end;
 }
 
 Address Image::allocate_data(uint64_t size) {
-  size = align_up(size, annex_alignment);
+  size = align_up(size, patch_alignment);
   if (size > free_data_.size()) fail("the image has no room for {} more bytes of data", size);
   return std::exchange(free_data_.start, free_data_.start + size);
 }

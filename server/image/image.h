@@ -86,9 +86,10 @@ class Image {
   // The end of the last of these pages that holds anything but zeros; their start if none does.
   Address end_of_content(Range pages) const;
 
-  // The annex is spare room on both sides of ld.so, at the same address in most images: 64 KiB of
-  // code and 4 KiB of data. It costs no mapping of its own.
-  void set_annex(Range code, Range data);
+  // The patch area holds the code and data that passes add. It lies on both sides of ld.so, so it
+  // costs no mapping of its own and has the same address in most images: 64 KiB of code below, and
+  // 4 KiB of data above.
+  void set_patch_area(Range code, Range data);
   Address allocate_code(uint64_t size);
   Address allocate_data(uint64_t size);
   Address lowest_code() const { return free_code_.end; }

@@ -1,10 +1,11 @@
 pass_uses = [headers['server/passes'], server_capture, server_emit]
-subdir('identity')
-subdir('bind')
-subdir('direct_calls')
-subdir('split')
-subdir('preinit')
-subdir('plugins')
+
+# The passes that have a folder, whose meson.build defines pass_FOLDER.
+pass_libraries = []
+foreach pass : ['identity', 'bind', 'direct_calls', 'split', 'preinit', 'plugins']
+  subdir(pass)
+  pass_libraries += get_variable('pass_' + pass)
+endforeach
 
 sources = files(
   'concatenate.cc',
@@ -16,8 +17,7 @@ sources = files(
   'share_relro.cc',
   'skip_empty.cc',
 )
-uses = [pass_identity, pass_bind, pass_direct_calls, pass_split, pass_preinit, pass_plugins]
 server_passes = declare_dependency(
-  link_with: static_library('passes', sources, dependencies: uses),
-  dependencies: uses,
+  link_with: static_library('passes', sources, dependencies: pass_libraries),
+  dependencies: pass_libraries,
 )

@@ -224,7 +224,7 @@ class StepWriter {
   static bool is_code(const Image& image, const AddressNames& names, Address page) {
     for (const ImageModule& module : image.modules)
       if (module.is_interpreter &&
-          Range{module.span.start - annex_code_size, module.span.start}.contains(page))
+          Range{module.span.start - patch_code_size, module.span.start}.contains(page))
         return true;
     const ImageModule* module = names.module_at(page);
     return module != nullptr &&

@@ -15,8 +15,8 @@ Layout map_module(const ImageModule& module, const Capture& capture) {
   for (const Elf64_Phdr& segment : loaded_segments(*module.elf))
     map(moved(pages_of(segment), module.base), protection_of(segment));
   if (module.is_interpreter) {
-    const Address annex{align_down(capture.image.lowest_code().value, page_size)};
-    map({annex, module.span.start}, PROT_READ | PROT_EXEC);
+    const Address patch_code{align_down(capture.image.lowest_code().value, page_size)};
+    map({patch_code, module.span.start}, PROT_READ | PROT_EXEC);
     map({module.span.end, capture.heap_end}, read_write);
   }
   // A static program relocates itself, and protects its RELRO afterwards.

@@ -47,8 +47,8 @@ Block block_for(const Program& program, const ModuleFile& file, const LoadedFile
   if (const auto wishes = program.constraints.find(block.name); wishes != program.constraints.end())
     block.constraints = wishes->second;
   if (&file == files.interpreter) {
-    block.before = annex_code_size;
-    block.after = annex_data_size + files.heap_size;
+    block.before = patch_code_size;
+    block.after = patch_data_size + files.heap_size;
   }
   return block;
 }

@@ -1,11 +1,11 @@
 // The identity pass. The kernel has executed the loader, so /proc/self/exe names that, and programs
-// that look for their own file would go astray. This pass copies hooks into the image's annex, and
-// diverts to them the functions of libc that take a path, each by a 5-byte jump. The hooks answer
-// with Image::identity, and in a job hand `exec` on to the loader.
+// that look for their own file would go astray. This pass copies hooks into the image's patch area,
+// and diverts to them the functions of libc that take a path, each by a 5-byte jump. The hooks
+// answer with Image::identity, and in a job hand `exec` on to the loader.
 //
-// It runs before any other pass takes room in the annex, so that the bytes which it writes into
-// libc are the same in every image. It does nothing without libc, and throws if a hook cannot be
-// placed.
+// It runs before any other pass takes room in the patch area, so that the bytes which it writes
+// into libc are the same in every image. It does nothing without libc, and throws if a hook cannot
+// be placed.
 #include "server/passes/identity/detour.h"
 #include "server/passes/stages.h"
 

@@ -86,7 +86,8 @@ void Trial::construct(Address function) {
     disqualify("change the processor's modes");
 }
 
-// argc comes in a register, which cannot fault. False if the function has returned meanwhile.
+// A constructor gets argc in a register, and reading a register cannot be made to fault. So this
+// steps through its first instructions instead. False if the function has returned meanwhile.
 bool Trial::steps_past_argument_count() {
   for (int steps = 0; steps < max_steps; ++steps) {
     const Address next{process->registers().rip};
@@ -123,7 +124,7 @@ void Trial::run_to_return() {
 }
 
 void Trial::serve_signal(int signal) {
-  if (signal == SIGSTOP || signal == SIGCONT) return;  // the daemon paces its workers
+  if (signal == SIGSTOP || signal == SIGCONT) return;  // the daemon pauses busy workers
   if (signal != SIGSEGV) disqualify("raise signal {}", signal);
   const Address address = process->fault_address();
   if (initial_stack_.arguments().contains(address))
@@ -215,7 +216,8 @@ void Trial::serve_file(const SystemCall& call) {
     disqualify("use descriptor {}", static_cast<int>(argument[0]));
   if (call.number == SYS_close) open_files_.erase(argument[0]);
   if (process->perform(call) != 0 || !is_status || initial_stack_.variant() == 0) return;
-  // The key holds a file's content only, so whatever else is kept must show as a difference.
+  // The image is rebuilt only if the file's content changes. So the second trial is shown other
+  // values for the rest of its status: a constructor that keeps one then differs between the two.
   const Address buffer{argument[call.number == SYS_fstat ? 1 : 2]};
   auto status = process->read_record<struct stat>(buffer);
   status.st_dev = ~status.st_dev;

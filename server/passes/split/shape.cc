@@ -40,13 +40,13 @@ Shape::Shape(const ElfModule& elf) : elf_(elf) {
   if (elf.dynamic_value(DT_TEXTREL) || (elf.dynamic_value(DT_FLAGS).value_or(0) & DF_TEXTREL) != 0)
     fail("it has text relocations");
   find_data();
-  survey_sections();
+  classify_sections();
   for (const auto& table : {elf.relocations(), elf.plt_relocations()})
     for (const Elf64_Rela& relocation : table)
       if (const uint32_t type = ELF64_R_TYPE(relocation.r_info);
           type == R_X86_64_DTPMOD64 || type == R_X86_64_TLSDESC)
-        landmarks_.push_back(relocation.r_offset);
-  std::ranges::sort(landmarks_);
+        table_targets_.push_back(relocation.r_offset);
+  std::ranges::sort(table_targets_);
 }
 
 void Shape::find_data() {
@@ -71,7 +71,7 @@ void Shape::find_data() {
   if (cut_.data.size() > largest_data) fail("it has over {} MiB of data", largest_data >> 20);
 }
 
-void Shape::survey_sections() {
+void Shape::classify_sections() {
   cut_.alignment = cache_line_size;
   for (const Section& section : elf_.sections()) {
     const Elf64_Shdr& header = section.header;
@@ -87,7 +87,7 @@ void Shape::survey_sections() {
       fail("its section {} lies across the end of RELRO", section.name);
     if (is_got(section)) got_ = {got_.size() == 0 ? range.start : got_.start, range.end};
     if (section.name == ".dynamic" || section.name == ".eh_frame")
-      landmarks_.push_back(header.sh_addr);
+      table_targets_.push_back(header.sh_addr);
     if (is_linker_table(section)) continue;
     objects_.push_back(range);
     if ((header.sh_flags & SHF_WRITE) == 0)
@@ -120,7 +120,7 @@ bool Shape::pointer_moves(uint64_t pointer, uint64_t origin) const {
            pointer <= range.end.value;
   });
   if (may_stay != moves(pointer)) return !may_stay;
-  if (!may_stay && std::ranges::binary_search(landmarks_, pointer)) return false;
+  if (!may_stay && std::ranges::binary_search(table_targets_, pointer)) return false;
   fail("the address {:#x}, taken at {:#x}, could belong to either part", pointer, origin);
 }
 

@@ -39,13 +39,13 @@ class Shape {
 
  private:
   void find_data();
-  void survey_sections();
+  void classify_sections();
 
   const ElfModule& elf_;
   Cut cut_;
   std::vector<Section> sections_;
   std::vector<Range> objects_;
-  std::vector<uint64_t> landmarks_;  // places in the linker's tables that code may point at
+  std::vector<uint64_t> table_targets_;  // places in the linker's tables that code may point at
   uint64_t constants_end_ = 0;
   Range got_;
 };
