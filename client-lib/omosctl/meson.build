@@ -1,3 +1,4 @@
+cli11 = dependency('CLI11', include_type: 'system')
 omosctl = executable(
   'omosctl',
   files(
@@ -23,7 +24,8 @@ omosctl = executable(
   ),
   cpp_pch: base_pch,
   cpp_args: version_args,
-  dependencies: [headers['client-lib/omosctl'], boost, client_jobs, daemon_config, dependency('CLI11', include_type: 'system')],
+  # libcrypto comes first because most of the symbols that ld.so looks up at a start are its own.
+  dependencies: [crypto, headers['client-lib/omosctl'], boost, client_jobs, daemon_config, cli11],
   link_args: program_link_args,
   install: true,
 )
