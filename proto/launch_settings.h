@@ -13,7 +13,7 @@ struct LaunchSettings {
   std::vector<std::string> variables;  // the keyed ones, as NAME=VALUE
   uint64_t stack_limit = 0;
 
-  // What the loader would send for `file` from this process. Part of the control client.
+  // What the loader would send for `file` from this process.
   static LaunchSettings current(const std::string& file);
 };
 

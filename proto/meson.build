@@ -48,7 +48,7 @@ uses = [headers['proto'], headers['bootstrap-loader/freestanding'], base, protob
 messages = declare_dependency(
   link_with: static_library(
     'messages',
-    ['folders.cc', 'frames.cc', message_sources, message_headers],
+    ['folders.cc', 'frames.cc', 'launch_settings.cc', message_sources, message_headers],
     dependencies: uses,
     override_options: ['optimization=1'],
   ),

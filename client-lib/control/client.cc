@@ -2,18 +2,14 @@
 #include "client-lib/control/client.h"
 
 #include <poll.h>
-#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 
-#include <array>
-#include <climits>
+#include <utility>
 
 #include "base/files.h"
 #include "base/process.h"
-#include "base/text.h"
 #include "proto/frames.h"
-#include "proto/launch.h"
 #include "proto/repeated_fields.h"
 
 namespace omos {
@@ -22,12 +18,6 @@ namespace {
 using control::ControlReply;
 
 [[noreturn]] void give_up(const std::string& message) { throw Error(Status::failed, message); }
-
-bool has_name_among(std::string_view variable, const std::vector<std::string>& names) {
-  for (const std::string_view name : names)
-    if (variable.starts_with(name) && variable.substr(name.size()).starts_with('=')) return true;
-  return false;
-}
 
 control::ControlRequest request_for(control::ControlCommand command,
                                     const std::vector<std::string>& files = {}) {
@@ -49,25 +39,6 @@ control::ControlRequest request_for(control::ControlCommand command, const Launc
 }
 
 }  // namespace
-
-LaunchSettings LaunchSettings::current(const std::string& file) {
-  LaunchSettings launch;
-  std::array<char, PATH_MAX> folder;
-  if (::getcwd(folder.data(), folder.size()) != nullptr)
-    launch.working_folder = folder.data();
-  else if (!file.starts_with('/'))
-    fail_errno("{}: the working folder", file);
-  launch.file = path_from(launch.working_folder, file);
-  const std::vector<std::string> keyed = split(launch::keyed_names, " ");
-  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable)
-    if (has_name_among(*variable, keyed)) launch.variables.emplace_back(*variable);
-  for (std::string& variable : user_root_variables())
-    launch.variables.push_back(std::move(variable));
-  rlimit stack{};
-  ::getrlimit(RLIMIT_STACK, &stack);
-  launch.stack_limit = stack.rlim_cur;
-  return launch;
-}
 
 void start_daemon() {
   const std::string beside = folder_of(real_path("/proc/self/exe")) + "/omosd";

@@ -55,7 +55,9 @@ int unwrap_command(const CommandCall& call);
 // run.cc
 int run_command(const CommandCall& call);
 int profile_command(const CommandCall& call);
-int tool_command(const CommandCall& call);  // those that omosd serves without a daemon
+// tools.cc
+int tool_command(const CommandCall& call);  // those of server/tools
+int inspect_command(const CommandCall& call);
 // debug.cc
 int debug_command(const CommandCall& call);
 // bench.cc

@@ -18,6 +18,7 @@ omosctl = executable(
     'output.cc',
     'programs.cc',
     'run.cc',
+    'tools.cc',
     'with.cc',
     'wrap.cc',
     'wrapper.cc',

@@ -1,4 +1,4 @@
-// The commands that hand this process over to another program.
+// The commands run and profile, and what a command line means to the loader.
 #include "client-lib/omosctl/run.h"
 
 #include <set>
@@ -141,25 +141,6 @@ int run_command(const CommandCall& call) {
 int profile_command(const CommandCall& call) {
   return profile_job({install_prefix(), find_program(call.operands[0]), "", call.operands},
                      call.json());
-}
-
-int tool_command(const CommandCall& call) {
-  const std::string omosd = install_prefix() + "/bin/omosd";
-  const bool has_symbol = call.command == "explain";
-  std::vector<std::string> command{omosd, "--tool", has_symbol ? "explain-symbol" : call.command};
-  for (const auto& [option, values] : call.options) {
-    if (option == "--with" || option == "--fastest") continue;
-    command.push_back(option == "--output" ? "-o" : option);
-    if (!values.empty()) command.push_back(values.back());
-  }
-  for (size_t i = 0; i < call.operands.size(); ++i) {
-    const std::string& operand = call.operands[i];
-    // What is no program on PATH is left for the tool to find or to complain of.
-    const bool as_typed = call.blueprints().empty() && !operand.starts_with('-') &&
-                          (exists(operand) || programs_on_path(operand).empty());
-    command.push_back(as_typed || (has_symbol && i == 1) ? operand : file_of(call, operand));
-  }
-  replace_process(omosd, command);
 }
 
 }  // namespace omos

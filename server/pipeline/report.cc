@@ -1,8 +1,6 @@
 // Describes an image as a message.
 #include "server/pipeline/report.h"
 
-#include <sys/mman.h>
-
 #include <algorithm>
 
 #include "proto/image_report.pb.h"
@@ -20,9 +18,7 @@ void set_range(Message& message, Range range) {
 
 void describe(const Piece& piece, control::ReportedMapping& mapping) {
   set_range(mapping, piece.range);
-  const auto letter = [&](int bit, char yes) { return (piece.protection & bit) != 0 ? yes : '-'; };
-  mapping.set_protection(
-      std::string{letter(PROT_READ, 'r'), letter(PROT_WRITE, 'w'), letter(PROT_EXEC, 'x')});
+  mapping.set_protection(piece.protection_text());
   mapping.set_huge(piece.is_huge());
   mapping.set_module(piece.module != nullptr ? piece.module->path : "(split libraries)");
 }

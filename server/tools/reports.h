@@ -34,6 +34,7 @@ ToolReport report_graph(const ToolCall& call);
 ToolReport report_blueprints(const ToolCall& call);
 ToolReport check_blueprints(const ToolCall& call);
 ToolReport export_blueprint(const ToolCall& call);
+ToolReport dump_image(const ToolCall& call);
 ToolReport report_symbols(const ToolCall& call);
 ToolReport explain_symbol(const ToolCall& call);
 

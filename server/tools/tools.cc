@@ -9,6 +9,7 @@
 #include "base/files.h"
 #include "base/json.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "proto/folders.h"
 #include "server/tools/reports.h"
 
@@ -35,6 +36,8 @@ constexpr Tool all_tools[] = {
     {"check", "check FILE...",
      "Evaluates and links blueprints, and only reports errors and warnings.", "", 1, SIZE_MAX,
      check_blueprints},
+    {"dump", "dump FILE FOLDER", "Writes the image into FOLDER, as text, after each pass.", "", 2,
+     2, dump_image},
     {"explain-symbol", "explain FILE SYMBOL", "Traces SYMBOL's bindings through the operators.", "",
      2, 2, explain_symbol},
     {"export", "export FILE -o OUT [--shared|--relocatable]",
@@ -119,8 +122,9 @@ int run_blueprint_tool(const std::vector<std::string>& args) {
                tool.usage, tool.purpose);
     return action == ToolAction::help ? 0 : usage_status;
   }
-  fmt::print(stderr,
-             "usage: omosd --tool blueprints|check|explain-symbol|export|graph|nm ARG...\n");
+  std::vector<std::string> names;
+  for (const Tool& tool : all_tools) names.emplace_back(tool.name);
+  fmt::print(stderr, "usage: omosd --tool {} ARG...\n", join(names, "|"));
   return usage_status;
 }
 

@@ -6,8 +6,7 @@
 
 namespace omos {
 
-// `args` opens with nm, graph, check, export, blueprints or explain-symbol. Returns the exit
-// status.
+// `args` opens with the tool's name. Returns the exit status.
 int run_blueprint_tool(const std::vector<std::string>& args);
 
 }  // namespace omos
