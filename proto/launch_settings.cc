@@ -3,24 +3,17 @@
 
 #include <sys/resource.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 
 #include "base/files.h"
 #include "base/text.h"
+#include "base/variables.h"
 #include "proto/folders.h"
 #include "proto/launch.h"
 
 namespace omos {
-namespace {
-
-bool has_name_among(std::string_view variable, const std::vector<std::string>& names) {
-  for (const std::string_view name : names)
-    if (variable.starts_with(name) && variable.substr(name.size()).starts_with('=')) return true;
-  return false;
-}
-
-}  // namespace
 
 LaunchSettings LaunchSettings::current(const std::string& file) {
   LaunchSettings launch;
@@ -31,8 +24,10 @@ LaunchSettings LaunchSettings::current(const std::string& file) {
     fail_errno("{}: the working folder", file);
   launch.file = path_from(launch.working_folder, file);
   const std::vector<std::string> keyed = split(launch::keyed_names, " ");
-  for (char** variable = environ; variable != nullptr && *variable != nullptr; ++variable)
-    if (has_name_among(*variable, keyed)) launch.variables.emplace_back(*variable);
+  for (const std::string& entry : own_variables())
+    if (const std::string_view name = variable_name(entry);
+        name != entry && std::ranges::count(keyed, name) != 0)
+      launch.variables.push_back(entry);
   for (std::string& variable : user_root_variables())
     launch.variables.push_back(std::move(variable));
   rlimit stack{};

@@ -9,6 +9,9 @@
 
 #include "base/files.h"
 #include "base/process.h"
+#include "base/variables.h"
+#include "bootstrap-loader/freestanding/daemon_start.h"
+#include "bootstrap-loader/freestanding/executable.h"
 #include "proto/frames.h"
 #include "proto/repeated_fields.h"
 
@@ -38,15 +41,27 @@ control::ControlRequest request_for(control::ControlCommand command, const Launc
   return request;
 }
 
-}  // namespace
-
-void start_daemon() {
-  const std::string beside = folder_of(real_path("/proc/self/exe")) + "/omosd";
-  const Finished starter = run_process({exists(beside) ? beside : "omosd"});
-  if (starter.status != 0)
-    give_up("cannot start the daemon: " +
-            starter.output.substr(0, starter.output.find_last_not_of('\n') + 1));
+// The omosd beside this program, or else the one on PATH.
+std::string daemon_program() {
+  std::string beside = folder_of(real_path("/proc/self/exe")) + "/omosd";
+  const std::string folders = variable("PATH");
+  std::string found(folders.size() + sizeof "./omosd", '\0');
+  if (exists(beside) || !bare::find_on_path(folders, "omosd", found.data())) return beside;
+  return found.substr(0, found.find('\0'));
 }
+
+// Returns once a daemon listens.
+void start_daemon() {
+  const std::string program = daemon_program();
+  const CapturedOutput output;
+  const long result = bare::start_daemon(program.c_str(), environ, output.descriptor());
+  if (result < 0) throw_system_error(static_cast<int>(-result), "cannot run " + program);
+  if (result == 0) return;
+  const std::string text = output.text();
+  give_up("cannot start the daemon: " + text.substr(0, text.find_last_not_of('\n') + 1));
+}
+
+}  // namespace
 
 std::optional<ControlClient> ControlClient::connect(const std::string& socket,
                                                     std::chrono::milliseconds patience) {

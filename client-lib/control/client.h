@@ -18,10 +18,6 @@
 
 namespace omos {
 
-// Runs omosd, found beside this program or else on PATH, and returns once a daemon listens. Like
-// the daemon, it takes the socket and the cache folder from the environment.
-void start_daemon();
-
 // The daemon went away instead of answering.
 class DaemonLeft : public Error {
  public:

@@ -18,9 +18,6 @@ struct Job {
   std::vector<std::string> naming_options;  // the loader's, for the first program's argv[0]
 };
 
-// For OMOS_STRICT and OMOS_DISABLE, as the loader reads them: set, and neither empty nor 0.
-bool is_switched_on(const char* variable);
-
 // Replaces this process by the job, unless it has a private daemon: then it returns the job's exit
 // status, or dies of the job's signal. Starts a daemon where one is needed. Throws Error.
 int run_job(const Job& job);

@@ -1,7 +1,4 @@
 // Counts the programs that a job starts, and measures what ld.so costs in each.
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -13,6 +10,7 @@
 #include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/variables.h"
 #include "client-lib/jobs/start.h"
 #include "proto/job.h"
 #include "proto/omosctl.json.h"
@@ -30,31 +28,23 @@ double now_ms() {
 std::optional<double> time_ms(const std::vector<std::string>& command,
                               const std::vector<std::string>& variables) {
   constexpr int runs = 5;
-  posix_spawn_file_actions_t silence;
-  ::posix_spawn_file_actions_init(&silence);
-  for (const int number : {STDOUT_FILENO, STDERR_FILENO})
-    ::posix_spawn_file_actions_addopen(&silence, number, "/dev/null", O_WRONLY, 0);
+  const SpawnOptions options{
+      .environment = variables,
+      .descriptors = {{STDOUT_FILENO, null_device}, {STDERR_FILENO, null_device}}};
   std::optional<double> best;
-  for (int run = 0; run < runs; ++run) {
+  for (int run = 0; run < runs && ::access(command[0].c_str(), X_OK) == 0; ++run) {
     const double start = now_ms();
-    pid_t child = 0;
-    int status = 0;
-    if (::posix_spawn(&child, command[0].c_str(), &silence, nullptr, exec_array(command).data(),
-                      exec_array(variables).data()) != 0 ||
-        ::waitpid(child, &status, 0) != child || status != 0)
-      break;
+    if (wait_for_exit(spawn(command, options)) != 0) break;
     const double elapsed = now_ms() - start;
     best = std::min(best.value_or(elapsed), elapsed);
   }
-  ::posix_spawn_file_actions_destroy(&silence);
   return best;
 }
 
 // With these variables ld.so loads and relocates a program, and exits without running any of it.
 std::optional<double> time_loading_ms(const std::string& program) {
   std::vector<std::string> variables{"LD_TRACE_LOADED_OBJECTS=1", "LD_WARN=1"};
-  if (const char* path = std::getenv("LD_LIBRARY_PATH"))
-    variables.push_back(fmt::format("LD_LIBRARY_PATH={}", path));
+  set_in(variables, "LD_LIBRARY_PATH", variable("LD_LIBRARY_PATH"));
   return time_ms({"/lib64/ld-linux-x86-64.so.2", program}, variables);
 }
 

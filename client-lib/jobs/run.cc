@@ -1,6 +1,4 @@
 // Runs a job with the user's daemon, or with one of its own.
-#include <fcntl.h>
-#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -10,7 +8,9 @@
 
 #include "base/error.h"
 #include "base/files.h"
+#include "base/process.h"
 #include "base/text.h"
+#include "base/variables.h"
 #include "client-lib/control/client.h"
 #include "client-lib/jobs/start.h"
 #include "proto/job.h"
@@ -40,13 +40,7 @@ std::string settings_for(const Job& job) {
 // A daemon on a socket of its own, with the usual cache. It ends with this object or this process.
 class PrivateDaemon {
  public:
-  explicit PrivateDaemon(const std::string& program) {
-    ::setenv("OMOS_SOCKET", socket().c_str(), 1);
-    const pid_t parent = ::getpid();
-    pid_ = ::fork();
-    if (pid_ < 0) fail_errno("cannot start {}", program);
-    if (pid_ == 0) become_daemon(program, parent);
-  }
+  PrivateDaemon() { ::setenv("OMOS_SOCKET", socket().c_str(), 1); }
   PrivateDaemon(const PrivateDaemon&) = delete;
   PrivateDaemon& operator=(const PrivateDaemon&) = delete;
   ~PrivateDaemon() {
@@ -54,6 +48,19 @@ class PrivateDaemon {
     ::kill(pid_, SIGTERM);
     ::kill(pid_, SIGCONT);
     ::waitpid(pid_, nullptr, 0);
+  }
+
+  // Returns once it answers.
+  void start(const std::string& program) {
+    std::vector<std::string> environment = own_variables();
+    std::erase_if(environment, launch::affects_startup);
+    set_in(environment, "OMOS_IDLE_EXIT", "0");  // the job may be silent for a long time
+    pid_ = spawn({program, "--child-of", std::to_string(::getpid())},
+                 {.environment = environment,
+                  .descriptors = {{0, null_device}, {1, null_device}, {2, null_device}},
+                  .closes_other_descriptors = true,
+                  .new_session = true});
+    connect();
   }
 
   ControlClient connect() {
@@ -66,19 +73,6 @@ class PrivateDaemon {
   }
 
  private:
-  [[noreturn]] static void become_daemon(const std::string& program, pid_t parent) {
-    ::setsid();
-    ::prctl(PR_SET_PDEATHSIG, SIGTERM);
-    const int null = ::open("/dev/null", O_RDWR);
-    for (int number = 0; number < 3; ++number) ::dup2(null, number);
-    ::close_range(3, ~0U, 0);
-    ::unsetenv("LD_PRELOAD");
-    // The job may be silent for longer than a daemon stays idle.
-    ::setenv("OMOS_IDLE_EXIT", "0", 1);
-    if (::getppid() == parent) ::execl(program.c_str(), program.c_str(), "--foreground", nullptr);
-    ::_exit(1);
-  }
-
   std::string socket() const { return path_from(folder_.path(), "socket"); }
   bool is_running() {
     if (pid_ > 0 && ::waitpid(pid_, nullptr, WNOHANG) != 0) pid_ = 0;
@@ -98,10 +92,10 @@ void print_summary(const control::DaemonStats& stats) {
 }
 
 int run_privately(const Job& job) {
-  PrivateDaemon daemon(path_from(job.prefix, "bin/omosd"));
+  PrivateDaemon daemon;
   bool has_daemon = true;
   try {
-    daemon.connect();
+    daemon.start(path_from(job.prefix, "bin/omosd"));
   } catch (const Error& error) {
     tolerate(job, error);
     has_daemon = false;
@@ -118,11 +112,6 @@ int run_privately(const Job& job) {
 }
 
 }  // namespace
-
-bool is_switched_on(const char* variable) {
-  const char* value = std::getenv(variable);
-  return value != nullptr && *value != 0 && std::string_view(value) != "0";
-}
 
 int run_job(const Job& job) {
   if (job.private_daemon) return end_like_child(run_privately(job));

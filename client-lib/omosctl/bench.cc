@@ -1,8 +1,5 @@
 // The command bench: interleaved timing of a program, by plain execve and from its image.
 #include <fcntl.h>
-#include <spawn.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
 
 #include <algorithm>
 #include <array>
@@ -35,31 +32,21 @@ struct TimedCommand {
 };
 
 // Runs it once, and returns the time from spawning to reaping.
-double run_once(TimedCommand& timed, const Fd& null, const Fd& output) {
-  const std::vector<char*> arguments = exec_array(timed.command);
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_adddup2(&actions, null.get(), STDIN_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, output.get(), STDOUT_FILENO);
-  posix_spawn_file_actions_adddup2(&actions, output.get(), STDERR_FILENO);
-  pid_t child = 0;
-  int status = 0;
+double run_once(TimedCommand& timed, const Fd& null, int output) {
+  const SpawnOptions options{
+      .program = timed.path,
+      .descriptors = {
+          {STDIN_FILENO, null.get()}, {STDOUT_FILENO, output}, {STDERR_FILENO, output}}};
   const auto start = std::chrono::steady_clock::now();
-  const int error =
-      ::posix_spawn(&child, timed.path.c_str(), &actions, nullptr, arguments.data(), environ);
-  const bool reaped = error == 0 && ::waitpid(child, &status, 0) == child;
-  const auto end = std::chrono::steady_clock::now();
-  posix_spawn_file_actions_destroy(&actions);
-  if (!reaped) throw_system_error(error ? error : errno, "cannot run " + printable(timed.path));
-  timed.status = exit_status_of(status);
-  return std::chrono::duration<double, std::milli>(end - start).count();
+  timed.status = wait_for_exit(spawn(timed.command, options));
+  return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start)
+      .count();
 }
 
 std::string output_of(TimedCommand& timed, const Fd& null) {
-  const Fd output(::memfd_create("output", MFD_CLOEXEC));
-  if (!output) fail_errno("cannot hold the program's output");
-  run_once(timed, null, output);
-  return read_file(fmt::format("/proc/self/fd/{}", output.get()));
+  const CapturedOutput output;
+  run_once(timed, null, output.descriptor());
+  return output.text();
 }
 
 void check_same_status(const TimedCommand& native, const TimedCommand& image,
@@ -147,7 +134,7 @@ int bench_command(const CommandCall& call) {
   if (native_output != image_output) warn("the two runs printed different output");
 
   const auto timed_run = [&](TimedCommand& side) {
-    const double time_ms = run_once(side, null, null);
+    const double time_ms = run_once(side, null, null.get());
     check_steady_status(side, status);
     return time_ms;
   };
@@ -158,7 +145,7 @@ int bench_command(const CommandCall& call) {
   std::array order{&native, &image};
   for (int run = 0; run < runs; ++run) {
     for (TimedCommand* side : order) side->times_ms.push_back(timed_run(*side));
-    std::swap(order[0], order[1]);  // so that neither always finds the other's traces in caches
+    std::swap(order[0], order[1]);  // so that neither always runs on caches that the other warmed
   }
 
   control::BenchReport result;

@@ -3,9 +3,9 @@
 #include <sys/ptrace.h>
 #include <sys/statvfs.h>
 #include <sys/utsname.h>
-#include <sys/wait.h>
 
 #include <cstdlib>
+#include <cstring>
 #include <set>
 
 #include "base/file_systems.h"
@@ -13,7 +13,6 @@
 #include "base/process.h"
 #include "base/text.h"
 #include "client-lib/control/client.h"
-#include "client-lib/jobs/jobs.h"
 #include "client-lib/omosctl/command.h"
 #include "client-lib/omosctl/compilers.h"
 #include "client-lib/omosctl/output.h"
@@ -60,8 +59,8 @@ void check_system(Findings& findings) {
   findings.ok("system", fmt::format("Linux {}, glibc {}", system.release, gnu_get_libc_version()));
   for (const char* part :
        {"/bin/omos", "/bin/omosd", "/libexec/omos/launcher", "/lib/omos/libomos-job.so"})
-    if (!exists(install_prefix() + part))
-      findings.problem("installation", install_prefix() + part + " is missing",
+    if (!exists(installation_folder() + part))
+      findings.problem("installation", installation_folder() + part + " is missing",
                        "install OMOS again");
   // Builds do not search PATH.
   if (!exists("/usr/bin/cc") && !exists("/usr/local/bin/cc"))
@@ -74,9 +73,8 @@ void check_system(Findings& findings) {
 void check_ptrace(Findings& findings) {
   const pid_t child = ::fork();
   if (child == 0) ::_exit(::ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) == 0 ? 0 : 1);
-  int status = 0;
-  if (child < 0 || ::waitpid(child, &status, 0) < 0) fail_errno("cannot start a process");
-  if (status == 0) return findings.ok("ptrace", "a process may trace its child");
+  if (child < 0) fail_errno("cannot start a process");
+  if (wait_for_exit(child) == 0) return findings.ok("ptrace", "a process may trace its child");
   const std::string scope = kernel_setting("/proc/sys/kernel/yama/ptrace_scope");
   findings.problem("ptrace", "denied, so no image can be built and programs fall back (no-ptrace)",
                    scope == "2" ? "set the sysctl kernel.yama.ptrace_scope to 1"
@@ -87,8 +85,8 @@ void check_ptrace(Findings& findings) {
 
 void check_variables(Findings& findings) {
   const std::set<std::string> keyed{"LD_LIBRARY_PATH", "LD_PRELOAD", "LD_BIND_NOW", "LD_RUN_PATH"};
-  for (char** entry = environ; *entry; ++entry) {
-    const std::string name(*entry, std::strcspn(*entry, "="));
+  for (const std::string& entry : own_variables()) {
+    const std::string name(variable_name(entry));
     if (name.starts_with("LD_") && !keyed.contains(name))
       findings.warning("environment",
                        name + " is set; if ld.so reads it, programs fall back (loader-variable)",

@@ -5,7 +5,6 @@
 #include <sys/stat.h>
 
 #include <algorithm>
-#include <cstdlib>
 
 #include "base/files.h"
 #include "base/inputs.h"
@@ -28,7 +27,7 @@ std::string head_of(const std::string& path) {
 }
 
 // A link named like a compiler that runs the first other program of that name on PATH.
-bool masquerades(const std::string& path) {
+bool is_link_to_compiler_cache(const std::string& path) {
   const std::string real = name_of(real_path(path));
   return real != name_of(path) &&
          (real == "ccache" || real == "sccache" || real == "distcc" || real == "icecc");
@@ -47,13 +46,6 @@ bool masquerades(const std::string& path) {
 
 }  // namespace
 
-std::string install_prefix() { return folder_of(folder_of(real_path("/proc/self/exe"))); }
-
-std::string variable(const char* name) {
-  const char* value = std::getenv(name);
-  return value ? value : "";
-}
-
 std::string absolute_path(const std::string& path) {
   std::string_view rest = path;
   while (rest.starts_with("./"))
@@ -62,7 +54,7 @@ std::string absolute_path(const std::string& path) {
 }
 
 std::vector<std::string> path_folders() {
-  const std::string path = std::getenv("PATH") ? variable("PATH") : "/usr/local/bin:/usr/bin:/bin";
+  const std::string path = variable("PATH", "/usr/local/bin:/usr/bin:/bin");
   std::vector<std::string> folders;
   for (size_t start = 0, end = 0; start <= path.size(); start = end + 1) {
     end = std::min(path.find(':', start), path.size());
@@ -95,10 +87,10 @@ std::string find_program(const std::string& name) {
 std::string find_original(const std::string& name) {
   if (name.find('/') == std::string::npos) {
     for (const std::string& path : programs_on_path(name))
-      if (!read_wrapper(path) && !masquerades(path)) return path;
+      if (!read_wrapper(path) && !is_link_to_compiler_cache(path)) return path;
   }
   std::string path = find_program(name);
-  if (masquerades(path))
+  if (is_link_to_compiler_cache(path))
     fail("{} is a link to {}, which would find the wrapper again; name the compiler itself",
          printable(path), printable(real_path(path)));
   const std::optional<Wrapper> wrapper = read_wrapper(path);

@@ -5,12 +5,12 @@
 #include <string>
 #include <vector>
 
+#include "base/variables.h"
+
 namespace omos {
 
-std::string install_prefix();
-inline std::string loader_path() { return install_prefix() + "/bin/omos"; }
+inline std::string loader_path() { return installation_folder() + "/bin/omos"; }
 
-std::string variable(const char* name);  // "" if it is not set
 // Follows no link, since a program may care by which name it is started.
 std::string absolute_path(const std::string& path);
 std::vector<std::string> path_folders();

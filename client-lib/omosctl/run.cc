@@ -120,8 +120,8 @@ int run_command(const CommandCall& call) {
   const bool children = follows || call.has("--children");
   if (!children && !call.has("--private"))
     replace_process(loader_path(), launch_of(call).loader_command());
-  Job job{install_prefix(), find_program(call.operands[0]), "", call.operands,
-          children,         call.has("--private")};
+  Job job{installation_folder(), find_program(call.operands[0]), "", call.operands, children,
+          call.has("--private")};
   if (follows) {
     job.followed = call_of_all(call.blueprints());
     job.changes_behaviour = call.has("--with");
@@ -139,7 +139,7 @@ int run_command(const CommandCall& call) {
 }
 
 int profile_command(const CommandCall& call) {
-  return profile_job({install_prefix(), find_program(call.operands[0]), "", call.operands},
+  return profile_job({installation_folder(), find_program(call.operands[0]), "", call.operands},
                      call.json());
 }
 

@@ -33,12 +33,12 @@ std::string file_for_tool(const CommandCall& call, const std::string& operand) {
 }  // namespace
 
 int tool_command(const CommandCall& call) {
-  hand_over(call, {install_prefix() + "/bin/omosd", "--tool",
+  hand_over(call, {installation_folder() + "/bin/omosd", "--tool",
                    call.command == "explain" ? "explain-symbol" : call.command});
 }
 
 int inspect_command(const CommandCall& call) {
-  hand_over(call, {install_prefix() + "/libexec/omos/inspect"});
+  hand_over(call, {installation_folder() + "/libexec/omos/inspect"});
 }
 
 }  // namespace omos

@@ -10,39 +10,21 @@
 #include "base/inputs.h"
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
+#include "proto/blueprint_lexer.h"
 #include "proto/folders.h"
 
 namespace omos {
 namespace {
 
-constexpr std::string_view word_ends = " \t\r\n()\";";
-
 std::string quoted(std::string_view text) {
-  std::string result = "\"";
-  for (const unsigned char byte : text) {
-    if (byte == '"' || byte == '\\') result += '\\';
-    if (byte < 0x20 || byte == 0x7f)
-      result += fmt::format("\\{:03o}", byte);
-    else
-      result += static_cast<char>(byte);
-  }
-  return result + '"';
+  std::string literal;
+  write_string_literal(text, [&](char byte) { literal += byte; });
+  return literal;
 }
 
-// Undoes quoted(), from just after the opening quote.
-std::string unquoted(std::string_view text) {
-  std::string result;
-  for (size_t i = 0; i < text.size() && text[i] != '"'; ++i) {
-    if (text[i] == '\\' && i + 3 < text.size() && text[i + 1] >= '0' && text[i + 1] <= '3') {
-      result +=
-          static_cast<char>((text[i + 1] & 7) << 6 | (text[i + 2] & 7) << 3 | (text[i + 3] & 7));
-      i += 3;
-    } else {
-      if (text[i] == '\\' && i + 1 < text.size()) ++i;
-      result += text[i];
-    }
-  }
-  return result;
+bool is_one_word(std::string_view text) {
+  const BlueprintToken token = BlueprintLexer(text).next();
+  return token.kind == TokenKind::word && token.text == text;
 }
 
 [[noreturn]] void bad_call(std::string_view call, std::string_view cause) {
@@ -52,36 +34,31 @@ std::string unquoted(std::string_view text) {
 // Without comments. Nothing if a string is not closed.
 std::optional<std::vector<std::string>> tokens_of(const std::string& call) {
   std::vector<std::string> tokens;
-  for (size_t start = 0, end = 0; start < call.size(); start = end) {
-    const char first = call[start];
-    end = start + 1;
-    if (first == ';') {
-      end = call.find('\n', start);
-    } else if (first == '"') {
-      while (end < call.size() && call[end] != '"') end += call[end] == '\\' ? 2 : 1;
-      if (end++ >= call.size()) return std::nullopt;
-    } else if (word_ends.find(first) == std::string_view::npos) {
-      end = call.find_first_of(word_ends, start);
-    }
-    if (first != ';' && !std::isspace(static_cast<unsigned char>(first)))
-      tokens.push_back(call.substr(start, end - start));
+  BlueprintLexer lexer(call);
+  for (BlueprintToken token = lexer.next(); token.kind != TokenKind::end; token = lexer.next()) {
+    if (token.kind == TokenKind::unclosed_string) return std::nullopt;
+    tokens.emplace_back(token.text);
   }
   return tokens;
 }
 
+// A word, or a string's value. Empty for a faulty string, which the daemon will report.
 std::string name_in(const std::string& token) {
-  return token.starts_with('"') ? unquoted(std::string_view(token).substr(1)) : token;
+  if (!token.starts_with('"')) return token;
+  std::string value;
+  const StringFault fault = read_string_literal(token, [&](char byte) { value += byte; });
+  return fault.kind == StringFault::none ? value : "";
 }
 
 // A blueprint's relative names are beside its file, but the user means the working folder. So a
 // word or string that looks like a file's name, and is one, is made absolute.
-std::string anchored(const std::string& token, bool must_stay_a_word = false) {
+std::string with_absolute_path(const std::string& token, bool must_stay_a_word = false) {
   const bool is_string = token.starts_with('"');
   const std::string name = name_in(token);
   if (name.starts_with('/') || name.find_first_of("./") == std::string::npos) return token;
   if (!S_ISREG(stamp_of(name).mode) && (is_string || !exists(name))) return token;
   std::string path = absolute_path(name);
-  if (!is_string && path.find_first_of(word_ends) == std::string::npos) return path;
+  if (!is_string && is_one_word(path)) return path;
   if (!is_string && must_stay_a_word)
     fail(
         "{}: 'source' cannot name a file whose path holds a space, quote or parenthesis; put the "
@@ -97,12 +74,11 @@ std::string open_call(const std::string& with) {
   const std::vector<std::string>& tokens = *scanned;
   if (tokens.empty()) bad_call(with, "expected a blueprint's name, or a call");
   if (tokens[0] != "(") {
-    if (with.find_first_of(word_ends) != std::string::npos && exists(with))
-      return "(" + quoted(absolute_path(with));
+    if (!is_one_word(with) && exists(with)) return "(" + quoted(absolute_path(with));
     if (tokens.size() > 1) bad_call(with, "a call needs parentheses around it");
     if (with.find('/') != std::string::npos && !with.starts_with('/') && !exists(with))
       fail_errno("{}", printable(with));
-    return "(" + anchored(with);
+    return "(" + with_absolute_path(with);
   }
   std::string text;
   int depth = 0;
@@ -113,7 +89,8 @@ std::string open_call(const std::string& with) {
     if (depth == 0 && i == 1) bad_call(with, "the call is empty");
     if (depth == 0) return text;
     if (i > 0 && tokens[i - 1] != "(" && token != ")") text += ' ';
-    text += anchored(token, i >= 2 && tokens[i - 2] == "source");  // it takes a string for code
+    text += with_absolute_path(token,
+                               i >= 2 && tokens[i - 2] == "source");  // it takes a string for code
   }
   bad_call(with, "a parenthesis is not closed");
 }
@@ -158,7 +135,7 @@ bool has_form_of_with(const std::string& text) {
     }
     if (respaced.empty() || respaced.ends_with('\n')) {
       if (token != "(")
-        return text == respaced + quoted(name_in(token)) + std::string(lines, ')') + '\n';
+        return token.starts_with('"') && text == respaced + token + std::string(lines, ')') + '\n';
     } else if (!respaced.ends_with('(') && token != ")") {
       respaced += ' ';
     }

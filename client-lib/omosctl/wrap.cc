@@ -94,7 +94,8 @@ void check_wrappable(const CommandCall& call, const std::string& program) {
 
 // A wrapper that has replaced a file which its own calls read, however indirectly, names itself.
 void check_graph(const std::string& wrapper) {
-  const Finished graph = run_process({install_prefix() + "/bin/omosd", "--tool", "graph", wrapper});
+  const Finished graph =
+      run_process({installation_folder() + "/bin/omosd", "--tool", "graph", wrapper});
   if (graph.status == 0) return;
   fmt::print(stderr, "{}", graph.output);
   fail("{} stays as it was; correct --with, or give --into another folder", printable(wrapper));

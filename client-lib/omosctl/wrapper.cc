@@ -9,6 +9,7 @@
 #include "base/text.h"
 #include "client-lib/omosctl/programs.h"
 #include "client-lib/omosctl/with.h"
+#include "proto/folders.h"
 #include "proto/launcher.h"
 
 namespace omos {
@@ -75,10 +76,8 @@ std::vector<std::string> wrappers_in(const std::string& folder) {
 }
 
 std::string default_wrapper_folder() {
-  if (const std::string data = variable("XDG_DATA_HOME"); data.starts_with('/'))
-    return data + "/omos/bin";
-  const std::string home = variable("HOME");
-  return home.starts_with('/') ? home + "/.local/share/omos/bin" : "";
+  const std::string data = data_folder();
+  return data.empty() ? "" : data + "/omos/bin";
 }
 
 bool loader_fits_script() {
@@ -88,8 +87,9 @@ bool loader_fits_script() {
 
 std::string wrapper_content(const std::string& name, const std::string& blueprint, bool elf) {
   const std::string loader = loader_path();
-  const std::string head = elf ? read_file(install_prefix() + "/libexec/omos/launcher") + loader
-                               : fmt::format("#!{}\n", loader);
+  const std::string head =
+      elf ? read_file(installation_folder() + "/libexec/omos/launcher") + loader
+          : fmt::format("#!{}\n", loader);
   const std::string text = signature_line(name, head, blueprint) + blueprint;
   if (!elf) return head + text;
   const launcher::Footer footer{static_cast<uint32_t>(loader.size()),

@@ -1,9 +1,12 @@
 // omosd: the daemon, its build workers, and the blueprint tools that need no daemon.
 #include <malloc.h>
+#include <sys/prctl.h>
 
+#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
+#include "base/variables.h"
 #include "server/daemon/daemon.h"
 #include "server/daemon/log.h"
 #include "server/tools/tools.h"
@@ -29,8 +32,7 @@ and the configuration file. omosctl config shows every setting.
 void make_paths_absolute(const std::string& socket, const std::string& cache,
                          const Config& config) {
   const auto replace = [](const char* name, const std::string& path) {
-    if (const char* value = std::getenv(name); value != nullptr && *value != '\0')
-      ::setenv(name, path.c_str(), 1);
+    if (!variable(name).empty()) ::setenv(name, path.c_str(), 1);
   };
   replace("OMOS_SOCKET", socket);
   replace("OMOS_CACHE_DIR", cache);
@@ -63,9 +65,17 @@ int serve(char** arguments, bool foreground) {
   std::_Exit(0);  // without waiting for a helper that is hashing a large file
 }
 
+// For `omosctl run --private`: a daemon that ends with its parent, even if that is killed.
+int serve_as_child(char** arguments, const std::string& parent) {
+  ::prctl(PR_SET_PDEATHSIG, SIGTERM);
+  if (std::to_string(::getppid()) != parent) fail("process {} is not its parent", parent);
+  return serve(arguments, true);
+}
+
 int dispatch(char** arguments, const std::vector<std::string>& words) {
   if (words.empty()) return serve(arguments, false);
   if (words[0] == "--tool") return run_blueprint_tool({words.begin() + 1, words.end()});
+  if (words[0] == "--child-of" && words.size() == 2) return serve_as_child(arguments, words[1]);
   if (words.size() > 1) fail("unexpected argument '{}'; see omosd --help", words[1]);
   if (words[0] == "--foreground") return serve(arguments, true);
   if (words[0] == "--worker") std::_Exit(run_worker());

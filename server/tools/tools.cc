@@ -10,6 +10,7 @@
 #include "base/json.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/variables.h"
 #include "proto/folders.h"
 #include "server/tools/reports.h"
 
@@ -85,9 +86,7 @@ ToolReport run(const Tool& tool, ToolCall call) {
   try {
     const ScratchFolder derived;
     InputLog inputs;
-    call.evaluation = {real_path("."), {}, derived.path(), &inputs};
-    for (char** variable = environ; *variable != nullptr; ++variable)
-      call.evaluation.variables.emplace_back(*variable);
+    call.evaluation = {real_path("."), own_variables(), derived.path(), &inputs};
     for (const std::string& variable : user_root_variables())
       call.evaluation.variables.push_back(variable);
     return tool.run(call);

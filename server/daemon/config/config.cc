@@ -5,11 +5,11 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cstdlib>
 #include <optional>
 
 #include "base/files.h"
 #include "base/inputs.h"
+#include "base/variables.h"
 #include "proto/control.pb.h"
 #include "proto/folders.h"
 #include "proto/repeated_fields.h"
@@ -139,14 +139,9 @@ void read_config_file(Config& config) {
   }
 }
 
-const char* nonempty_variable(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value != nullptr && *value != '\0' ? value : nullptr;
-}
-
 std::string config_path() {
-  if (const char* path = nonempty_variable("OMOS_CONFIG"))
-    return *path == '/' ? path : path_from(real_path("."), path);
+  if (const std::string path = variable("OMOS_CONFIG"); !path.empty())
+    return path.starts_with('/') ? path : path_from(real_path("."), path);
   const std::string folder = configuration_folder();
   return folder.empty() ? "" : path_from(folder, "omos/config");
 }
@@ -164,8 +159,8 @@ control::ReportedSetting& add_setting(control::ConfigDescription& description,
 
 void add_path(control::ConfigDescription& description, std::string_view name,
               const std::string& path, const char* meaning) {
-  const std::string variable = variable_for(name);
-  add_setting(description, name, path, nonempty_variable(variable) ? variable : "default", meaning)
+  const std::string source = variable_for(name);
+  add_setting(description, name, path, variable(source).empty() ? "default" : source, meaning)
       .set_path(path);
 }
 
@@ -180,8 +175,9 @@ Config load_config() {
     config.problems.emplace_back(error.what());
   }
   for (const Setting& setting : settings) {
-    const std::string variable = variable_for(setting.name);
-    if (const char* value = nonempty_variable(variable)) assign(config, setting, value, variable);
+    const std::string source = variable_for(setting.name);
+    if (const std::string value = variable(source); !value.empty())
+      assign(config, setting, value, source);
   }
   return config;
 }
