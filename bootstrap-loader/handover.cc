@@ -37,8 +37,8 @@ Process make_room(const Process& process, const char* limit) {
 }
 
 // The heap of a program that is not position-independent follows it, below 4 GiB, and old code that
-// keeps pointers in 32 bits relies on that. The kernel's choice for the loader lends its
-// randomness.
+// keeps pointers in 32 bits relies on that. Its random offset is taken from the heap that the
+// kernel chose for the loader.
 void describe_layout(const ImageMapper& image, prctl_mm_map& map) {
   constexpr uint64_t low_limit = uint64_t{1} << 32;
   constexpr uint64_t heap_spread = 32 << 20;

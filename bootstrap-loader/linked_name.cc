@@ -1,4 +1,5 @@
-// Tells a link of another name from the wrapper itself, and finds or makes its stand-in.
+// Decides whether a wrapper was reached through a link of another name, and then finds or makes a
+// link of that name to the wrapped program.
 #include "bootstrap-loader/linked_name.h"
 
 #include "bootstrap-loader/arena.h"
@@ -17,8 +18,8 @@ bool is_written_by_wrap(const char* path) {
          Text(head, sizeof head).find(launcher::wrapper_signature) != Text::npos;
 }
 
-// A blueprint that is named otherwise than its program, and was written by hand, is a program in
-// its own right: its name, and that of a link to it, are nothing to the program inside.
+// A hand-written blueprint whose name differs from its program's is no wrapper. Neither its name
+// nor that of a link to it is passed on to the program.
 bool is_link_to_wrapper(const char* called, Text name) {
   const char* file = follow_links(called);
   const bool is_renamed = last_part(file) != last_part(called);
@@ -40,7 +41,7 @@ bool make_own_folders(const Process& process, Text path, size_t known) {
   return true;
 }
 
-// Programs write argv[0] into what they generate, so the link lasts: it is no part of the cache.
+// Programs write argv[0] into what they generate, so the link must last, and is not in the cache.
 const char* make_link(const Process& process, Text top, Text below, const char* executable,
                       Text name) {
   const char* link = join({top, below, "/names", executable, "/", name});
@@ -65,10 +66,10 @@ const char* linked_name(const Process& process, const char* called, const char* 
   if (is_same_file(beside, executable)) return beside;
 
   const char* link = nullptr;
-  if (const Text data = process.variable("XDG_DATA_HOME"); data.starts_with('/'))
-    link = make_link(process, data, "/omos", executable, link_name);
-  else if (const Text home = process.variable("HOME"); is_own_folder(process, c_string(home)))
-    link = make_link(process, home, "/.local/share/omos", executable, link_name);
+  // $XDG_DATA_HOME may be made, but a home must be there already.
+  if (const SplitPath data = data_folder(process);
+      !data.empty() && (data.tail().empty() || is_own_folder(process, c_string(data.head()))))
+    link = make_link(process, data.head(), join({data.tail(), "/omos"}), executable, link_name);
   if (!link)
     link = make_link(process, joined(private_temporary_folder(process)), "", executable, link_name);
   return link ? link : called;

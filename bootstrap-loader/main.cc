@@ -14,7 +14,7 @@
 namespace omos::bare {
 namespace {
 
-// How long a daemon may keep silent while there is an original to run, and while there is none.
+// How long to wait for the daemon if the original program could be run instead, and if not.
 constexpr long brief_ms = 180;
 constexpr long lengthy_ms = 60'000;
 // A daemon may die during a build, or leave for another version.
@@ -44,7 +44,7 @@ class LaunchAttempt {
       socket_ = invocation_.is_exec ? SocketPath{job_address(), false}
                                     : find_socket(process_, *request_.message);
     if (request_.obstacle) {
-      if (request_.message) open_connection();  // only to be counted
+      if (request_.message) open_connection();  // so that the daemon counts the fallback
       give_up(request_.obstacle_reason, request_.obstacle);
     }
     if (is_strict_) wait_for_image();
@@ -69,7 +69,7 @@ class LaunchAttempt {
     sys(SYS_write, log.number(), program, std::strlen(program) + 1);
   }
 
-  // Reads files, so a hit never asks.
+  // What to run if there is no image. Finding it reads files, so a cache hit never calls this.
   const Original& original() {
     if (!knows_original_)
       original_ = invocation_.is_exec ? Original{invocation_.file, invocation_.name}
@@ -84,7 +84,7 @@ class LaunchAttempt {
     return original_;
   }
 
-  // Once the answer is no, the launch waits for its image.
+  // If there is no original to run, this also makes the launch wait for its image from now on.
   bool may_fall_back() {
     if (!waits_ && !original().executable) wait_for_image();
     return !waits_;
@@ -179,10 +179,10 @@ class LaunchAttempt {
          {before(message, message.find_last_not_of('\n') + 1)});
   }
 
-  // The daemon hangs up after an image.
+  // The daemon hangs up after sending an image, so reporting the fallback takes a new connection.
   [[noreturn]] void reject_image(const DaemonReply& answer, Reason reason, Text problem) {
     answer.close_descriptors();
-    open_connection();  // to be counted
+    open_connection();
     give_up(reason, problem);
   }
 
@@ -216,7 +216,8 @@ class LaunchAttempt {
       give_up(Reason::unsupported, "too many variables select its image");
   }
 
-  // By the name that it was started by, or else by its first argument, which that uses up.
+  // Picks one program of a multiplex: by the name that it was started by, or else by its first
+  // argument, which is then not passed on.
   void choose_program(Text menu) {
     Text name = last_part(invocation_.name ? invocation_.name : invocation_.script);
     if (!is_listed(name, menu) && invocation_.first_argument < process_.argument_count) {
@@ -254,7 +255,7 @@ class LaunchAttempt {
     enter(process_, image.manifest(), invocation_.traps);
   }
 
-  // The daemon knows the file only by its absolute path.
+  // The daemon knows the file only by its absolute path; the program gets the caller's spelling.
   const char* as_named(const char* text) const {
     if (*text == 0) return invocation_.script;
     return Text(text) == request_.file ? invocation_.file : text;

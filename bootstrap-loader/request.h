@@ -7,7 +7,7 @@
 namespace omos::bare {
 
 struct LaunchRequest {
-  launch::Request* message = nullptr;  // null if it cannot be put into words
+  launch::Request* message = nullptr;  // null if no request could be written
   size_t size = 0;
   const char* file = nullptr;  // as it was sent
 
@@ -25,7 +25,7 @@ bool declare_set_variables(const Process& process, Text names, LaunchRequest& re
 // Whether ld.so's work depends on this NAME=VALUE, so that it is part of an image's key.
 bool is_keyed(const char* variable);
 
-// One of proto/pseudo_variables.h.
+// Adds one of proto/pseudo_variables.h.
 void add_variable(Text name, Text value, LaunchRequest& request);
 
 }  // namespace omos::bare

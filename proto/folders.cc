@@ -62,9 +62,7 @@ std::string cache_folder() {
 
 std::string configuration_folder() { return joined(bare::configuration_folder(this_process)); }
 
-std::string data_folder() {
-  return joined(bare::xdg_folder(this_process, "XDG_DATA_HOME", "/.local/share"));
-}
+std::string data_folder() { return joined(bare::data_folder(this_process)); }
 
 std::vector<std::string> user_root_variables() {
   const std::string root = joined(bare::user_blueprint_root(this_process));

@@ -12,7 +12,7 @@
 
 namespace omos {
 
-// Where both go when the environment names no better place.
+// For the socket and the cache, when the environment names no better place.
 std::string private_temporary_folder();
 
 // Which root folder and mount namespace this process has.

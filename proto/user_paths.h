@@ -130,6 +130,11 @@ SplitPath configuration_folder(const Caller& caller) {
   return xdg_folder(caller, "XDG_CONFIG_HOME", "/.config");
 }
 
+template <typename Caller>
+SplitPath data_folder(const Caller& caller) {
+  return xdg_folder(caller, "XDG_DATA_HOME", "/.local/share");
+}
+
 // The user's own root of the blueprint namespace, which need not exist. Empty if there is no home.
 template <typename Caller>
 SplitPath user_blueprint_root(const Caller& caller) {

@@ -1,4 +1,5 @@
-// A daemon is started by whichever program comes first, and must carry nothing of it.
+// The daemon is started by whichever program needs it first. It then serves all others, so it
+// resets what it has inherited from that one, and makes sure that it is the only daemon.
 #include "server/daemon/startup.h"
 
 #include <fcntl.h>
@@ -39,18 +40,18 @@ bool is_kept(std::string_view variable) {
                                     "LISTEN_", "ASAN_OPTIONS=", "LSAN_OPTIONS=", "UBSAN_OPTIONS="});
 }
 
-void shed_variables(char** arguments) {
-  bool tainted = false;
+void drop_variables(char** arguments) {
+  bool must_restart = false;
   char** kept = environ;
   for (char** variable = environ; *variable != nullptr; ++variable) {
-    tainted |= launch::affects_startup(*variable);
+    must_restart |= launch::affects_startup(*variable);
     if (is_kept(*variable))
       *kept++ = *variable;
     else
       ::explicit_bzero(*variable, std::strlen(*variable));  // /proc/PID/environ shows the strings
   }
   *kept = nullptr;
-  if (!tainted) return;
+  if (!must_restart) return;
   ::execv(real_path("/proc/self/exe").c_str(), arguments);
   fail_errno("cannot start again with a clean environment");
 }
@@ -60,7 +61,7 @@ int activated_socket_count() {
   return std::clamp<long>(std::strtol(variable("LISTEN_FDS").c_str(), nullptr, 10), 0, 16);
 }
 
-void shed_descriptors() {
+void close_inherited_descriptors() {
   const int first = first_activated_fd + activated_socket_count();
   if (::close_range(first, ~0U, 0) != 0)
     for (const std::string& name : list_folder("/proc/self/fd"))
@@ -70,7 +71,7 @@ void shed_descriptors() {
     if (::fcntl(fd, F_GETFD) < 0) ::open("/dev/null", O_RDWR);
 }
 
-void shed_signal_settings() {
+void reset_signals() {
   for (int signal = 1; signal < NSIG; ++signal) std::signal(signal, SIG_DFL);
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
@@ -81,7 +82,7 @@ void shed_signal_settings() {
 }
 
 // As far as an ordinary user may; failures leave things as they were.
-void shed_limits() {
+void reset_limits() {
   const auto set = [](auto resource, rlim_t wanted) {
     rlimit limit{};
     ::getrlimit(resource, &limit);
@@ -114,9 +115,9 @@ void adopt_activated(Sockets& sockets) {
   for (const char* name : {"LISTEN_PID", "LISTEN_FDS", "LISTEN_FDNAMES"}) ::unsetenv(name);
 }
 
-// What a daemon or a service manager has left: a socket that nobody listens on, or a link to one
-// that is gone or dead.
-void clear_the_way(const std::string& path) {
+// An earlier daemon or a service manager may have left a socket that nobody listens on, or a link
+// to one that is gone or dead. Any other file is not ours to remove.
+void remove_dead_socket(const std::string& path) {
   struct stat status{};
   if (::lstat(path.c_str(), &status) != 0) return;
   if (status.st_uid != ::geteuid()) fail("{} belongs to another user", path);
@@ -126,7 +127,7 @@ void clear_the_way(const std::string& path) {
 }
 
 Fd listen_at(const std::string& path, int type) {
-  clear_the_way(path);
+  remove_dead_socket(path);
   Fd socket(::socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const SocketAddress address(path);
   const mode_t mask = ::umask(0177);
@@ -159,10 +160,10 @@ Fd open_lock(const std::string& path) {
 }  // namespace
 
 void shed_inheritance(char** arguments) {
-  shed_signal_settings();
-  shed_limits();
-  shed_descriptors();
-  shed_variables(arguments);
+  reset_signals();
+  reset_limits();
+  close_inherited_descriptors();
+  drop_variables(arguments);
 }
 
 void Sockets::adopt_as_own() const {

@@ -1,4 +1,4 @@
-// Becoming the daemon: shedding what the starter left behind, and winning the sockets.
+// Becoming the daemon: resetting what it inherits from its starter, and binding the sockets.
 #pragma once
 
 #include <optional>
