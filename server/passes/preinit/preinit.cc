@@ -11,6 +11,7 @@
 
 #include <algorithm>
 
+#include "base/variables.h"
 #include "server/image/routines.h"
 #include "server/passes/preinit/changes.h"
 #include "server/passes/preinit/initializers.h"
@@ -33,11 +34,12 @@ void leave_out(ImageModule& module, const Disqualified& reason) {
 
 // The loader reports a variable that an earlier image took to be unset as OMOS_SET=NAME.
 std::set<std::string> names_of(const std::vector<std::string>& variables) {
-  constexpr std::string_view report = "OMOS_SET=";
   std::set<std::string> names;
-  for (const std::string& variable : variables)
-    names.insert(variable.starts_with(report) ? variable.substr(report.size())
-                                              : variable.substr(0, variable.find('=')));
+  for (const std::string& entry : variables) {
+    const std::string_view name = variable_name(entry);
+    names.emplace(entry.starts_with("OMOS_SET=") ? std::string_view(entry).substr(name.size() + 1)
+                                                 : name);
+  }
   return names;
 }
 

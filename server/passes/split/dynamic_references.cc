@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "server/elf/elf_file.h"
 #include "server/passes/split/references.h"
 
 namespace omos {
@@ -95,23 +96,9 @@ void add_dynamic_entries(const Shape& shape, References& found) {
 
 }  // namespace
 
-// An even entry is an address. An odd one has a bit for each of the next 63 words.
 std::vector<uint64_t> packed_relocations(const ElfModule& elf) {
-  const Bytes table = elf.bytes_at(elf.dynamic_value(DT_RELR).value_or(0),
-                                   elf.dynamic_value(DT_RELRSZ).value_or(0));
-  std::vector<uint64_t> places;
-  uint64_t next = 0;
-  for (uint64_t at = 0; at < table.size(); at += 8) {
-    const auto entry = load<uint64_t>(table, at);
-    if (entry % 2 == 0) {
-      places.push_back(entry);
-      next = entry + 8;
-      continue;
-    }
-    for (int bit = 1; bit < 64; ++bit, next += 8)
-      if ((entry >> bit & 1) != 0) places.push_back(next);
-  }
-  return places;
+  return read_packed_relocations(elf.bytes_at(elf.dynamic_value(DT_RELR).value_or(0),
+                                              elf.dynamic_value(DT_RELRSZ).value_or(0)));
 }
 
 void find_dynamic_references(const Shape& shape, References& found) {

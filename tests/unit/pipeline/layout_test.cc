@@ -28,6 +28,7 @@ struct MadeUpImage {
   // As in "0-2 r--, 2-3 rw-", by page number.
   std::string mappings() const {
     std::vector<std::string> texts;
+    texts.reserve(layout.pieces.size());
     for (const Piece& piece : layout.pieces)
       texts.push_back(fmt::format("{}-{} {}", piece.range.start.value / page_size,
                                   piece.range.end.value / page_size,
