@@ -8,6 +8,25 @@ namespace {
 
 constexpr int busy_timeout_ms = 2000;
 
+// The errno behind a result code, or 0 if the system is not at fault.
+int error_number_of(sqlite3* connection, int code) {
+  switch (code) {
+    case SQLITE_FULL:
+      return ENOSPC;
+    case SQLITE_READONLY:
+      return EROFS;
+    case SQLITE_PERM:
+      return EACCES;
+    case SQLITE_NOMEM:
+      return ENOMEM;
+    case SQLITE_IOERR:
+    case SQLITE_CANTOPEN:
+      return sqlite3_system_errno(connection) != 0 ? sqlite3_system_errno(connection) : EIO;
+    default:
+      return 0;
+  }
+}
+
 void check(sqlite3* connection, int code) {
   if (code == SQLITE_OK || code == SQLITE_ROW || code == SQLITE_DONE) return;
   if (code == SQLITE_BUSY || code == SQLITE_LOCKED || code == SQLITE_PROTOCOL) throw BusyIndex();
@@ -16,7 +35,7 @@ void check(sqlite3* connection, int code) {
   if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_CONSTRAINT ||
       code == SQLITE_ERROR)
     throw DamagedIndex(message);
-  throw Error(Status::failed, message);
+  throw Error(Status::failed, message, error_number_of(connection, code));
 }
 
 }  // namespace

@@ -60,7 +60,8 @@ struct Entry {
   std::string key() const;
 };
 
-// Most images hold in any working folder. A launch seeks one of those first, then one of its own.
+// Most images are valid in any working folder; one that was built with a relative search path is
+// not. A launch looks up the key for any folder first, and then the key for its own.
 enum class KeyScope { any_folder, this_folder };
 std::string key_of(const LaunchSettings& launch, KeyScope scope);
 

@@ -21,9 +21,10 @@ constexpr int64_t second_ns = 1'000'000'000;
 // Far more than a tick, since write(2) stamps a file before it copies the data.
 constexpr int64_t settling_ns = second_ns / 2;
 
-int64_t read_clock(clockid_t clock) {
+// The clock from which the kernel stamps files.
+int64_t file_clock_ns() {
   timespec time{};
-  ::clock_gettime(clock, &time);
+  ::clock_gettime(CLOCK_REALTIME_COARSE, &time);
   return time.tv_sec * second_ns + time.tv_nsec;
 }
 
@@ -111,7 +112,8 @@ void add_guards(std::vector<Dependency>& dependencies) {
     dependencies.push_back({.kind = Kind::presence, .path = top, .role = Dependency::Role::guard});
 }
 
-// ld.so loads a file once under all its names, so names must share an inode now just if they did.
+// ld.so loads a file only once, however many names lead to it. So two names must share an inode now
+// if and only if they did at the build.
 class Aliases {
  public:
   bool agree(const FileStamp& before, const FileStamp& now) {
@@ -193,13 +195,10 @@ class Recorder {
 
 }  // namespace
 
-int64_t wall_clock_ns() { return read_clock(CLOCK_REALTIME); }
-
 int64_t await_clock_tick(int64_t ordered_ns) {
-  // Files are stamped from the coarse clock. The wait is bounded in case it has been set back.
-  for (int tries = 0; tries < 50 && read_clock(CLOCK_REALTIME_COARSE) <= ordered_ns; ++tries)
-    ::usleep(1000);
-  return read_clock(CLOCK_REALTIME_COARSE);
+  // The wait is bounded in case the clock has been set back.
+  for (int tries = 0; tries < 50 && file_clock_ns() <= ordered_ns; ++tries) ::usleep(1000);
+  return file_clock_ns();
 }
 
 RecordedInputs record_inputs(const std::vector<Input>& inputs, int64_t began_ns,
@@ -207,7 +206,8 @@ RecordedInputs record_inputs(const std::vector<Input>& inputs, int64_t began_ns,
   Recorder recorder(began_ns, earlier);
   for (const Input& input : inputs) {
     if (recorder.add(input)) continue;
-    // With whole seconds in its stamps, an immediate second build would fare no better.
+    // Where stamps have whole seconds, a build that began at once would find the file too new
+    // again.
     if (input.stamp.present() && input.stamp.changed_ns % second_ns == 0) ::usleep(250'000);
     return {{}, input.path};
   }
@@ -215,7 +215,7 @@ RecordedInputs record_inputs(const std::vector<Input>& inputs, int64_t began_ns,
   return std::move(recorder.recorded);
 }
 
-QuickCheck glance_at(const std::vector<Dependency>& dependencies) {
+QuickCheck check_quickly(const std::vector<Dependency>& dependencies) {
   QuickCheck quick_check;
   uint64_t bytes_read = 0;
   for (const Dependency& dependency : dependencies) {
@@ -230,7 +230,7 @@ QuickCheck glance_at(const std::vector<Dependency>& dependencies) {
     if (is_surely_the_same(dependency, now)) continue;
     if (!may_be_the_same(dependency, now)) return {dependency.path};
     // Where the stamp is as it was and has settled, there is nothing to bring up to date.
-    if (now == dependency && now.settled && bytes_read + now.stamp.size <= max_bytes_at_a_glance) {
+    if (now == dependency && now.settled && bytes_read + now.stamp.size <= max_quick_check_bytes) {
       bytes_read += now.stamp.size;
       if (take_fingerprint(now) && now.fingerprint == dependency.fingerprint) continue;
       return {dependency.path};

@@ -1,14 +1,16 @@
 // Decides whether the files that a build looked at are still the same.
 //
-// A stamp stands in for a file's content only once it is settled: a file system's clock ticks, and
-// a second write within the tick of the first leaves the stamp as it was. FileTraits has the other
-// cases in which it does not.
+// Hashing every library at each launch would cost more than an image saves, so a file's stamp (its
+// inode, size and times) usually stands in for its content. That is safe only once the stamp is
+// "settled", that is, old enough: a file system's clock ticks, and a second write within the tick
+// of the first leaves the stamp as it was. FileTraits has the other cases in which it is not safe.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "base/clock.h"
 #include "base/inputs.h"
 
 namespace omos::cache {
@@ -34,7 +36,7 @@ struct Dependency {
   bool must_be_read() const { return kind == Kind::content && (!settled || traits.hides_writes); }
 };
 
-int64_t wall_clock_ns();
+using omos::wall_clock_ns;
 
 // Returns once a change made from now on cannot carry the same time as one made before
 // `ordered_ns`, where time stamps are finer than a second. The result is for record_inputs.
@@ -52,7 +54,7 @@ RecordedInputs record_inputs(const std::vector<Input>& inputs, int64_t began_ns,
                              const std::vector<Dependency>& earlier = {});
 
 // Hashing this much takes about as long as handing the work to another thread and back, twice over.
-constexpr uint64_t max_bytes_at_a_glance = 256 << 10;
+constexpr uint64_t max_quick_check_bytes = 256 << 10;
 
 struct QuickCheck {
   std::string changed_input;
@@ -63,7 +65,7 @@ struct QuickCheck {
 };
 
 // The quick check: it compares stamps, and reads only small files that hide their writes.
-QuickCheck glance_at(const std::vector<Dependency>& dependencies);
+QuickCheck check_quickly(const std::vector<Dependency>& dependencies);
 
 // Returns the first changed input. If there is none, the stamps have been brought up to date.
 std::string compare_contents(std::vector<Dependency>& dependencies);

@@ -1,4 +1,5 @@
-// The cache's tables: entries, the regions that they use, and when each was last used.
+// The cache's SQLite tables: entries, the regions and derived files that they use, and when each
+// was last used. They outlast the daemon, and tell eviction which files nothing needs any more.
 #pragma once
 
 #include <functional>
@@ -45,7 +46,7 @@ class Index {
   // Returns the digests of the regions that it used.
   std::vector<std::string> remove(const std::string& id);
 
-  // A seal is what a region's file looked like when its content was last known to be right.
+  // The seal_of() a region's file when its content was last known to be right.
   std::string seal(const std::string& digest);
   void set_seal(const RegionName& region, const std::string& seal);
   std::vector<RegionName> regions();
@@ -54,7 +55,7 @@ class Index {
   bool release(const std::string& digest);
   std::vector<std::string> derived_files_in_use();  // sorted
 
-  // When the address window was drawn; 0 in a new index.
+  // When the random range of addresses for images was chosen; 0 in a new index.
   int64_t drawn_ns();
   void set_drawn_ns(int64_t time);
   void shrink();

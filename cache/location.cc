@@ -1,4 +1,4 @@
-// A folder is the cache's if it holds the marker, or nothing that could be somebody's own.
+// A folder is the cache's if it holds the marker file, or only names that a cache would have.
 #include "cache/location.h"
 
 #include <fcntl.h>
@@ -17,7 +17,8 @@ namespace {
 constexpr const char* marker_name = "omos-cache.tag";
 constexpr const char* inner_folder = "/omos-cache";
 
-// The marker may be missing from a cache that was copied in part. Its lock file shows it then.
+// The marker may be missing from a cache that was copied in part. Then placement.lock, which the
+// first build makes, shows that it is one.
 bool holds_only_a_cache(const std::string& folder) {
   const std::vector<std::string> names = list_folder(folder);
   const bool was_built_in = exists(folder + "/state/placement.lock");

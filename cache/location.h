@@ -1,4 +1,5 @@
-// Finds the folder that is the cache's alone, so that it never deletes or replaces another's file.
+// The cache deletes and replaces files, and the user may point it at a folder that holds others. So
+// it works only in a folder that is its alone, which these functions find or make.
 #pragma once
 
 #include <string>

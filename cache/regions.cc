@@ -14,6 +14,7 @@
 #include "base/digest.h"
 #include "base/file_systems.h"
 #include "base/files.h"
+#include "cache/faults.h"
 
 namespace omos::cache {
 namespace {
@@ -90,6 +91,13 @@ bool forbids_execution(int file) {
   return ::fstatvfs(file, &system) == 0 && (system.f_flag & ST_NOEXEC) != 0;
 }
 
+Fd open_region_file(const std::string& path) try {
+  return open_file(path, O_RDONLY | O_NONBLOCK);
+} catch (const Error& error) {
+  if (is_shortage(error.number())) throw;
+  throw DamagedRegion(error.what());
+}
+
 // No descriptor if memory or the kernel's support is lacking.
 OpenRegion copy_to_memory(int file, const RegionName& region) {
   OpenRegion copy{
@@ -127,7 +135,7 @@ bool OpenRegion::intact() const {
   return memory_bytes != 0 || stamp_of_descriptor(fd.get()) == stamp;
 }
 
-std::string region_problem(const std::string& path, const RegionName& region) {
+std::string region_damage(const std::string& path, const RegionName& region) {
   const FileStamp stamp = stamp_of(path);
   if (!S_ISREG(stamp.mode)) return "missing";
   if (stamp.size != region.size)
@@ -135,8 +143,15 @@ std::string region_problem(const std::string& path, const RegionName& region) {
   try {
     return digest_of_file(path) == region.digest ? "" : "its content has changed";
   } catch (const Error& error) {
+    if (is_shortage(error.number())) throw;
     return error.what();
   }
+}
+
+std::string region_problem(const std::string& path, const RegionName& region) try {
+  return region_damage(path, region);
+} catch (const Error& error) {
+  return error.what();
 }
 
 // Pages that an ordinary read brought in are small, and stay so until they are dropped.
@@ -157,15 +172,15 @@ uint64_t RegionOpener::cache_in_huge_pages(int file, uint64_t size) {
 
 OpenRegion RegionOpener::open(const std::string& path, const RegionName& region,
                               const std::string& seal, bool may_copy) {
-  OpenRegion file{open_file(path, O_RDONLY | O_NONBLOCK)};
+  OpenRegion file{open_region_file(path)};
   file.stamp = stamp_of_descriptor(file.fd.get());
   const bool must_copy = forbids_execution(file.fd.get());
   const bool wants_huge = region.huge && region.size >= huge_page_size;
   if (wants_huge && !must_copy) file.huge_bytes = cache_in_huge_pages(file.fd.get(), region.size);
 
   if (seal != seal_of(file.stamp) || file.stamp.size != region.size)
-    if (const std::string problem = region_problem(path, region); !problem.empty())
-      throw Error(Status::failed, fmt::format("{}: {}", path, problem));
+    if (const std::string damage = region_damage(path, region); !damage.empty())
+      throw DamagedRegion(fmt::format("{}: {}", path, damage));
 
   OpenRegion copy;
   if (must_copy || (wants_huge && may_copy && from_memory_ != Works::no &&
@@ -179,7 +194,7 @@ OpenRegion RegionOpener::open(const std::string& path, const RegionName& region,
       from_memory_ = Works::no;
   }
   if (stamp_of(path) != file.stamp)
-    throw Error(Status::failed, fmt::format("{}: changed while it was checked", path));
+    throw DamagedRegion(fmt::format("{}: changed while it was checked", path));
   return must_copy || copy.huge_bytes > file.huge_bytes ? std::move(copy) : std::move(file);
 }
 

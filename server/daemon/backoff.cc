@@ -1,5 +1,5 @@
-// Two doublings: of the launches that a key needs while builds go unused, and of the pause after
-// each time that an image was evicted for room.
+// While builds go unused, the number of launches that a key needs doubles. Each time that an image
+// is evicted for room, the pause before its next build doubles.
 #include "server/daemon/backoff.h"
 
 #include <algorithm>
@@ -27,8 +27,8 @@ uint64_t Backoff::launches_needed(const std::string& file, Clock::time_point now
   return uint64_t{1} << std::min(steps, max_doublings);
 }
 
-std::optional<cache::Refusal> Backoff::objection(const Candidate& candidate,
-                                                 Clock::time_point now) {
+std::optional<cache::Refusal> Backoff::why_not_build(const BuildCandidate& candidate,
+                                                     Clock::time_point now) {
   for (const std::string& id : candidate.ids)
     if (const auto found = evictions_.find(id);
         found != evictions_.end() && now < found->second.until)

@@ -1,7 +1,7 @@
 // Decides whether a launch that can do without an image is worth a build.
 //
-// A build costs as much as a hundred launches, so it pays only if its image is used, and stays.
-// Launches that wait for their image do not ask.
+// A build costs as much as a hundred launches, so it pays only if its image is used and is not
+// evicted at once. Launches that wait for their image always get their build.
 #pragma once
 
 #include <optional>
@@ -16,7 +16,7 @@ namespace omos::daemon {
 
 class Backoff {
  public:
-  struct Candidate {
+  struct BuildCandidate {
     std::string key;
     std::string file;
     FileStamp stamp;               // of the file; a new one starts the count of launches again
@@ -24,8 +24,10 @@ class Backoff {
     std::vector<std::string> ids;  // that its image may have had in the cache
   };
 
-  // Counts the launch. Nothing means that a build is to be ordered, and counts that.
-  std::optional<cache::Refusal> objection(const Candidate& candidate, Clock::time_point now);
+  // Counts the launch. If it returns nothing the caller orders a build, which counts as unused
+  // until note_use().
+  std::optional<cache::Refusal> why_not_build(const BuildCandidate& candidate,
+                                              Clock::time_point now);
   // An image was launched for the first time. It was ordered under one of these keys.
   void note_use(const std::vector<std::string>& keys);
   void note_eviction(const std::string& id, Clock::time_point now);

@@ -16,27 +16,28 @@ using namespace std::chrono_literals;
 
 // A loader that may not fall back asks again at once, to wait. By then its build should not have
 // begun at low priority.
-constexpr auto grace = 20ms;
+constexpr auto background_delay = 20ms;
 constexpr auto supervision_interval = 50ms;
 // On a machine that is never idle, builds that nobody waits for still get their turn.
-constexpr auto patience = 8s;
+constexpr auto max_low_priority_wait = 8s;
+// A build that has run for so long may hang, and no longer holds up those that nobody waits for.
+constexpr auto max_exclusive_time = 30s;
 constexpr size_t max_queued = 256;
 
-BuildEnd failure(Reason reason, const std::string& message,
-                 BuildEnd::Kind kind = BuildEnd::Kind::failure) {
-  BuildEnd end{kind};
-  end.result.entry.refusal = {reason, Status::failed, message};
-  return end;
-}
+bool is_overdue(const Build& build) { return Clock::now() > build.ordered + max_low_priority_wait; }
 
-bool overdue(const Build& build) { return Clock::now() > build.ordered + patience; }
-
-bool starving(const Build& build) {
+bool is_starved(const Build& build) {
   const Clock::duration elapsed = Clock::now() - build.started;
   return elapsed >= supervision_interval && build.worker->time_used() < elapsed / 2;
 }
 
 }  // namespace
+
+BuildEnd failed_build(Reason reason, const std::string& message, BuildEnd::Kind kind) {
+  BuildEnd end{kind};
+  end.result.entry.refusal = {reason, Status::failed, message};
+  return end;
+}
 
 bool Build::awaited() const {
   return std::any_of(queries.begin(), queries.end(),
@@ -44,11 +45,12 @@ bool Build::awaited() const {
 }
 
 Builds::Builds(EventLoop& loop, const Config& config, CacheManager& cache_manager,
-               Finished finished)
+               StartWorker start_worker, OnBuildEnd on_end)
     : loop_(loop),
       config_(config),
       cache_manager_(cache_manager),
-      finished_(std::move(finished)),
+      start_worker_(std::move(start_worker)),
+      on_end_(std::move(on_end)),
       timer_(loop) {
   loop.on_signal(SIGCHLD, [this] { reap(); });
 }
@@ -68,7 +70,8 @@ bool Builds::order(const LaunchSettings& launch, const std::string& changed_inpu
     build.queries.push_back(waiter);
     if (waiter->on_progress) waiter->on_progress(build.worker ? build.stage : "queued");
   }
-  if (waiter || !timer_.pending()) timer_.start(waiter ? 0ms : grace, [this] { schedule(); });
+  if (waiter || !timer_.pending())
+    timer_.start(waiter ? 0ms : background_delay, [this] { schedule(); });
   return true;
 }
 
@@ -90,36 +93,46 @@ void Builds::schedule() {
   for (const Build& build : builds_) awaited += build.worker && build.awaited();
   for (const bool urgent : {true, false}) {
     for (auto next = builds_.begin(); next != builds_.end();) {
-      const Place place = next++;
-      if (place->worker || place->awaited() != urgent) continue;
+      const BuildIterator position = next++;
+      if (position->worker || position->awaited() != urgent) continue;
       if (urgent ? awaited++ >= config_.max_builds
-                 : running() > 0 || Clock::now() < place->ordered + grace)
+                 : !has_room_in_background() || Clock::now() < position->ordered + background_delay)
         break;
       try {
-        start(*place);
+        start(*position);
       } catch (const Error& error) {
-        finish(place, failure(place->folder ? Reason::build_failed : Reason::cache_unusable,
-                              error.what()));
+        finish(position,
+               failed_build(position->folder ? Reason::build_failed : Reason::cache_unusable,
+                            error.what()));
       }
     }
   }
 }
 
+bool Builds::has_room_in_background() const {
+  return running() < config_.max_builds &&
+         std::ranges::none_of(
+             builds_,
+             [](const Build& build) {
+               return build.worker && Clock::now() < build.started + max_exclusive_time;
+             });
+}
+
 void Builds::supervise() {
   for (auto next = builds_.begin(); next != builds_.end();) {
-    const Place place = next++;
-    Build& build = *place;
+    const BuildIterator position = next++;
+    Build& build = *position;
     if (!build.worker || build.end) continue;
-    if (build.low_priority && (build.awaited() || overdue(build)) && starving(build)) {
+    if (build.low_priority && (build.awaited() || is_overdue(build)) && is_starved(build)) {
       stop_worker(build);
     } else if (is_out_of_time(build)) {
       stop_worker(build);
-      finish(
-          place,
-          failure(Reason::build_failed,
-                  fmt::format(
-                      "the build took longer than build-time-limit, {} s, and was stopped while {}",
-                      config_.build_time_limit, build.stage)));
+      finish(position,
+             failed_build(
+                 Reason::build_failed,
+                 fmt::format(
+                     "the build took longer than build-time-limit, {} s, and was stopped while {}",
+                     config_.build_time_limit, build.stage)));
     }
   }
 }
@@ -130,20 +143,20 @@ void Builds::start(Build& build) {
     cache_manager_.check();
     build.folder = cache_manager_.store().new_work_folder();
   } catch (const Error& error) {
-    cache_manager_.recover(error);
+    if (!cache_manager_.recover(error)) throw;
     build.folder = cache_manager_.store().new_work_folder();
   }
   build.generation = cache_manager_.generation();
   const cache::DerivedFiles derived = cache_manager_.store().derived();
-  if (build.attempt > 0) build.shield = derived.shield();
+  if (build.attempt > 0) build.trim_lock = derived.shield();
   build.last_trim = derived.last_trim();
-  build.low_priority = !build.awaited() && !overdue(build);
+  build.low_priority = !build.awaited() && !is_overdue(build);
   build.stage = "starting";
   BuildTask task{build.launch, cache_manager_.store().state_folder(), build.folder->path(),
                  config_.build_memory_limit, build.low_priority};
   if (const LoadedEntryPtr predecessor = cache_manager_.memory_cache().find(key_for(build.launch)))
     task.earlier_inputs = predecessor->entry.dependencies;
-  build.worker = std::make_unique<Worker>(loop_, task, [&build](const std::string& stage) {
+  build.worker = start_worker_(loop_, task, [&build](const std::string& stage) {
     build.stage = stage;
     for (const ImageQueryPtr& query : build.queries)
       if (query->open() && query->on_progress) query->on_progress(stage);
@@ -153,38 +166,38 @@ void Builds::start(Build& build) {
 // A starved worker is slow even to die, so nothing waits for that.
 void Builds::stop_worker(Build& build) {
   build.worker->kill();
-  dying_.emplace_back(std::move(build.worker), std::move(build.folder));
+  killed_.emplace_back(std::move(build.worker), std::move(build.folder));
 }
 
-BuildEnd Builds::describe_death(int status, const std::string& stage) const {
+BuildEnd Builds::describe_failure(int status, const std::string& stage) const {
   if (WIFEXITED(status) && WEXITSTATUS(status) == out_of_memory_status)
-    return failure(Reason::build_failed,
-                   fmt::format("the build needs more than build-memory-limit, {} MiB, while {}",
-                               config_.build_memory_limit >> 20, stage));
+    return failed_build(
+        Reason::build_failed,
+        fmt::format("the build needs more than build-memory-limit, {} MiB, while {}",
+                    config_.build_memory_limit >> 20, stage));
   if (WIFEXITED(status))
-    return failure(
+    return failed_build(
         Reason::build_failed,
         fmt::format("the build worker exited with status {} while {}", WEXITSTATUS(status), stage));
   const int signal = WTERMSIG(status);
-  return failure(
+  return failed_build(
       Reason::build_failed,
       fmt::format("the build worker ended: {}, while {}", ::strsignal(signal), stage),
       signal == SIGKILL || signal == SIGTERM ? BuildEnd::Kind::killed : BuildEnd::Kind::failure);
 }
 
 void Builds::reap() {
-  dying_.remove_if([this](auto& dying) {
-    if (!dying.first->reap()) return false;
-    discard(std::move(dying.second));
+  killed_.remove_if([this](auto& killed) {
+    if (!killed.first->reap()) return false;
+    discard(std::move(killed.second));
     return true;
   });
   for (Build& build : builds_) {
-    const std::optional<int> status =
+    std::optional<WorkerExit> exit =
         build.worker && !build.end ? build.worker->reap() : std::nullopt;
-    if (!status) continue;
-    std::optional<TaskResult>& result = build.worker->result();
-    build.end = result ? BuildEnd{BuildEnd::Kind::result, std::move(*result)}
-                       : describe_death(*status, build.stage);
+    if (!exit) continue;
+    build.end = exit->result ? BuildEnd{BuildEnd::Kind::result, std::move(*exit->result)}
+                             : describe_failure(exit->wait_status, build.stage);
   }
   schedule();
 }
@@ -192,12 +205,12 @@ void Builds::reap() {
 // While another process writes to the index, results wait here, so that hits are still served.
 void Builds::finish_ended() {
   for (auto next = builds_.begin(); next != builds_.end();) {
-    const Place place = next++;
-    if (!place->end) continue;
+    const BuildIterator position = next++;
+    if (!position->end) continue;
     if (!cache_manager_.index_is_locked())
-      finish(place, std::move(*place->end));
-    else if (is_out_of_time(*place))
-      finish(place, failure(Reason::busy, cache::BusyIndex().what()));
+      finish(position, std::move(*position->end));
+    else if (is_out_of_time(*position))
+      finish(position, failed_build(Reason::busy, cache::BusyIndex().what()));
   }
 }
 
@@ -205,11 +218,11 @@ bool Builds::is_out_of_time(const Build& build) const {
   return Clock::now() > build.started + std::chrono::seconds(config_.build_time_limit);
 }
 
-void Builds::finish(Place place, BuildEnd end) {
-  Build build = std::move(*place);
+void Builds::finish(BuildIterator position, BuildEnd end) {
+  Build build = std::move(*position);
   by_key_.erase(key_for(build.launch));
-  builds_.erase(place);
-  finished_(build, end);
+  builds_.erase(position);
+  on_end_(build, end);
   discard(std::move(build.folder));
 }
 
@@ -224,7 +237,7 @@ void Builds::shut_down() {
     if (build.worker && !build.end) stop_worker(build);
   by_key_.clear();
   builds_.clear();
-  dying_.clear();
+  killed_.clear();
 }
 
 }  // namespace omos::daemon

@@ -1,7 +1,10 @@
-// Schedules builds: one for each key however many ask, those that somebody waits for first.
+// Builds are expensive, and many launches may ask for the same one at once. This queue runs one
+// build for each key however many ask, starts those that somebody waits for first, and ends those
+// that exceed the time limit.
 //
-// The others run one at a time, on processor time that nothing else wants. An ordinary user cannot
-// raise a priority again, so one that starves while it is needed starts over at the normal one.
+// Builds that nobody waits for run one at a time, on processor time that nothing else wants. An
+// ordinary user cannot raise a priority again, so such a build that gets too little time once it is
+// needed is killed, and starts over at the normal priority.
 #pragma once
 
 #include <list>
@@ -19,26 +22,33 @@ inline std::string key_for(const LaunchSettings& launch) {
 }
 
 struct BuildEnd {
-  enum class Kind { result, killed, failure };
+  enum class Kind {
+    result,   // the worker sent an image or a refusal
+    killed,   // by SIGKILL or SIGTERM, which come from outside and need not come again
+    failure,  // it crashed, exited, met a limit or could not start, and would do so again
+  };
 
   Kind kind = Kind::failure;
   TaskResult result;  // otherwise with a refusal that says what happened
 };
 
+BuildEnd failed_build(Reason reason, const std::string& message,
+                      BuildEnd::Kind kind = BuildEnd::Kind::failure);
+
 struct Build {
   LaunchSettings launch;
-  std::string changed_input;
-  int attempt = 0;
+  std::string changed_input;  // that made the last image stale
+  int attempt = 0;            // how many builds before this one were discarded
   std::vector<ImageQueryPtr> queries;
   Clock::time_point ordered = Clock::now();
 
   Clock::time_point started;
-  uint64_t generation = 0;
+  uint64_t generation = 0;  // of the CacheManager
   bool low_priority = false;
   std::string stage;
   std::shared_ptr<cache::WorkFolder> folder;
   FileStamp last_trim;  // of the derived files, when it started
-  Fd shield;            // for those, if this is not the first attempt
+  Fd trim_lock;         // keeps those from being trimmed, if this is not the first attempt
   std::unique_ptr<Worker> worker;
   std::optional<BuildEnd> end;  // while it waits for the index's lock
 
@@ -47,9 +57,10 @@ struct Build {
 
 class Builds {
  public:
-  using Finished = std::function<void(Build&, BuildEnd&)>;
+  using OnBuildEnd = std::function<void(Build&, BuildEnd&)>;
 
-  Builds(EventLoop& loop, const Config& config, CacheManager& cache_manager, Finished finished);
+  Builds(EventLoop& loop, const Config& config, CacheManager& cache_manager,
+         StartWorker start_worker, OnBuildEnd on_end);
 
   // Joins the build for these settings if there is one. False if too many are queued.
   bool order(const LaunchSettings& launch, const std::string& changed_input, int attempt,
@@ -60,27 +71,30 @@ class Builds {
   void shut_down();
 
  private:
-  using Place = std::list<Build>::iterator;
+  using BuildIterator = std::list<Build>::iterator;
 
   void schedule();
+  bool has_room_in_background() const;
   void supervise();
   void start(Build& build);
   void stop_worker(Build& build);
   void reap();
   void finish_ended();
   bool is_out_of_time(const Build& build) const;
-  void finish(Place place, BuildEnd end);
+  void finish(BuildIterator position, BuildEnd end);
   void discard(std::shared_ptr<cache::WorkFolder> folder);
-  BuildEnd describe_death(int status, const std::string& stage) const;
+  BuildEnd describe_failure(int status, const std::string& stage) const;
 
   EventLoop& loop_;
   const Config& config_;
   CacheManager& cache_manager_;
-  Finished finished_;
+  StartWorker start_worker_;
+  OnBuildEnd on_end_;
   Timer timer_;
   std::list<Build> builds_;  // oldest first
-  std::unordered_map<std::string, Place> by_key_;
-  std::list<std::pair<std::unique_ptr<Worker>, std::shared_ptr<cache::WorkFolder>>> dying_;
+  std::unordered_map<std::string, BuildIterator> by_key_;
+  // Until they are reaped, since they may still write in their folders.
+  std::list<std::pair<std::unique_ptr<Worker>, std::shared_ptr<cache::WorkFolder>>> killed_;
 };
 
 }  // namespace omos::daemon

@@ -1,13 +1,16 @@
-// Opens, trims and mends the cache.
+// Opens, trims and repairs the cache.
 #include "server/daemon/cache_manager.h"
 
 #include <unordered_set>
 
+#include "cache/faults.h"
 #include "server/daemon/control/pins.h"
 #include "server/daemon/log.h"
 
 namespace omos::daemon {
 namespace {
+
+using cache::CacheFault;
 
 // After a failed write the folder is tried again once it has this much more room, or after a while.
 constexpr uint64_t room_to_retry = 16 << 20;
@@ -30,12 +33,11 @@ cache::Store& CacheManager::store() {
     try {
       store_ = std::make_unique<cache::Store>(folder_, platform_);
       problem_.clear();
-    } catch (const cache::BusyIndex&) {
-      throw;
-    } catch (const cache::ForeignCache& error) {
-      problem_ = error.what();
-      throw;
     } catch (const Error& error) {
+      const CacheFault fault = cache::fault_of(error);
+      if (fault == CacheFault::locked_index || fault == CacheFault::shortage) throw;
+      problem_ = error.what();
+      if (fault == CacheFault::foreign_folder) throw;
       free_bytes_wanted_ = 0;
       move_to_spare(error.what());
     }
@@ -81,8 +83,8 @@ void CacheManager::check() {
     close();
   }
   const int64_t max_age_ns = config_.rerandomize_after * 1'000'000'000;
-  if (store_ && max_age_ns != 0 && cache::wall_clock_ns() - drawn_ns_ > max_age_ns) {
-    // Another daemon on this cache may have been first.
+  if (store_ && max_age_ns != 0 && wall_clock_ns() - drawn_ns_ > max_age_ns) {
+    // Another daemon that shares this cache may have drawn new addresses already.
     const int64_t drawn_ns = store_->index().drawn_ns();
     if (std::exchange(drawn_ns_, drawn_ns) == drawn_ns)
       rerandomize();
@@ -91,25 +93,36 @@ void CacheManager::check() {
   }
 }
 
-void CacheManager::recover(const Error& error) {
-  if (dynamic_cast<const cache::DamagedIndex*>(&error) != nullptr) {
+bool CacheManager::recover(const Error& error) {
+  const CacheFault fault = cache::fault_of(error);
+  if (fault == CacheFault::damaged_index) {
     log("{}; starting afresh", error.what());
     const std::string damaged = folder();
     const bool was_open = store_ != nullptr;
     close();
     if (was_open) cache::Store::discard_index(damaged);
-  } else if (dynamic_cast<const cache::BusyIndex*>(&error) != nullptr) {
-    log("{}", error.what());
-  } else if (store_) {
-    const bool unwritable = store_->intact() && !on_spare_;
-    if (unwritable) {
-      free_bytes_wanted_ = store_->free_bytes() + room_to_retry;
-      move_to_spare(error.what());
-    } else {
-      log("{}", error.what());
-    }
-    close();
+    return was_open;
   }
+  // The holder of a lock is usually another daemon, which lets go soon.
+  if (fault == CacheFault::locked_index) {
+    log("{}", error.what());
+    return true;
+  }
+  if (!store_) return false;
+  const bool is_intact = store_->intact();
+  if (is_intact && fault == CacheFault::unusable_folder && !on_spare_) {
+    free_bytes_wanted_ = store_->free_bytes() + room_to_retry;
+    move_to_spare(error.what());
+    close();
+    return true;
+  }
+  log("{}", error.what());
+  if (!is_intact) {
+    close();  // opening it again makes what is missing, or moves to the spare folder
+    return true;
+  }
+  if (fault == CacheFault::shortage) return memory_cache_.close_all_regions();
+  return fault == CacheFault::missing_file;
 }
 
 LoadedEntryPtr CacheManager::keep_loaded(cache::Entry entry) {
@@ -135,8 +148,8 @@ LoadedEntryPtr CacheManager::find(const LaunchSettings& launch) {
   return nullptr;
 }
 
-LoadedEntryPtr CacheManager::admit(cache::Entry entry, const std::string& report,
-                                   const std::string& work_folder) {
+LoadedEntryPtr CacheManager::publish(cache::Entry entry, const std::string& report,
+                                     const std::string& work_folder) {
   memory_cache_.remove(store().publish(entry, report, work_folder));
   return keep_loaded(std::move(entry));
 }
@@ -181,10 +194,11 @@ void CacheManager::enforce_budgets() {
   } catch (const Error& error) {
     log("{}", error.what());
   }
-  // The latest stays, or an image larger than the budget would be built for every launch.
+  // The most recently used entry stays, or an image larger than the budget would be built for every
+  // launch.
   std::unordered_set<std::string> in_use;
   for (const LoadedEntryPtr& loaded : memory_cache_.entries())
-    if (loaded->examining || in_use.empty()) in_use.insert(loaded->entry.id);
+    if (loaded->in_full_check || in_use.empty()) in_use.insert(loaded->entry.id);
   // The spare folder usually lies in memory.
   const uint64_t budget =
       std::min(config_.disk_budget, on_spare_ ? config_.memory_budget : UINT64_MAX);

@@ -1,5 +1,6 @@
-// Looks after the cache: keeps the memory cache in step with the store, keeps both within their
-// budgets, and carries on when the folder is deleted, damaged, read-only or full.
+// A hit should touch no disk, and a broken cache should stop no program. So this class keeps the
+// entries in memory in step with those on disk, keeps both within their budgets, and carries on
+// when the cache's folder is deleted, damaged, read-only or full.
 //
 // While the folder cannot be written, a spare one beside the socket stands in, so that blueprints
 // which cannot fall back still run.
@@ -28,14 +29,16 @@ class CacheManager {
   bool index_is_locked() { return store_ && store_->index().is_locked(); }
   // Notices a folder that was deleted or has become usable again, and addresses that are too old.
   void check();
-  void recover(const Error& error);
+  // Applies the remedy for the error's CacheFault. False if another try would fail in the same way.
+  bool recover(const Error& error);
   // Changes whenever builds that are under way lose their folder or their addresses.
   uint64_t generation() const { return generation_; }
 
   LoadedEntryPtr find(const LaunchSettings& launch);
-  LoadedEntryPtr admit(cache::Entry entry, const std::string& report,
-                       const std::string& work_folder);
+  LoadedEntryPtr publish(cache::Entry entry, const std::string& report,
+                         const std::string& work_folder);
   void load_recent(size_t count);
+  // Hits are counted in memory. This writes the counts and times to the index.
   void save_uses();
 
   void evict(const std::vector<std::string>& ids);

@@ -3,6 +3,9 @@
 
 #include <sys/socket.h>
 
+#include <cstring>
+
+#include "cache/faults.h"
 #include "proto/folders.h"
 #include "server/daemon/inherited_limits.h"
 #include "server/daemon/log.h"
@@ -19,7 +22,7 @@ Fd accept_from(int listener) {
 
 }  // namespace
 
-// The caller holds a reference of its own.
+// This drops the listener's reference to the connection, so the caller must hold one of its own.
 void Connection::close() {
   if (closed()) return;
   watch_.close();
@@ -55,7 +58,7 @@ Listener::Listener(EventLoop& loop, const Config& config, Fd socket, Factory fac
   watch_.when_readable([this] { accept_clients(); });
 }
 
-std::shared_ptr<Connection> Listener::admit(Fd socket) {
+std::shared_ptr<Connection> Listener::add_connection(Fd socket) {
   std::shared_ptr<Connection> connection = factory_(std::move(socket));
   connection->listener_ = this;
   connection->place_ = silent_.insert(silent_.end(), connection);
@@ -63,17 +66,13 @@ std::shared_ptr<Connection> Listener::admit(Fd socket) {
 }
 
 void Listener::accept_clients() {
-  const auto go_on = [this] { accept_clients(); };
   for (int turn = 0; turn < accepts_per_turn; ++turn) {
     Fd socket = accept_from(watch_.fd());
     if (!socket && errno == EAGAIN) break;
-    if (!socket) {
-      if (!silent_.empty())
-        std::shared_ptr(silent_.front())->dismiss(Reason::busy, "the daemon is out of descriptors");
-      return retry_.start(std::chrono::milliseconds(1), go_on);
-    }
+    if (!socket && (errno == ECONNABORTED || errno == EINTR)) continue;
+    if (!socket) return handle_accept_error(errno);
     const bool welcome = peer_is_this_user(socket.get());
-    const std::shared_ptr<Connection> connection = admit(std::move(socket));
+    const std::shared_ptr<Connection> connection = add_connection(std::move(socket));
     try {
       // The request is usually there already.
       if (welcome)
@@ -87,7 +86,18 @@ void Listener::accept_clients() {
     while (silent_.size() > config_.max_connections)
       std::shared_ptr(silent_.front())->dismiss(Reason::busy, "the daemon is at max-connections");
   }
-  watch_.when_readable(go_on);
+  watch_.when_readable([this] { accept_clients(); });
+}
+
+// A shortage ends when some connection closes. Any other error would come again at each try.
+void Listener::handle_accept_error(int error_number) {
+  if (!cache::is_shortage(error_number)) {
+    log("cannot accept clients: {}", std::strerror(error_number));
+    return watch_.close();
+  }
+  if (!silent_.empty())
+    std::shared_ptr(silent_.front())->dismiss(Reason::busy, "the daemon is out of descriptors");
+  retry_.start(std::chrono::milliseconds(1), [this] { accept_clients(); });
 }
 
 void Listener::dismiss_stalled() {
@@ -97,7 +107,7 @@ void Listener::dismiss_stalled() {
 }
 
 void Listener::shut_down(bool successor, bool drain) {
-  while (Fd socket = drain ? accept_from(watch_.fd()) : Fd()) admit(std::move(socket));
+  while (Fd socket = drain ? accept_from(watch_.fd()) : Fd()) add_connection(std::move(socket));
   watch_.close();
   for (auto* connections : {&busy_, &silent_}) {
     while (!connections->empty()) {

@@ -1,4 +1,6 @@
-// What both sockets have in common: accepting clients, and bounding what they can hold.
+// What the launch socket and the control socket have in common. A client that connects and then
+// says nothing must not use up the daemon's descriptors, so connections are limited in number, and
+// those that are owed no answer are closed after a time.
 #pragma once
 
 #include <list>
@@ -20,6 +22,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   virtual void read() = 0;
   // Tells the client why, if it can be told at once, and closes.
   virtual void dismiss(Reason reason, const std::string& message) = 0;
+  // Tells the client to start another daemon, and closes.
   virtual void announce_departure() = 0;
 
  protected:
@@ -28,7 +31,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // A busy connection is owed an answer. Any other may be dismissed for its silence.
   void set_busy(bool busy);
   bool busy() const { return busy_; }
-  bool may_wait() const;
+  bool may_wait() const;  // for a build, within max-connections
   void read_when_ready();
   // Says so if the build may have failed for a limit that this client does not have.
   void add_hint(cache::Refusal& refusal) const;
@@ -51,6 +54,7 @@ class Listener {
   Listener(EventLoop& loop, const Config& config, Fd socket, Factory factory);
 
   size_t connections() const { return silent_.size() + busy_.size(); }
+  bool accepting() const { return watch_.fd() >= 0; }  // false once its socket has failed
   bool busy() const { return !busy_.empty(); }
   Clock::time_point last_used() const { return last_used_; }
   void dismiss_stalled();
@@ -60,7 +64,8 @@ class Listener {
  private:
   friend class Connection;
   void accept_clients();
-  std::shared_ptr<Connection> admit(Fd socket);
+  void handle_accept_error(int error_number);
+  std::shared_ptr<Connection> add_connection(Fd socket);
 
   const Config& config_;
   Watch watch_;

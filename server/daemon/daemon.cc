@@ -1,4 +1,4 @@
-// Puts the daemon together, keeps house, and takes it down.
+// The daemon's start, its work of each second, and its shutdown.
 #include "server/daemon/daemon.h"
 
 #include <elf.h>
@@ -35,12 +35,14 @@ std::string own_notes() {
 
 }  // namespace
 
-Daemon::Daemon(Sockets claimed, Config loaded, const std::string& cache_folder)
+Daemon::Daemon(Sockets claimed, Config loaded, const std::string& cache_folder,
+               StartWorker start_worker)
     : config(std::move(loaded)),
       sockets(std::move(claimed)),
       cache_manager(config, cache_folder, sockets.path + ".spare-cache",
                     platform_key() + own_notes()),
-      provider(loop, config, cache_manager, [this] { return still_installed(); }),
+      provider(loop, config, cache_manager, std::move(start_worker),
+               [this] { return still_installed(); }),
       launch_listener(loop, config, std::move(sockets.launch),
                       [this](Fd socket) { return serve_launches(*this, std::move(socket)); }),
       control_listener(loop, config, std::move(sockets.control),
@@ -48,7 +50,9 @@ Daemon::Daemon(Sockets claimed, Config loaded, const std::string& cache_folder)
       watcher_(loop, config, cache_manager.memory_cache(), provider),
       housekeeping_(loop),
       program_(real_path("/proc/self/exe")),
-      program_stamp_(stamp_of("/proc/self/exe")) {}
+      program_stamp_(stamp_of("/proc/self/exe")) {
+  housekeeping_.start(housekeeping_interval, [this] { do_housekeeping(); });
+}
 
 void Daemon::run() {
   adopt_config();
@@ -62,7 +66,6 @@ void Daemon::run() {
       cache_manager.folder());
   for (const int signal : {SIGTERM, SIGINT, SIGHUP})
     loop.on_signal(signal, [this] { leave(Departure::stopped, "it got a signal"); });
-  housekeeping_.start(housekeeping_interval, [this] { keep_house(); });
   loop.run();
 
   provider.builds().shut_down();
@@ -111,11 +114,11 @@ bool Daemon::idle() {
          Clock::now() > used + std::chrono::seconds(config.idle_exit);
 }
 
-void Daemon::tend_cache() {
+void Daemon::maintain_cache() {
   reload_config();
   cache_manager.check();
-  if (!has_taken_stock_ && !cache_manager.index_is_locked()) {
-    has_taken_stock_ = true;
+  if (!has_scanned_cache_ && !cache_manager.index_is_locked()) {
+    has_scanned_cache_ = true;
     cache_manager.store().sweep();
     cache_manager.load_recent(watched_at_start);
     cache_manager.enforce_budgets();
@@ -130,20 +133,22 @@ void Daemon::tend_cache() {
   }
 }
 
-void Daemon::keep_house() {
-  housekeeping_.start(housekeeping_interval, [this] { keep_house(); });
+void Daemon::do_housekeeping() {
+  housekeeping_.start(housekeeping_interval, [this] { do_housekeeping(); });
   ++rounds_;
   if (!sockets.reachable()) return leave(Departure::replaceable, "its socket is gone");
+  if (!launch_listener.accepting() || !control_listener.accepting())
+    return leave(Departure::replaceable, "its socket has failed");
   if (!still_installed()) return;
   if (idle()) return leave(Departure::replaceable, "it is idle");
   launch_listener.dismiss_stalled();
   control_listener.dismiss_stalled();
   try {
-    tend_cache();
+    maintain_cache();
   } catch (const Error& error) {
     cache_manager.recover(error);
   }
-  watcher_.watch_new_residents();
+  watcher_.watch_new_entries();
   ::malloc_trim(1 << 20);
 }
 

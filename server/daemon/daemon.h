@@ -1,4 +1,6 @@
-// The running daemon: its parts, what it remembers of launches, and its life's end.
+// The running daemon: it owns the parts that serve launches, counts what they answered, and does
+// the periodic work. It exits when nobody needs it or when a new daemon would do better, since the
+// next launch starts one.
 #pragma once
 
 #include <array>
@@ -32,10 +34,12 @@ struct LaunchRecords {
 
 class Daemon {
  public:
-  Daemon(Sockets sockets, Config config, const std::string& cache_folder);
+  Daemon(Sockets sockets, Config config, const std::string& cache_folder,
+         StartWorker start_worker = start_worker_process);
   // Serves until it is stopped, idle, unreachable or out of date.
   void run();
 
+  // Whether clients that are still connected should give up, or start another daemon.
   enum class Departure { stopped, replaceable };
   void leave(Departure departure, std::string_view why);
   void reload_config();
@@ -43,7 +47,8 @@ class Daemon {
   Config config;
   Sockets sockets;
   const launch::RootIdentity root = bare::root_identity();
-  bool starts_on_demand = true;  // nobody chose its limits, and a successor is easily had
+  // Started by a launch and not by hand, so nobody chose its resource limits.
+  bool starts_on_demand = true;
   const Clock::time_point started = Clock::now();
   EventLoop loop;
   CacheManager cache_manager;
@@ -54,15 +59,15 @@ class Daemon {
 
  private:
   void adopt_config();
-  void keep_house();
-  void tend_cache();
+  void do_housekeeping();
+  void maintain_cache();
   bool still_installed();
   bool idle();
 
   Watcher watcher_;
   Timer housekeeping_;
   uint64_t rounds_ = 0;
-  bool has_taken_stock_ = false;
+  bool has_scanned_cache_ = false;
   uint64_t builds_at_last_trim_ = 0;
   Clock::time_point last_build_ = Clock::now();
   FileStamp config_stamp_;

@@ -61,11 +61,14 @@ void refuse_other_files(const LaunchSettings& launch, const std::string& per_pro
 
 void diagnose_failure(const std::string& work_folder, uint64_t memory_limit, BuildResult& result) {
   if (result.reason != Reason::unsupported && result.reason != Reason::build_failed &&
-      result.reason != Reason::load_failed)
+      result.reason != Reason::load_failed && result.reason != Reason::cache_unusable)
     return;
-  if (means_full(result.error_number) || is_full(work_folder))
+  if (means_full(result.error_number) || is_full(work_folder)) {
     result.reason = Reason::cache_unusable;
-  // A mapping that is denied does not pass through the new handler.
+    result.error_number = ENOSPC;
+    return;
+  }
+  // The worker's new-handler sees neither a denied mmap nor what happens in a compiler.
   if (result.error_number == ENOMEM || a_child_came_near(memory_limit))
     result.message += fmt::format("; build-memory-limit is {} MiB", memory_limit >> 20);
   const auto closed = std::ranges::find_if(result.inputs, [](const Input& input) {

@@ -1,6 +1,6 @@
-// What a worker finds out after a build: whether it saw the caller's files, and why it failed.
-// Only facts about the machine count, never the words of a message, which may quote the user's
-// text.
+// A failed build's own message often hides the cause: a compiler that meets a full disk just exits
+// with an error. So the worker looks at the machine afterwards. The words of a message never count,
+// since they may quote the user's text.
 #pragma once
 
 #include <string>
@@ -13,7 +13,8 @@ namespace omos::daemon {
 // Turns the result into a refusal if a path cannot mean to the daemon what it means to the caller.
 void refuse_other_files(const LaunchSettings& launch, const std::string& per_process_input,
                         BuildResult& result);
-// Blames the cache if its disk is full, and names a limit or a permission that is the likely cause.
+// Gives the result Reason::cache_unusable and ENOSPC if the cache's disk is full. Otherwise names a
+// limit or a permission that is the likely cause.
 void diagnose_failure(const std::string& work_folder, uint64_t memory_limit, BuildResult& result);
 
 }  // namespace omos::daemon

@@ -1,15 +1,16 @@
-// The daemon's one thread of control, and a few helpers for slow work. Hides Boost.Asio.
+// The daemon makes all its decisions on one thread, so that its state needs no locks. This loop
+// runs that thread: timers, signals and descriptors. Work that would hold up other launches, such
+// as hashing a large file, goes to a few helper threads. Boost.Asio stays behind this header.
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <memory>
 
+#include "base/clock.h"
 #include "base/fd.h"
 
 namespace omos::daemon {
 
-using Clock = std::chrono::steady_clock;
 using Action = std::function<void()>;
 
 class EventLoop {
@@ -23,9 +24,14 @@ class EventLoop {
   // An exception that leaves an action is logged, and the loop goes on.
   void run();
   void stop();
+  bool stopped() const;
   void on_signal(int signal, Action action);
   // `work` runs on another thread and must not throw; then `done` runs, and both end, on this one.
   void in_background(Action work, Action done);
+
+  // For tests, in place of run() and the helpers: these do what is due, on this thread, and return.
+  void run_due_actions();
+  void run_background_work();
 
  private:
   friend class Timer;

@@ -1,4 +1,4 @@
-// The provider's first half: from a query to a cached entry that is fresh and whole.
+// From a query to a cached entry whose inputs are unchanged and whose regions are open.
 #include "server/daemon/image_provider.h"
 
 #include "base/file_systems.h"
@@ -8,13 +8,21 @@ namespace omos::daemon {
 namespace {
 
 // A launch that can fall back does so rather than wait longer for large files to be hashed.
-constexpr auto examination_patience = std::chrono::milliseconds(80);
+constexpr auto max_prompt_wait = std::chrono::milliseconds(80);
+// After an error from the cache, a query is looked up again this often, if a remedy was applied.
+constexpr int max_retries = 1;
+
+void refuse_unless_retried(ImageQuery& query, const Error& error, bool recovered) {
+  if (!recovered || ++query.retries > max_retries)
+    query.refuse(Reason::cache_unusable, error.what());
+}
 
 }  // namespace
 
-// The slow checks. run() touches nothing but this object, so any thread may do it.
-struct ImageProvider::Examination {
-  struct Region {
+// What a QuickCheck leaves open: hashing inputs, and opening and hashing regions. run() touches
+// nothing but this object, so any thread may do it.
+struct ImageProvider::FullCheck {
+  struct RegionCheck {
     cache::RegionName name;
     RegionPtr shared;  // if it is open already; otherwise:
     std::string path;
@@ -28,22 +36,26 @@ struct ImageProvider::Examination {
   uint64_t generation = 0;
   bool compares_inputs = false;
   std::vector<cache::Dependency> dependencies;
-  std::vector<Region> regions;
+  std::vector<RegionCheck> regions;
 
   std::string changed_input;
-  const Region* damaged = nullptr;
+  const RegionCheck* damaged = nullptr;
   std::string damage;
+  std::optional<Error> failure;  // that says nothing about the files
 
   void run(cache::RegionOpener& opener) {
     if (compares_inputs) changed_input = compare_contents(dependencies);
     if (!changed_input.empty()) return;
-    for (Region& region : regions) {
+    for (RegionCheck& region : regions) {
       try {
         if (!region.shared)
           region.opened = opener.open(region.path, region.name, region.seal, region.may_copy);
-      } catch (const Error& error) {
+      } catch (const cache::DamagedRegion& error) {
         damaged = &region;
         damage = error.what();
+        return;
+      } catch (const Error& error) {
+        failure = error;
         return;
       }
     }
@@ -51,22 +63,21 @@ struct ImageProvider::Examination {
 };
 
 ImageProvider::ImageProvider(EventLoop& loop, const Config& config, CacheManager& cache_manager,
-                             std::function<bool()> may_build)
+                             StartWorker start_worker, std::function<bool()> may_build)
     : loop_(loop),
       config_(config),
       cache_manager_(cache_manager),
       may_build_(std::move(may_build)),
-      builds_(loop, config, cache_manager,
+      builds_(loop, config, cache_manager, std::move(start_worker),
               [this](Build& build, BuildEnd& end) { on_build_end(build, end); }),
-      impatience_(loop) {}
+      prompt_timer_(loop) {}
 
 void ImageProvider::resolve(const ImageQueryPtr& query) {
-  for (int attempt = 0; query->open(); ++attempt) {
+  while (query->open()) {
     try {
       return look_up(query);
     } catch (const Error& error) {
-      cache_manager_.recover(error);
-      if (attempt > 0) query->refuse(Reason::cache_unusable, error.what());
+      refuse_unless_retried(*query, error, cache_manager_.recover(error));
     }
   }
 }
@@ -75,7 +86,7 @@ void ImageProvider::look_up(const ImageQueryPtr& query) {
   const LoadedEntryPtr loaded = cache_manager_.find(query->launch);
   if (!loaded) return need_build(query);
 
-  if (query->impatient)
+  if (query->wants_prompt_answer)
     if (const std::string problem = loaded->why_too_costly(); !problem.empty())
       return query->miss(Reason::hidden_writes, problem);
 
@@ -85,11 +96,13 @@ void ImageProvider::look_up(const ImageQueryPtr& query) {
     if (!quick_check.changed_input.empty()) loaded->changed_input = quick_check.changed_input;
     if (!loaded->changed_input.empty()) {
       query->changed_input = loaded->changed_input;
-      if (query->impatient) loaded->entry.used_ns = cache::wall_clock_ns();  // for its successor
+      // The image that replaces it inherits this time, and so is not the first to be evicted.
+      if (query->wants_prompt_answer) loaded->entry.used_ns = wall_clock_ns();
       return need_build(query);
     }
   }
-  if (quick_check.unsure || !loaded->regions_ready()) return examine(loaded, query, quick_check);
+  if (quick_check.unsure || !loaded->regions_ready())
+    return start_full_check(loaded, query, quick_check);
   serve(loaded, *query);
 }
 
@@ -97,9 +110,9 @@ cache::QuickCheck ImageProvider::check_inputs(LoadedEntry& loaded, const ImageQu
   const uint64_t mount_table = loaded.depends_on_mounts ? mount_table_version() : 0;
   if (query.checks_inputs && !loaded.entry.refusal &&
       (!loaded.depends_on_mounts || mount_table == loaded.mount_table) &&
-      glance_at(loaded.inputs_to_read).fresh())
+      check_quickly(loaded.inputs_to_read).fresh())
     return {};
-  cache::QuickCheck quick_check = glance_at(loaded.entry.dependencies);
+  cache::QuickCheck quick_check = check_quickly(loaded.entry.dependencies);
   if (quick_check.fresh()) {
     loaded.confirmed = query.arrived;
     loaded.mount_table = mount_table;
@@ -123,19 +136,19 @@ void ImageProvider::serve(const LoadedEntryPtr& loaded, ImageQuery& query) {
   query.answer({launch::Outcome::image, {}, loaded});
 }
 
-void ImageProvider::examine(const LoadedEntryPtr& loaded, const ImageQueryPtr& query,
-                            const cache::QuickCheck& quick_check) {
-  if (loaded->examining) return await_examination(*loaded, query);
-  const auto examination = std::make_shared<Examination>();
-  examination->generation = cache_manager_.generation();
-  examination->compares_inputs = quick_check.unsure;
-  if (quick_check.unsure) examination->dependencies = loaded->entry.dependencies;
+void ImageProvider::start_full_check(const LoadedEntryPtr& loaded, const ImageQueryPtr& query,
+                                     const cache::QuickCheck& quick_check) {
+  if (loaded->in_full_check) return await_full_check(*loaded, query);
+  const auto check = std::make_shared<FullCheck>();
+  check->generation = cache_manager_.generation();
+  check->compares_inputs = quick_check.unsure;
+  if (quick_check.unsure) check->dependencies = loaded->entry.dependencies;
 
   uint64_t bytes = quick_check.bytes_to_compare;
   uint64_t memory = 0;
   for (const cache::RegionName& name : loaded->entry.regions) {
-    Examination::Region& region = examination->regions.emplace_back(
-        name, cache_manager_.memory_cache().open_region(name.digest));
+    FullCheck::RegionCheck& region =
+        check->regions.emplace_back(name, cache_manager_.memory_cache().open_region(name.digest));
     if (region.shared) {
       memory += region.shared->memory_bytes;
       continue;
@@ -147,43 +160,46 @@ void ImageProvider::examine(const LoadedEntryPtr& loaded, const ImageQueryPtr& q
     bytes += name.size;
   }
 
-  loaded->examining = true;
-  await_examination(*loaded, query);
-  const auto run = [this, examination] { examination->run(opener_); };
-  const auto done = [this, loaded, examination] {
-    loaded->examining = false;
+  loaded->in_full_check = true;
+  await_full_check(*loaded, query);
+  const auto run = [this, check] { check->run(opener_); };
+  const auto done = [this, loaded, check] {
+    loaded->in_full_check = false;
     try {
-      conclude(loaded, *examination);
+      apply_full_check(loaded, *check);
     } catch (const Error& error) {
-      cache_manager_.recover(error);
+      const bool recovered = cache_manager_.recover(error);
+      for (const ImageQueryPtr& waiting : loaded->awaiting_full_check)
+        refuse_unless_retried(*waiting, error, recovered);
     }
-    for (const ImageQueryPtr& waiting : std::exchange(loaded->awaiting_examination, {}))
+    for (const ImageQueryPtr& waiting : std::exchange(loaded->awaiting_full_check, {}))
       resolve(waiting);
   };
-  if (bytes > cache::max_bytes_at_a_glance) return loop_.in_background(run, done);
+  if (bytes > cache::max_quick_check_bytes) return loop_.in_background(run, done);
   run();
   done();
 }
 
-void ImageProvider::conclude(const LoadedEntryPtr& loaded, Examination& examination) {
-  if (examination.generation != cache_manager_.generation()) return;
-  if (!examination.changed_input.empty()) {
-    loaded->changed_input = examination.changed_input;
+void ImageProvider::apply_full_check(const LoadedEntryPtr& loaded, FullCheck& check) {
+  if (check.generation != cache_manager_.generation()) return;
+  if (!check.changed_input.empty()) {
+    loaded->changed_input = check.changed_input;
     return;
   }
-  if (examination.damaged != nullptr) {
-    log("{}; dropping the images that use it", examination.damage);
-    for (const ImageQueryPtr& query : loaded->awaiting_examination)
-      query->changed_input = examination.damaged->path;
+  if (check.failure) throw Error(*check.failure);
+  if (check.damaged != nullptr) {
+    log("{}; dropping the images that use it", check.damage);
+    for (const ImageQueryPtr& query : loaded->awaiting_full_check)
+      query->changed_input = check.damaged->path;
     cache_manager_.memory_cache().remove({loaded->entry.id});
     cache_manager_.check();
     return cache_manager_.evict(
-        cache_manager_.store().index().users_of(examination.damaged->name.digest));
+        cache_manager_.store().index().users_of(check.damaged->name.digest));
   }
 
   std::vector<RegionPtr> regions;
-  std::vector<const Examination::Region*> resealed;
-  for (Examination::Region& region : examination.regions) {
+  std::vector<const FullCheck::RegionCheck*> resealed;
+  for (FullCheck::RegionCheck& region : check.regions) {
     if (!region.shared) {
       if (const std::string seal = cache::seal_of(region.opened.stamp);
           std::exchange(region.seal, seal) != seal)
@@ -197,37 +213,37 @@ void ImageProvider::conclude(const LoadedEntryPtr& loaded, Examination& examinat
   cache_manager_.memory_cache().close_regions(config_.memory_budget, loaded.get());
 
   bool restamped = false;
-  if (examination.compares_inputs) {
-    restamped = examination.dependencies != loaded->entry.dependencies;
-    loaded->entry.dependencies = std::move(examination.dependencies);
+  if (check.compares_inputs) {
+    restamped = check.dependencies != loaded->entry.dependencies;
+    loaded->entry.dependencies = std::move(check.dependencies);
     if (!restamped || loaded->compose_reply()) {
-      loaded->confirmed = examination.began;
-      loaded->mount_table = examination.mount_table;
+      loaded->confirmed = check.began;
+      loaded->mount_table = check.mount_table;
     } else {
       loaded->changed_input = loaded->entry.launch.file;
     }
   }
   // These only save the next daemon some hashing.
   if ((resealed.empty() && !restamped) || cache_manager_.index_is_locked()) return;
-  for (const Examination::Region* region : resealed)
+  for (const FullCheck::RegionCheck* region : resealed)
     cache_manager_.store().index().set_seal(region->name, region->seal);
   if (restamped) cache_manager_.store().index().save_stamps(loaded->entry);
 }
 
-void ImageProvider::await_examination(LoadedEntry& loaded, const ImageQueryPtr& query) {
-  loaded.awaiting_examination.push_back(query);
-  if (!query->impatient) return;
-  impatient_.push_back(query);
-  if (!impatience_.pending())
-    impatience_.start(examination_patience, [this] { dismiss_impatient(); });
+void ImageProvider::await_full_check(LoadedEntry& loaded, const ImageQueryPtr& query) {
+  loaded.awaiting_full_check.push_back(query);
+  if (!query->wants_prompt_answer) return;
+  prompt_queries_.push_back(query);
+  if (!prompt_timer_.pending())
+    prompt_timer_.start(max_prompt_wait, [this] { answer_overdue_queries(); });
 }
 
-void ImageProvider::dismiss_impatient() {
-  for (; !impatient_.empty(); impatient_.pop_front()) {
-    ImageQuery& query = *impatient_.front();
-    const Clock::duration left = query.arrived + examination_patience - Clock::now();
+void ImageProvider::answer_overdue_queries() {
+  for (; !prompt_queries_.empty(); prompt_queries_.pop_front()) {
+    ImageQuery& query = *prompt_queries_.front();
+    const Clock::duration left = query.arrived + max_prompt_wait - Clock::now();
     if (query.open() && left > Clock::duration::zero())
-      return impatience_.start(left, [this] { dismiss_impatient(); });
+      return prompt_timer_.start(left, [this] { answer_overdue_queries(); });
     query.miss(Reason::busy, "the image's files are still being compared");
   }
 }

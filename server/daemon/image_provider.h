@@ -1,4 +1,6 @@
-// Answers queries: finds the entry, makes sure that it is fresh and whole, or has one built.
+// A launch must get its image quickly, and must never get one that was built from an old file. This
+// class answers its query: it finds the cached entry, makes sure that the inputs are unchanged and
+// the regions undamaged, and otherwise has a new image built.
 //
 // The rule that keeps launches from ever seeing an old file: each input is found unchanged by a
 // check, or by a build, that began after the query arrived. A launching process compares stamps
@@ -23,7 +25,7 @@ class ImageProvider {
  public:
   // `may_build` is asked before each build is ordered. If it says no, the query stays open.
   ImageProvider(EventLoop& loop, const Config& config, CacheManager& cache_manager,
-                std::function<bool()> may_build);
+                StartWorker start_worker, std::function<bool()> may_build);
 
   void resolve(const ImageQueryPtr& query);
 
@@ -34,29 +36,31 @@ class ImageProvider {
   const cache::Refusal* setback(const LaunchSettings& launch) const;
 
  private:
-  struct Examination;
-  // Keeps launches that do not wait from starting a hopeless build again and again.
-  struct Setback {
+  struct FullCheck;
+  // Keeps launches that do not wait from ordering a failing build again and again. It counts until
+  // its pause is over or one of the inputs changes.
+  struct RecentFailure {
     cache::Refusal refusal;
     std::vector<cache::Dependency> dependencies;
     Clock::time_point until;
     int count = 0;
-    std::optional<std::string> working_folder;  // if it holds only there
+    std::optional<std::string> working_folder;  // if the build may succeed in another
   };
 
   void look_up(const ImageQueryPtr& query);
   cache::QuickCheck check_inputs(LoadedEntry& loaded, const ImageQuery& query);
   void serve(const LoadedEntryPtr& loaded, ImageQuery& query);
-  void examine(const LoadedEntryPtr& loaded, const ImageQueryPtr& query,
-               const cache::QuickCheck& quick_check);
-  void conclude(const LoadedEntryPtr& loaded, Examination& examination);
-  void await_examination(LoadedEntry& loaded, const ImageQueryPtr& query);
-  void dismiss_impatient();
+  void start_full_check(const LoadedEntryPtr& loaded, const ImageQueryPtr& query,
+                        const cache::QuickCheck& quick_check);
+  void apply_full_check(const LoadedEntryPtr& loaded, FullCheck& check);
+  void await_full_check(LoadedEntry& loaded, const ImageQueryPtr& query);
+  void answer_overdue_queries();
 
   void need_build(const ImageQueryPtr& query);
-  std::optional<cache::Refusal> objection_to_build(const ImageQuery& query);
+  std::optional<cache::Refusal> why_not_build(const ImageQuery& query);
   void on_build_end(Build& build, BuildEnd& end);
-  bool spoiled(const Build& build, const BuildEnd& end);
+  bool is_worth_repeating(const Build& build, const BuildEnd& end);
+  void repeat(Build& build, const BuildEnd& end);
   bool lost_derived_files(const Build& build, const cache::Entry& entry);
   void publish(Build& build, TaskResult& result);
   void report_failure(Build& build, const BuildEnd& end);
@@ -68,10 +72,11 @@ class ImageProvider {
   cache::RegionOpener opener_;
   Builds builds_;
   BuildCounts counts_;
-  std::deque<ImageQueryPtr> impatient_;
-  Timer impatience_;
-  std::unordered_map<std::string, Setback> setbacks_;
-  std::unordered_set<std::string> depends_on_folder_;  // keys whose last image did
+  std::deque<ImageQueryPtr> prompt_queries_;  // that wait for a full check, oldest first
+  Timer prompt_timer_;
+  std::unordered_map<std::string, RecentFailure> recent_failures_;
+  std::unordered_set<std::string>
+      depends_on_folder_;  // keys whose last image depended on the working folder
 };
 
 }  // namespace omos::daemon

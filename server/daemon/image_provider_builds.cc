@@ -1,6 +1,8 @@
-// The provider's second half: ordering builds, and what becomes of their results.
+// When the ImageProvider orders a build, and what becomes of the result: it is cached, reported as
+// a failure, or discarded so that the build is repeated.
 #include <algorithm>
 
+#include "cache/faults.h"
 #include "server/daemon/image_provider.h"
 #include "server/daemon/log.h"
 
@@ -10,33 +12,37 @@ namespace {
 using namespace std::chrono_literals;
 
 constexpr int max_builds_awaited = 40;  // by one query, while inputs keep changing
-constexpr int max_attempts = 3;  // of a build that nobody waits for, or whose worker is killed
+// Of a build that nobody waits for, whose worker is killed, or whose result cannot be stored.
+constexpr int max_attempts = 3;
 constexpr size_t max_remembered = 4096;
 
 // Whether the same inputs would surely be refused again. An error without a fallback stops the
 // program, and may stem from a file that the build never got to note, so it is always tried again.
-bool is_lasting(const cache::Refusal& refusal) {
-  const Reason passing[] = {Reason::build_failed, Reason::cache_unusable, Reason::busy,
-                            Reason::no_ptrace, Reason::no_folder};
+bool is_cacheable(const cache::Refusal& refusal) {
+  const Reason transient[] = {Reason::build_failed, Reason::cache_unusable, Reason::busy,
+                              Reason::no_ptrace, Reason::no_folder};
   return !refusal.fallback_executable.empty() &&
-         std::find(std::begin(passing), std::end(passing), refusal.reason) == std::end(passing);
+         std::find(std::begin(transient), std::end(transient), refusal.reason) ==
+             std::end(transient);
 }
+
+bool has_attempts_left(const Build& build) { return build.attempt + 1 < max_attempts; }
 
 }  // namespace
 
-std::optional<cache::Refusal> ImageProvider::objection_to_build(const ImageQuery& query) {
+std::optional<cache::Refusal> ImageProvider::why_not_build(const ImageQuery& query) {
   const LaunchSettings& launch = query.launch;
   const std::string key = key_for(launch);
-  const auto found = setbacks_.find(key);
-  if (found != setbacks_.end() && Clock::now() < found->second.until &&
+  const auto found = recent_failures_.find(key);
+  if (found != recent_failures_.end() && Clock::now() < found->second.until &&
       found->second.working_folder.value_or(launch.working_folder) == launch.working_folder &&
-      glance_at(found->second.dependencies).fresh())
+      check_quickly(found->second.dependencies).fresh())
     return found->second.refusal;
   if (!query.is_launch() || builds_.under_way(launch)) return std::nullopt;
   const cache::Index& index = cache_manager_.store().index();
   // The working folder may turn out to be part of the key.
   const std::string local_key = key_of(launch, cache::KeyScope::this_folder);
-  return cache_manager_.backoff().objection(
+  return cache_manager_.backoff().why_not_build(
       {.key = depends_on_folder_.contains(key) ? local_key : key,
        .file = launch.file,
        .stamp = query.in_job ? stamp_of(launch.file) : FileStamp(),
@@ -46,21 +52,22 @@ std::optional<cache::Refusal> ImageProvider::objection_to_build(const ImageQuery
 }
 
 const cache::Refusal* ImageProvider::setback(const LaunchSettings& launch) const {
-  const auto found = setbacks_.find(key_for(launch));
-  return found != setbacks_.end() ? &found->second.refusal : nullptr;
+  const auto found = recent_failures_.find(key_for(launch));
+  return found != recent_failures_.end() ? &found->second.refusal : nullptr;
 }
 
 void ImageProvider::need_build(const ImageQueryPtr& query) {
   const LaunchSettings& launch = query->launch;
   if (!query->orders_builds) return query->miss(Reason::first_launch, "");
   if (!query->waits) {
-    if (const std::optional<cache::Refusal> objection = objection_to_build(*query))
-      return query->miss(objection->reason, objection->message);
+    if (const std::optional<cache::Refusal> refusal = why_not_build(*query))
+      return query->miss(refusal->reason, refusal->message);
   } else if (++query->builds_awaited > max_builds_awaited) {
     return query->refuse(Reason::stale, query->changed_input.empty()
                                             ? "the cache keeps losing the image"
                                             : query->changed_input + " keeps changing");
   }
+  query->retries = 0;
   if (!may_build_()) return;
   if (!builds_.order(launch, query->changed_input, 0, query->waits ? query : nullptr))
     return query->refuse(Reason::busy, "too many builds are queued");
@@ -73,49 +80,66 @@ void ImageProvider::need_build(const ImageQueryPtr& query) {
 
 bool ImageProvider::lost_derived_files(const Build& build, const cache::Entry& entry) {
   const cache::Store& store = cache_manager_.store();
-  if (build.shield || store.derived().last_trim() == build.last_trim) return false;
+  if (build.trim_lock || store.derived().last_trim() == build.last_trim) return false;
   return entry.refusal || std::ranges::any_of(entry.derived_files, [&](const std::string& name) {
            return !exists(path_from(store.state_folder(), name));
          });
 }
 
-// Whether something other than its inputs' content decided how the build ended.
-bool ImageProvider::spoiled(const Build& build, const BuildEnd& end) {
+// Only if the build was decided by something that need not happen again.
+bool ImageProvider::is_worth_repeating(const Build& build, const BuildEnd& end) {
   if (end.kind == BuildEnd::Kind::failure) return false;
-  if (end.kind == BuildEnd::Kind::killed) return build.attempt + 1 < max_attempts;
+  if (end.kind == BuildEnd::Kind::killed) return has_attempts_left(build);
   cache_manager_.check();
   if (build.generation != cache_manager_.generation() || !exists(build.folder->path())) return true;
-  if (!end.result.changed_input.empty()) return true;
-  const std::optional<cache::Refusal>& refusal = end.result.entry.refusal;
-  if (lost_derived_files(build, end.result.entry)) return true;
-  if (!refusal || refusal->reason != Reason::cache_unusable || build.attempt + 1 >= max_attempts)
-    return false;
-  cache_manager_.recover(Error(Status::failed, refusal->message));
-  return true;
+  const TaskResult& result = end.result;
+  if (!result.changed_input.empty() || lost_derived_files(build, result.entry)) return true;
+  const std::optional<cache::Refusal>& refusal = result.entry.refusal;
+  // What the worker lacks in descriptors or memory, the daemon cannot give it.
+  return refusal && refusal->reason == Reason::cache_unusable && has_attempts_left(build) &&
+         !cache::is_shortage(result.error_number) &&
+         cache_manager_.recover(Error(refusal->status, refusal->message, result.error_number));
+}
+
+void ImageProvider::repeat(Build& build, const BuildEnd& end) {
+  const std::string& changed = end.result.changed_input;
+  ++counts_.discarded;
+  log("discarded a build of {}: {}", build.launch.file,
+      !changed.empty()                     ? changed + " changed meanwhile"
+      : end.kind == BuildEnd::Kind::killed ? "its worker was killed"
+                                           : "the cache changed meanwhile");
+  if (!changed.empty())
+    for (const ImageQueryPtr& query : build.queries) query->changed_input = changed;
+  if (build.awaited() || has_attempts_left(build))
+    builds_.order(build.launch, build.changed_input, build.attempt + 1, nullptr);
 }
 
 void ImageProvider::publish(Build& build, TaskResult& result) {
   cache::Entry& entry = result.entry;
-  entry.built_ns = entry.used_ns = cache::wall_clock_ns();
+  entry.built_ns = entry.used_ns = wall_clock_ns();
   entry.build_seconds = std::chrono::duration<double>(Clock::now() - build.started).count();
   entry.rebuilt_for = build.changed_input;
-  // A rebuild is no use, or an image that nobody launches would be rebuilt for ever.
+  // A rebuild does not count as a use, or an image that nobody launches would be rebuilt for ever.
   if (const LoadedEntryPtr predecessor = cache_manager_.memory_cache().find(entry.key());
       predecessor && !build.awaited())
     entry.used_ns = predecessor->entry.used_ns;
   const LoadedEntryPtr loaded =
-      cache_manager_.admit(std::move(entry), result.report, build.folder->path());
+      cache_manager_.publish(std::move(entry), result.report, build.folder->path());
   if (loaded->changed_input.empty()) loaded->confirmed = build.started;
   ++counts_.completed;
   if (depends_on_folder_.size() >= max_remembered) depends_on_folder_.clear();
   if (loaded->entry.depends_on_working_folder) depends_on_folder_.insert(key_for(build.launch));
-  setbacks_.erase(key_for(build.launch));
+  recent_failures_.erase(key_for(build.launch));
   if (loaded->entry.refusal)
     log("refused {}: {}", build.launch.file, loaded->entry.refusal->message);
   else
     log("built {} in {:.2f} s", build.launch.file, loaded->entry.build_seconds);
-  build.shield.reset();
-  cache_manager_.enforce_budgets();
+  build.trim_lock.reset();
+  try {
+    cache_manager_.enforce_budgets();
+  } catch (const Error& error) {
+    cache_manager_.recover(error);  // the image is stored, so this is no reason to build it again
+  }
 
   // Opens the regions now, so that the first launch need not wait for that.
   build.queries.push_back(
@@ -129,12 +153,13 @@ void ImageProvider::report_failure(Build& build, const BuildEnd& end) {
   const cache::Entry& entry = end.result.entry;
   ++counts_.failed;
   log("cannot build {}: {}", build.launch.file, entry.refusal->message);
-  if (setbacks_.size() >= max_remembered / 16) setbacks_.clear();
-  Setback& setback = setbacks_[key_for(build.launch)];
-  setback = {*entry.refusal, entry.dependencies,
-             Clock::now() + 1s * (1 << std::min(setback.count, 9)), setback.count + 1};
-  if (entry.depends_on_working_folder) setback.working_folder = build.launch.working_folder;
-  // A later query may have come after the mistake was mended.
+  if (recent_failures_.size() >= max_remembered / 16) recent_failures_.clear();
+  RecentFailure& failure = recent_failures_[key_for(build.launch)];
+  failure = {*entry.refusal, entry.dependencies,
+             Clock::now() + 1s * (1 << std::min(failure.count, 9)), failure.count + 1};
+  if (entry.depends_on_working_folder) failure.working_folder = build.launch.working_folder;
+  // The user may have corrected the mistake after the build began and before a later query, which
+  // therefore gets a build of its own.
   for (const ImageQueryPtr& query : build.queries) {
     const bool same_case = query->arrived <= build.started &&
                            (!entry.depends_on_working_folder ||
@@ -146,32 +171,19 @@ void ImageProvider::report_failure(Build& build, const BuildEnd& end) {
 }
 
 void ImageProvider::on_build_end(Build& build, BuildEnd& end) {
-  bool again = false;
+  const std::optional<cache::Refusal>& refusal = end.result.entry.refusal;
   try {
-    const std::optional<cache::Refusal>& refusal = end.result.entry.refusal;
-    again = spoiled(build, end);
-    if (!again && (!refusal || is_lasting(*refusal)))
+    if (is_worth_repeating(build, end))
+      repeat(build, end);
+    else if (!refusal || is_cacheable(*refusal))
       publish(build, end.result);
-    else if (!again)
+    else
       report_failure(build, end);
   } catch (const Error& error) {
-    cache_manager_.recover(error);
-    again = true;
-    if (build.attempt + 1 >= max_attempts)
-      for (const ImageQueryPtr& query : build.queries)
-        query->refuse(Reason::cache_unusable, error.what());
-  }
-  if (again) {
-    const std::string& changed = end.result.changed_input;
-    ++counts_.discarded;
-    log("discarded a build of {}: {}", build.launch.file,
-        !changed.empty()                     ? changed + " changed meanwhile"
-        : end.kind == BuildEnd::Kind::killed ? "its worker was killed"
-                                             : "the cache changed meanwhile");
-    if (!changed.empty())
-      for (const ImageQueryPtr& query : build.queries) query->changed_input = changed;
-    if (build.awaited() || build.attempt + 1 < max_attempts)
-      builds_.order(build.launch, build.changed_input, build.attempt + 1, nullptr);
+    if (cache_manager_.recover(error) && has_attempts_left(build))
+      repeat(build, end);
+    else
+      report_failure(build, failed_build(Reason::cache_unusable, error.what()));
   }
   for (const ImageQueryPtr& query : build.queries) resolve(query);
 }

@@ -28,23 +28,24 @@ struct Answer {
 
 struct ImageQuery {
   LaunchSettings launch;
-  bool waits = false;
-  bool impatient = false;  // a launch that does not even wait long for files to be compared
-  bool in_job = false;
+  bool waits = false;                // for a build
+  bool wants_prompt_answer = false;  // it does not even wait long for files to be compared
+  bool in_job = false;               // the program was started under `omosctl run`
   bool checks_inputs = false;  // the client does, so the daemon checks only what the client cannot
   bool orders_builds = true;
   // Any check of the inputs that begins after this moment is good enough for this query.
   Clock::time_point arrived = Clock::now();
 
   int builds_awaited = 0;
-  std::string changed_input;          // what made the image that it found stale
+  int retries = 0;            // after errors from the cache, since it last waited for a build
+  std::string changed_input;  // what made the image that it found stale
   std::vector<std::string> warnings;  // of a build that failed
 
-  std::function<void(const ImageQuery&, const Answer&)>
-      on_answer;  // empty once answered or abandoned
+  // Empty once the query is answered, or its client has gone.
+  std::function<void(const ImageQuery&, const Answer&)> on_answer;
   std::function<void(const std::string& stage)> on_progress;
 
-  bool is_launch() const { return waits || impatient; }  // not the daemon's own
+  bool is_launch() const { return waits || wants_prompt_answer; }  // not the daemon's own
   bool open() const { return on_answer != nullptr; }
   void answer(const Answer& answer) {
     if (open()) std::exchange(on_answer, nullptr)(*this, answer);

@@ -1,4 +1,5 @@
-// The hard resource limits that the daemon inherited from its starter, and cannot raise.
+// The daemon inherits the hard resource limits of whichever launch started it, and cannot raise
+// them. Another client's build may then fail for a limit which that client does not have.
 #pragma once
 
 #include <string>

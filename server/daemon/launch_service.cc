@@ -1,6 +1,6 @@
-// Serves the loader: proto/launch.h. Before a hit's reply come only a recv, the look-up in memory
-// and an fstat for each region, and for some inputs a poll of the mount table; the books are kept
-// afterwards.
+// Serves the loader: proto/launch.h. A program's start waits for this code, so a hit's reply is
+// preceded only by a recv, the look-up in memory, an fstat for each region, and for some inputs a
+// poll of the mount table. The counters are updated afterwards.
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -33,7 +33,7 @@ LastLaunch& last_launch_of(LaunchRecords& records, const std::string& file) {
   if (last.size() >= max_files_remembered) {
     int64_t oldest = INT64_MAX;
     for (const auto& [name, launch] : last) oldest = std::min(oldest, launch.at_ns);
-    const int64_t middle = oldest + (cache::wall_clock_ns() - oldest) / 2;
+    const int64_t middle = oldest + (wall_clock_ns() - oldest) / 2;
     std::erase_if(
         last, [&](const auto& record) { return record.second.at_ns <= std::max(oldest, middle); });
   }
@@ -42,7 +42,7 @@ LastLaunch& last_launch_of(LaunchRecords& records, const std::string& file) {
 
 // Returns the counter that it raised.
 uint64_t& record_answer(LaunchRecords& records, const ImageQuery& query, const Answer& answer) {
-  const int64_t now = cache::wall_clock_ns();
+  const int64_t now = wall_clock_ns();
   LastLaunch& last = last_launch_of(records, query.launch.file);
   if (answer.loaded) {
     answer.loaded->entry.used_ns = now;
@@ -72,14 +72,14 @@ void retract_hit(LaunchRecords& records, const std::string& file) {
   --records.hits;
 }
 
-// The daemon's own answer, if it gave this reason, says more than the loader can.
+// The loader sends only a reason. If the daemon gave that reason itself, its message is kept.
 void record_fallback(LaunchRecords& records, const std::string& file, Reason reason) {
   if (reason == Reason::other_root) retract_hit(records, file);
   ++records.fallbacks.at(static_cast<size_t>(reason));
   LastLaunch& last = last_launch_of(records, file);
   if (last.reason != reason) last = {.reason = reason};
   last.outcome = "fallback";
-  last.at_ns = cache::wall_clock_ns();
+  last.at_ns = wall_clock_ns();
 }
 
 class LaunchConnection : public Connection {
@@ -136,8 +136,8 @@ class LaunchConnection : public Connection {
     const bool waits = (request.flags & launch::wait) != 0;
     const bool in_job = (request.flags & launch::in_job) != 0;
     const bool rechecks = (request.flags & launch::recheck) != 0;
-    const bool turned_away = waits && !may_wait();
-    // A job's programs start no daemon.
+    const bool has_no_room_to_wait = waits && !may_wait();
+    // Not for a job's programs, which would start no other daemon.
     if (daemon_.starts_on_demand && !in_job && request.root == daemon_.root &&
         compare_limits(watch_.fd()).client_is_freer)
       return daemon_.leave(Daemon::Departure::replaceable,
@@ -146,16 +146,16 @@ class LaunchConnection : public Connection {
 
     const ImageQueryPtr query =
         std::make_shared<ImageQuery>(ImageQuery{.launch = std::move(settings),
-                                                .waits = waits && !turned_away,
-                                                .impatient = !waits,
+                                                .waits = waits && !has_no_room_to_wait,
+                                                .wants_prompt_answer = !waits,
                                                 .in_job = in_job,
                                                 .checks_inputs = !rechecks});
-    query->on_answer = [this, turned_away](const ImageQuery& answered, Answer answer) {
+    query->on_answer = [this, has_no_room_to_wait](const ImageQuery& answered, Answer answer) {
       const auto self = shared_from_this();
       add_hint(answer.refusal);
       if (answer.outcome == launch::Outcome::image)
         send_image(*answer.loaded);
-      else if (answer.outcome == launch::Outcome::miss && turned_away)
+      else if (answer.outcome == launch::Outcome::miss && has_no_room_to_wait)
         dismiss(Reason::busy, "the daemon is at max-connections");
       else
         send_refusal(answer.outcome, answer.refusal);
@@ -228,7 +228,7 @@ class LaunchConnection : public Connection {
   }
 
   Daemon& daemon_;
-  uint64_t* counted_ = nullptr;
+  uint64_t* counted_ = nullptr;  // the counter that its last answer raised
 };
 
 }  // namespace

@@ -43,6 +43,11 @@ bool LoadedEntry::regions_ready() const {
                      [](const RegionPtr& region) { return region->intact(); });
 }
 
+void LoadedEntry::close_regions() {
+  regions.clear();
+  input_list.reset();
+}
+
 bool LoadedEntry::has_alternatives() const {
   const uint32_t flags = load<launch::Manifest>(bytes_of(entry.manifest)).flags;
   return (flags & (launch::menu | launch::assumes_unset)) != 0;
@@ -88,7 +93,7 @@ std::string LoadedEntry::why_too_costly() const {
     bytes += input.stamp.size;
     if (largest == nullptr || input.stamp.size > largest->stamp.size) largest = &input;
   }
-  if (bytes <= cache::max_bytes_at_a_glance) return "";
+  if (bytes <= cache::max_quick_check_bytes) return "";
   const uint64_t files = std::ranges::count(entry.dependencies, cache::Dependency::Kind::content,
                                             &cache::Dependency::kind);
   if (bytes <= files * bytes_worth_one_input || stamp_of(largest->path) != largest->stamp)
@@ -130,9 +135,9 @@ void MemoryCache::erase(std::list<LoadedEntryPtr>::iterator place) {
 }
 
 void MemoryCache::remove(const std::vector<std::string>& ids) {
-  const std::unordered_set<std::string> doomed(ids.begin(), ids.end());
+  const std::unordered_set<std::string> removed(ids.begin(), ids.end());
   for (auto place = entries_.begin(); place != entries_.end();)
-    if (const auto current = place++; doomed.contains((*current)->entry.id)) erase(current);
+    if (const auto current = place++; removed.contains((*current)->entry.id)) erase(current);
 }
 
 void MemoryCache::clear() {
@@ -175,13 +180,16 @@ void MemoryCache::close_regions(uint64_t memory_budget, const LoadedEntry* spare
   for (auto oldest = entries_.rbegin(); oldest != entries_.rend(); ++oldest) {
     const bool too_many = open_regions_ > max_open_regions_;
     if (!too_many && memory_bytes_ <= memory_budget) return;
-    std::vector<RegionPtr>& regions = (*oldest)->regions;
-    if (oldest->get() != spared &&
-        (too_many || std::any_of(regions.begin(), regions.end(), is_copy))) {
-      regions.clear();
-      (*oldest)->input_list.reset();
-    }
+    LoadedEntry& loaded = **oldest;
+    if (&loaded != spared && (too_many || std::ranges::any_of(loaded.regions, is_copy)))
+      loaded.close_regions();
   }
+}
+
+bool MemoryCache::close_all_regions() {
+  const size_t before = open_regions_;
+  for (const LoadedEntryPtr& loaded : entries_) loaded->close_regions();
+  return open_regions_ < before;
 }
 
 bool MemoryCache::overfull() const {

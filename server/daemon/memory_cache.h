@@ -31,20 +31,23 @@ struct LoadedEntry {
   bool depends_on_mounts = false;
   uint64_t mount_table = 0;  // its version when all was last found fresh
 
-  bool examining = false;
-  std::vector<ImageQueryPtr> awaiting_examination;
+  bool in_full_check = false;
+  std::vector<ImageQueryPtr> awaiting_full_check;
 
-  bool use_unsaved = false;
-  bool watched = false;
+  bool use_unsaved = false;  // the index lacks its latest hit
+  bool watched = false;      // by the Watcher
   bool was_launched = false;
 
   bool regions_ready() const;
+  void close_regions();
   // Whether the loader may answer the image with another request, for a program or a variant.
   bool has_alternatives() const;
-  // Follows the dependencies' stamps: a library that moved to another inode gets fixups. False if
-  // they do not fit in a reply.
+  // The image holds the device and inode of each library. For a library that now has the same
+  // content in another inode, the reply gets fixups that correct them. False if those do not fit in
+  // a reply.
   bool compose_reply();
-  // Empty, unless reading the inputs that hide their writes would eat the gain of each launch.
+  // Some inputs must be hashed at each launch (FileTraits::hides_writes). Empty, unless that would
+  // take longer than the image saves.
   std::string why_too_costly() const;
 };
 
@@ -66,8 +69,11 @@ class MemoryCache {
   void open_input_list(LoadedEntry& loaded);  // which is shared, and counted, like a region
   uint64_t memory_bytes() const { return memory_bytes_; }
 
-  // Gets within the limits on descriptors, copies and records; never at the cost of `spared`.
+  // Closes the regions of the least recently used entries, but not those of `spared`, until the
+  // descriptors and the copies in memory are within their limits.
   void close_regions(uint64_t memory_budget, const LoadedEntry* spared);
+  bool close_all_regions();  // whether that freed a descriptor
+  // Whether the entries themselves take too much memory.
   bool overfull() const;
   void drop_oldest();
 

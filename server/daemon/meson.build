@@ -15,7 +15,8 @@ sources = files(
   'memory_cache.cc',
   'startup.cc',
   'watcher.cc',
-  'worker.cc',
+  'worker_main.cc',
+  'worker_process.cc',
 ) + control_sources
 uses = [headers['server/daemon'], boost, cache, daemon_config, server_pipeline, threads]
 server_daemon = declare_dependency(

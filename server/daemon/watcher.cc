@@ -43,7 +43,7 @@ void Watcher::watch(const std::string& path) {
   if (::realpath(path.c_str(), real.data()) != nullptr) watch(real.data());
 }
 
-void Watcher::watch_new_residents() {
+void Watcher::watch_new_entries() {
   if (config_.rebuild_on_change == 0) return;
   bool any = false;
   for (const LoadedEntryPtr& loaded : memory_cache_.entries()) {
@@ -51,7 +51,7 @@ void Watcher::watch_new_residents() {
     for (const cache::Dependency& dependency : loaded->entry.dependencies)
       if (dependency.kind == cache::Dependency::Kind::content) watch(dependency.path);
     // It may have changed before the watch began.
-    any = any || !glance_at(loaded->entry.dependencies).fresh();
+    any = any || !check_quickly(loaded->entry.dependencies).fresh();
   }
   if (any && !quiet_.pending()) quiet_.start(quiet_time, [this] { refresh(); });
 }
@@ -84,16 +84,16 @@ void Watcher::forget_all() {
 void Watcher::refresh() {
   forget_all();
   if (config_.rebuild_on_change == 0) return;
-  std::vector<LaunchSettings> doubtful;
+  std::vector<LaunchSettings> outdated;
   for (const LoadedEntryPtr& loaded : memory_cache_.entries()) {
     const cache::Entry& entry = loaded->entry;
-    if (entry.refusal || entry.used_ns + max_disuse_ns < cache::wall_clock_ns()) continue;
+    if (entry.refusal || entry.used_ns + max_disuse_ns < wall_clock_ns()) continue;
     for (const cache::Dependency& dependency : entry.dependencies)
       if (dependency.kind == cache::Dependency::Kind::content) watch(dependency.path);
-    if (!glance_at(entry.dependencies).fresh() && exists(entry.launch.file))
-      doubtful.push_back(entry.launch);
+    if (!check_quickly(entry.dependencies).fresh() && exists(entry.launch.file))
+      outdated.push_back(entry.launch);
   }
-  for (LaunchSettings& launch : doubtful)
+  for (LaunchSettings& launch : outdated)
     provider_.resolve(std::make_shared<ImageQuery>(
         ImageQuery{.launch = std::move(launch), .on_answer = [](const auto&, const auto&) {}}));
 }

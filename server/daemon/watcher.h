@@ -14,7 +14,7 @@ class Watcher {
  public:
   Watcher(EventLoop& loop, const Config& config, MemoryCache& memory_cache,
           ImageProvider& provider);
-  void watch_new_residents();
+  void watch_new_entries();
 
  private:
   void watch(const std::string& path);

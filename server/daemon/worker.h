@@ -1,9 +1,10 @@
-// A build in a process of its own, `omosd --worker`: it may crash, hang or trace without harm to
-// the daemon.
+// A build parses the user's files, traces ld.so and may run plugin passes, so it can crash, hang or
+// use up memory. Each build therefore runs in a process of its own, `omosd --worker`, and a failure
+// costs only the requests that wait for it. The two talk in the messages of proto/records.proto.
 #pragma once
 
-#include <sys/types.h>
-
+#include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -12,6 +13,9 @@
 #include "server/daemon/event_loop.h"
 
 namespace omos::daemon {
+
+constexpr int worker_channel_fd = 3;
+constexpr int out_of_memory_status = 3;
 
 struct BuildTask {
   LaunchSettings launch;
@@ -25,36 +29,37 @@ struct BuildTask {
 struct TaskResult {
   cache::Entry entry;
   std::string report;
-  std::string changed_input;  // if set, the rest is worthless
+  std::string changed_input;  // if set, it changed during the build, and the rest is worthless
+  int error_number = 0;       // the errno behind the entry's refusal, or 0
 };
 
-constexpr int out_of_memory_status = 3;
+struct WorkerExit {
+  std::optional<TaskResult> result;  // nothing if it did not get that far
+  int wait_status = 0;
+};
 
-// The worker's side. Returns its exit status.
-int run_worker();
-
-// The daemon's side. The worker leads a session, which holds all that it starts.
+// A running build, as the daemon sees it. Its end is announced by SIGCHLD.
 class Worker {
  public:
-  using Progress = std::function<void(const std::string& stage)>;
-
-  Worker(EventLoop& loop, const BuildTask& task, Progress progress);
-  // Ends the whole group, and reports no more progress.
-  void kill();
-  // The wait status, once it has ended. What it started is killed then.
-  std::optional<int> reap();
-  std::optional<TaskResult>& result() { return result_; }
+  virtual ~Worker() = default;
+  // Ends it and all that it started. It reports no more stages, but must still be reaped.
+  virtual void kill() = 0;
+  // Nothing while it runs. Once it has ended, what it started is killed.
+  virtual std::optional<WorkerExit> reap() = 0;
   // Processor time of the worker itself.
-  Clock::duration time_used() const;
-
- private:
-  void read_events();
-
-  Progress progress_;
-  std::optional<Watch> channel_;
-  FrameReader reader_;
-  pid_t pid_ = 0;
-  std::optional<TaskResult> result_;
+  virtual Clock::duration time_used() const = 0;
 };
+
+// A stage reads well after "while", as in "finding libraries".
+using StageCallback = std::function<void(const std::string& stage)>;
+// Unit tests have their own, which starts no process.
+using StartWorker =
+    std::function<std::unique_ptr<Worker>(EventLoop&, const BuildTask&, StageCallback)>;
+
+std::unique_ptr<Worker> start_worker_process(EventLoop& loop, const BuildTask& task,
+                                             StageCallback on_stage);
+
+// The main function of that process. Returns its exit status.
+int run_worker();
 
 }  // namespace omos::daemon

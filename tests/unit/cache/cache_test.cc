@@ -10,6 +10,7 @@
 #include <set>
 
 #include "base/digest.h"
+#include "cache/faults.h"
 #include "cache/link_walker.h"
 #include "cache/regions.h"
 #include "cache/store.h"
@@ -45,7 +46,7 @@ std::vector<Dependency> record(InputKind kind, const std::vector<std::string>& p
 
 // As a launch would.
 std::string changed_input(std::vector<Dependency>& dependencies) {
-  const QuickCheck quick_check = glance_at(dependencies);
+  const QuickCheck quick_check = check_quickly(dependencies);
   return quick_check.unsure ? compare_contents(dependencies) : quick_check.changed_input;
 }
 
@@ -69,7 +70,7 @@ TEST_CASE_METHOD(Scratch, "other bytes of equal size and mtime are a change") {
   const std::string file = write("library", "one");
   std::vector<Dependency> dependencies = record(InputKind::content, {file});
   dependencies[0].settled = true;
-  CHECK(glance_at(dependencies).fresh());
+  CHECK(check_quickly(dependencies).fresh());
 
   struct stat before{};
   REQUIRE(::stat(file.c_str(), &before) == 0);
@@ -107,7 +108,7 @@ TEST_CASE_METHOD(Scratch, "two names of one file that become two files are a cha
   CHECK(changed_input(dependencies) == path("b"));
 }
 
-TEST_CASE_METHOD(Scratch, "a file that changes during the build spoils it") {
+TEST_CASE_METHOD(Scratch, "a file that changes during the build is reported") {
   const std::string file = write("library", "one");
   const int64_t began = await_clock_tick(wall_clock_ns());
   InputLog log;
@@ -322,7 +323,34 @@ TEST_CASE_METHOD(Scratch, "a region is served only whole, and read-only") {
   SECTION("overwritten") { write_all(open_file(file, O_WRONLY).get(), "x", file); }
   SECTION("deleted") { REQUIRE(::unlink(file.c_str()) == 0); }
   if (region.memory_bytes == 0) CHECK_FALSE(region.intact());
-  CHECK_THROWS_AS(opener.open(file, name, seal_of(region.stamp), true), Error);
+  CHECK_THROWS_AS(opener.open(file, name, seal_of(region.stamp), true), DamagedRegion);
+}
+
+TEST_CASE_METHOD(Scratch, "the index's errors carry their errno") {
+  Database database(path("index"));
+  const auto fault_from = [&](const char* sql) {
+    try {
+      database.run_script(sql);
+    } catch (const Error& error) {
+      return std::pair(fault_of(error), error.number());
+    }
+    return std::pair(CacheFault::other, 0);
+  };
+  CHECK(fault_from("PRAGMA max_page_count = 1; CREATE TABLE t (a)") ==
+        std::pair(CacheFault::unusable_folder, ENOSPC));
+  CHECK(fault_from("PRAGMA query_only = 1; CREATE TABLE t (a)") ==
+        std::pair(CacheFault::unusable_folder, EROFS));
+  CHECK(fault_from("SELECT * FROM absent").first == CacheFault::damaged_index);
+}
+
+TEST_CASE_METHOD(Scratch, "a stamp settles with age") {
+  FakeClock clock;
+  std::vector<Dependency> dependencies = record(InputKind::content, {write("library", "one")});
+  dependencies[0].settled = false;
+  clock.advance(std::chrono::seconds(3));
+  CHECK(check_quickly(dependencies).unsure);
+  CHECK(compare_contents(dependencies).empty());
+  CHECK(check_quickly(dependencies).fresh());
 }
 
 TEST_CASE_METHOD(Scratch, "a configuration file's mistakes cost only their own lines") {

@@ -14,7 +14,7 @@ struct Launcher {
 
   // Whether the launch orders a build.
   bool launch(const std::string& key, const std::string& file = "/program") {
-    return !backoff.objection({.key = key, .file = file, .ids = {key}}, now);
+    return !backoff.why_not_build({.key = key, .file = file, .ids = {key}}, now);
   }
 };
 
