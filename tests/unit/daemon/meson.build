@@ -1,1 +1,11 @@
-test('daemon', executable('daemon-tests', 'backoff_test.cc', dependencies: [catch2, server_daemon]))
+sources = files(
+  'backoff_test.cc',
+  'builds_test.cc',
+  'cache_manager_test.cc',
+  'failures_test.cc',
+  'freshness_test.cc',
+  'lifetime_test.cc',
+  'memory_cache_test.cc',
+  'test_daemon.cc',
+)
+test('daemon', executable('daemon-tests', sources, dependencies: [catch2, server_daemon]))
