@@ -1,4 +1,4 @@
-"""The program behind `omosctl inspect`, against what readelf says of the same files."""
+"""`omosctl inspect`, against what readelf says of the same files."""
 
 import collections
 import json
@@ -25,7 +25,7 @@ KINDS |= dict.fromkeys(["DTPMOD64", "DTPOFF64", "TPOFF64", "TLSDESC"], "tls")
 
 
 def inspect(box, *arguments, **options):
-    return box.run(box.prefix / "libexec/omos/inspect", *arguments, **options)
+    return box.ctl("inspect", *arguments, **options)
 
 
 def summary(box, file):

@@ -310,8 +310,8 @@ def test_a_constrained_library(objects, model):
     objects.compile(PLAIN, "plain.o", model)
     objects.write("lib.omos", '(constraint-list "T" 0x100000 "D" 0x40200000) plain.o')
     files = written_for(objects, PROGRAM.format("main.o lib.omos"))
-    library = only(files, lambda elf: "outer" in elf.exports and "main" not in elf.symbols)
-    assert str(library.path) in defining(files, "main")["needed"]
+    needed = defining(files, "main")["needed"]
+    library = only(files, lambda elf: str(elf.path) in needed)
     assert library.bytes_at(library.exports["counter"]["value"], 4) == struct.pack("<i", 42)
     if model == "-fno-pic":
         assert 0x10_0000 <= library.exports["outer"]["value"] < 0x10_4000
