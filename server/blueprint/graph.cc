@@ -288,19 +288,19 @@ class GraphBuilder {
       for (const NodePtr& item : value->operands) node.operands.push_back(as_module(item));
       return make(std::move(node));
     }
-    node.path = find_file(*value);
+    node.path = find(&Namespace::find_name, *value);
     return open(std::move(node));
   }
 
   NodePtr as_file_name(const Node& text) {
     Node name = text;
-    name.path = find_file(text);
+    name.path = find(&Namespace::find_file, text);
     return make(std::move(name));
   }
 
-  std::string find_file(const Node& name) const {
+  std::string find(decltype(&Namespace::find_name) search, const Node& name) const {
     const std::string folder = folder_of(name.inclusion->path);
-    std::string path = names_.find_name(name.text, folder);
+    std::string path = (names_.*search)(name.text, folder);
     if (path.empty())
       fail_at(name.where, fmt::format("{}: no such file or blueprint", name.text),
               name.text.starts_with('/') ? "`omosctl blueprints` lists the installed names"

@@ -40,6 +40,14 @@ std::string Namespace::find_name(const std::string& name, const std::string& fol
   return is_present(path) ? path : "";
 }
 
+std::string Namespace::find_file(const std::string& name, const std::string& folder) const {
+  if (name.starts_with('/'))
+    for (const std::string& root : roots_)
+      if (is_present(root + name)) return root + name;
+  const std::string path = path_from(folder, name);
+  return is_present(path) ? path : "";
+}
+
 std::string Namespace::find_operator(const std::string& name, const std::string& folder) const {
   if (name.find('/') != std::string::npos || name.ends_with(suffix)) return find_name(name, folder);
   std::vector<std::string> folders{folder};

@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "proto/launch.h"
 #include "server/emit/evaluator.h"
-#include "server/eval/context.h"
 #include "server/eval/generate.h"
 
 namespace omos::modules {
@@ -234,7 +233,7 @@ std::string stubs_source(const std::set<std::string>& functions,
   for (const std::string& name : imports) assembly += fmt::format(".globl \"{}\"\n", name);
   return fmt::format(
       "__asm__({});\nstatic const char libomos[] = {}, folder[] = {}, blueprint[] = {};\n{}",
-      c_literal(assembly + ".text\n"), c_literal(installation_prefix() + "/lib/libomos.so.0"),
+      c_literal(assembly + ".text\n"), c_literal(installation_folder() + "/lib/libomos.so.0"),
       c_literal(folder), c_literal(blueprint), fill_slot_text);
 }
 

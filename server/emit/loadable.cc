@@ -31,7 +31,7 @@ constexpr std::string_view resolver_text = R"(
 
 // Null if its file is no longer the one that is running, or is a blueprint.
 std::shared_ptr<const ElfModule> open_client(const Evaluation& evaluation) {
-  const std::string client = variable_of(evaluation, launch::client_variable);
+  const std::string client = evaluation.variable(launch::client_variable);
   const size_t colon = client.find(":/");
   if (colon == std::string::npos) return nullptr;
   const std::string path = client.substr(colon + 1);
@@ -118,13 +118,12 @@ std::optional<uint64_t> preferred_address(const Module& module, const Node& root
 }  // namespace
 
 bool asks_for_loadable(const Evaluation& evaluation) {
-  return !variable_of(evaluation, launch::client_variable).empty();
+  return !evaluation.variable(launch::client_variable).empty();
 }
 
 Loadable evaluate_loadable(const std::string& file, const Evaluation& evaluation) {
-  const NodePtr graph =
-      graph_of_text(file, variable_of(evaluation, launch::text_variable),
-                    variable_of(evaluation, launch::wrapper_variable), evaluation);
+  const NodePtr graph = graph_of_text(file, evaluation.variable(launch::text_variable),
+                                      evaluation.variable(launch::wrapper_variable), evaluation);
   Evaluator evaluator(evaluation);
   Module module = evaluator.library_implementation(*graph);
   evaluator.add_library_runtime(module, *graph->operands[0]);

@@ -5,7 +5,6 @@
 #include "base/text.h"
 #include "proto/pseudo_variables.h"
 #include "server/emit/evaluator.h"
-#include "server/eval/context.h"
 #include "server/eval/generate.h"
 
 namespace omos::modules {
@@ -128,7 +127,7 @@ void make_private(Module& module, size_t number) {
 }  // namespace
 
 Module multiplex(const Node& node, Evaluator& evaluator) {
-  const std::string choice = variable_of(evaluator.evaluation(), launch::program_variable);
+  const std::string choice = evaluator.evaluation().variable(launch::program_variable);
   if (const auto chosen = node.programs->find(choice); chosen != node.programs->end()) {
     Module module = evaluator.evaluate(*node.operands[chosen->second]->operands[1]);
     for (Part& part : module.parts) part.specializations.insert("lib-constrained");

@@ -2,7 +2,6 @@
 // pass itself runs later, on the image, in server/passes/plugins.
 #include "server/emit/emitter.h"
 #include "server/eval/arguments.h"
-#include "server/eval/context.h"
 
 namespace omos::modules {
 namespace {
@@ -33,7 +32,7 @@ std::string pass_library(const Node& node, Evaluator& evaluator) {
 
   Module module = evaluator.compiled({.language = language,
                                       .path = file.path,
-                                      .flags = {"-I", installation_prefix() + "/include"},
+                                      .flags = {"-I", installation_folder() + "/include"},
                                       .folder = folder_of(file.path),
                                       .where = node.where},
                                      node);
@@ -48,7 +47,7 @@ std::string pass_library(const Node& node, Evaluator& evaluator) {
 Module plugin_pass(const Node& node, Evaluator& evaluator) {
   if (evaluator.surroundings().makes_ordinary_file)
     fail_at(node.where, "a pass changes an image, and this is linked into an ordinary file",
-            "put the pass around the whole program");
+            "run the blueprint itself, with the pass outside any \"lib-dynamic\"");
   Module module = evaluator.evaluate(*node.operands.back());
   for (Part& part : module.parts) part.plugin_passes.insert(evaluator.plugin_passes.size());
   evaluator.plugin_passes.push_back(

@@ -56,10 +56,12 @@ CompilerTrace trace_compiler(std::vector<std::string> command, bool uses_gnu_as,
     command.insert(command.end(),
                    {"-Xassembler", "--MD", "-Xassembler", scratch + "/assembler-rule"});
   command.insert(command.end(), {source, "-o", scratch + "/object", "-v"});
-  const Finished finished = run_process(command);
+  SpawnOptions options{.environment = own_variables(), .working_folder = compilation.folder};
+  set_in(*options.environment, "LC_ALL", "C");
+  const Finished finished = run_process(command, options);
   if (finished.status != 0) {
     command.pop_back();  // for the diagnostics alone
-    const Finished plain = run_process(command);
+    const Finished plain = run_process(command, options);
     fail_at(compilation.where, "this source does not compile", plain.output.substr(0, 3000),
             plain.status == 0 || plain.status > 128 ? Status::failed : Status::unbuildable);
   }
@@ -93,15 +95,15 @@ std::string compile(const Compilation& compilation, const Evaluation& evaluation
   const Language& language = language_of(compilation);
   const std::string compiler = find_compiler(language.compiler, compilation.where, inputs);
   std::vector<std::string> command{
-      "/usr/bin/env", "-C",    compilation.folder,  "LC_ALL=C", compiler,          "-c",
-      "-O2",          "-fPIC", "-Wa,--noexecstack", "-iquote",  compilation.folder};
+      compiler, "-c", "-O2", "-fPIC", "-Wa,--noexecstack", "-iquote", compilation.folder};
   command.insert(command.end(), compilation.flags.begin(), compilation.flags.end());
   command.insert(command.end(), {"-x", std::string(language.dialect)});
 
   const cache::DerivedFiles store(evaluation.derived_folder);
   cache::DerivedKey key("compile");
   for (const std::string& word : command) key.add(word);
-  key.add(compilation.path, compilation.path.empty() ? compilation.text : "");
+  // The driver finds `as` on PATH. The daemon has shed every other variable that it would read.
+  key.add(variable("PATH"), compilation.path, compilation.path.empty() ? compilation.text : "");
   cache::Derivation derivation(store, key, inputs);
   if (const auto known = derivation.find()) return known->file;
 

@@ -102,8 +102,7 @@ class InputFinder {
   }
 
   void add_program(const std::string& name) {
-    const char* path = std::getenv("PATH");
-    for (const std::string& folder : split(path != nullptr ? path : "/usr/bin:/bin", ":")) {
+    for (const std::string& folder : split(variable("PATH", "/usr/bin:/bin"), ":")) {
       const std::string program = path_from(path_from(folder_, folder), name);
       if (::access(program.c_str(), X_OK) != 0) continue;
       inputs.programs.insert(program);

@@ -6,8 +6,8 @@
 
 #include "base/digest.h"
 #include "base/text.h"
+#include "proto/folders.h"
 #include "server/eval/arguments.h"
-#include "server/eval/context.h"
 #include "server/eval/generate.h"
 
 namespace omos::modules {
@@ -86,7 +86,7 @@ std::string record_path(const Node& specialize, const Module& module) {
               "write (list \"record\" \"FILE\")");
     return path_from(folder_of(specialize.inclusion->path), arguments[1]->text);
   }
-  const std::string folder = user_folder("XDG_DATA_HOME", ".local/share");
+  const std::string folder = data_folder();
   if (folder.empty())
     fail_at(specialize.where, "there is no home folder to hold the record",
             "name one: (list \"record\" \"FILE\")");

@@ -4,14 +4,13 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "server/eval/context.h"
 
 namespace omos::modules {
 namespace {
 
 std::vector<std::string> preloaded_names(const Evaluation& evaluation) {
   const std::string list = "/etc/ld.so.preload";
-  std::string names = variable_of(evaluation, "LD_PRELOAD");
+  std::string names = evaluation.variable("LD_PRELOAD");
   if (evaluation.inputs->note(InputKind::content, list).stamp.present())
     names += " " + read_file(list);
   return split(names, " :\t\n");
@@ -32,7 +31,7 @@ void refuse_unless_dynamic(const Part& part) {
 
 UnitStore::UnitStore(const Evaluation& evaluation)
     : evaluation_(evaluation),
-      search_{variable_of(evaluation, "LD_LIBRARY_PATH"), evaluation.working_folder} {}
+      search_{evaluation.variable("LD_LIBRARY_PATH"), evaluation.working_folder} {}
 
 std::shared_ptr<Unit> UnitStore::unit_at(const std::string& path, const Location& where) {
   evaluation_.inputs->note(InputKind::content, path);
