@@ -19,8 +19,8 @@ class GnuHashTable {
  public:
   GnuHashTable(const ElfModule& module, uint64_t address)
       : module_(module),
-        header_(record_at<Header>(module, address)),
-        filter_(address + sizeof(Header)),
+        header_(record_at<GnuHashHeader>(module, address)),
+        filter_(address + sizeof(GnuHashHeader)),
         buckets_(filter_ + 8ULL * header_.filter_words) {}
 
   uint32_t bucket_count() const { return header_.bucket_count; }
@@ -39,11 +39,8 @@ class GnuHashTable {
   }
 
  private:
-  struct Header {
-    uint32_t bucket_count, first_hashed, filter_words, shift;
-  };
   const ElfModule& module_;
-  Header header_;
+  GnuHashHeader header_;
   uint64_t filter_;
   uint64_t buckets_;
 };

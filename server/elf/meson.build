@@ -1,10 +1,15 @@
 sources = files(
   'dynamic_symbols.cc',
+  'eh_frame.cc',
+  'elf_builder.cc',
   'elf_file.cc',
   'elf_module.cc',
+  'encoders.cc',
   'functions.cc',
   'library_search.cc',
+  'module_copy.cc',
   'sections.cc',
+  'symbol_lookup.cc',
   'system_libraries.cc',
 )
 uses = [headers['server/elf'], base]

@@ -48,7 +48,7 @@ std::string operand(const LinkInput& input, const std::vector<std::string>& wrap
 
 }  // namespace
 
-std::string blueprint_of(const Command& command) {
+std::string blueprint_of(const LdCommand& command) {
   std::string text =
       fmt::format("; ld {}\n(merge", join(split(join(command.settings, " "), "\n"), " "));
   for (const LinkInput& input : command.request.inputs) {

@@ -7,22 +7,23 @@
 #include "base/files.h"
 #include "base/text.h"
 #include "server/ld/options.h"
+#include "server/link/target.h"
 
 namespace omos::ld {
 namespace {
 
 constexpr size_t max_response_files = 10'000;
 
-using OptionIndex = std::unordered_map<std::string, const Option*>;
+using OptionIndex = std::unordered_map<std::string, const LdOption*>;
 
-struct Match {
-  const Option* option;
+struct OptionMatch {
+  const LdOption* option;
   std::optional<std::string> value;
 };
 
 // A long option takes one dash or two, and its value after `=`; a letter's value may follow at
 // once.
-Match match(const OptionIndex& index, const std::string& argument) {
+OptionMatch match(const OptionIndex& index, const std::string& argument) {
   const bool two_dashes = argument.starts_with("--");
   const std::string body = argument.substr(two_dashes ? 2 : 1);
   const size_t equals = body.find('=');
@@ -148,9 +149,9 @@ std::vector<std::string> expand_response_files(const std::vector<std::string>& a
   return all;
 }
 
-Command parse_command_line(const std::vector<std::string>& arguments) {
+LdCommand parse_command_line(const std::vector<std::string>& arguments) {
   OptionIndex index;
-  for (const Option& option : options())
+  for (const LdOption& option : options())
     for (std::string& name : split(option.names, " ")) index.emplace(std::move(name), &option);
   Parser parser;
   parser.request.output = "a.out";
@@ -187,7 +188,7 @@ Command parse_command_line(const std::vector<std::string>& arguments) {
 
 std::string usage() {
   std::string text = "Usage: ld [OPTION]... FILE...\nOptions, which mean what they do in GNU ld:\n";
-  for (const Option& option : options()) {
+  for (const LdOption& option : options()) {
     std::vector<std::string> names = split(option.names, " ");
     for (std::string& name : names) {
       name.insert(0, name.size() == 1 ? "-" : "--");
@@ -197,7 +198,7 @@ std::string usage() {
     text += fmt::format("  {}\n", join(names, ", "));
   }
   // libtool looks for this line.
-  return text + "ld: supported targets: elf64-x86-64\n";
+  return text + fmt::format("ld: supported targets: {}\n", linker::target::output_format);
 }
 
 }  // namespace omos::ld

@@ -8,7 +8,7 @@
 
 namespace omos::ld {
 
-struct Command {
+struct LdCommand {
   LinkRequest request;
   std::vector<std::string> settings;  // the options as typed, but for those that only name inputs
   std::string dependency_file;
@@ -23,7 +23,7 @@ struct Command {
 };
 
 // Throws Error for an option that it does not know, and for a library that it cannot find.
-Command parse_command_line(const std::vector<std::string>& arguments);
+LdCommand parse_command_line(const std::vector<std::string>& arguments);
 std::string usage();
 
 // Replaces each @FILE by the words in it, and adds FILE to `files`.
@@ -31,6 +31,6 @@ std::vector<std::string> expand_response_files(const std::vector<std::string>& a
                                                std::vector<std::string>& files);
 
 // The command's inputs and symbol changes, in the blueprint language.
-std::string blueprint_of(const Command& command);
+std::string blueprint_of(const LdCommand& command);
 
 }  // namespace omos::ld

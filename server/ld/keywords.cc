@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "server/ld/options.h"
+#include "server/link/target.h"
 
 namespace omos::ld {
 namespace {
@@ -22,14 +23,14 @@ constexpr auto dynamic_flags = std::to_array<std::pair<std::string_view, uint64_
     {"loadfltr", DF_1_LOADFLTR},
 });
 
-uint64_t page_size_from(Text text) {
+uint64_t page_size_from(Arg text) {
   const uint64_t size = number(text);
   if (!std::has_single_bit(size) || size < page_size || size > (1U << 30))
     fail("a page size must be a power of two, from 4096 to 1 GiB");
   return size;
 }
 
-bool set_switch(LinkRequest& request, Text word) {
+bool set_switch(LinkRequest& request, Arg word) {
   const auto toggle = [&](std::string_view on, std::string_view off, auto& setting) {
     if (word == on || word == off) setting = word == on;
     return word == on || word == off;
@@ -51,7 +52,7 @@ bool set_switch(LinkRequest& request, Text word) {
 
 }  // namespace
 
-void apply_keyword(Parser& parser, Text word) {
+void apply_keyword(Parser& parser, Arg word) {
   LinkRequest& request = parser.request;
   for (const auto& [name, flag] : dynamic_flags) {
     if (word != name) continue;
@@ -70,9 +71,8 @@ void apply_keyword(Parser& parser, Text word) {
     request.bounds_visibility = choice(value, "default internal hidden protected");
   } else if (word.starts_with("cet-report=")) {
     request.missing_protection = static_cast<Severity>(choice(value, "none warning error"));
-  } else if (word.starts_with("x86-64-")) {
-    request.needed_isa_levels |= 1U
-                                 << choice(word, "x86-64-baseline x86-64-v2 x86-64-v3 x86-64-v4");
+  } else if (word.starts_with(fmt::format("{}-", linker::target::machine_name))) {
+    request.needed_isa_levels |= 1U << choice(word, linker::target::isa_levels);
   } else if (word == "shstk") {
     request.shadow_stack = true;
   } else if (word != "combreloc" && word != "nocombreloc") {  // these only tune ld.so's effort

@@ -24,7 +24,7 @@ std::string derived_folder() try {
   return "";
 }
 
-void write_dependencies(const Command& command, const LinkResult& result) {
+void write_dependencies(const LdCommand& command, const LinkResult& result) {
   const auto spelled = [](const std::string& path) {
     std::string text;
     for (const char byte : path) {
@@ -47,7 +47,7 @@ void print(const std::string& text) { write_all(STDOUT_FILENO, text, "standard o
 
 int run(const std::vector<std::string>& arguments) {
   std::vector<std::string> response_files;
-  Command command = parse_command_line(expand_response_files(arguments, response_files));
+  LdCommand command = parse_command_line(expand_response_files(arguments, response_files));
   LinkRequest& request = command.request;
   if (command.help) print(usage());
   // Build systems choose their options by the words "GNU ld".

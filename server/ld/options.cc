@@ -9,16 +9,17 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "server/link/target.h"
 
 namespace omos::ld {
 namespace {
 
 void append(std::vector<std::string>& list, const std::vector<std::string>& more) {
-  for (Text item : more)
+  for (Arg item : more)
     if (std::find(list.begin(), list.end(), item) == list.end()) list.push_back(item);
 }
 
-void build_id(Parser& p, Text style) {
+void build_id(Parser& p, Arg style) {
   LinkRequest& request = p.request;
   if (style.starts_with("0x") && style.size() > 2 && style.size() % 2 == 0) {
     request.build_id = BuildId::given;
@@ -37,39 +38,39 @@ void build_id(Parser& p, Text style) {
   request.build_id = style == "none" ? BuildId::none : BuildId::fast;
 }
 
-void define_symbol(Parser& p, Text text) {
+void define_symbol(Parser& p, Arg text) {
   const std::vector<std::string> sides = split(join(split(text, " "), ""), "=");
   if (sides.size() != 2) fail("expected SYMBOL=VALUE, found `{}`", text);
   p.request.defined.emplace_back(sides[0], sides[1]);
 }
 
-void start_section(Parser& p, Text text) {
+void start_section(Parser& p, Arg text) {
   const size_t equals = text.rfind('=');
   if (equals == std::string::npos) fail("expected SECTION=ADDRESS, found `{}`", text);
   p.request.section_addresses[text.substr(0, equals)] = number(text.substr(equals + 1), 16);
 }
 
-void run_path(Parser& p, Text folders) { append(p.request.run_paths, split(folders, ":")); }
+void run_path(Parser& p, Arg folders) { append(p.request.run_paths, split(folders, ":")); }
 
-void folder_as_run_path(Parser& p, Text path) {
+void folder_as_run_path(Parser& p, Arg path) {
   if (exists(path) && !is_folder(path)) fail("taking symbols from a file is not supported");
   run_path(p, path);
 }
 
-void retain_symbols(Parser& p, Text path) {
+void retain_symbols(Parser& p, Arg path) {
   p.command.read_files.push_back(path);
   std::ranges::sort(p.request.kept_symbols.emplace(split(read_file(path), " \t\r\n")));
 }
 
 // Unlike a dynamic list, this leaves a library's other exports open to interposition.
-void export_listed(Parser& p, Text path) { p.request.dynamic_lists.push_back({path, {}, false}); }
+void export_listed(Parser& p, Arg path) { p.request.dynamic_lists.push_back({path, {}, false}); }
 
 void list_cxx_names(Parser& p, std::string_view patterns) {
   p.request.dynamic_lists.push_back({"", fmt::format("{{ {} }}", patterns)});
 }
 
 // ld.so reads only one tag of each kind.
-void add_auditor(Parser& p, int64_t tag, Text library) {
+void add_auditor(Parser& p, int64_t tag, Arg library) {
   auto& names = p.request.dynamic_names;
   const auto known = std::ranges::find(names, tag, &std::pair<int64_t, std::string>::first);
   if (known == names.end())
@@ -78,37 +79,37 @@ void add_auditor(Parser& p, int64_t tag, Text library) {
     known->second += ":" + library;
 }
 
-void spare_tags(Parser& p, Text count) {
+void spare_tags(Parser& p, Arg count) {
   p.request.spare_dynamic_tags = number(count);
   if (p.request.spare_dynamic_tags > 65536) fail("at most 65536 tags may be spare");
 }
 
-void unresolved_symbols(Parser& p, Text method) {
+void unresolved_symbols(Parser& p, Arg method) {
   const size_t ignored =
       choice(method, "report-all ignore-in-object-files ignore-in-shared-libs ignore-all");
   p.request.allow_undefined = (ignored & 1) != 0;
   p.request.allow_library_undefined = (ignored & 2) != 0;
 }
 
-void hash_style(Parser& p, Text style) {
+void hash_style(Parser& p, Arg style) {
   choice(style, "gnu sysv both");
   p.request.gnu_hash = style != "sysv";
   p.request.sysv_hash = style != "gnu";
 }
 
-void compress_debug(Parser& p, Text method) {
+void compress_debug(Parser& p, Arg method) {
   constexpr std::array methods{Compression::none, Compression::zlib, Compression::zlib,
                                Compression::zstd};
   p.request.debug_compression = methods[choice(method, "none zlib zlib-gabi zstd")];
 }
 
-void start_group(Parser& p, Text) {
+void start_group(Parser& p, Arg) {
   if (p.in_group) fail("groups may not nest");
   p.in_group = true;
   ++p.mode.search_group;
 }
 
-void pop_state(Parser& p, Text) {
+void pop_state(Parser& p, Arg) {
   if (p.saved_modes.empty()) fail("no state was pushed");
   p.saved_modes.back().search_group = p.mode.search_group;
   p.mode = p.saved_modes.back();
@@ -116,7 +117,7 @@ void pop_state(Parser& p, Text) {
 }
 
 // No plugin is loaded, but GCC's first option for it names the program that compiles LTO objects.
-void plugin_option(Parser& p, Text option) {
+void plugin_option(Parser& p, Arg option) {
   if (!option.ends_with("/lto-wrapper")) return;
   p.request.gcc_lto_wrapper = option;
   if (const char* driver = std::getenv("COLLECT_GCC")) p.request.gcc_driver = driver;
@@ -124,160 +125,160 @@ void plugin_option(Parser& p, Text option) {
 
 // For options that ask for what is done anyway, or that only tune another linker's effort or
 // padding.
-void already_so(Parser&, Text) {}
+void already_so(Parser&, Arg) {}
 
 constexpr Takes flag = Takes::nothing;
 constexpr Takes value = Takes::value;
 
 // clang-format off
-constexpr auto table = std::to_array<Option>({
-  {"o output", value, [](Parser& p, Text v) { p.request.output = v; }},
-  {"l library", value, [](Parser& p, Text v) { p.add_input(v, true); }},
-  {"L library-path", value, [](Parser& p, Text v) { p.request.library_paths.push_back(v); }},
-  {"T script", value, [](Parser& p, Text v) { p.add_input(v, false); }},
-  {"nostdlib", flag, [](Parser& p, Text) { p.system_folders = false; }},
-  {"sysroot", value, [](Parser& p, Text v) { p.request.sysroot = v == "/" ? "" : v; }},
-  {"m", value, [](Parser&, Text v) { choice(v, "elf_x86_64"); }},
-  {"b format", value, [](Parser& p, Text v) { p.mode.is_raw_data = choice(v, "binary default elf64-x86-64") == 0; }},
-  {"oformat", value, [](Parser&, Text v) { choice(v, "elf64-x86-64"); }},
+constexpr auto table = std::to_array<LdOption>({
+  {"o output", value, [](Parser& p, Arg v) { p.request.output = v; }},
+  {"l library", value, [](Parser& p, Arg v) { p.add_input(v, true); }},
+  {"L library-path", value, [](Parser& p, Arg v) { p.request.library_paths.push_back(v); }},
+  {"T script", value, [](Parser& p, Arg v) { p.add_input(v, false); }},
+  {"nostdlib", flag, [](Parser& p, Arg) { p.system_folders = false; }},
+  {"sysroot", value, [](Parser& p, Arg v) { p.request.sysroot = v == "/" ? "" : v; }},
+  {"m", value, [](Parser&, Arg v) { choice(v, linker::target::emulation); }},
+  {"b format", value, [](Parser& p, Arg v) { p.mode.is_raw_data = choice(v, fmt::format("binary default {}", linker::target::output_format)) == 0; }},
+  {"oformat", value, [](Parser&, Arg v) { choice(v, linker::target::output_format); }},
 
-  {"shared Bshareable", flag, [](Parser& p, Text) { p.shared = true; }},
-  {"pie pic-executable", flag, [](Parser& p, Text) { p.pie = true; p.shared = false; }},
-  {"no-pie", flag, [](Parser& p, Text) { p.pie = false; }},
-  {"r i Ur relocatable", flag, [](Parser& p, Text) { p.relocatable = true; }},
-  {"static Bstatic dn non_shared", flag, [](Parser& p, Text) { p.mode.static_only = true; }},
-  {"Bdynamic dy call_shared", flag, [](Parser& p, Text) { p.mode.static_only = false; }},
-  {"as-needed", flag, [](Parser& p, Text) { p.mode.as_needed = true; }},
-  {"no-as-needed", flag, [](Parser& p, Text) { p.mode.as_needed = false; }},
-  {"whole-archive", flag, [](Parser& p, Text) { p.mode.whole_archive = true; }},
-  {"no-whole-archive", flag, [](Parser& p, Text) { p.mode.whole_archive = false; }},
+  {"shared Bshareable", flag, [](Parser& p, Arg) { p.shared = true; }},
+  {"pie pic-executable", flag, [](Parser& p, Arg) { p.pie = true; p.shared = false; }},
+  {"no-pie", flag, [](Parser& p, Arg) { p.pie = false; }},
+  {"r i Ur relocatable", flag, [](Parser& p, Arg) { p.relocatable = true; }},
+  {"static Bstatic dn non_shared", flag, [](Parser& p, Arg) { p.mode.static_only = true; }},
+  {"Bdynamic dy call_shared", flag, [](Parser& p, Arg) { p.mode.static_only = false; }},
+  {"as-needed", flag, [](Parser& p, Arg) { p.mode.as_needed = true; }},
+  {"no-as-needed", flag, [](Parser& p, Arg) { p.mode.as_needed = false; }},
+  {"whole-archive", flag, [](Parser& p, Arg) { p.mode.whole_archive = true; }},
+  {"no-whole-archive", flag, [](Parser& p, Arg) { p.mode.whole_archive = false; }},
   {"start-group (", flag, start_group},
-  {"end-group )", flag, [](Parser& p, Text) { p.in_group = false; }},
-  {"push-state", flag, [](Parser& p, Text) { p.saved_modes.push_back(p.mode); }},
+  {"end-group )", flag, [](Parser& p, Arg) { p.in_group = false; }},
+  {"push-state", flag, [](Parser& p, Arg) { p.saved_modes.push_back(p.mode); }},
   {"pop-state", flag, pop_state},
 
-  {"e entry", value, [](Parser& p, Text v) { p.request.entry = v; }},
-  {"I dynamic-linker", value, [](Parser& p, Text v) { p.request.interpreter = v; }},
-  {"no-dynamic-linker", flag, [](Parser& p, Text) { p.request.interpreter.clear(); }},
-  {"h soname", value, [](Parser& p, Text v) { p.request.soname = v; }},
+  {"e entry", value, [](Parser& p, Arg v) { p.request.entry = v; }},
+  {"I dynamic-linker", value, [](Parser& p, Arg v) { p.request.interpreter = v; }},
+  {"no-dynamic-linker", flag, [](Parser& p, Arg) { p.request.interpreter.clear(); }},
+  {"h soname", value, [](Parser& p, Arg v) { p.request.soname = v; }},
   {"rpath", value, run_path},
   {"R", value, folder_as_run_path},
-  {"rpath-link", value, [](Parser& p, Text v) { append(p.request.dependency_paths, split(v, ":")); }},
-  {"enable-new-dtags", flag, [](Parser& p, Text) { p.request.new_dtags = true; }},
-  {"disable-new-dtags", flag, [](Parser& p, Text) { p.request.new_dtags = false; }},
-  {"init", value, [](Parser& p, Text v) { p.request.init_function = v; }},
-  {"fini", value, [](Parser& p, Text v) { p.request.fini_function = v; }},
-  {"Ttext-segment image-base", value, [](Parser& p, Text v) { p.request.base_address = number(v, 16); }},
-  {"Ttext", value, [](Parser& p, Text v) { start_section(p, ".text=" + v); }},
-  {"Tdata", value, [](Parser& p, Text v) { start_section(p, ".data=" + v); }},
-  {"Tbss", value, [](Parser& p, Text v) { start_section(p, ".bss=" + v); }},
+  {"rpath-link", value, [](Parser& p, Arg v) { append(p.request.dependency_paths, split(v, ":")); }},
+  {"enable-new-dtags", flag, [](Parser& p, Arg) { p.request.new_dtags = true; }},
+  {"disable-new-dtags", flag, [](Parser& p, Arg) { p.request.new_dtags = false; }},
+  {"init", value, [](Parser& p, Arg v) { p.request.init_function = v; }},
+  {"fini", value, [](Parser& p, Arg v) { p.request.fini_function = v; }},
+  {"Ttext-segment image-base", value, [](Parser& p, Arg v) { p.request.base_address = number(v, 16); }},
+  {"Ttext", value, [](Parser& p, Arg v) { start_section(p, ".text=" + v); }},
+  {"Tdata", value, [](Parser& p, Arg v) { start_section(p, ".data=" + v); }},
+  {"Tbss", value, [](Parser& p, Arg v) { start_section(p, ".bss=" + v); }},
   {"section-start", value, start_section},
-  {"f auxiliary", value, [](Parser& p, Text v) { p.request.dynamic_names.emplace_back(DT_AUXILIARY, v); }},
-  {"F filter", value, [](Parser& p, Text v) { p.request.dynamic_names.emplace_back(DT_FILTER, v); }},
-  {"audit", value, [](Parser& p, Text v) { add_auditor(p, DT_AUDIT, v); }},
-  {"P depaudit", value, [](Parser& p, Text v) { add_auditor(p, DT_DEPAUDIT, v); }},
+  {"f auxiliary", value, [](Parser& p, Arg v) { p.request.dynamic_names.emplace_back(DT_AUXILIARY, v); }},
+  {"F filter", value, [](Parser& p, Arg v) { p.request.dynamic_names.emplace_back(DT_FILTER, v); }},
+  {"audit", value, [](Parser& p, Arg v) { add_auditor(p, DT_AUDIT, v); }},
+  {"P depaudit", value, [](Parser& p, Arg v) { add_auditor(p, DT_DEPAUDIT, v); }},
   {"spare-dynamic-tags", value, spare_tags},
   {"hash-style", value, hash_style},
   {"z", value, apply_keyword},
 
-  {"E export-dynamic", flag, [](Parser& p, Text) { p.request.export_all = true; }},
-  {"no-export-dynamic", flag, [](Parser& p, Text) { p.request.export_all = false; }},
-  {"export-dynamic-symbol", value, [](Parser& p, Text v) { p.request.exported.push_back(v); }},
-  {"dynamic-list", value, [](Parser& p, Text v) { p.request.dynamic_lists.push_back({v}); }},
+  {"E export-dynamic", flag, [](Parser& p, Arg) { p.request.export_all = true; }},
+  {"no-export-dynamic", flag, [](Parser& p, Arg) { p.request.export_all = false; }},
+  {"export-dynamic-symbol", value, [](Parser& p, Arg v) { p.request.exported.push_back(v); }},
+  {"dynamic-list", value, [](Parser& p, Arg v) { p.request.dynamic_lists.push_back({v}); }},
   {"export-dynamic-symbol-list", value, export_listed},
-  {"dynamic-list-data", flag, [](Parser& p, Text) { p.request.list_variables = true; }},
-  {"dynamic-list-cpp-new", flag, [](Parser& p, Text) { list_cxx_names(p, "_Zn[wa]*; _Zd[la]*;"); }},
-  {"dynamic-list-cpp-typeinfo", flag, [](Parser& p, Text) { list_cxx_names(p, "_ZT[IS]*;"); }},
-  {"default-symver", flag, [](Parser& p, Text) { p.request.soname_as_version = true; }},
-  {"version-script", value, [](Parser& p, Text v) { p.request.version_scripts.push_back({v}); }},
-  {"undefined-version", flag, [](Parser& p, Text) { p.request.allow_undefined_version = true; }},
-  {"no-undefined-version", flag, [](Parser& p, Text) { p.request.allow_undefined_version = false; }},
-  {"exclude-libs", value, [](Parser& p, Text v) { append(p.request.excluded_archives, split(v, ",:")); }},
-  {"Bsymbolic", flag, [](Parser& p, Text) { p.request.symbolic = Symbolic::all; }},
-  {"Bsymbolic-functions", flag, [](Parser& p, Text) { p.request.symbolic = Symbolic::functions; }},
-  {"Bno-symbolic", flag, [](Parser& p, Text) { p.request.symbolic = Symbolic::none; }},
+  {"dynamic-list-data", flag, [](Parser& p, Arg) { p.request.list_variables = true; }},
+  {"dynamic-list-cpp-new", flag, [](Parser& p, Arg) { list_cxx_names(p, "_Zn[wa]*; _Zd[la]*;"); }},
+  {"dynamic-list-cpp-typeinfo", flag, [](Parser& p, Arg) { list_cxx_names(p, "_ZT[IS]*;"); }},
+  {"default-symver", flag, [](Parser& p, Arg) { p.request.soname_as_version = true; }},
+  {"version-script", value, [](Parser& p, Arg v) { p.request.version_scripts.push_back({v}); }},
+  {"undefined-version", flag, [](Parser& p, Arg) { p.request.allow_undefined_version = true; }},
+  {"no-undefined-version", flag, [](Parser& p, Arg) { p.request.allow_undefined_version = false; }},
+  {"exclude-libs", value, [](Parser& p, Arg v) { append(p.request.excluded_archives, split(v, ",:")); }},
+  {"Bsymbolic", flag, [](Parser& p, Arg) { p.request.symbolic = Symbolic::all; }},
+  {"Bsymbolic-functions", flag, [](Parser& p, Arg) { p.request.symbolic = Symbolic::functions; }},
+  {"Bno-symbolic", flag, [](Parser& p, Arg) { p.request.symbolic = Symbolic::none; }},
 
-  {"u undefined", value, [](Parser& p, Text v) { p.request.undefined.push_back(v); }},
-  {"require-defined", value, [](Parser& p, Text v) { p.request.required.push_back(v); }},
-  {"wrap", value, [](Parser& p, Text v) { p.request.wrapped.push_back(v); }},
+  {"u undefined", value, [](Parser& p, Arg v) { p.request.undefined.push_back(v); }},
+  {"require-defined", value, [](Parser& p, Arg v) { p.request.required.push_back(v); }},
+  {"wrap", value, [](Parser& p, Arg v) { p.request.wrapped.push_back(v); }},
   {"defsym", value, define_symbol},
-  {"no-undefined", flag, [](Parser& p, Text) { p.request.allow_undefined = false; }},
-  {"allow-shlib-undefined", flag, [](Parser& p, Text) { p.request.allow_library_undefined = true; }},
-  {"no-allow-shlib-undefined", flag, [](Parser& p, Text) { p.request.allow_library_undefined = false; }},
+  {"no-undefined", flag, [](Parser& p, Arg) { p.request.allow_undefined = false; }},
+  {"allow-shlib-undefined", flag, [](Parser& p, Arg) { p.request.allow_library_undefined = true; }},
+  {"no-allow-shlib-undefined", flag, [](Parser& p, Arg) { p.request.allow_library_undefined = false; }},
   {"unresolved-symbols", value, unresolved_symbols},
-  {"warn-unresolved-symbols", flag, [](Parser& p, Text) { p.request.unresolved = Severity::warning; }},
-  {"error-unresolved-symbols", flag, [](Parser& p, Text) { p.request.unresolved = Severity::error; }},
-  {"ignore-unresolved-symbol", value, [](Parser& p, Text v) { p.request.may_be_undefined.push_back(v); }},
-  {"allow-multiple-definition", flag, [](Parser& p, Text) { p.request.allow_duplicates = true; }},
+  {"warn-unresolved-symbols", flag, [](Parser& p, Arg) { p.request.unresolved = Severity::warning; }},
+  {"error-unresolved-symbols", flag, [](Parser& p, Arg) { p.request.unresolved = Severity::error; }},
+  {"ignore-unresolved-symbol", value, [](Parser& p, Arg v) { p.request.may_be_undefined.push_back(v); }},
+  {"allow-multiple-definition", flag, [](Parser& p, Arg) { p.request.allow_duplicates = true; }},
 
-  {"gc-sections", flag, [](Parser& p, Text) { p.request.gc_sections = true; }},
-  {"no-gc-sections", flag, [](Parser& p, Text) { p.request.gc_sections = false; }},
-  {"gc-keep-exported", flag, [](Parser& p, Text) { p.request.keep_visible = true; }},
-  {"q emit-relocs", flag, [](Parser& p, Text) { p.request.emit_relocations = true; }},
-  {"relax", flag, [](Parser& p, Text) { p.request.relax = true; }},
-  {"no-relax", flag, [](Parser& p, Text) { p.request.relax = false; }},
-  {"eh-frame-hdr", flag, [](Parser& p, Text) { p.request.eh_frame_header = true; }},
-  {"no-eh-frame-hdr", flag, [](Parser& p, Text) { p.request.eh_frame_header = false; }},
+  {"gc-sections", flag, [](Parser& p, Arg) { p.request.gc_sections = true; }},
+  {"no-gc-sections", flag, [](Parser& p, Arg) { p.request.gc_sections = false; }},
+  {"gc-keep-exported", flag, [](Parser& p, Arg) { p.request.keep_visible = true; }},
+  {"q emit-relocs", flag, [](Parser& p, Arg) { p.request.emit_relocations = true; }},
+  {"relax", flag, [](Parser& p, Arg) { p.request.relax = true; }},
+  {"no-relax", flag, [](Parser& p, Arg) { p.request.relax = false; }},
+  {"eh-frame-hdr", flag, [](Parser& p, Arg) { p.request.eh_frame_header = true; }},
+  {"no-eh-frame-hdr", flag, [](Parser& p, Arg) { p.request.eh_frame_header = false; }},
   {"build-id", Takes::optional_value, build_id},
-  {"package-metadata", value, [](Parser& p, Text v) { p.request.package_metadata = v; }},
-  {"s strip-all", flag, [](Parser& p, Text) { p.request.strip = Strip::all; }},
-  {"S strip-debug", flag, [](Parser& p, Text) { p.request.strip = std::max(p.request.strip, Strip::debug); }},
-  {"x discard-all", flag, [](Parser& p, Text) { p.request.kept_locals = Locals::none; }},
-  {"X discard-locals", flag, [](Parser& p, Text) { p.request.kept_locals = Locals::named; }},
-  {"discard-none", flag, [](Parser& p, Text) { p.request.kept_locals = Locals::all; }},
+  {"package-metadata", value, [](Parser& p, Arg v) { p.request.package_metadata = v; }},
+  {"s strip-all", flag, [](Parser& p, Arg) { p.request.strip = Strip::all; }},
+  {"S strip-debug", flag, [](Parser& p, Arg) { p.request.strip = std::max(p.request.strip, Strip::debug); }},
+  {"x discard-all", flag, [](Parser& p, Arg) { p.request.kept_locals = Locals::none; }},
+  {"X discard-locals", flag, [](Parser& p, Arg) { p.request.kept_locals = Locals::named; }},
+  {"discard-none", flag, [](Parser& p, Arg) { p.request.kept_locals = Locals::all; }},
   {"retain-symbols-file", value, retain_symbols},
   {"compress-debug-sections", value, compress_debug},
 
   {"plugin", value, already_so},
   {"plugin-opt", value, plugin_option},
-  {"O", value, [](Parser&, Text v) { number(v); }},
+  {"O", value, [](Parser&, Arg v) { number(v); }},
   {"no-copy-dt-needed-entries no-add-needed demangle EL g Qy check-sections no-omagic", flag, already_so},
   {"no-keep-memory reduce-memory-overheads no-warn-rwx-segments", flag, already_so},
   {"warn-once no-warn-search-mismatch", flag, already_so},
-  {"hash-size max-cache-size", value, [](Parser&, Text v) { number(v); }},
+  {"hash-size max-cache-size", value, [](Parser&, Arg v) { number(v); }},
   {"fuse-ld flto-partition", value, already_so},
   {"flto", Takes::optional_value, already_so},
   {"sort-common", Takes::optional_value, already_so},
 
-  {"Map", value, [](Parser& p, Text v) { p.request.map_file = v; }},
-  {"M print-map", flag, [](Parser& p, Text) { p.request.map_file = "-"; }},
-  {"dependency-file", value, [](Parser& p, Text v) { p.command.dependency_file = v; }},
-  {"t trace", flag, [](Parser& p, Text) { p.command.trace = true; }},
-  {"y trace-symbol", value, [](Parser& p, Text v) { p.request.traced.push_back(v); }},
-  {"print-gc-sections", flag, [](Parser& p, Text) { p.request.list_removed_sections = true; }},
-  {"no-print-gc-sections", flag, [](Parser& p, Text) { p.request.list_removed_sections = false; }},
-  {"warn-common", flag, [](Parser& p, Text) { p.request.warn_of_common_symbols = true; }},
-  {"warn-textrel warn-shared-textrel", flag, [](Parser& p, Text) { p.request.warn_of_text_relocations = true; }},
-  {"warn-execstack", flag, [](Parser& p, Text) { p.request.warn_of_executable_stack = true; }},
-  {"no-warn-execstack", flag, [](Parser& p, Text) { p.request.warn_of_executable_stack = false; }},
-  {"fatal-warnings", flag, [](Parser& p, Text) { p.command.warnings = Severity::error; }},
-  {"w no-warnings", flag, [](Parser& p, Text) { p.command.warnings = Severity::none; }},
-  {"no-fatal-warnings", flag, [](Parser& p, Text) { p.command.warnings = Severity::warning; }},
-  {"print-blueprint", flag, [](Parser& p, Text) { p.command.print_blueprint = true; }},
-  {"print-output-format", flag, [](Parser& p, Text) { p.command.answer += "elf64-x86-64\n"; }},
-  {"verbose", flag, [](Parser& p, Text) { p.command.version = p.command.trace = true; }},
-  {"v V", flag, [](Parser& p, Text) { p.command.version = true; }},
-  {"version", flag, [](Parser& p, Text) { p.command.version = p.command.version_only = true; }},
-  {"help", flag, [](Parser& p, Text) { p.command.help = true; }},
+  {"Map", value, [](Parser& p, Arg v) { p.request.map_file = v; }},
+  {"M print-map", flag, [](Parser& p, Arg) { p.request.map_file = "-"; }},
+  {"dependency-file", value, [](Parser& p, Arg v) { p.command.dependency_file = v; }},
+  {"t trace", flag, [](Parser& p, Arg) { p.command.trace = true; }},
+  {"y trace-symbol", value, [](Parser& p, Arg v) { p.request.traced.push_back(v); }},
+  {"print-gc-sections", flag, [](Parser& p, Arg) { p.request.list_removed_sections = true; }},
+  {"no-print-gc-sections", flag, [](Parser& p, Arg) { p.request.list_removed_sections = false; }},
+  {"warn-common", flag, [](Parser& p, Arg) { p.request.warn_of_common_symbols = true; }},
+  {"warn-textrel warn-shared-textrel", flag, [](Parser& p, Arg) { p.request.warn_of_text_relocations = true; }},
+  {"warn-execstack", flag, [](Parser& p, Arg) { p.request.warn_of_executable_stack = true; }},
+  {"no-warn-execstack", flag, [](Parser& p, Arg) { p.request.warn_of_executable_stack = false; }},
+  {"fatal-warnings", flag, [](Parser& p, Arg) { p.command.warnings = Severity::error; }},
+  {"w no-warnings", flag, [](Parser& p, Arg) { p.command.warnings = Severity::none; }},
+  {"no-fatal-warnings", flag, [](Parser& p, Arg) { p.command.warnings = Severity::warning; }},
+  {"print-blueprint", flag, [](Parser& p, Arg) { p.command.print_blueprint = true; }},
+  {"print-output-format", flag, [](Parser& p, Arg) { p.command.answer += fmt::format("{}\n", linker::target::output_format); }},
+  {"verbose", flag, [](Parser& p, Arg) { p.command.version = p.command.trace = true; }},
+  {"v V", flag, [](Parser& p, Arg) { p.command.version = true; }},
+  {"version", flag, [](Parser& p, Arg) { p.command.version = p.command.version_only = true; }},
+  {"help", flag, [](Parser& p, Arg) { p.command.help = true; }},
 });
 // clang-format on
 
 }  // namespace
 
-uint64_t number(Text text, int base) {
+uint64_t number(Arg text, int base) {
   char* end = nullptr;
   const uint64_t value = std::strtoull(text.c_str(), &end, base);
   if (text.empty() || *end != '\0') fail("`{}` is not a number", text);
   return value;
 }
 
-size_t choice(Text value, std::string_view choices) {
+size_t choice(Arg value, std::string_view choices) {
   const std::vector<std::string> all = split(choices, " ");
   const auto found = std::find(all.begin(), all.end(), value);
   if (found == all.end()) fail("`{}` is not supported; choose from: {}", value, join(all, ", "));
   return found - all.begin();
 }
 
-std::span<const Option> options() { return table; }
+std::span<const LdOption> options() { return table; }
 
 }  // namespace omos::ld

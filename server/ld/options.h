@@ -15,7 +15,7 @@ struct NamedInput {
 struct Parser {
   void add_input(const std::string& name, bool is_library);
 
-  Command command;
+  LdCommand command;
   LinkRequest& request = command.request;
   LinkInput mode;  // what position-dependent options say of the next input
   std::vector<LinkInput> saved_modes;
@@ -29,18 +29,18 @@ struct Parser {
 
 enum class Takes { nothing, value, optional_value };
 
-struct Option {
+struct LdOption {
   std::string_view names;  // without dashes, separated by spaces
   Takes takes;
   void (*act)(Parser& parser, const std::string& value);
 };
 
-std::span<const Option> options();
+std::span<const LdOption> options();
 
-using Text = const std::string&;
-void apply_keyword(Parser& parser, Text word);  // of -z
-uint64_t number(Text text, int base = 0);
+using Arg = const std::string&;
+void apply_keyword(Parser& parser, Arg word);  // of -z
+uint64_t number(Arg text, int base = 0);
 // The position of `value` among the space-separated `choices`.
-size_t choice(Text value, std::string_view choices);
+size_t choice(Arg value, std::string_view choices);
 
 }  // namespace omos::ld

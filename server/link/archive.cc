@@ -28,7 +28,7 @@ uint64_t big_endian(Bytes bytes) {
   return value;
 }
 
-struct Header {
+struct MemberHeader {
   std::string_view name;
   uint64_t start;
   uint64_t size;
@@ -36,7 +36,7 @@ struct Header {
   uint64_t end() const { return align_up(start + size, 2); }
 };
 
-Header header_at(Bytes bytes, uint64_t offset) {
+MemberHeader header_at(Bytes bytes, uint64_t offset) {
   const std::string_view text = text_of(slice(bytes, offset, sizeof(ar_hdr)));
   if (!text.ends_with(ARFMAG)) fail("no member starts at offset {}", offset);
   return {trimmed(text.substr(0, sizeof(ar_hdr::ar_name))), offset + sizeof(ar_hdr),
@@ -53,7 +53,7 @@ Archive::Archive(Bytes bytes)
     : bytes_(bytes), thin_(text_of(bytes).starts_with(thin_magic)), first_member_(SARMAG) {
   if (!is_archive(bytes)) fail("not an archive");
   while (first_member_ < bytes.size()) {
-    const Header header = header_at(bytes, first_member_);
+    const MemberHeader header = header_at(bytes, first_member_);
     if (header.name == "/" || header.name == "/SYM64/") {
       index_ = slice(bytes, header.start, header.size);
       index_word_size_ = header.name == "/" ? 4 : 8;
@@ -96,7 +96,7 @@ std::vector<uint64_t> Archive::members() const {
 }
 
 ArchiveMember Archive::member(uint64_t offset) const {
-  const Header header = header_at(bytes_, offset);
+  const MemberHeader header = header_at(bytes_, offset);
   ArchiveMember found{header.name, {}, thin_ ? header.start : header.end()};
   if (!thin_) found.contents = slice(bytes_, header.start, header.size);
   if (header.name.starts_with("#1/")) {  // BSD: the name opens the contents

@@ -8,6 +8,8 @@
 namespace omos::linker {
 namespace {
 
+constexpr uint32_t zstd_compressed = 2;  // ELFCOMPRESS_ZSTD, which older copies of <elf.h> lack
+
 std::string packed(const std::string& plain, Compression method) {
   std::string out(std::max(::compressBound(plain.size()), ZSTD_compressBound(plain.size())), '\0');
   uLongf size = out.size();
@@ -42,13 +44,15 @@ void copy_contents(const InputSection& section, uint8_t* out) {
     fail_damaged(section.file->name, fmt::format("cannot unpack section {}", section.name()));
 }
 
+// Debug sections are often most of a file. On request this compresses them, which must wait for
+// addresses because they are relocated first, and must come before their file offsets are chosen.
 void compress_debug_sections(Linker& linker) {
   const Compression method = linker.request.debug_compression;
   if (method == Compression::none) return;
   for (OutputSection* section : linker.outputs) {
     if (section->allocated() || !section->name.starts_with(".debug")) continue;
     std::string plain(section->size, '\0');
-    for (const Part& part : section->parts)
+    for (const OutputPart& part : section->parts)
       part.fill(reinterpret_cast<uint8_t*>(plain.data()) + part.offset);
     const Elf64_Chdr header{method == Compression::zstd ? zstd_compressed : ELFCOMPRESS_ZLIB, 0,
                             section->size, section->alignment};

@@ -9,53 +9,53 @@
 namespace omos::linker {
 namespace {
 
-enum class Edge { start, end, header, text_end, data_end, bss_start, image_end, tls_base };
+enum class BoundaryKind { start, end, header, text_end, data_end, bss_start, image_end, tls_base };
 
 struct Boundary {
   std::string_view symbol;
-  Edge edge;
+  BoundaryKind kind;
   std::string_view section = "";
   uint8_t visibility = STV_HIDDEN;
 };
 
 constexpr auto fixed_boundaries = std::to_array<Boundary>({
-    {"__ehdr_start", Edge::header},
-    {"__executable_start", Edge::header},
-    {"__dso_handle", Edge::header},
-    {"_GLOBAL_OFFSET_TABLE_", Edge::start, ".got.plt"},
-    {"_DYNAMIC", Edge::start, ".dynamic"},
-    {"__GNU_EH_FRAME_HDR", Edge::start, ".eh_frame_hdr"},
-    {"__preinit_array_start", Edge::start, ".preinit_array"},
-    {"__preinit_array_end", Edge::end, ".preinit_array"},
-    {"__init_array_start", Edge::start, ".init_array"},
-    {"__init_array_end", Edge::end, ".init_array"},
-    {"__fini_array_start", Edge::start, ".fini_array"},
-    {"__fini_array_end", Edge::end, ".fini_array"},
-    {"__rela_iplt_start", Edge::start, ".rela.iplt"},
-    {"__rela_iplt_end", Edge::end, ".rela.iplt"},
-    {"_TLS_MODULE_BASE_", Edge::tls_base},
-    {"etext", Edge::text_end, "", STV_DEFAULT},
-    {"_etext", Edge::text_end, "", STV_DEFAULT},
-    {"__etext", Edge::text_end, "", STV_DEFAULT},
-    {"edata", Edge::data_end, "", STV_DEFAULT},
-    {"_edata", Edge::data_end, "", STV_DEFAULT},
-    {"__bss_start", Edge::bss_start, "", STV_DEFAULT},
-    {"end", Edge::image_end, "", STV_DEFAULT},
-    {"_end", Edge::image_end, "", STV_DEFAULT},
+    {"__ehdr_start", BoundaryKind::header},
+    {"__executable_start", BoundaryKind::header},
+    {"__dso_handle", BoundaryKind::header},
+    {"_GLOBAL_OFFSET_TABLE_", BoundaryKind::start, ".got.plt"},
+    {"_DYNAMIC", BoundaryKind::start, ".dynamic"},
+    {"__GNU_EH_FRAME_HDR", BoundaryKind::start, ".eh_frame_hdr"},
+    {"__preinit_array_start", BoundaryKind::start, ".preinit_array"},
+    {"__preinit_array_end", BoundaryKind::end, ".preinit_array"},
+    {"__init_array_start", BoundaryKind::start, ".init_array"},
+    {"__init_array_end", BoundaryKind::end, ".init_array"},
+    {"__fini_array_start", BoundaryKind::start, ".fini_array"},
+    {"__fini_array_end", BoundaryKind::end, ".fini_array"},
+    {"__rela_iplt_start", BoundaryKind::start, ".rela.iplt"},
+    {"__rela_iplt_end", BoundaryKind::end, ".rela.iplt"},
+    {"_TLS_MODULE_BASE_", BoundaryKind::tls_base},
+    {"etext", BoundaryKind::text_end, "", STV_DEFAULT},
+    {"_etext", BoundaryKind::text_end, "", STV_DEFAULT},
+    {"__etext", BoundaryKind::text_end, "", STV_DEFAULT},
+    {"edata", BoundaryKind::data_end, "", STV_DEFAULT},
+    {"_edata", BoundaryKind::data_end, "", STV_DEFAULT},
+    {"__bss_start", BoundaryKind::bss_start, "", STV_DEFAULT},
+    {"end", BoundaryKind::image_end, "", STV_DEFAULT},
+    {"_end", BoundaryKind::image_end, "", STV_DEFAULT},
 });
 
 std::optional<Boundary> section_boundary(const Linker& linker, std::string_view symbol) {
   const uint8_t visibility = linker.request.bounds_visibility;
   if (symbol.starts_with("__start_"))
-    return Boundary{symbol, Edge::start, symbol.substr(8), visibility};
+    return Boundary{symbol, BoundaryKind::start, symbol.substr(8), visibility};
   if (symbol.starts_with("__stop_"))
-    return Boundary{symbol, Edge::end, symbol.substr(7), visibility};
+    return Boundary{symbol, BoundaryKind::end, symbol.substr(7), visibility};
   return std::nullopt;
 }
 
 void claim(Linker& linker, Symbol& symbol, const Boundary& boundary) {
-  Definition definition{nullptr, &linker.new_section(0, 1)};
-  if (boundary.edge == Edge::tls_base) definition.type = STT_TLS;
+  CandidateDefinition definition{nullptr, &linker.new_section(0, 1)};
+  if (boundary.kind == BoundaryKind::tls_base) definition.type = STT_TLS;
   define(linker, symbol, definition);
   restrict_visibility(symbol, boundary.visibility);
   linker.boundaries.push_back(&symbol);
@@ -72,30 +72,31 @@ uint64_t parse_number(const std::string& text, const std::string& name) {
   return value;
 }
 
-struct Spot {
+struct BoundaryLocation {
   OutputSection* section;
   uint64_t address;
 };
 
-Spot locate(const Linker& linker, const Boundary& boundary) {
-  Spot spot{linker.outputs.front(), linker.base_address};
-  if (boundary.edge == Edge::start || boundary.edge == Edge::end) {
+BoundaryLocation locate(const Linker& linker, const Boundary& boundary) {
+  BoundaryLocation location{linker.outputs.front(), linker.base_address};
+  if (boundary.kind == BoundaryKind::start || boundary.kind == BoundaryKind::end) {
     OutputSection* section = linker.find_output(boundary.section);
-    if (section == nullptr) return spot;  // an empty range
-    return {section, section->address + (boundary.edge == Edge::end ? section->size : 0)};
+    if (section == nullptr) return location;  // an empty range
+    return {section, section->address + (boundary.kind == BoundaryKind::end ? section->size : 0)};
   }
   // In an executable, offsets from this base have been turned into ones from the thread pointer.
-  if (boundary.edge == Edge::tls_base)
-    return {spot.section, linker.shared() ? linker.tls_start : linker.thread_pointer};
+  if (boundary.kind == BoundaryKind::tls_base)
+    return {location.section, linker.shared() ? linker.tls_start : linker.thread_pointer};
   for (OutputSection* section : linker.outputs) {
     const bool zeros = section->type == SHT_NOBITS;
     if (!section->allocated() || (zeros && (section->flags & SHF_TLS) != 0)) continue;
-    if (boundary.edge == Edge::bss_start && zeros) return {section, section->address};
-    if (boundary.edge == Edge::header || (boundary.edge == Edge::data_end && zeros)) break;
-    if (boundary.edge != Edge::text_end || (section->flags & SHF_EXECINSTR) != 0)
-      spot = {section, section->address + section->size};
+    if (boundary.kind == BoundaryKind::bss_start && zeros) return {section, section->address};
+    if (boundary.kind == BoundaryKind::header || (boundary.kind == BoundaryKind::data_end && zeros))
+      break;
+    if (boundary.kind != BoundaryKind::text_end || (section->flags & SHF_EXECINSTR) != 0)
+      location = {section, section->address + section->size};
   }
-  return spot;
+  return location;
 }
 
 void find_entry(Linker& linker) {
@@ -116,6 +117,9 @@ void find_entry(Linker& linker) {
 
 }  // namespace
 
+// The request names symbols too: the entry point, -u, --wrap and --defsym. They are entered before
+// any input is read, so that they pull archive members and survive garbage collection as if an
+// object had used them.
 void enter_requested_names(Linker& linker) {
   const LinkRequest& request = linker.request;
   const auto redirect_name = [&](const std::string& from, const std::string& to) {
@@ -151,6 +155,8 @@ void enter_requested_names(Linker& linker) {
   add_root(request.fini_function, false);
 }
 
+// --defsym may define a name by another symbol, whose definition is known only once all inputs are
+// read. This gives those names their values, and reports the required names that nothing defined.
 void define_requested_symbols(Linker& linker) {
   for (const auto& [name, expression] : linker.request.defined) {
     Symbol& symbol = linker.symbol_named(name);
@@ -177,6 +183,9 @@ void define_requested_symbols(Linker& linker) {
           name));
 }
 
+// Programs find parts of their own image through names that no input defines, such as _end and
+// __start_NAME. This defines the ones that are used, so that later passes treat them as any other
+// symbol. Their addresses come after layout.
 void claim_boundary_symbols(Linker& linker) {
   for (const Boundary& boundary : fixed_boundaries) {
     Symbol* symbol = linker.symbols.find(boundary.symbol);
@@ -203,16 +212,18 @@ void claim_boundary_symbols(Linker& linker) {
       claim(linker, *symbol, boundary);
 }
 
+// Symbols such as _end mark the edges of sections, which have only now got their addresses. This
+// gives those symbols their values, and finds the entry point's.
 void place_boundary_symbols(Linker& linker) {
   for (Symbol* symbol : linker.boundaries) {
     const auto* fixed =
         std::find_if(fixed_boundaries.begin(), fixed_boundaries.end(),
                      [&](const Boundary& boundary) { return boundary.symbol == symbol->name(); });
-    const Spot spot =
+    const BoundaryLocation location =
         locate(linker, fixed != fixed_boundaries.end() ? *fixed
                                                        : *section_boundary(linker, symbol->name()));
-    symbol->section->output = spot.section;
-    symbol->section->offset = spot.address - spot.section->address;
+    symbol->section->output = location.section;
+    symbol->section->offset = location.address - location.section->address;
   }
   find_entry(linker);
 }

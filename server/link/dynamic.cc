@@ -9,19 +9,21 @@ namespace omos::linker {
 namespace {
 
 // A value, or the address of a section or symbol, which layout has yet to choose.
-struct Tag {
+struct PendingDynamicEntry {
   int64_t tag;
   uint64_t value = 0;
   const OutputSection* section = nullptr;
   const Symbol* symbol = nullptr;
 };
 
-void add_names(const Linker& linker, DynamicStrings& strings, std::vector<Tag>& tags) {
+void add_names(const Linker& linker, DynamicStrings& strings,
+               std::vector<PendingDynamicEntry>& tags) {
   const LinkRequest& request = linker.request;
   for (const auto& library : linker.libraries) {
     if (!library->needed) continue;
     const uint32_t name = strings.add(library->soname);
-    if (std::none_of(tags.begin(), tags.end(), [&](const Tag& tag) { return tag.value == name; }))
+    if (std::none_of(tags.begin(), tags.end(),
+                     [&](const PendingDynamicEntry& tag) { return tag.value == name; }))
       tags.push_back({DT_NEEDED, name});
   }
   if (!request.soname.empty()) tags.push_back({DT_SONAME, strings.add(request.soname)});
@@ -31,7 +33,7 @@ void add_names(const Linker& linker, DynamicStrings& strings, std::vector<Tag>& 
         {request.new_dtags ? DT_RUNPATH : DT_RPATH, strings.add(join(request.run_paths, ":"))});
 }
 
-void add_tables(Linker& linker, std::vector<Tag>& tags) {
+void add_tables(Linker& linker, std::vector<PendingDynamicEntry>& tags) {
   const auto function = [&](int64_t tag, const std::string& name) {
     const Symbol* symbol = linker.symbols.find(name);
     if (symbol != nullptr && symbol->defined_here() && !symbol->dead())
@@ -65,7 +67,7 @@ void add_tables(Linker& linker, std::vector<Tag>& tags) {
     tags.push_back({DT_VERNEEDNUM, tags.back().section->info});
 }
 
-void add_flags(const Linker& linker, std::vector<Tag>& tags) {
+void add_flags(const Linker& linker, std::vector<PendingDynamicEntry>& tags) {
   const LinkRequest& request = linker.request;
   uint64_t flags = 0;
   uint64_t flags_1 = request.dynamic_flags_1;
@@ -88,6 +90,9 @@ void add_flags(const Linker& linker, std::vector<Tag>& tags) {
 
 }  // namespace
 
+// ld.so reads no section headers. This makes what it reads instead: its own path, the dynamic
+// symbols with their hash and version tables, and .dynamic, which lists those tables and the needed
+// libraries.
 void make_dynamic_sections(Linker& linker) {
   if (!linker.has_dynamic_section()) return;
   const std::string& interpreter = linker.request.interpreter;
@@ -97,7 +102,7 @@ void make_dynamic_sections(Linker& linker) {
 
   OutputSection& dynstr = linker.new_output(".dynstr", SHT_STRTAB, SHF_ALLOC);
   DynamicStrings strings;
-  std::vector<Tag> tags;
+  std::vector<PendingDynamicEntry> tags;
   add_names(linker, strings, tags);
   make_dynamic_symbols(linker, strings, dynstr);
   dynstr.append(strings.take());
@@ -105,20 +110,21 @@ void make_dynamic_sections(Linker& linker) {
     if (relocations != nullptr) relocations->link = linker.made.dynsym;
   add_tables(linker, tags);
   add_flags(linker, tags);
-  tags.resize(tags.size() + 1 + linker.request.spare_dynamic_tags, {DT_NULL});
+  tags.resize(tags.size() + linker.request.spare_dynamic_tags, {DT_NULL});
 
   OutputSection& dynamic =
       linker.new_output(".dynamic", SHT_DYNAMIC, SHF_ALLOC | SHF_WRITE, 8, sizeof(Elf64_Dyn));
   linker.made.dynamic = &dynamic;
   dynamic.link = &dynstr;
-  dynamic.append(tags.size() * sizeof(Elf64_Dyn), [tags](uint8_t* out) {
-    for (const Tag& tag : tags) {
+  dynamic.append((tags.size() + 1) * sizeof(Elf64_Dyn), [tags](uint8_t* out) {
+    std::vector<Elf64_Dyn> entries;
+    for (const PendingDynamicEntry& tag : tags) {
       uint64_t value = tag.value;
       if (tag.section != nullptr) value = tag.section->address;
       if (tag.symbol != nullptr) value = tag.symbol->address();
-      store(out, Elf64_Dyn{tag.tag, {value}});
-      out += sizeof(Elf64_Dyn);
+      entries.push_back({tag.tag, {value}});
     }
+    std::ranges::copy(encode_dynamic_entries(entries), out);
   });
 }
 

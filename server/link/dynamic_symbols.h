@@ -5,13 +5,14 @@
 
 namespace omos::linker {
 
+// .dynstr, which holds each name once.
 class DynamicStrings {
  public:
   uint32_t add(std::string_view text);
-  std::string take() { return std::move(contents_); }
+  std::string take() { return table_.take(); }
 
  private:
-  std::string contents_ = std::string(1, '\0');
+  StringTableBuilder table_;
   HashIndex index_;
 };
 

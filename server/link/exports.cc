@@ -51,7 +51,7 @@ void apply_symbol_versions(Linker& linker) {
     if (symbol.file != definition.file || symbol.index != definition.index) continue;
     auto known = std::find_if(
         linker.versions.begin(), linker.versions.end(),
-        [&](const OutputVersion& version) { return version.name == definition.version; });
+        [&](const DefinedVersion& version) { return version.name == definition.version; });
     if (known == linker.versions.end()) {
       if (linker.shared()) {
         linker.report(fmt::format(
@@ -168,6 +168,9 @@ bool is_excluded(const Linker& linker, const Symbol& symbol) {
   });
 }
 
+// How a relocation is resolved depends on whether ld.so can see its symbol, and may bind it to
+// another file's definition. This decides both for each symbol, from its visibility, the version
+// scripts and the dynamic lists, and gives each export its version.
 void choose_exports(Linker& linker) {
   const ExportRules rules(linker);
   const LinkRequest& request = linker.request;

@@ -29,7 +29,7 @@ class Patterns {
 struct ExportRules {
   explicit ExportRules(Linker& linker);
 
-  std::vector<OutputVersion> versions;
+  std::vector<DefinedVersion> versions;
   Patterns versioned;
   Patterns listed;
 };

@@ -24,7 +24,7 @@ bool is_root(const InputSection& section, const std::unordered_set<std::string_v
          name.starts_with(".fini_array") || name == ".preinit_array" || name == ".interp";
 }
 
-class Marker {
+class SectionMarker {
  public:
   void mark(InputSection* section) {
     if (section == nullptr || section->alive) return;
@@ -43,8 +43,8 @@ class Marker {
       mark_targets(section, 0, section.relocations.size());
       // Live code keeps its exception table and personality routine.
       for (uint32_t at = section.first_frame; at != no_index; at = section.file->frames[at].next) {
-        const Frame& fde = section.file->frames[at];
-        const Frame& cie = section.file->frames[fde.cie];
+        const InputFrame& fde = section.file->frames[at];
+        const InputFrame& cie = section.file->frames[fde.cie];
         mark_targets(*fde.section, fde.first_relocation + 1, fde.end_relocation);
         mark_targets(*cie.section, cie.first_relocation, cie.end_relocation);
       }
@@ -71,7 +71,7 @@ void mark_reachable(Linker& linker) {
     for (const std::string_view prefix : {"__start_", "__stop_"})
       if (symbol->name().starts_with(prefix) && linker.request.bounds_keep_sections)
         bounded.insert(symbol->name().substr(prefix.size()));
-  Marker marker;
+  SectionMarker marker;
   for (const auto& file : linker.objects) {
     for (InputSection& section : file->sections) {
       if (!section.allocated || section.is_eh_frame) continue;
@@ -93,6 +93,9 @@ void mark_reachable(Linker& linker) {
 
 }  // namespace
 
+// Objects bring code and data that the program never uses. Under --gc-sections this follows
+// relocations from the entry point, the exports and the constructors, and drops every section that
+// it does not reach.
 void collect_garbage(Linker& linker) {
   if (linker.request.gc_sections && !linker.relocatable()) mark_reachable(linker);
   // A section that describes another goes with it.

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "server/link/passes.h"
+#include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
@@ -38,7 +39,8 @@ Zone zone_of(const Linker& linker, const OutputSection& section) {
   const bool zeros = section.type == SHT_NOBITS;
   if (!section.allocated()) return Zone::unloaded;
   if ((section.flags & SHF_TLS) != 0) return zeros ? Zone::tls_zeros : Zone::tls_data;
-  if ((section.flags & section_is_large) != 0) return zeros ? Zone::large_zeros : Zone::large_data;
+  if ((section.flags & target::large_section_flag) != 0)
+    return zeros ? Zone::large_zeros : Zone::large_data;
   if ((section.flags & SHF_WRITE) != 0) {
     if (zeros) return Zone::zeros;
     return is_relro(linker, section) ? Zone::relro : Zone::data;
@@ -237,9 +239,13 @@ void refuse_overlaps(const std::vector<Elf64_Phdr>& segments) {
 
 }  // namespace
 
+// Memory is mapped and protected by pages, so sections with the same permissions must lie together.
+// This orders the sections, gives the loaded ones their addresses and file offsets, and describes
+// the segments.
 void assign_addresses(Linker& linker) {
   const LinkRequest& request = linker.request;
-  linker.base_address = request.base_address.value_or(linker.position_independent() ? 0 : 0x400000);
+  linker.base_address =
+      request.base_address.value_or(linker.position_independent() ? 0 : target::executable_base);
   if (linker.base_address % page_size != 0)
     fail("the base address {:#x} is not a multiple of {}", linker.base_address, page_size);
   order_sections(linker);
@@ -257,20 +263,22 @@ void assign_addresses(Linker& linker) {
       segment.p_filesz = segment.p_memsz = linker.segments.size() * sizeof(Elf64_Phdr);
     if (segment.p_type != PT_TLS) continue;
     linker.tls_start = segment.p_vaddr;
-    linker.thread_pointer = align_up(segment.p_vaddr + segment.p_memsz, segment.p_align);
+    linker.thread_pointer = target::thread_pointer(segment);
   }
 }
 
+// The sections that are not loaded have no place in the file yet, and no section has its number.
+// This numbers and names them all, and puts the unloaded ones and the section table behind the
+// segments.
 void finish_section_table(Linker& linker) {
   linker.made.section_names = &linker.new_output(".shstrtab", SHT_STRTAB, 0);
-  std::string names(1, '\0');
+  StringTableBuilder names;
   uint32_t index = 0;
   for (OutputSection* section : linker.outputs) {
     section->index = ++index;
-    section->name_offset = names.size();
-    names.append(section->name).push_back('\0');
+    section->name_offset = names.add(section->name);
   }
-  linker.made.section_names->append(std::move(names));
+  linker.made.section_names->append(names.take());
   uint64_t end = sizeof(Elf64_Ehdr) + linker.segments.size() * sizeof(Elf64_Phdr);
   for (const Elf64_Phdr& segment : linker.segments)
     if (segment.p_type == PT_LOAD) end = std::max(end, segment.p_offset + segment.p_filesz);

@@ -54,9 +54,9 @@ void add_libraries_needed_by_libraries(Linker& linker) {
 }
 
 // The libraries that ld.so will load with the output, whether the request names them or not.
-class Closure {
+class LoadedLibraries {
  public:
-  explicit Closure(Linker& linker) : linker_(linker) {
+  explicit LoadedLibraries(Linker& linker) : linker_(linker) {
     for (const auto& library : linker.libraries)
       if (library->needed) add(*library);
     for (size_t next = 0; next < loaded_.size() && !linker.shared(); ++next)
@@ -135,10 +135,7 @@ class Closure {
 };
 
 bool is_read_only(const SharedFile& library, uint64_t address) {
-  const Elf64_Ehdr& header = library.elf.header;
-  for (size_t index = 0; index < header.e_phnum; ++index) {
-    const auto segment =
-        load<Elf64_Phdr>(library.elf.bytes, header.e_phoff + index * sizeof(Elf64_Phdr));
+  for (const Elf64_Phdr segment : library.elf.segments()) {
     if (address - segment.p_vaddr < segment.p_memsz &&
         (segment.p_type == PT_GNU_RELRO ||
          (segment.p_type == PT_LOAD && (segment.p_flags & PF_W) == 0)))
@@ -167,6 +164,9 @@ InputSection& reserve_copy(Linker& linker, const SharedFile& library, const Elf6
 
 }  // namespace
 
+// An object can ask for one version of a symbol, as memcpy@GLIBC_2.2.5, while definitions were
+// entered under their plain names. This finds each such reference its definition, in the output
+// itself or in a library.
 void bind_versioned_references(Linker& linker) {
   // Within the output, NAME@VERSION may mean its own NAME@@VERSION.
   std::unordered_map<const Symbol*, Symbol*> aliases;
@@ -190,6 +190,9 @@ void bind_versioned_references(Linker& linker) {
   for (const auto& library : linker.libraries) bind_versions_in(linker, *library, versions);
 }
 
+// Every DT_NEEDED costs time at each start, so under --as-needed a library is recorded only if
+// something uses it. This decides which libraries stay, and takes back the definitions of the
+// others.
 void choose_libraries(Linker& linker) {
   for (const auto& library : linker.libraries) {
     for (const auto& offer : library->definitions) {
@@ -203,8 +206,8 @@ void choose_libraries(Linker& linker) {
     }
   }
   add_libraries_needed_by_libraries(linker);
-  Closure closure(linker);
-  if (!linker.request.allow_library_undefined && !linker.shared()) closure.check_references();
+  LoadedLibraries loaded(linker);
+  if (!linker.request.allow_library_undefined && !linker.shared()) loaded.check_references();
   for (const auto& library : linker.libraries) {
     if (library->needed) continue;
     for (const auto& offer : library->definitions)
@@ -218,7 +221,9 @@ void choose_libraries(Linker& linker) {
   }
 }
 
-// Every name of a copied variable must move with it, or the library would keep using its own.
+// Code that was compiled for an executable expects variables at a fixed distance, even those of
+// libraries. So the executable gets room for a copy of each, which ld.so fills and the library then
+// uses. Every name of a copied variable must move with it, or the library would keep using its own.
 void make_copies(Linker& linker) {
   std::map<std::pair<const InputFile*, uint64_t>, InputSection*> copy_at;
   std::vector<Symbol*> distinct;

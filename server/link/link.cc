@@ -1,11 +1,10 @@
-// A link from top to bottom, as a list of passes.
+// A link from top to bottom, as a list of passes. passes.h says which file has each, and there a
+// paragraph above it says what problem it solves.
 #include "server/link/link.h"
 
 #include "server/link/passes.h"
 #include "server/link/routines.h"
-#include "server/link/x86_64/properties.h"
-#include "server/link/x86_64/relocations.h"
-#include "server/link/x86_64/tables.h"
+#include "server/link/target.h"
 
 namespace omos {
 namespace linker {
@@ -23,14 +22,14 @@ void lay_out_loadable(Linker& linker) {
   gather_sections(linker);
   order_routines(linker);
   const auto write_counting_stubs = monitor_routines(linker);
-  x86_64::scan_relocations(linker);
+  target::scan_relocations(linker);
   make_eh_frame(linker);
   linker.stop_on_errors();
   make_copies(linker);
   assign_offsets(linker);
-  x86_64::make_tables(linker);
+  target::make_tables(linker);
   make_dynamic_sections(linker);
-  x86_64::make_property_note(linker);
+  target::make_property_note(linker);
   make_identifying_notes(linker);
   keep_relocations(linker);
   make_symbol_table(linker);
@@ -67,6 +66,8 @@ void run(Linker& linker) {
 
 }  // namespace
 }  // namespace linker
+
+std::string default_interpreter() { return linker::target::interpreter; }
 
 LinkResult link(const LinkRequest& request) {
   auto state = std::make_unique<linker::Linker>(request);

@@ -82,6 +82,8 @@ struct ExportScript {
   bool binds_others = true;  // a shared library binds to itself what its dynamic list leaves out
 };
 
+std::string default_interpreter();  // the machine's ld.so
+
 struct LinkRequest {
   // Archives are searched whatever their position; of two that define a name, the first wins.
   std::vector<LinkInput> inputs;
@@ -90,11 +92,11 @@ struct LinkRequest {
   OutputKind kind = OutputKind::pie;
   // No interpreter and no shared libraries. A static PIE starts with rcrt1.o.
   bool is_static = false;
-  std::optional<uint64_t> base_address;  // by default 0x400000 for `executable`, else 0
+  std::optional<uint64_t> base_address;  // by default 0, unless the kind is `executable`
   std::optional<uint64_t> data_address;  // of the writable segment; by default after the code
   std::map<std::string, uint64_t, std::less<>> section_addresses;
   std::string entry;  // by default _start
-  std::string interpreter = "/lib64/ld-linux-x86-64.so.2";
+  std::string interpreter = default_interpreter();
   std::string soname;
   std::vector<std::string> run_paths;
   std::vector<std::pair<int64_t, std::string>> dynamic_names;  // such as DT_FILTER and DT_AUDIT

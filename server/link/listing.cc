@@ -5,25 +5,24 @@
 #include "server/link/lto.h"
 #include "server/link/resolve.h"
 #include "server/link/script.h"
+#include "server/link/target.h"
 
 namespace omos {
 namespace linker {
 namespace {
 
 // libc.so.6 can be run too, so a PIE is known by its flag, or by an interpreter and no soname.
-bool is_pie(Bytes bytes, const Elf64_Ehdr& header) {
+bool is_pie(const ElfFile& elf) {
   bool has_interpreter = false;
   bool has_soname = false;
   bool has_debug_slot = false;
-  for (size_t index = 0; index < header.e_phnum; ++index) {
-    const auto segment = load<Elf64_Phdr>(bytes, header.e_phoff + index * sizeof(Elf64_Phdr));
+  for (const Elf64_Phdr segment : elf.segments()) {
     has_interpreter |= segment.p_type == PT_INTERP;
     if (segment.p_type != PT_DYNAMIC) continue;
-    const Table<Elf64_Dyn> entries(slice(bytes, segment.p_offset, segment.p_filesz));
-    for (size_t at = 0; at < entries.size() && entries[at].d_tag != DT_NULL; ++at) {
-      if (entries[at].d_tag == DT_FLAGS_1 && (entries[at].d_un.d_val & DF_1_PIE) != 0) return true;
-      has_soname |= entries[at].d_tag == DT_SONAME;
-      has_debug_slot |= entries[at].d_tag == DT_DEBUG;
+    for (const Elf64_Dyn entry : read_dynamic_entries(elf.contents(segment))) {
+      if (entry.d_tag == DT_FLAGS_1 && (entry.d_un.d_val & DF_1_PIE) != 0) return true;
+      has_soname |= entry.d_tag == DT_SONAME;
+      has_debug_slot |= entry.d_tag == DT_DEBUG;
     }
   }
   return has_interpreter && has_debug_slot && !has_soname;
@@ -31,14 +30,15 @@ bool is_pie(Bytes bytes, const Elf64_Ehdr& header) {
 
 FileKind elf_kind(Bytes bytes) {
   if (bytes.size() < sizeof(Elf64_Ehdr)) return FileKind::object;  // reading it will say more
-  const auto header = load<Elf64_Ehdr>(bytes);
+  const ElfFile elf(bytes);
+  const Elf64_Ehdr& header = elf.header;
   if (header.e_type == ET_EXEC) return FileKind::executable;
   try {
     if (header.e_type == ET_DYN)
-      return is_pie(bytes, header) ? FileKind::executable : FileKind::shared_library;
+      return is_pie(elf) ? FileKind::executable : FileKind::shared_library;
     if (header.e_type != ET_REL) return FileKind::unknown;
     ObjectFile file;
-    file.elf = ElfView(bytes);
+    file.elf = open_elf(bytes, "");
     open_object(file);
     return is_slim_lto(file) ? FileKind::gcc_lto_object : FileKind::object;
   } catch (const Error&) {
@@ -71,21 +71,19 @@ std::vector<ListedSymbol> lto_symbols(const std::vector<LtoSymbol>& symbols) {
 
 // `globals` are those of `file`, in order. Debug sections do not count.
 void mark_relocated(const ObjectFile& file, std::vector<ListedSymbol>& globals) {
-  const Table<Elf64_Shdr>& sections = file.elf.sections;
-  for (size_t number = 0; number < sections.size(); ++number) {
-    const Elf64_Shdr section = sections[number];
+  const RecordArray<Elf64_Shdr>& sections = file.elf.sections;
+  for (const Elf64_Shdr section : sections) {
     if (section.sh_type != SHT_RELA ||
         (sections.at(section.sh_info, "section").sh_flags & SHF_ALLOC) == 0)
       continue;
-    const Table<Elf64_Rela> relocations(file.elf.contents(section));
-    for (size_t at = 0; at < relocations.size(); ++at)
-      if (const size_t index = ELF64_R_SYM(relocations[at].r_info);
+    for (const Elf64_Rela relocation : file.elf.records<Elf64_Rela>(section))
+      if (const size_t index = ELF64_R_SYM(relocation.r_info);
           index >= file.first_global && index - file.first_global < globals.size())
         globals[index - file.first_global].relocated = true;
   }
 }
 
-std::vector<ListedSymbol> object_symbols(const ElfView& elf, Uses uses) {
+std::vector<ListedSymbol> object_symbols(const ElfFile& elf, Uses uses) {
   ObjectFile file;
   file.elf = elf;
   open_object(file);
@@ -104,30 +102,11 @@ std::vector<ListedSymbol> object_symbols(const ElfView& elf, Uses uses) {
   return list;
 }
 
-void add_needed_version_names(SharedFile& file) {
-  const Elf64_Shdr header = file.elf.find(SHT_GNU_verneed);
-  if (header.sh_type == SHT_NULL) return;
-  const Bytes table = file.elf.contents(header);
-  const StringTable strings = file.elf.linked_strings(header);
-  for (uint64_t offset = 0, step = 1; step != 0; offset += step) {
-    const auto need = load<Elf64_Verneed>(table, offset);
-    uint64_t at = offset + need.vn_aux;
-    for (size_t count = 0; count < need.vn_cnt; ++count) {
-      const auto version = load<Elf64_Vernaux>(table, at);
-      if (version.vna_other >= file.version_names.size())
-        file.version_names.resize(version.vna_other + 1);
-      file.version_names[version.vna_other] = strings.at(version.vna_name);
-      at += version.vna_next;
-    }
-    step = need.vn_next;
-  }
-}
-
-std::vector<ListedSymbol> dynamic_symbols(const ElfView& elf) {
+std::vector<ListedSymbol> dynamic_symbols(const ElfFile& elf) {
   SharedFile file;
   file.elf = elf;
   open_library(file);
-  add_needed_version_names(file);
+  read_version_names(file, SHT_GNU_verneed);
   std::vector<ListedSymbol> list;
   for (size_t index = 1; index < file.elf_symbols.size(); ++index) {
     const Elf64_Sym raw = file.elf_symbols[index];
@@ -149,8 +128,8 @@ std::vector<ListedSymbol> symbols_in(Bytes bytes, const std::string& name, Uses 
       throw FileError(fmt::format(
           "{} is bitcode without a symbol table\n  give it a target and a data layout", name));
     }
-    if (!is_elf(bytes)) return {};
-    const ElfView elf = open_elf(bytes, name);
+    if (!has_elf_magic(bytes)) return {};
+    const ElfFile elf = open_elf(bytes, name);
     return elf.header.e_type == ET_REL ? object_symbols(elf, uses) : dynamic_symbols(elf);
   });
 }
@@ -158,7 +137,7 @@ std::vector<ListedSymbol> symbols_in(Bytes bytes, const std::string& name, Uses 
 }  // namespace linker
 
 FileKind file_kind(Bytes contents) {
-  if (linker::is_elf(contents)) return linker::elf_kind(contents);
+  if (has_elf_magic(contents)) return linker::elf_kind(contents);
   if (linker::is_archive(contents)) return FileKind::archive;
   if (linker::is_bitcode(contents)) return FileKind::llvm_bitcode;
   return linker::looks_like_script(text_of(contents)) ? FileKind::linker_script : FileKind::unknown;
@@ -171,7 +150,7 @@ std::vector<ListedSymbol> list_symbols(const std::string& path, InputLog* log, U
   };
   const MappedFile file = map(path);
   if (!linker::is_archive(file.bytes())) {
-    if (!linker::is_elf(file.bytes()) && !linker::is_bitcode(file.bytes()))
+    if (!has_elf_magic(file.bytes()) && !linker::is_bitcode(file.bytes()))
       fail("{} is not an object, an archive or a library", path);
     return linker::symbols_in(file.bytes(), path, uses);
   }

@@ -9,10 +9,10 @@
 #include "server/link/exports.h"
 #include "server/link/listing.h"
 #include "server/link/lto.h"
-#include "server/link/object_writer.h"
 #include "server/link/passes.h"
+#include "server/link/raw_data.h"
 #include "server/link/resolve.h"
-#include "server/link/x86_64/initializers.h"
+#include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
@@ -26,14 +26,14 @@ struct OpenArchive {
 
 // GNU ld sweeps an index until nothing more is pulled, and goes round a group likewise. Taking
 // offers in this order gives its order of members, and so of constructors, without the sweeps.
-struct Turn {
+struct PullOrder {
   uint32_t round = 0;
   uint32_t archive = 0;
   uint32_t sweep = 0;
   uint32_t offer = 0;
   Symbol* symbol = nullptr;
 
-  bool operator<(const Turn& other) const {  // the earliest is on top of a priority queue
+  bool operator<(const PullOrder& other) const {  // the earliest is on top of a priority queue
     return std::tie(round, archive, sweep, offer) >
            std::tie(other.round, other.archive, other.sweep, other.offer);
   }
@@ -45,9 +45,9 @@ bool lacks_definition(const Symbol& symbol) {
   return !symbol.defined() || (symbol.rank > Rank::shared && !symbol.offer_yields);
 }
 
-class Loader {
+class InputLoader {
  public:
-  explicit Loader(Linker& linker) : linker_(linker), request_(linker.request) {}
+  explicit InputLoader(Linker& linker) : linker_(linker), request_(linker.request) {}
 
   void run() {
     const LibrarySearch search{request_.library_paths, true,         request_.is_static,
@@ -56,7 +56,7 @@ class Loader {
       if (input.search_group != group_) first_open_offer_ = offers_.size();
       group_ = input.search_group;
       const Bytes bytes = linker_.map(input.path);
-      if (input.is_raw_data || is_elf(bytes) || is_archive(bytes) || is_bitcode(bytes)) {
+      if (input.is_raw_data || has_elf_magic(bytes) || is_archive(bytes) || is_bitcode(bytes)) {
         add_input(input);
       } else {
         for (const LinkInput& named : expand_script(input, search)) add_input(named);
@@ -97,17 +97,17 @@ class Loader {
   void add_initializer_groups() {
     for (size_t number = 0; number < request_.initializer_groups.size(); ++number) {
       const InitializerGroup& group = request_.initializer_groups[number];
-      add_file(bytes_of(linker_.keep(x86_64::initializer_object(group.name, number))),
+      add_file(bytes_of(linker_.keep(target::initializer_object(group.name, number))),
                origin_for({.path = "(initializers " + group.name + ")", .view = group.view}));
     }
   }
 
   void add_file(Bytes bytes, const InputFile& origin) {
     if (is_bitcode(bytes)) return add_lto(bytes, origin, FileKind::llvm_bitcode);
-    if (!is_elf(bytes))
+    if (!has_elf_magic(bytes))
       fail("{} is not an object, an archive or a library\n  compile it first, or leave it out",
            origin.name);
-    const ElfView elf = open_elf(bytes, origin.name);
+    const ElfFile elf = open_elf(bytes, origin.name);
     if (elf.header.e_type != ET_REL) return add_shared(elf, origin);
     auto file = std::make_unique<ObjectFile>(ObjectFile{origin});
     file->elf = elf;
@@ -117,7 +117,7 @@ class Loader {
     reading(origin.name, [&] { add_object(linker_, object); });
   }
 
-  void add_shared(const ElfView& elf, const InputFile& origin) {
+  void add_shared(const ElfFile& elf, const InputFile& origin) {
     if (file_kind(elf.bytes) != FileKind::shared_library || origin.from_archive)
       fail("{} is an executable, which cannot be linked against\n  name its objects instead",
            origin.name);
@@ -187,15 +187,15 @@ class Loader {
     pull_members();
   }
 
-  struct Member {
+  struct OpenMember {
     Bytes bytes;
     InputFile origin;
   };
 
-  Member open_member(const OpenArchive& open, uint64_t offset) {
+  OpenMember open_member(const OpenArchive& open, uint64_t offset) {
     const std::string& path = open.origin.name;
     const ArchiveMember member = reading(path, [&] { return open.archive.member(offset); });
-    Member opened{member.contents, open.origin};
+    OpenMember opened{member.contents, open.origin};
     opened.origin.name = fmt::format("{}({})", path, member.name);
     opened.origin.from_archive = true;
     if (!open.archive.thin()) return opened;
@@ -211,7 +211,7 @@ class Loader {
 
   void pull(const OpenArchive& open, uint64_t offset) {
     if (!open.pulled->insert(offset).second) return;
-    Member member = open_member(open, offset);
+    OpenMember member = open_member(open, offset);
     // Members lie in the order pulled, but not after the files that end .init and .eh_frame.
     if (!past_last_input_) member.origin.position = linker_.inputs.size();
     add_file(member.bytes, member.origin);
@@ -222,7 +222,7 @@ class Loader {
     std::vector<IndexEntry> index;
     for (const uint64_t offset :
          reading(open.origin.name, [&] { return open.archive.members(); })) {
-      const Member member = open_member(open, offset);
+      const OpenMember member = open_member(open, offset);
       for (ListedSymbol& symbol : symbols_in(member.bytes, member.origin.name)) {
         if (!symbol.default_version) symbol.name += "@" + symbol.version;
         if (symbol.defined) index.push_back({linker_.keep(symbol.name), offset});
@@ -274,20 +274,20 @@ class Loader {
   }
 
   // A member is pulled for a common symbol only if it gives the variable a value.
-  bool initializes(const Turn& turn) {
-    const Member member = open_member(archives_[turn.archive], offers_[turn.offer]);
+  bool initializes(const PullOrder& turn) {
+    const OpenMember member = open_member(archives_[turn.archive], offers_[turn.offer]);
     for (const ListedSymbol& symbol : symbols_in(member.bytes, member.origin.name))
       if (symbol.name == turn.symbol->name())
         return symbol.defined && !symbol.common && !symbol.weak && symbol.type != STT_FUNC;
     return false;
   }
 
-  Turn turn_of(Symbol* symbol) const {
+  PullOrder turn_of(Symbol* symbol) const {
     const auto after = std::upper_bound(
         archives_.begin(), archives_.end(), symbol->offer,
         [](uint32_t offer, const OpenArchive& open) { return offer < open.first_offer; });
-    Turn turn{turn_.round, static_cast<uint32_t>(after - archives_.begin() - 1), 0, symbol->offer,
-              symbol};
+    PullOrder turn{turn_.round, static_cast<uint32_t>(after - archives_.begin() - 1), 0,
+                   symbol->offer, symbol};
     if (turn.archive < turn_.archive) ++turn.round;
     if (turn.archive == turn_.archive)
       turn.sweep = turn_.sweep + (turn.offer < turn_.offer ? 1 : 0);
@@ -295,7 +295,7 @@ class Loader {
   }
 
   void pull_members() {
-    std::priority_queue<Turn> turns;
+    std::priority_queue<PullOrder> turns;
     for (;;) {
       for (Symbol* symbol : linker_.newly_wanted)
         if (symbol->offer >= first_open_offer_ && (lacks_definition(*symbol) || symbol->common))
@@ -317,13 +317,17 @@ class Loader {
   uint32_t first_open_offer_ = 1;    // earlier ones belong to groups that have been passed
   size_t group_ = 0;
   bool past_last_input_ = false;
-  Turn turn_;
+  PullOrder turn_;
   std::deque<LtoFile> lto_storage_;
   std::vector<LtoFile*> lto_files_;  // not compiled yet
 };
 
 }  // namespace
 
-void load_inputs(Linker& linker) { Loader(linker).run(); }
+// Each name must come to mean one definition. This reads the inputs in order and enters their
+// symbols, where the best-ranked definition wins. An archive gives only the members that define
+// something wanted, and those may want more. LTO objects are compiled once it is known which of
+// their symbols are used.
+void load_inputs(Linker& linker) { InputLoader(linker).run(); }
 
 }  // namespace omos::linker

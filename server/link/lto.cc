@@ -16,7 +16,7 @@
 namespace omos::linker {
 namespace {
 
-struct Resolution {
+struct LtoResolution {
   bool prevails = false;
   bool used_outside = false;  // by machine code, the request or ld.so
   bool is_final = false;      // ld.so cannot bind it elsewhere
@@ -26,9 +26,9 @@ struct Resolution {
   bool defined = false;
 };
 
-struct Unit {
+struct LtoInput {
   const LtoFile* file;
-  std::vector<Resolution> resolutions;
+  std::vector<LtoResolution> resolutions;
 };
 
 std::optional<std::string> find_program(const Linker& linker, const std::string& name) {
@@ -44,9 +44,9 @@ std::optional<std::string> find_program(const Linker& linker, const std::string&
 
 // The tool of the LLVM release that wrote the bitcode is preferred.
 std::optional<std::string> find_llvm_tool(const Linker& linker, const std::string& name,
-                                          const std::vector<Unit>& units) {
+                                          const std::vector<LtoInput>& units) {
   int newest = 0;
-  for (const Unit& unit : units)
+  for (const LtoInput& unit : units)
     newest = std::max(newest, std::atoi(bitcode_major_version(unit.file->bytes).c_str()));
   for (const std::string& candidate : {fmt::format("{}-{}", name, newest), name})
     if (auto found = find_program(linker, candidate)) return found;
@@ -55,7 +55,7 @@ std::optional<std::string> find_llvm_tool(const Linker& linker, const std::strin
   return std::nullopt;
 }
 
-std::string_view gcc_resolution(const LtoSymbol& symbol, const Resolution& resolution) {
+std::string_view gcc_resolution(const LtoSymbol& symbol, const LtoResolution& resolution) {
   if (resolution.prevails)
     return resolution.used_outside ? "PREVAILING_DEF" : "PREVAILING_DEF_IRONLY";
   if (symbol.defined) return resolution.in_lto ? "PREEMPTED_IR" : "PREEMPTED_REG";
@@ -65,7 +65,7 @@ std::string_view gcc_resolution(const LtoSymbol& symbol, const Resolution& resol
 }
 
 // A command to run in a folder that holds the inputs as 0.in, 1.in and so on, and `notes`.
-struct Job {
+struct LtoCommand {
   std::string tool;
   std::vector<std::string> command;
   std::string notes;
@@ -74,12 +74,12 @@ struct Job {
 
 std::string input_name(size_t number) { return fmt::format("{}.in", number); }
 
-Job gcc_job(const Linker& linker, const std::vector<Unit>& units, bool partial) {
+LtoCommand gcc_job(const Linker& linker, const std::vector<LtoInput>& units, bool partial) {
   const std::optional<std::string> on_path = find_program(linker, "gcc");
   const std::string gcc =
       linker.request.gcc_driver.empty() ? on_path.value_or("") : linker.request.gcc_driver;
   if (gcc.empty()) fail("{} needs GCC to be compiled\n  install gcc", units[0].file->name);
-  Job job{linker.request.gcc_lto_wrapper};
+  LtoCommand job{linker.request.gcc_lto_wrapper};
   if (job.tool.empty())
     job.tool = split(run_process({gcc, "-print-prog-name=lto-wrapper"}).output, "\n").at(0);
   std::string_view kind = linker.request.kind == OutputKind::pie ? "pie" : "exec";
@@ -102,15 +102,15 @@ Job gcc_job(const Linker& linker, const std::vector<Unit>& units, bool partial) 
   return job;
 }
 
-Job llvm_job(const Linker& linker, const std::vector<Unit>& units) {
+LtoCommand llvm_job(const Linker& linker, const std::vector<LtoInput>& units) {
   const std::optional<std::string> tool = find_llvm_tool(linker, "llvm-lto2", units);
   if (!tool) fail("{} needs llvm-lto2 to be compiled\n  install llvm", units[0].file->name);
-  Job job{*tool, {*tool, "run", "-O2", "-relocation-model=pic", "-o", "out", "@notes"}};
+  LtoCommand job{*tool, {*tool, "run", "-O2", "-relocation-model=pic", "-o", "out", "@notes"}};
   if (linker.request.gc_sections) job.notes = "-function-sections\n-data-sections\n";
   for (size_t number = 0; number < units.size(); ++number) {
     job.notes += input_name(number) + "\n";
     for (size_t at = 0; at < units[number].resolutions.size(); ++at) {
-      const Resolution& resolution = units[number].resolutions[at];
+      const LtoResolution& resolution = units[number].resolutions[at];
       job.notes += fmt::format("-r={},", input_name(number));
       for (const char byte : units[number].file->listed[at].name) {
         if (std::string_view(" \t\"'\\").find(byte) != std::string_view::npos) job.notes += '\\';
@@ -124,14 +124,14 @@ Job llvm_job(const Linker& linker, const std::vector<Unit>& units) {
   return job;
 }
 
-Job clang_job(const Linker& linker, const std::vector<Unit>& units) {
+LtoCommand clang_job(const Linker& linker, const std::vector<LtoInput>& units) {
   const std::optional<std::string> tool = find_llvm_tool(linker, "clang", units);
   if (!tool) fail("{} needs Clang to be compiled\n  install clang", units[0].file->name);
   return {*tool, {*tool, "-c", "-O2", "-fPIC", "-w", "-x", "ir", input_name(0), "-o", "out"}};
 }
 
 // The objects, each after its size.
-std::string run_job(const Job& job, const std::vector<Unit>& units) {
+std::string run_job(const LtoCommand& job, const std::vector<LtoInput>& units) {
   const ScratchFolder scratch;
   const std::string& folder = scratch.path();
   for (size_t number = 0; number < units.size(); ++number)
@@ -157,16 +157,18 @@ std::string run_job(const Job& job, const std::vector<Unit>& units) {
   return bundle;
 }
 
-std::string cache_key(const Linker& linker, const Job& job, const std::vector<Unit>& units) {
+std::string cache_key(const Linker& linker, const LtoCommand& job,
+                      const std::vector<LtoInput>& units) {
   if (linker.request.log != nullptr) linker.request.log->note(InputKind::content, job.tool);
   const FileStamp tool = stamp_of(job.tool);
   std::string key = fmt::format("{} {} {} {}\n{}", tool.inode, tool.size, tool.changed_ns,
                                 join(job.command, " "), job.notes);
-  for (const Unit& unit : units) key += digest_of(unit.file->bytes);
+  for (const LtoInput& unit : units) key += digest_of(unit.file->bytes);
   return digest_of(key);
 }
 
-std::vector<Bytes> compile(Linker& linker, const Job& job, const std::vector<Unit>& units) {
+std::vector<Bytes> compile(Linker& linker, const LtoCommand& job,
+                           const std::vector<LtoInput>& units) {
   const std::string cache = linker.request.derived_folder();
   const std::string path =
       cache.empty() ? "" : fmt::format("{}/{}.lto", cache, cache_key(linker, job, units));
@@ -189,9 +191,9 @@ std::vector<Bytes> compile(Linker& linker, const Job& job, const std::vector<Uni
 }
 
 // What the link knows so far of the symbols that intermediate code mentions.
-class Resolver {
+class LtoResolver {
  public:
-  explicit Resolver(Linker& linker) : linker_(linker), rules_(linker) {
+  explicit LtoResolver(Linker& linker) : linker_(linker), rules_(linker) {
     for (const auto& library : linker.libraries) {
       for (const auto& reference : library->references) needed_.emplace(reference.symbol, false);
       for (const auto& offer : library->definitions) needed_.emplace(offer.symbol, false);
@@ -201,7 +203,7 @@ class Resolver {
     for (const auto& [from, to] : linker.redirections) needed_[from] = needed_[to] = true;
   }
 
-  Resolution resolve(const LtoFile& file, size_t index) const {
+  LtoResolution resolve(const LtoFile& file, size_t index) const {
     const Symbol& symbol = *file.symbols[index];
     const auto needed = needed_.find(&symbol);
     const bool exported =
@@ -244,10 +246,10 @@ void add_lto_file(Linker& linker, LtoFile& file) {
 }
 
 std::vector<Bytes> compile_together(Linker& linker, const std::vector<LtoFile*>& files) {
-  const Resolver resolver(linker);
-  std::vector<Unit> units;
+  const LtoResolver resolver(linker);
+  std::vector<LtoInput> units;
   for (const LtoFile* file : files) {
-    Unit& unit = units.emplace_back(Unit{file});
+    LtoInput& unit = units.emplace_back(LtoInput{file});
     for (size_t index = 0; index < file->symbols.size(); ++index)
       unit.resolutions.push_back(resolver.resolve(*file, index));
   }
@@ -257,7 +259,7 @@ std::vector<Bytes> compile_together(Linker& linker, const std::vector<LtoFile*>&
 }
 
 std::vector<Bytes> compile_alone(Linker& linker, LtoFile& file) {
-  std::vector<Unit> units{{&file}};
+  std::vector<LtoInput> units{{&file}};
   if (file.kind == FileKind::llvm_bitcode) return compile(linker, clang_job(linker, units), units);
   for (const LtoSymbol& symbol : file.listed)
     units[0].resolutions.push_back({.prevails = symbol.defined, .used_outside = true});

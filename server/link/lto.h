@@ -29,7 +29,7 @@ bool is_slim_lto(const ObjectFile& file);
 // Nothing if the bitcode was written without a symbol table.
 std::optional<std::vector<LtoSymbol>> bitcode_symbols(Bytes bytes);
 std::string bitcode_major_version(Bytes bytes);  // empty if unknown
-std::vector<LtoSymbol> gcc_lto_symbols(const ElfView& elf);
+std::vector<LtoSymbol> gcc_lto_symbols(const ElfFile& elf);
 
 void add_lto_file(Linker& linker, LtoFile& file);
 // Optimises files of one kind together, knowing what the rest of the link uses. Returns objects.

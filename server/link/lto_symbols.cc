@@ -2,6 +2,7 @@
 #include <array>
 
 #include "server/link/lto.h"
+#include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
@@ -60,7 +61,7 @@ Bytes blob_of(Bytes block, uint64_t id_width) {
 }
 
 // The symbol table is made of 32-bit words; a string or an array in it is an offset and a size.
-struct Extent {
+struct BitcodeRange {
   uint32_t offset;
   uint32_t size;
 };
@@ -71,7 +72,7 @@ struct BitcodeTables {
     constexpr uint64_t string_block = 23;
     constexpr uint64_t symbol_block = 25;
     if (text_of(bytes).starts_with(wrapper_magic)) {
-      const auto body = load<Extent>(bytes, 8);
+      const auto body = load<BitcodeRange>(bytes, 8);
       bytes = slice(bytes, body.offset, body.size);
     }
     BitReader reader(bytes);
@@ -86,7 +87,7 @@ struct BitcodeTables {
     }
   }
 
-  std::string_view text(Extent extent) const {
+  std::string_view text(BitcodeRange extent) const {
     return text_of(slice(strings, extent.offset, extent.size));
   }
 
@@ -96,10 +97,10 @@ struct BitcodeTables {
 
 struct BitcodeHeader {
   uint32_t version;
-  Extent producer;
-  Extent modules;
-  Extent comdats;
-  Extent symbols;
+  BitcodeRange producer;
+  BitcodeRange modules;
+  BitcodeRange comdats;
+  BitcodeRange symbols;
 };
 
 struct BitcodeSymbol {
@@ -108,8 +109,8 @@ struct BitcodeSymbol {
   static constexpr uint32_t common = 1 << 5;
   static constexpr uint32_t global = 1 << 10;
   static constexpr uint32_t internal_to_llvm = 1 << 11;
-  Extent name;
-  Extent ir_name;
+  BitcodeRange name;
+  BitcodeRange ir_name;
   uint32_t comdat;
   uint32_t flags;  // the lowest two bits are the visibility
 };
@@ -140,8 +141,8 @@ std::optional<std::vector<LtoSymbol>> bitcode_symbols(Bytes bytes) {
   constexpr std::array<uint8_t, 4> visibilities{STV_DEFAULT, STV_HIDDEN, STV_PROTECTED};
   const BitcodeTables tables(bytes);
   if (tables.symbols.empty()) return std::nullopt;
-  const Extent extent = load<BitcodeHeader>(tables.symbols).symbols;
-  const Table<BitcodeSymbol> table(
+  const BitcodeRange extent = load<BitcodeHeader>(tables.symbols).symbols;
+  const RecordArray<BitcodeSymbol> table(
       slice(tables.symbols, extent.offset, extent.size * sizeof(BitcodeSymbol)));
   std::vector<LtoSymbol> symbols;
   for (size_t index = 0; index < table.size(); ++index) {
@@ -166,8 +167,8 @@ std::string bitcode_major_version(Bytes bytes) {
 
 // An entry is two strings, the name and its COMDAT group, then a kind, a visibility, an 8-byte size
 // and a 4-byte slot. Kinds and visibilities are numbered as in the linker plugin interface.
-std::vector<LtoSymbol> gcc_lto_symbols(const ElfView& elf) {
-  enum Kind : uint8_t { strong, weak, undefined, weak_undefined, common };
+std::vector<LtoSymbol> gcc_lto_symbols(const ElfFile& elf) {
+  enum GccSymbolKind : uint8_t { strong, weak, undefined, weak_undefined, common };
   constexpr std::array<uint8_t, 4> visibilities{STV_DEFAULT, STV_PROTECTED, STV_HIDDEN, STV_HIDDEN};
   constexpr std::string_view prefix = ".gnu.lto_.symtab.";
   constexpr size_t tail_size = 14;

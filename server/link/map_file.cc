@@ -7,6 +7,8 @@
 
 namespace omos::linker {
 
+// Someone who wonders why an output is large, or what lies at an address, can ask for a link map.
+// This writes it, now that the layout is final.
 void write_map(Linker& linker) {
   const std::string& path = linker.request.map_file;
   if (path.empty()) return;

@@ -17,7 +17,7 @@ size_t string_size(std::string_view text, size_t width) {
   return text.size();
 }
 
-struct Pool {
+struct MergePool {
   uint32_t add(std::string_view piece, uint64_t alignment) {
     const uint64_t end = align_up(contents.size(), alignment);
     if (end + piece.size() >= no_index) fail("merged strings exceed 4 GiB");
@@ -47,7 +47,7 @@ bool is_mergeable(const InputSection& section) {
          section.size % header.sh_entsize == 0;
 }
 
-void pour(Linker& linker, InputSection& section, Pool& pool, size_t width, bool strings) {
+void pour(Linker& linker, InputSection& section, MergePool& pool, size_t width, bool strings) {
   std::string unpacked;
   if (section.compressed) {
     unpacked.resize(section.size);
@@ -55,7 +55,7 @@ void pour(Linker& linker, InputSection& section, Pool& pool, size_t width, bool 
   }
   const std::string_view text =
       section.compressed ? unpacked : text_of({section.data, section.size});
-  std::vector<Piece>& pieces = linker.piece_lists.emplace_back();
+  std::vector<MergedPiece>& pieces = linker.piece_lists.emplace_back();
   for (uint32_t offset = 0; offset < text.size();) {
     const size_t size = strings ? string_size(text.substr(offset), width) : width;
     pieces.push_back({offset, pool.add(text.substr(offset, size), section.alignment())});
@@ -68,7 +68,7 @@ void pour(Linker& linker, InputSection& section, Pool& pool, size_t width, bool 
 }  // namespace
 
 void merge_and_place(Linker& linker, OutputSection& output) {
-  std::map<std::tuple<uint64_t, uint8_t, bool>, Pool> pools;
+  std::map<std::tuple<uint64_t, uint8_t, bool>, MergePool> pools;
   std::vector<InputSection*> members;
   members.reserve(output.members.size());
   for (InputSection* section : output.members) {
@@ -78,7 +78,7 @@ void merge_and_place(Linker& linker, OutputSection& output) {
     }
     const Elf64_Shdr header = section->header();
     const bool strings = (header.sh_flags & SHF_STRINGS) != 0;
-    Pool& pool = pools[{header.sh_entsize, section->alignment_log, strings}];
+    MergePool& pool = pools[{header.sh_entsize, section->alignment_log, strings}];
     if (pool.section == nullptr)
       pool.section = members.emplace_back(&linker.new_section(0, section->alignment()));
     pour(linker, *section, pool, header.sh_entsize, strings);

@@ -1,5 +1,5 @@
 codecs = [dependency('libxxhash'), dependency('libzstd'), dependency('zlib')]
-subdir('x86_64')
+subdir('x86_64')  # implements target.h
 sources = files(
   'archive.cc',
   'compression.cc',
@@ -7,7 +7,7 @@ sources = files(
   'dynamic.cc',
   'dynamic_symbols.cc',
   'eh_frame.cc',
-  'elf_view.cc',
+  'elf_input.cc',
   'exports.cc',
   'gc.cc',
   'kept_relocations.cc',
@@ -22,9 +22,9 @@ sources = files(
   'merge.cc',
   'model.cc',
   'object_file.cc',
-  'object_writer.cc',
   'output_symbols.cc',
   'overwriting.cc',
+  'raw_data.cc',
   'relocatable.cc',
   'reports.cc',
   'resolve.cc',
@@ -36,7 +36,7 @@ sources = files(
   'state.cc',
   'symbol_table.cc',
   'writer.cc',
-) + x86_64_sources
+) + target_sources
 uses = [headers['server/link'], server_elf, threads]
 server_link = declare_dependency(
   link_with: static_library('link', sources, cpp_pch: base_pch, dependencies: [uses, codecs]),

@@ -31,7 +31,7 @@ void OutputSection::append(std::string contents) {
 uint64_t InputSection::merged_offset(uint64_t position) const {
   const auto after = std::upper_bound(
       pieces->begin(), pieces->end(), position,
-      [](uint64_t wanted, const Piece& piece) { return wanted < piece.input_offset; });
+      [](uint64_t wanted, const MergedPiece& piece) { return wanted < piece.input_offset; });
   return after[-1].output_offset + (position - after[-1].input_offset);
 }
 

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "server/elf/symbol_encoding.h"
-#include "server/link/elf_view.h"
+#include "server/link/elf_input.h"
 #include "server/link/link.h"
 
 namespace omos::linker {
@@ -19,7 +19,7 @@ struct InputSection;
 constexpr uint32_t no_index = UINT32_MAX;
 
 // A stretch of an output section that one thread can fill by itself, into a zeroed buffer.
-struct Part {
+struct OutputPart {
   static constexpr uint64_t usual_size = 256 << 10;  // stays in the processor's cache
   uint64_t offset;
   uint64_t size;
@@ -51,11 +51,11 @@ struct OutputSection {
   uint64_t file_offset = 0;
   uint64_t size = 0;
   std::vector<InputSection*> members;
-  std::vector<Part> parts;
+  std::vector<OutputPart> parts;
 };
 
 // Where one piece of a mergeable section went.
-struct Piece {
+struct MergedPiece {
   uint32_t input_offset;
   uint32_t output_offset;
 };
@@ -73,10 +73,10 @@ struct InputSection {
   ObjectFile* file = nullptr;     // null if the linker made it
   const uint8_t* data = nullptr;  // null for zeros; a compression header if `compressed`
   uint64_t size = 0;              // uncompressed
-  Table<Elf64_Rela> relocations;
+  RecordArray<Elf64_Rela> relocations;
   OutputSection* output = nullptr;
   uint64_t offset = 0;  // in `output`
-  const std::vector<Piece>* pieces = nullptr;
+  const std::vector<MergedPiece>* pieces = nullptr;
   uint32_t index = 0;
   uint32_t first_frame = no_index;  // the head of its list in ObjectFile::frames
   uint8_t alignment_log = 0;
@@ -166,13 +166,13 @@ struct InputFile {
   const LinkInput* input = nullptr;
   size_t position = 0;  // of `input`
   bool from_archive = false;
-  ElfView elf;
-  Table<Elf64_Sym> elf_symbols;
+  ElfFile elf;
+  RecordArray<Elf64_Sym> elf_symbols;
   StringTable strings;
 };
 
 // A CIE or FDE of .eh_frame.
-struct Frame {
+struct InputFrame {
   InputSection* section;
   uint32_t offset;
   uint32_t size;
@@ -185,8 +185,8 @@ struct Frame {
 };
 
 struct SectionGroup {
-  uint32_t signature;     // a symbol's index
-  Table<uint32_t> words;  // flags, then section indices
+  uint32_t signature;           // a symbol's index
+  RecordArray<uint32_t> words;  // flags, then section indices
 };
 
 struct ObjectFile : InputFile {
@@ -212,18 +212,18 @@ struct ObjectFile : InputFile {
     return scratch;
   }
 
-  Table<uint32_t> extended_indices;
+  RecordArray<uint32_t> extended_indices;
   uint32_t first_global = 0;
   std::vector<Symbol*> symbols;           // what each index refers to
   std::vector<InputSection> sections;     // those kept; never resized once filled
   std::vector<InputSection*> section_at;  // by index
   std::vector<SectionGroup> groups;       // kept for a relocatable output only
-  std::vector<Frame> frames;
+  std::vector<InputFrame> frames;
   std::map<uint32_t, uint32_t> properties;
 };
 
 struct SharedFile : InputFile {
-  struct Reference {
+  struct Import {
     Symbol* symbol;
     bool weak;
   };
@@ -239,10 +239,10 @@ struct SharedFile : InputFile {
   std::string_view soname;
   std::string_view run_path;
   std::vector<std::string_view> dependencies;
-  Table<uint16_t> versions;
+  RecordArray<uint16_t> versions;
   std::vector<std::string_view> version_names;  // by index; empty for the base
   std::vector<Offer> definitions;
-  std::vector<Reference> references;
+  std::vector<Import> references;
   bool needed = false;
 };
 

@@ -3,7 +3,7 @@
 #include <bit>
 
 #include "server/link/resolve.h"
-#include "server/link/x86_64/properties.h"
+#include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
@@ -64,7 +64,7 @@ class SectionReader {
   }
 
   void read_group(const Elf64_Shdr& header) {
-    const Table<uint32_t> words(elf_.contents(header));
+    const auto words = elf_.records<uint32_t>(header);
     if (words.size() < 2) return;
     Symbol& signature = signature_symbol(header.sh_info);
     bool pinned = false;
@@ -97,7 +97,8 @@ class SectionReader {
 
   bool belongs_in_output(const Elf64_Shdr& header) {
     if (is_table(header.sh_type)) return false;
-    if (header.sh_type == SHT_REL) fail("it has REL relocations, which x86-64 does not use");
+    if (header.sh_type == SHT_REL)
+      fail("it has REL relocations, which {} does not use", target::machine_name);
     if ((header.sh_flags & SHF_EXCLUDE) != 0) return false;
     if ((header.sh_flags & SHF_LINK_ORDER) != 0 && header.sh_link >= dropped_.size())
       fail("a section is linked to section {}, which does not exist", header.sh_link);
@@ -109,7 +110,7 @@ class SectionReader {
       linker_.executable_stack |= (header.sh_flags & SHF_EXECINSTR) != 0;
       return false;
     }
-    if (name == ".note.gnu.property") x86_64::read_properties(elf_.contents(header), file_);
+    if (name == ".note.gnu.property") target::read_properties(elf_.contents(header), file_);
     if (name == ".note.gnu.property" || name == ".note.gnu.build-id") return false;
     if (name.starts_with(".gnu.warning") && !linker_.relocatable()) {
       std::vector<const InputFile*>& files = linker_.files_with_warnings;
@@ -140,7 +141,7 @@ class SectionReader {
     section.size = header.sh_size;
     section.allocated = (header.sh_flags & SHF_ALLOC) != 0;
     section.writable = (header.sh_flags & SHF_WRITE) != 0;
-    section.large = (header.sh_flags & section_is_large) != 0;
+    section.large = (header.sh_flags & target::large_section_flag) != 0;
     section.link_order = (header.sh_flags & SHF_LINK_ORDER) != 0 && header.sh_link != 0;
     uint64_t alignment = header.sh_addralign;
     if (header.sh_type != SHT_NOBITS) section.data = elf_.contents(header).data();
@@ -167,14 +168,14 @@ class SectionReader {
     if (header.sh_info >= dropped_.size()) fail("relocations are for a missing section");
     InputSection* section = file_.section_at[header.sh_info];
     if (section == nullptr) return;
-    section->relocations = Table<Elf64_Rela>(elf_.contents(header));
+    section->relocations = elf_.records<Elf64_Rela>(header);
     if (section->data == nullptr && !section->relocations.empty())
       fail("section {} has relocations but no contents", section->name());
   }
 
   Linker& linker_;
   ObjectFile& file_;
-  const ElfView& elf_;
+  const ElfFile& elf_;
   const std::vector<bool>& pinned_;
   std::vector<bool> dropped_;
   std::vector<std::pair<const Symbol*, uint32_t>> debug_groups_;
@@ -184,15 +185,14 @@ class SectionReader {
 }  // namespace
 
 void open_object(ObjectFile& file) {
-  const ElfView& elf = file.elf;
-  const Elf64_Shdr table = elf.find(SHT_SYMTAB);
-  if (table.sh_type == SHT_NULL) return;
-  file.elf_symbols = Table<Elf64_Sym>(elf.contents(table));
-  file.strings = elf.linked_strings(table);
-  file.first_global = table.sh_info;
+  const ElfFile& elf = file.elf;
+  const SymbolSection table = elf.symbols(SHT_SYMTAB);
+  file.elf_symbols = table.entries;
+  file.strings = table.names;
+  file.first_global = table.first_global;
   if (file.first_global > file.elf_symbols.size()) fail("it claims too many local symbols");
   if (elf.sections.size() >= SHN_LORESERVE)
-    file.extended_indices = Table<uint32_t>(elf.contents(elf.find(SHT_SYMTAB_SHNDX)));
+    file.extended_indices = elf.records<uint32_t>(elf.find(SHT_SYMTAB_SHNDX));
   // Checked once here, so that the passes can index without checks.
   for (size_t index = 0; index < file.elf_symbols.size(); ++index) {
     const Elf64_Sym symbol = file.elf_symbols[index];

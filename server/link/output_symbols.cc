@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "server/link/passes.h"
-#include "server/link/x86_64/tables.h"
+#include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
@@ -16,7 +16,7 @@ void set_section(TableEntry& entry, const OutputSection& section) {
 }
 
 // One of: a file's local symbol, a global one, or an output section's symbol.
-struct Listed {
+struct SymtabItem {
   ObjectFile* file = nullptr;
   uint32_t index = 0;
   uint32_t name_size = 0;
@@ -35,7 +35,7 @@ bool becomes_local(const Linker& linker, const Symbol& symbol) {
   return symbol.hidden() || symbol.version == VER_NDX_LOCAL;
 }
 
-TableEntry entry_of(const Linker& linker, const Listed& listed) {
+TableEntry entry_of(const Linker& linker, const SymtabItem& listed) {
   TableEntry entry{};
   if (listed.file != nullptr) {
     Symbol scratch;
@@ -57,9 +57,9 @@ TableEntry entry_of(const Linker& linker, const Listed& listed) {
   return entry;
 }
 
-class TableWriter {
+class SymtabWriter {
  public:
-  explicit TableWriter(Linker& linker) : linker_(linker) {
+  explicit SymtabWriter(Linker& linker) : linker_(linker) {
     const bool many_sections = linker.outputs.size() + 8 >= SHN_LORESERVE;
     table_ = &linker.new_output(".symtab", SHT_SYMTAB, 0, 8, sizeof(Elf64_Sym));
     table_->link = strings_ = &linker.new_output(".strtab", SHT_STRTAB, 0);
@@ -127,30 +127,30 @@ class TableWriter {
     add({.name_size = symbol.name_size, .global = &symbol});
   }
 
-  void add(const Listed& listed) {
+  void add(const SymtabItem& listed) {
     batch_.push_back(listed);
     ++count_;
     names_size_ += listed.name_size + 1;
-    if (names_size_ + batch_.size() * sizeof(Elf64_Sym) > Part::usual_size) end_batch();
+    if (names_size_ + batch_.size() * sizeof(Elf64_Sym) > OutputPart::usual_size) end_batch();
   }
 
   void end_batch() {
-    const auto batch = std::make_shared<const std::vector<Listed>>(batch_);
+    const auto batch = std::make_shared<const std::vector<SymtabItem>>(batch_);
     const Linker& linker = linker_;
     if (strings_->size + names_size_ > UINT32_MAX) fail("symbol names exceed 4 GiB");
     table_->append(batch->size() * sizeof(Elf64_Sym),
                    [&linker, batch, first_name = strings_->size](uint8_t* out) {
                      uint32_t name = first_name;
-                     for (const Listed& listed : *batch) {
+                     for (const SymtabItem& listed : *batch) {
                        Elf64_Sym symbol = entry_of(linker, listed).symbol;
                        symbol.st_name = listed.name_size != 0 ? name : 0;
-                       store(out, symbol);
+                       store_unaligned(out, symbol);
                        out += sizeof(symbol);
                        name += listed.name_size + 1;
                      }
                    });
     strings_->append(names_size_, [batch](uint8_t* out) {
-      for (const Listed& listed : *batch) {
+      for (const SymtabItem& listed : *batch) {
         std::memcpy(out, listed.name(), listed.name_size);
         out += listed.name_size + 1;
       }
@@ -158,7 +158,7 @@ class TableWriter {
     if (indices_ != nullptr)
       indices_->append(batch->size() * 4, [&linker, batch](uint8_t* out) {
         for (size_t at = 0; at < batch->size(); ++at)
-          store(out + at * 4, entry_of(linker, (*batch)[at]).section);
+          store_unaligned(out + at * 4, entry_of(linker, (*batch)[at]).section);
       });
     batch_.clear();
     names_size_ = 0;
@@ -168,7 +168,7 @@ class TableWriter {
   OutputSection* table_;
   OutputSection* strings_;
   OutputSection* indices_ = nullptr;
-  std::vector<Listed> batch_;
+  std::vector<SymtabItem> batch_;
   uint64_t names_size_ = 0;  // of the batch
   uint32_t count_ = 1;
 };
@@ -184,12 +184,12 @@ TableEntry table_entry(const Linker& linker, const Symbol& symbol) {
         !symbol.strong_reference && (symbol.defined() || !symbol.wanted || !linker.relocatable());
     raw.st_info = ELF64_ST_INFO(weak ? STB_WEAK : STB_GLOBAL, symbol.type);
     // An undefined function with a value tells ld.so that its address is this PLT entry.
-    if (symbol.address_is_plt) raw.st_value = x86_64::plt_address(linker, symbol);
+    if (symbol.address_is_plt) raw.st_value = target::plt_address(linker, symbol);
     return entry;
   }
   raw.st_size = symbol.size();
   if (symbol.common && linker.relocatable()) {
-    raw.st_shndx = symbol.section->large ? large_common_index : SHN_COMMON;
+    raw.st_shndx = symbol.section->large ? target::large_common_index : SHN_COMMON;
     raw.st_value = symbol.section->alignment();
     return entry;
   }
@@ -204,8 +204,10 @@ std::string_view dynamic_name(const Symbol& symbol) {
   return symbol.has_version_suffix ? name.substr(0, name.rfind('@')) : name;
 }
 
+// Debuggers and profilers name addresses by .symtab. This chooses the symbols that it lists, with
+// the local ones first as ELF requires. Their values are filled in when the output is written.
 void make_symbol_table(Linker& linker) {
-  if (linker.request.strip != Strip::all || linker.keeps_relocations()) TableWriter(linker).run();
+  if (linker.request.strip != Strip::all || linker.keeps_relocations()) SymtabWriter(linker).run();
 }
 
 }  // namespace omos::linker

@@ -62,6 +62,8 @@ class ExistingOutputs {
 
 }  // namespace
 
+// A slip such as `-o main.o main.o` would destroy an input. This refuses the link if any file that
+// it would write is one that it has read.
 void refuse_overwriting_inputs(const Linker& linker) {
   const LinkRequest& request = linker.request;
   const std::vector<std::string> paths = files_written(request);
@@ -74,6 +76,8 @@ void refuse_overwriting_inputs(const Linker& linker) {
     for (const ExportScript& script : *scripts) outputs.refuse_among({&script.path, 1});
 }
 
+// The libraries that other libraries need are found after the inputs were checked, so they are
+// checked here, before anything is written.
 void refuse_overwriting_dependencies(const Linker& linker, size_t first) {
   std::vector<std::string> paths = files_written(linker.request);
   // Of two libraries that need each other, either can be linked again.

@@ -16,11 +16,11 @@ void read_frames(Linker& linker);                // eh_frame.cc
 void collect_garbage(Linker& linker);            // gc.cc
 void report_on_inputs(Linker& linker);           // reports.cc
 void gather_sections(Linker& linker);            // sections.cc
-// Here x86_64/link_relocations.h scans the relocations.
+// Here come the passes of routines.h, and target::scan_relocations.
 void make_eh_frame(Linker& linker);   // eh_frame.cc
 void make_copies(Linker& linker);     // libraries.cc
 void assign_offsets(Linker& linker);  // sections.cc
-// Here x86_64/link_tables.h makes the GOT, the PLT and the dynamic relocations.
+// Here target::make_tables makes the GOT, the PLT and the dynamic relocations.
 void make_dynamic_sections(Linker& linker);    // dynamic.cc
 void make_identifying_notes(Linker& linker);   // writer.cc
 void keep_relocations(Linker& linker);         // kept_relocations.cc

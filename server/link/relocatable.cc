@@ -5,27 +5,27 @@
 
 #include "server/link/contents.h"
 #include "server/link/passes.h"
-#include "server/link/x86_64/properties.h"
+#include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
 
-struct Group {
+struct OutputGroup {
   OutputSection* header;
   ObjectFile* file;
   const SectionGroup* source;
   std::vector<const OutputSection*> members;
 };
 
-class Joiner {
+class SectionJoiner {
  public:
-  explicit Joiner(Linker& linker) : linker_(linker) {}
+  explicit SectionJoiner(Linker& linker) : linker_(linker) {}
 
   void run() {
     for (const auto& file : linker_.objects) gather(*file);
     const bool executable = linker_.request.executable_stack.value_or(linker_.executable_stack);
     linker_.new_output(".note.GNU-stack", SHT_PROGBITS, executable ? SHF_EXECINSTR : 0);
-    x86_64::make_property_note(linker_);
+    target::make_property_note(linker_);
     for (OutputSection* output : linker_.outputs) {
       if (output->members.empty()) continue;
       cut_into_parts(linker_, *output);
@@ -34,7 +34,7 @@ class Joiner {
     }
     keep_relocations(linker_);
     make_symbol_table(linker_);
-    for (const Group& group : groups_) finish(group);
+    for (const OutputGroup& group : groups_) finish(group);
   }
 
  private:
@@ -57,7 +57,7 @@ class Joiner {
   // Members of a group stay apart, so that a later link can still choose among the copies.
   void gather(ObjectFile& file) {
     for (const SectionGroup& source : file.groups) {
-      Group group{nullptr, &file, &source};
+      OutputGroup group{nullptr, &file, &source};
       for (size_t at = 1; at < source.words.size(); ++at) {
         InputSection* section = file.section_at[source.words[at]];
         if (section == nullptr || !section->alive || section->output != nullptr) continue;
@@ -80,7 +80,7 @@ class Joiner {
     }
   }
 
-  void finish(const Group& group) {
+  void finish(const OutputGroup& group) {
     Symbol scratch;
     group.header->link = linker_.find_output(".symtab");
     group.header->info =
@@ -90,25 +90,27 @@ class Joiner {
       if (member->kept_relocations != nullptr) members.push_back(member->kept_relocations);
     group.header->append((members.size() + 1) * 4,
                          [members, flags = group.source->words[0]](uint8_t* out) {
-                           store(out, flags);
+                           store_unaligned(out, flags);
                            for (size_t at = 0; at < members.size(); ++at)
-                             store(out + (at + 1) * 4, members[at]->index);
+                             store_unaligned(out + (at + 1) * 4, members[at]->index);
                          });
   }
 
   Linker& linker_;
   std::map<std::tuple<std::string_view, uint32_t, uint64_t, uint64_t>, OutputSection*> named_;
-  std::vector<Group> groups_;
+  std::vector<OutputGroup> groups_;
 };
 
 }  // namespace
 
+// The output of -r is the input of another link, so it gets no addresses and no GOT or PLT.
+// Sections of one name are joined, and symbols, groups and relocations are passed on.
 void lay_out_relocatable(Linker& linker) {
   define_requested_symbols(linker);
   linker.stop_on_errors();
   collect_garbage(linker);
   report_on_inputs(linker);
-  Joiner(linker).run();
+  SectionJoiner(linker).run();
 }
 
 }  // namespace omos::linker

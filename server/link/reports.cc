@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "server/link/passes.h"
+#include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
@@ -27,7 +28,7 @@ void trace_symbols(Linker& linker) {
     for (const auto& library : linker.libraries) {
       if (std::ranges::count(library->definitions, traced, &SharedFile::Offer::symbol) != 0)
         note(*library, "definition of");
-      if (std::ranges::count(library->references, traced, &SharedFile::Reference::symbol) != 0)
+      if (std::ranges::count(library->references, traced, &SharedFile::Import::symbol) != 0)
         note(*library, "reference to");
     }
   }
@@ -80,6 +81,9 @@ void list_removed_sections(Linker& linker) {
 
 }  // namespace
 
+// Some things are worth saying though the link can go on: glibc's warnings about functions such as
+// gets, and what -y, --warn-common and --print-gc-sections ask for. They are said here, once it is
+// settled which definitions and sections stay.
 void report_on_inputs(Linker& linker) {
   trace_symbols(linker);
   if (linker.request.warn_of_common_symbols) warn_of_common_symbols(linker);

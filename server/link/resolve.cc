@@ -4,13 +4,14 @@
 #include <algorithm>
 #include <bit>
 
-#include "server/link/x86_64/initializers.h"
+#include "server/link/initializer_names.h"
+#include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
 
 // One definition under two spellings, or two equal absolute values.
-bool same_place(const Symbol& symbol, const Definition& definition) {
+bool same_place(const Symbol& symbol, const CandidateDefinition& definition) {
   return symbol.section == definition.section && symbol.value == definition.value &&
          !definition.file->elf_symbols.empty() && !symbol.file->elf_symbols.empty();
 }
@@ -106,7 +107,7 @@ class ObjectResolver {
     Symbol* symbol = &redirect(linker_, *file_.symbols[index]);
     // With a handle of its own, NAME_fini can run a group's C++ destructors.
     if (file_.input->initializer_group && name_at(index) == "__dso_handle")
-      symbol = &linker_.symbol_named(x86_64::initializer_handle(*file_.input->initializer_group));
+      symbol = &linker_.symbol_named(initializer_handle(*file_.input->initializer_group));
     file_.symbols[index] = symbol;
     symbol->in_object = true;
     restrict_visibility(*symbol, ELF64_ST_VISIBILITY(raw.st_other));
@@ -118,8 +119,8 @@ class ObjectResolver {
 
   void enter_definition(Symbol& symbol, size_t index, const Elf64_Sym& raw, bool yields) {
     const uint32_t home = file_.section_index(index, raw);
-    Definition definition{&file_, file_.section_at[home], raw.st_value,
-                          static_cast<uint32_t>(index)};
+    CandidateDefinition definition{&file_, file_.section_at[home], raw.st_value,
+                                   static_cast<uint32_t>(index)};
     definition.type = ELF64_ST_TYPE(raw.st_info);
     definition.binding = ELF64_ST_BIND(raw.st_info);
     const bool in_viewed_group =
@@ -142,7 +143,7 @@ class ObjectResolver {
   }
 
   // A common symbol's value is its alignment. The largest size and alignment win.
-  void enter_common(Symbol& symbol, Definition definition, const Elf64_Sym& raw) {
+  void enter_common(Symbol& symbol, CandidateDefinition definition, const Elf64_Sym& raw) {
     const uint64_t alignment = std::max<uint64_t>(raw.st_value, 1);
     if (!std::has_single_bit(alignment) || alignment > (1U << 30) || raw.st_size >> 47 != 0)
       fail("common symbol {} has a bad size or alignment", symbol.name());
@@ -160,7 +161,7 @@ class ObjectResolver {
     if (last_common_.first != definition.index)
       last_common_ = {definition.index, &linker_.new_section(raw.st_size, alignment)};
     symbol.section = last_common_.second;
-    symbol.section->large = raw.st_shndx == large_common_index;
+    symbol.section->large = raw.st_shndx == target::large_common_index;
   }
 
   Linker& linker_;
@@ -192,7 +193,7 @@ Symbol& versioned_symbol(Linker& linker, std::string_view name, const VersionedN
   return symbol;
 }
 
-bool define(Linker& linker, Symbol& symbol, const Definition& definition) {
+bool define(Linker& linker, Symbol& symbol, const CandidateDefinition& definition) {
   if (definition.rank == Rank::strong && symbol.rank == Rank::strong &&
       !linker.request.allow_duplicates && symbol.file != nullptr && !same_place(symbol, definition))
     linker.report(fmt::format(

@@ -5,7 +5,7 @@
 
 namespace omos::linker {
 
-struct Definition {
+struct CandidateDefinition {
   InputFile* file = nullptr;
   InputSection* section = nullptr;
   uint64_t value = 0;
@@ -25,7 +25,7 @@ struct VersionedName {
 };
 
 // Returns whether the definition prevails.
-bool define(Linker& linker, Symbol& symbol, const Definition& definition);
+bool define(Linker& linker, Symbol& symbol, const CandidateDefinition& definition);
 void undefine(Symbol& symbol);
 void want(Linker& linker, Symbol& symbol);
 void restrict_visibility(Symbol& symbol, uint8_t visibility);
@@ -38,6 +38,8 @@ Symbol& versioned_symbol(Linker& linker, std::string_view name, const VersionedN
 // Reads the headers and checks the symbol table. Errors do not name the file.
 void open_object(ObjectFile& file);
 void open_library(SharedFile& file);
+// Of SHT_GNU_verdef, which open_library reads, or of SHT_GNU_verneed.
+void read_version_names(SharedFile& file, uint32_t section_type);
 
 void add_object(Linker& linker, ObjectFile& file);
 void add_library(Linker& linker, SharedFile& file);

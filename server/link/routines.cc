@@ -3,11 +3,12 @@
 
 #include <algorithm>
 #include <map>
-
-#include "server/link/x86_64/counters.h"
+#include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
+
+constexpr uint64_t counter_size = 16;
 
 struct Routine {
   ObjectFile* file;
@@ -44,8 +45,8 @@ InputSection& add_section(Linker& linker, std::string_view output, uint64_t size
   return section;
 }
 
-using Place = std::pair<const InputSection*, uint64_t>;
-using Stubs = std::map<Place, Symbol*>;
+using SectionOffset = std::pair<const InputSection*, uint64_t>;
+using CountingStubs = std::map<SectionOffset, Symbol*>;
 
 // A function whose address is taken without a relocation is left out, since it would get two.
 std::vector<Routine> choose_routines(const Linker& linker) {
@@ -58,7 +59,7 @@ std::vector<Routine> choose_routines(const Linker& linker) {
       const auto [entry, is_new] = excluded.try_emplace(section);
       std::vector<uint64_t>& offsets = entry->second;
       if (is_new && section->data != nullptr)
-        offsets = x86_64::self_addressed_offsets({section->data, section->size});
+        offsets = target::self_addressed_offsets({section->data, section->size});
       if (std::find(offsets.begin(), offsets.end(), routine.offset) != offsets.end()) continue;
       offsets.push_back(routine.offset);  // its aliases share the stub
       chosen.push_back(std::move(routine));
@@ -67,15 +68,7 @@ std::vector<Routine> choose_routines(const Linker& linker) {
   return chosen;
 }
 
-// What to add to a section symbol's addend to get the offset that is meant, if that is certain.
-std::optional<int64_t> addend_bias(const InputSection& section, uint32_t type) {
-  if (type == R_X86_64_64 || type == R_X86_64_32 || type == R_X86_64_32S) return 0;
-  const bool in_code = (section.output->flags & SHF_EXECINSTR) != 0;
-  if (in_code && (type == R_X86_64_PC32 || type == R_X86_64_PLT32)) return 4;
-  return std::nullopt;
-}
-
-void redirect_local_uses(Linker& linker, InputSection& section, const Stubs& stubs) {
+void redirect_local_uses(Linker& linker, InputSection& section, const CountingStubs& stubs) {
   ObjectFile& file = *section.file;
   std::string relocations;
   bool changed = false;
@@ -84,7 +77,8 @@ void redirect_local_uses(Linker& linker, InputSection& section, const Stubs& stu
     const uint32_t type = ELF64_R_TYPE(entry.r_info);
     Symbol scratch;
     const Symbol& symbol = file.symbol(ELF64_R_SYM(entry.r_info), scratch);
-    const std::optional<int64_t> bias = addend_bias(section, type);
+    const std::optional<int64_t> bias =
+        target::addend_bias(type, (section.output->flags & SHF_EXECINSTR) != 0);
     const int64_t offset = symbol.type == STT_SECTION && bias ? entry.r_addend + *bias : 0;
     const auto stub = stubs.find({symbol.section, symbol.value + offset});
     if (stub != stubs.end() && (symbol.type == STT_FUNC || (symbol.type == STT_SECTION && bias))) {
@@ -96,7 +90,7 @@ void redirect_local_uses(Linker& linker, InputSection& section, const Stubs& stu
     relocations += record_text(entry);
   }
   if (changed)
-    section.relocations = Table<Elf64_Rela>(bytes_of(linker.keep(std::move(relocations))));
+    section.relocations = RecordArray<Elf64_Rela>(bytes_of(linker.keep(std::move(relocations))));
 }
 
 void move_symbol(Symbol& symbol, InputSection* section, uint64_t value) {
@@ -106,6 +100,8 @@ void move_symbol(Symbol& symbol, InputSection* section, uint64_t value) {
 
 }  // namespace
 
+// To order routines, one must know which are called. This sends every use of a monitored function
+// through a stub that counts its calls, and notes when the first one came.
 std::function<void()> monitor_routines(Linker& linker) {
   // The recorder's object defines these two, in sections that make sure of .rodata and .bss.
   Symbol* names = linker.symbols.find("__omos_routine_names");
@@ -122,12 +118,11 @@ std::function<void()> monitor_routines(Linker& linker) {
   move_symbol(*names, &add_section(linker, ".rodata", table.size(), table.data()), 0);
   // The first counter's place holds the clock.
   move_symbol(*counters,
-              &add_section(linker, ".bss", (routines.size() + 1) * x86_64::counter_size, nullptr),
-              0);
-  std::string& code = linker.texts.emplace_back(routines.size() * x86_64::counting_stub_size, '\0');
+              &add_section(linker, ".bss", (routines.size() + 1) * counter_size, nullptr), 0);
+  std::string& code = linker.texts.emplace_back(routines.size() * target::counting_stub_size, '\0');
   InputSection& stub_section = add_section(linker, ".text", code.size(), code.data());
 
-  Stubs stubs;
+  CountingStubs stubs;
   for (const Routine& routine : routines) {
     Symbol& stub = linker.local_symbols.emplace_back();
     stub.file = routine.file;
@@ -135,7 +130,7 @@ std::function<void()> monitor_routines(Linker& linker) {
     stub.rank = Rank::strong;
     stub.type = STT_FUNC;
     stub.binding = STB_LOCAL;
-    move_symbol(stub, &stub_section, stubs.size() * x86_64::counting_stub_size);
+    move_symbol(stub, &stub_section, stubs.size() * target::counting_stub_size);
     stubs[{routine.section, routine.offset}] = &stub;
   }
   linker.symbols.for_each([&](Symbol& symbol) {
@@ -151,15 +146,18 @@ std::function<void()> monitor_routines(Linker& linker) {
 
   return [routines = std::move(routines), &code, &stub_section, counters] {
     for (size_t index = 0; index < routines.size(); ++index) {
-      const uint64_t offset = index * x86_64::counting_stub_size;
-      x86_64::write_counting_stub(code.data() + offset, stub_section.address() + offset,
+      const uint64_t offset = index * target::counting_stub_size;
+      target::write_counting_stub(code.data() + offset, stub_section.address() + offset,
                                   routines[index].section->address() + routines[index].offset,
-                                  counters->address() + (index + 1) * x86_64::counter_size,
+                                  counters->address() + (index + 1) * counter_size,
                                   counters->address());
     }
   };
 }
 
+// A program touches fewer pages if the routines that it calls lie together. Given the record of a
+// monitored run, this moves their sections, and those of the data that they name, to the front in
+// the record's order.
 void order_routines(Linker& linker) {
   std::unordered_map<const InputSection*, size_t> ranks;
   const auto rank_at_most = [&](const InputSection* section, size_t rank) {

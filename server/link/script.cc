@@ -7,6 +7,7 @@
 
 #include "base/files.h"
 #include "server/link/link.h"
+#include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
@@ -25,9 +26,9 @@ bool is_assignment(std::string_view text) {
   return reader.peek() == "=";
 }
 
-class Expander {
+class ScriptExpander {
  public:
-  Expander(LibrarySearch search, LinkRequest* settings)
+  ScriptExpander(LibrarySearch search, LinkRequest* settings)
       : search_(std::move(search)), settings_(settings) {}
 
   void expand(const LinkInput& input, int depth) {
@@ -48,7 +49,8 @@ class Expander {
         reader.expect(")");
       } else if (reader.accept("OUTPUT_FORMAT") || reader.accept("OUTPUT_ARCH")) {
         reader.expect("(");
-        if (!reader.word().ends_with("x86-64")) reader.complain("the script is not for x86-64");
+        if (!reader.word().ends_with(target::machine_name))
+          reader.complain(fmt::format("the script is not for {}", target::machine_name));
         while (!reader.accept(")")) reader.word();
       } else if (settings_ == nullptr || !read_setting(reader, input.path)) {
         reader.complain(fmt::format(
@@ -213,7 +215,7 @@ namespace omos {
 
 std::vector<LinkInput> expand_script(const LinkInput& input, const LibrarySearch& search,
                                      LinkRequest* settings) {
-  linker::Expander expander(search, settings);
+  linker::ScriptExpander expander(search, settings);
   expander.expand(input, 0);
   return std::move(expander.inputs);
 }

@@ -3,17 +3,16 @@
 
 #include "base/files.h"
 #include "server/link/archive.h"
-#include "server/link/elf_view.h"
+#include "server/link/elf_input.h"
 #include "server/link/link.h"
+#include "server/link/target.h"
 
 namespace omos {
 namespace {
 
 // The newest GCC's folder, which holds libgcc, libstdc++ and crtbegin.o.
 std::optional<std::string> gcc_folder(const LibrarySearch& search) {
-  for (const char* parent :
-       {"/usr/lib/gcc/x86_64-linux-gnu", "/usr/lib/gcc/x86_64-redhat-linux",
-        "/usr/lib/gcc/x86_64-pc-linux-gnu", "/usr/lib64/gcc/x86_64-suse-linux"}) {
+  for (const char* parent : linker::target::gcc_folders) {
     const std::string folder = search.sysroot + parent;
     if (search.log != nullptr) search.log->note(InputKind::content, folder);
     if (!is_folder(folder)) continue;
@@ -72,9 +71,7 @@ std::optional<std::string> find_library(std::string_view name, const LibrarySear
   if (!search.system_folders) return std::nullopt;
   if (const auto folder = gcc_folder(search))
     if (auto path = find_in(*folder, name, search)) return path;
-  for (const char* folder :
-       {"/usr/local/lib/x86_64-linux-gnu", "/lib/x86_64-linux-gnu", "/usr/lib/x86_64-linux-gnu",
-        "/usr/local/lib64", "/lib64", "/usr/lib64", "/usr/local/lib", "/lib", "/usr/lib"})
+  for (const char* folder : linker::target::library_folders)
     if (auto path = find_in(search.sysroot + folder, name, search)) return path;
   return std::nullopt;
 }

@@ -4,15 +4,17 @@
 #include <charconv>
 
 #include "server/link/contents.h"
+#include "server/link/initializer_names.h"
 #include "server/link/passes.h"
-#include "server/link/x86_64/initializers.h"
-#include "server/link/x86_64/relocations.h"
+#include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
 
-constexpr uint64_t inherited_flags =
-    SHF_ALLOC | SHF_WRITE | SHF_EXECINSTR | SHF_TLS | SHF_MERGE | SHF_STRINGS | section_is_large;
+uint64_t inherited_flags() {
+  return SHF_ALLOC | SHF_WRITE | SHF_EXECINSTR | SHF_TLS | SHF_MERGE | SHF_STRINGS |
+         target::large_section_flag;
+}
 
 // STEM itself or STEM.ANYTHING.
 bool has_stem(std::string_view name, std::string_view stem) {
@@ -51,7 +53,7 @@ void reverse_words(Linker& linker, InputSection& section) {
     entry.r_offset = section.size - sizeof(uint64_t) - entry.r_offset;
     reversed += record_text(entry);
   }
-  section.relocations = Table<Elf64_Rela>(bytes_of(linker.keep(std::move(reversed))));
+  section.relocations = RecordArray<Elf64_Rela>(bytes_of(linker.keep(std::move(reversed))));
 }
 
 int constructor_priority(const InputSection& section) {
@@ -88,7 +90,7 @@ void add_member(Linker& linker, InputSection& section, std::string_view name, ui
   OutputSection* output = linker.find_output(name);
   if (output == nullptr) output = &linker.new_output(name, output_type(name, type), 0);
   if (output->type == SHT_NOBITS) output->type = type;
-  output->flags |= flags & inherited_flags;
+  output->flags |= flags & inherited_flags();
   output->members.push_back(&section);
   section.output = output;
 }
@@ -106,7 +108,7 @@ void gather(Linker& linker, InputSection& section) {
   if (name == ".init_array" || name == ".fini_array") {
     if (is_old_style_list(section.name())) reverse_words(linker, section);
     if (const auto group = section.file->input->initializer_group)
-      name = linker.keep(x86_64::initializer_section(name == ".init_array", *group));
+      name = linker.keep(initializer_section(name == ".init_array", *group));
   }
   add_member(linker, section, name, header.sh_type, header.sh_flags);
 }
@@ -117,7 +119,7 @@ void gather_common(Linker& linker, const Symbol& symbol) {
   if (symbol.type == STT_TLS) {
     add_member(linker, section, ".tbss", SHT_NOBITS, data | SHF_TLS);
   } else if (section.large) {
-    add_member(linker, section, ".lbss", SHT_NOBITS, data | section_is_large);
+    add_member(linker, section, ".lbss", SHT_NOBITS, data | target::large_section_flag);
   } else {
     add_member(linker, section, ".bss", SHT_NOBITS, data);
   }
@@ -132,23 +134,26 @@ void sign_output(Linker& linker) {
 
 void fill_members(const Linker& linker, std::span<InputSection* const> members, uint64_t start,
                   uint8_t* out) {
-  constexpr uint8_t nop = 0x90;  // the pieces of .init and .fini run into each other
+  // Padding in code is run, since the pieces of .init and .fini fall through into each other.
   const bool code = (members[0]->output->flags & SHF_EXECINSTR) != 0;
   uint64_t end = start;
   for (const InputSection* section : members) {
-    if (code) std::memset(out + (end - start), nop, section->offset - end);
+    if (code) std::memset(out + (end - start), target::code_padding, section->offset - end);
     end = section->offset + section->size;
     if (section->data == nullptr) continue;
     uint8_t* place = out + (section->offset - start);
     copy_contents(*section, place);
     if (!linker.relocatable() && !section->relocations.empty())
-      x86_64::relocate(linker, {*section, 0, section->relocations.size()}, place,
+      target::relocate(linker, {*section, 0, section->relocations.size()}, place,
                        section->address());
   }
 }
 
 }  // namespace
 
+// The inputs have thousands of sections, such as .text.NAME, and the output needs a few. This
+// assigns each live one to its output section, and sorts those whose order matters, such as
+// constructors by priority.
 void gather_sections(Linker& linker) {
   for (const auto& file : linker.objects)
     for (InputSection& section : file->sections)
@@ -163,7 +168,7 @@ void gather_sections(Linker& linker) {
   sort_members(linker.find_output(".fini_array"), constructor_priority);
   for (size_t group = 0; group < linker.request.initializer_groups.size(); ++group)
     for (const bool constructors : {true, false})
-      sort_members(linker.find_output(x86_64::initializer_section(constructors, group)),
+      sort_members(linker.find_output(initializer_section(constructors, group)),
                    constructor_priority);
 }
 
@@ -179,7 +184,7 @@ void cut_into_parts(const Linker& linker, OutputSection& output) {
     const uint64_t start = members[first]->offset - end < page_size ? end : members[first]->offset;
     next = first + 1;
     while (next < members.size() && !is_hole(first) && !is_hole(next) &&
-           members[next]->offset - start < Part::usual_size)
+           members[next]->offset - start < OutputPart::usual_size)
       ++next;
     end = members[next - 1]->offset + members[next - 1]->size;
     if (is_hole(first) || end == start) continue;
@@ -189,6 +194,9 @@ void cut_into_parts(const Linker& linker, OutputSection& output) {
   }
 }
 
+// Now that no section gains members, each member gets its offset in its output section. Equal
+// strings and constants are merged first, and the result is cut into parts that can be written
+// independently.
 void assign_offsets(Linker& linker) {
   for (OutputSection* output : linker.outputs) {
     if (output->members.empty()) continue;

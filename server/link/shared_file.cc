@@ -8,29 +8,11 @@ void read_dynamic_section(SharedFile& file) {
   const Elf64_Shdr header = file.elf.find(SHT_DYNAMIC);
   if (header.sh_type == SHT_NULL) return;
   const StringTable strings = file.elf.linked_strings(header);
-  const Table<Elf64_Dyn> entries(file.elf.contents(header));
-  for (size_t index = 0; index < entries.size() && entries[index].d_tag != DT_NULL; ++index) {
-    const Elf64_Dyn entry = entries[index];
+  for (const Elf64_Dyn entry : read_dynamic_entries(file.elf.contents(header))) {
     if (entry.d_tag == DT_SONAME) file.soname = strings.at(entry.d_un.d_val);
     if (entry.d_tag == DT_NEEDED) file.dependencies.push_back(strings.at(entry.d_un.d_val));
     if (entry.d_tag == DT_RUNPATH || (entry.d_tag == DT_RPATH && file.run_path.empty()))
       file.run_path = strings.at(entry.d_un.d_val);
-  }
-}
-
-void read_version_names(SharedFile& file) {
-  const Elf64_Shdr header = file.elf.find(SHT_GNU_verdef);
-  if (header.sh_type == SHT_NULL) return;
-  const Bytes table = file.elf.contents(header);
-  const StringTable strings = file.elf.linked_strings(header);
-  for (uint64_t offset = 0;;) {
-    const auto version = load<Elf64_Verdef>(table, offset);
-    if (version.vd_ndx >= file.version_names.size()) file.version_names.resize(version.vd_ndx + 1);
-    if ((version.vd_flags & VER_FLG_BASE) == 0)
-      file.version_names[version.vd_ndx] =
-          strings.at(load<Elf64_Verdaux>(table, offset + version.vd_aux).vda_name);
-    if (version.vd_next == 0) return;
-    offset += version.vd_next;
   }
 }
 
@@ -46,21 +28,34 @@ void enter_definition(Linker& linker, SharedFile& file, Symbol& symbol, uint32_t
 
 void make_offer(Linker& linker, SharedFile& file, const SharedFile::Offer& offer) {
   if (offer.rank >= offer.symbol->rank) return;
-  Definition definition{&file, nullptr, 0, offer.index, offer.rank};
+  CandidateDefinition definition{&file, nullptr, 0, offer.index, offer.rank};
   definition.type = ELF64_ST_TYPE(file.elf_symbols[offer.index].st_info);
   if (definition.type == STT_GNU_IFUNC) definition.type = STT_FUNC;
   definition.version = file.version_of(offer.index) & ~hidden_version;
   define(linker, *offer.symbol, definition);
 }
 
+void read_version_names(SharedFile& file, uint32_t section_type) {
+  const Elf64_Shdr header = file.elf.find(section_type);
+  if (header.sh_type == SHT_NULL) return;
+  const Bytes table = file.elf.contents(header);
+  const StringTable strings = file.elf.linked_strings(header);
+  const auto add = [&](const VersionRecord& version) {
+    if (version.index >= file.version_names.size()) file.version_names.resize(version.index + 1);
+    if ((version.flags & VER_FLG_BASE) == 0)
+      file.version_names[version.index] = strings.at(version.name);
+  };
+  section_type == SHT_GNU_verdef ? for_each_defined_version(table, add)
+                                 : for_each_needed_version(table, add);
+}
+
 void open_library(SharedFile& file) {
   read_dynamic_section(file);
-  read_version_names(file);
-  file.versions = Table<uint16_t>(file.elf.contents(file.elf.find(SHT_GNU_versym)));
-  const Elf64_Shdr table = file.elf.find(SHT_DYNSYM);
-  if (table.sh_type == SHT_NULL) return;
-  file.elf_symbols = Table<Elf64_Sym>(file.elf.contents(table));
-  file.strings = file.elf.linked_strings(table);
+  read_version_names(file, SHT_GNU_verdef);
+  file.versions = file.elf.records<uint16_t>(file.elf.find(SHT_GNU_versym));
+  const SymbolSection table = file.elf.symbols(SHT_DYNSYM);
+  file.elf_symbols = table.entries;
+  file.strings = table.names;
 }
 
 void add_library(Linker& linker, SharedFile& file) {

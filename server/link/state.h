@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "base/files.h"
+#include "server/elf/encoders.h"
 #include "server/link/model.h"
 #include "server/link/symbol_table.h"
 
@@ -17,11 +18,6 @@ struct VersionedDefinition {
   uint32_t index;
   std::string_view version;
   bool is_default;
-};
-
-struct OutputVersion {
-  std::string name;
-  std::vector<std::string> parents;
 };
 
 enum class GotKind : uint8_t { address, thread_offset, tls_pair, tls_descriptor, tls_module };
@@ -39,7 +35,7 @@ struct DeferredRelocation {
 };
 
 // Sections that the linker makes up; null where the output has none.
-struct Synthetic {
+struct SyntheticSections {
   OutputSection* build_id = nullptr;
   OutputSection* properties = nullptr;
   OutputSection* dynsym = nullptr;
@@ -93,7 +89,7 @@ struct Linker {
   std::deque<LinkInput> inputs;
   std::deque<Symbol> local_symbols;
   std::deque<InputSection> made_sections;
-  std::deque<std::vector<Piece>> piece_lists;
+  std::deque<std::vector<MergedPiece>> piece_lists;
   std::deque<OutputSection> output_storage;
 
   // Reading and resolving.
@@ -106,9 +102,9 @@ struct Linker {
   std::unordered_map<const Symbol*, Symbol*> redirections;
   std::unordered_map<const Symbol*, InputSection*> kept_debug_groups;
   std::vector<VersionedDefinition> versioned_definitions;
-  std::vector<OutputVersion> versions;  // numbered from 2
-  std::vector<Symbol*> roots;           // named by the request
-  std::vector<Symbol*> boundaries;      // such as _end and __start_NAME
+  std::vector<DefinedVersion> versions;  // numbered from 2
+  std::vector<Symbol*> roots;            // named by the request
+  std::vector<Symbol*> boundaries;       // such as _end and __start_NAME
   bool executable_stack = false;
   bool uses_gnu_symbols = false;
 
@@ -129,11 +125,11 @@ struct Linker {
   // Laying out.
   std::vector<OutputSection*> outputs;
   std::unordered_map<std::string_view, OutputSection*> output_named;
-  Synthetic made;
+  SyntheticSections made;
   std::vector<Elf64_Phdr> segments;
   uint64_t base_address = 0;
   uint64_t tls_start = 0;
-  uint64_t thread_pointer = 0;  // the aligned end of the TLS segment
+  uint64_t thread_pointer = 0;  // where it would point if the TLS segment were a thread's block
   uint64_t entry_address = 0;
   uint64_t section_table_offset = 0;
 };

@@ -15,13 +15,12 @@
 namespace omos::linker {
 namespace {
 
-constexpr size_t build_id_offset = sizeof(Elf64_Nhdr) + 4;
 constexpr uint64_t worth_a_thread = 512 << 10;
 
 // A file that takes the place of `path` only once it is whole.
-class Draft {
+class PendingOutput {
  public:
-  Draft(std::string path, mode_t mode) : path_(std::move(path)) {
+  PendingOutput(std::string path, mode_t mode) : path_(std::move(path)) {
     struct stat status{};
     if (::stat(path_.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) {  // such as /dev/null
       fd_.reset(::memfd_create("output", MFD_CLOEXEC));
@@ -33,9 +32,9 @@ class Draft {
     }
     if (!fd_) fail_errno("cannot write {}", path_);
   }
-  Draft(const Draft&) = delete;
-  Draft& operator=(const Draft&) = delete;
-  ~Draft() {
+  PendingOutput(const PendingOutput&) = delete;
+  PendingOutput& operator=(const PendingOutput&) = delete;
+  ~PendingOutput() {
     if (!name_.empty()) ::unlink(name_.c_str());
   }
 
@@ -72,69 +71,47 @@ class Draft {
   Fd fd_;
 };
 
-std::string file_headers(const Linker& linker) {
-  Elf64_Ehdr header{{ELFMAG0, 'E', 'L', 'F', ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
-                    ET_EXEC,
-                    EM_X86_64,
-                    EV_CURRENT};
-  if (linker.uses_gnu_symbols) header.e_ident[EI_OSABI] = ELFOSABI_GNU;
-  if (linker.position_independent()) header.e_type = ET_DYN;
-  if (linker.relocatable()) header.e_type = ET_REL;
-  header.e_entry = linker.entry_address;
-  header.e_ehsize = sizeof(header);
-  if (!linker.relocatable()) {
-    header.e_phoff = sizeof(header);
-    header.e_phentsize = sizeof(Elf64_Phdr);
-    header.e_phnum = linker.segments.size();
-  }
-  const size_t count = linker.outputs.size() + 1;
-  header.e_shoff = linker.section_table_offset;
-  header.e_shentsize = sizeof(Elf64_Shdr);
-  header.e_shnum = count < SHN_LORESERVE ? count : 0;
-  header.e_shstrndx = count < SHN_LORESERVE ? linker.made.section_names->index : SHN_XINDEX;
-  std::string bytes(record_text(header));
-  for (const Elf64_Phdr& segment : linker.segments) bytes += record_text(segment);
-  return bytes;
-}
-
-std::string section_table(const Linker& linker) {
-  Elf64_Shdr first{};
-  if (const size_t count = linker.outputs.size() + 1; count >= SHN_LORESERVE) {
-    first.sh_size = count;
-    first.sh_link = linker.made.section_names->index;
-  }
-  std::string bytes(record_text(first));
+ElfHeaders headers_of(const Linker& linker) {
+  ElfHeaders headers{.type = ET_EXEC,
+                     .entry = linker.entry_address,
+                     .segments = linker.segments,
+                     .section_names = linker.made.section_names->index,
+                     .section_table_offset = linker.section_table_offset};
+  if (linker.uses_gnu_symbols) headers.os_abi = ELFOSABI_GNU;
+  if (linker.position_independent()) headers.type = ET_DYN;
+  if (linker.relocatable()) headers.type = ET_REL;
   for (const OutputSection* section : linker.outputs)
-    bytes += record_text(Elf64_Shdr{
-        section->name_offset, section->type, section->flags, section->address, section->file_offset,
-        section->size, section->link != nullptr ? section->link->index : 0,
-        section->info_section != nullptr ? section->info_section->index : section->info,
-        section->alignment, section->entry_size});
-  return bytes;
+    headers.sections.push_back(
+        {section->name_offset, section->type, section->flags, section->address,
+         section->file_offset, section->size, section->link != nullptr ? section->link->index : 0,
+         section->info_section != nullptr ? section->info_section->index : section->info,
+         section->alignment, section->entry_size});
+  return headers;
 }
 
-struct Job {
+struct PartToWrite {
   uint64_t offset;
-  const Part* part;
+  const OutputPart* part;
   XXH128_hash_t hash{};
   std::exception_ptr error;
 };
 
 // The error of the earliest part is thrown, whichever thread meets one first.
-void run_jobs(std::vector<Job>& jobs, const Draft& draft, bool hashed, bool threaded) {
+void write_parts(std::vector<PartToWrite>& writes, const PendingOutput& output, bool hashed,
+                 bool threaded) {
   std::atomic<size_t> next = 0;
   const auto work = [&] {
     std::vector<uint8_t> buffer;
-    for (size_t at = next++; at < jobs.size(); at = next++) {
-      Job& job = jobs[at];
+    for (size_t at = next++; at < writes.size(); at = next++) {
+      PartToWrite& write = writes[at];
       try {
-        buffer.assign(job.part->size, 0);
-        job.part->fill(buffer.data());
-        if (hashed) job.hash = XXH3_128bits(buffer.data(), buffer.size());
-        draft.write(job.offset, buffer);
+        buffer.assign(write.part->size, 0);
+        write.part->fill(buffer.data());
+        if (hashed) write.hash = XXH3_128bits(buffer.data(), buffer.size());
+        output.write(write.offset, buffer);
       } catch (...) {
-        job.error = std::current_exception();
-        next = jobs.size();
+        write.error = std::current_exception();
+        next = writes.size();
       }
     }
   };
@@ -146,13 +123,13 @@ void run_jobs(std::vector<Job>& jobs, const Draft& draft, bool hashed, bool thre
   }
   work();
   if (helper.joinable()) helper.join();
-  for (const Job& job : jobs)
-    if (job.error) std::rethrow_exception(job.error);
+  for (const PartToWrite& write : writes)
+    if (write.error) std::rethrow_exception(write.error);
 }
 
-std::string hashed_build_id(const std::vector<Job>& jobs, size_t size) {
+std::string hashed_build_id(const std::vector<PartToWrite>& writes, size_t size) {
   std::string hashes;
-  for (const Job& job : jobs) hashes += record_text(job.hash);
+  for (const PartToWrite& write : writes) hashes += record_text(write.hash);
   std::string id;
   while (id.size() < size)
     id += record_text(XXH3_128bits_withSeed(hashes.data(), hashes.size(), id.size()));
@@ -164,16 +141,17 @@ bool hashes_output(const Linker& linker) {
 }
 
 OutputSection& add_note(Linker& linker, std::string_view name, const char* owner, uint32_t type,
-                        std::string text) {
-  const Elf64_Nhdr header{4, static_cast<uint32_t>(text.size()), type};
-  text.resize(align_up(text.size(), 4));
+                        const std::string& contents) {
   OutputSection& note = linker.new_output(name, SHT_NOTE, SHF_ALLOC, 4);
-  note.append(std::string(record_text(header)) + owner + '\0' + text);
+  note.append(encode_note(owner, type, contents));
   return note;
 }
 
 }  // namespace
 
+// Debuggers and crash reporters match a file with its symbols by its build id, and with its package
+// by a second note. This adds both. An id that is a hash of the output stays zero until the output
+// is written.
 void make_identifying_notes(Linker& linker) {
   const LinkRequest& request = linker.request;
   if (!request.package_metadata.empty())
@@ -185,29 +163,33 @@ void make_identifying_notes(Linker& linker) {
   linker.made.build_id = &add_note(linker, ".note.gnu.build-id", "GNU", NT_GNU_BUILD_ID, id);
 }
 
+// Copying and relocating the sections is most of a link's work. Every address is final by now, so
+// the parts are filled independently of each other. The file takes the old one's place only when it
+// is whole.
 void write_output(Linker& linker) {
-  OutputSection frame;
-  frame.append(file_headers(linker));
-  frame.size = linker.section_table_offset;
-  frame.append(section_table(linker));
-  std::vector<Job> jobs;
+  const ElfHeaders headers = headers_of(linker);
+  OutputSection whole;  // stands for the whole file, and holds what lies outside all sections
+  whole.append(headers.file_start());
+  whole.size = linker.section_table_offset;
+  whole.append(headers.section_table());
+  std::vector<PartToWrite> writes;
   uint64_t written = 0;
-  const auto add_jobs = [&](const OutputSection& section) {
-    for (const Part& part : section.parts) {
-      jobs.push_back({section.file_offset + part.offset, &part});
+  const auto add_parts = [&](const OutputSection& section) {
+    for (const OutputPart& part : section.parts) {
+      writes.push_back({section.file_offset + part.offset, &part});
       written += part.size;
     }
   };
-  for (const OutputSection* section : linker.outputs) add_jobs(*section);
-  add_jobs(frame);
+  for (const OutputSection* section : linker.outputs) add_parts(*section);
+  add_parts(whole);
 
-  Draft draft(linker.request.output, linker.relocatable() ? 0666 : 0777);
-  if (frame.size < written * 2 + huge_page_size) draft.reserve(frame.size);  // unless mostly holes
-  run_jobs(jobs, draft, hashes_output(linker), written > worth_a_thread);
+  PendingOutput output(linker.request.output, linker.relocatable() ? 0666 : 0777);
+  if (whole.size < written * 2 + huge_page_size) output.reserve(whole.size);  // unless mostly holes
+  write_parts(writes, output, hashes_output(linker), written > worth_a_thread);
   if (hashes_output(linker))
-    draft.write(linker.made.build_id->file_offset + build_id_offset,
-                bytes_of(hashed_build_id(jobs, linker.request.build_id_size)));
-  draft.commit();
+    output.write(linker.made.build_id->file_offset + note_contents_offset,
+                 bytes_of(hashed_build_id(writes, linker.request.build_id_size)));
+  output.commit();
 }
 
 }  // namespace omos::linker

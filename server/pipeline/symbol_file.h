@@ -1,8 +1,10 @@
-// Dresses a region of code as an ELF file, so that profilers can name what runs in it.
+// Makes a region of code an ELF file with a symbol table, so that profilers can name what runs in
+// it.
 #pragma once
 
 #include <string>
 
+#include "server/elf/elf_builder.h"
 #include "server/pipeline/layout.h"
 
 namespace omos {
@@ -13,15 +15,14 @@ class SymbolFile {
   void add_functions(const Piece& piece, const ImageModule& module);
   // Writes the headers into the region's first page, which must be spare, and appends the tables.
   // Virtual addresses equal file offsets.
-  void finish(std::string& region) const;
+  void finish(std::string& region);
 
  private:
   void add(const Piece& piece, std::string_view name, Address address, uint64_t size);
   bool add_full_symbol_table(const Piece& piece, Address base, Bytes file);
   bool add_debug_file(const Piece& piece, const ImageModule& module);
 
-  std::string symbols_ = std::string(sizeof(Elf64_Sym), '\0');
-  std::string names_ = std::string(1, '\0');
+  ElfBuilder builder_;
 };
 
 }  // namespace omos

@@ -1,5 +1,7 @@
-// Each reference gets the plainest spelling under which ld.so finds the definition that the
-// blueprint means, so that a file which no operator really changed needs no view.
+// Operators rename, hide and replace the symbols of stock files, which cannot be linked again. So
+// ld.so is given a view of each: a copy whose dynamic tables are edited to make its ordinary lookup
+// find what the blueprint means. A reference keeps its name and version wherever those still lead
+// to the right definition, so a file that no operator really changed needs no view.
 #include "server/emit/views/stock_views.h"
 
 #include <algorithm>
@@ -252,7 +254,8 @@ class ViewCompiler {
     if (target && !target->part->unit->is_stock()) views_.wanted.insert(name);
   }
 
-  // A name that this definition alone has.
+  // Where ld.so would find another definition under each of this one's names, it is exported once
+  // more under a made-up name that nothing else defines. Returns that name.
   const std::string& pin(const Definition& definition) {
     const std::string name = private_name(definition.symbol + ".pinned", pinned_.size());
     return pinned_.try_emplace(definition, name).first->second;

@@ -3,10 +3,10 @@
 
 #include <algorithm>
 
+#include "server/elf/symbol_lookup.h"
+
 namespace omos::modules {
 namespace {
-
-constexpr uint16_t oldest_version = 2;
 
 int search_rank(const Part* part) {
   if (part->unit->kind == FileKind::executable) return 0;
@@ -109,26 +109,24 @@ const Part* SymbolResolver::provider(const Part& part, const std::string& needed
   return namesake;
 }
 
-// As glibc's do_lookup_x: the first file with a fitting version wins.
+// The first file with a fitting version wins.
 std::optional<Definition> SymbolResolver::look_up(const std::string& name,
                                                   const Query& query) const {
   const auto found = exports_.find(name);
   if (found == exports_.end()) return std::nullopt;
-  const Export* by_default = nullptr;
-  for (const Export& entry : found->second) {
-    if (by_default != nullptr && by_default->definition.part != entry.definition.part) break;
-    if (entry.residual && !query.residual) continue;
-    if (query.skipped != nullptr && query.skipped->contains(entry.definition.part)) continue;
-    if (!query.version.empty()) {
-      if (entry.version == query.version || (entry.version.empty() && !entry.hidden))
-        return entry.definition;
-    } else if (entry.version_index < oldest_version + (query.newest ? 0 : 1)) {
-      return entry.definition;
-    } else if (!entry.hidden) {
-      by_default = &entry;
+  const std::vector<Export>& exports = found->second;
+  for (size_t at = 0; at < exports.size();) {
+    const Part* part = exports[at].definition.part;
+    const bool skipped = query.skipped != nullptr && query.skipped->contains(part);
+    VersionChoice choice({.name = query.version, .newest = query.newest});
+    for (; at < exports.size() && exports[at].definition.part == part; ++at) {
+      const Export& entry = exports[at];
+      if (skipped || (entry.residual && !query.residual)) continue;
+      if (choice.offer(at, entry.version, entry.version_index, entry.hidden)) break;
     }
+    if (const auto chosen = choice.chosen()) return exports[*chosen].definition;
   }
-  return by_default != nullptr ? std::optional(by_default->definition) : std::nullopt;
+  return std::nullopt;
 }
 
 std::optional<Definition> SymbolResolver::target(const Part& part, size_t index) const {

@@ -4,12 +4,13 @@
 #include <string>
 #include <vector>
 
+#include "server/elf/encoders.h"
 #include "server/emit/views/table_writer.h"
 
 namespace omos::modules {
 
-struct SymbolTables {
-  std::string strings;  // opens with the file's own, so that DT_VERDEF and DT_SONAME stay valid
+struct ViewSymbolTables {
+  StringTableBuilder strings;  // opens with the file's own, so DT_VERDEF and DT_SONAME stay valid
   std::string symbols;
   std::string gnu_hash;
   std::string symbol_versions;  // empty if no version is left
@@ -20,6 +21,6 @@ struct SymbolTables {
   std::vector<uint32_t> needed;     // offsets into `strings`
 };
 
-SymbolTables encode_symbols(const ElfModule& elf, const TableEdit& edit);
+ViewSymbolTables encode_symbols(const ElfModule& elf, const TableEdit& edit);
 
 }  // namespace omos::modules

@@ -1,8 +1,7 @@
 // Applies relocations, and rewrites the GOT and TLS accesses whose targets are known.
 #include "server/link/x86_64/relocations.h"
-#include "server/link/x86_64/tables.h"
 
-namespace omos::linker::x86_64 {
+namespace omos::linker::target {
 namespace {
 
 using namespace std::string_view_literals;
@@ -20,18 +19,18 @@ void make_immediate(uint8_t* field, uint8_t opcode) {
 
 class Relocator {
  public:
-  Relocator(const Linker& linker, const Stretch& stretch)
-      : linker_(linker), stretch_(stretch), section_(stretch.section) {}
+  Relocator(const Linker& linker, const RelocationRange& range)
+      : linker_(linker), range_(range), section_(range.section) {}
 
   void run(uint8_t* out, uint64_t address) {
-    for (index_ = stretch_.first; index_ < stretch_.end; ++index_) {
+    for (index_ = range_.first; index_ < range_.end; ++index_) {
       relocation_ = section_.relocations[index_];
       if (type() == R_X86_64_NONE) continue;
       // Only loaded sections have been through the scan.
       if (!section_.allocated) checked_field_size(section_, relocation_);
       symbol_ = &section_.file->symbol(ELF64_R_SYM(relocation_.r_info), scratch_);
-      field_ = out + (relocation_.r_offset - stretch_.start);
-      place_ = address + (relocation_.r_offset - stretch_.start);
+      field_ = out + (relocation_.r_offset - range_.start);
+      place_ = address + (relocation_.r_offset - range_.start);
       if (symbol_->dead()) {
         write_tombstone();
       } else if (section_.allocated) {
@@ -59,10 +58,10 @@ class Relocator {
   template <typename Field>
   void write(int64_t value, int64_t lowest, int64_t highest) const {
     if (value < lowest || value > highest) fail_out_of_range(value, lowest, highest);
-    store<Field>(field_, value);
+    store_unaligned<Field>(field_, value);
   }
   void write32(uint64_t value) const { write<int32_t>(value, INT32_MIN, INT32_MAX); }
-  void write64(uint64_t value) const { store(field_, value); }
+  void write64(uint64_t value) const { store_unaligned(field_, value); }
 
   [[noreturn]] void fail_out_of_range(int64_t value, int64_t lowest, int64_t highest) const {
     fail(
@@ -170,9 +169,9 @@ class Relocator {
     if (field_[-2] == 0x8b) {  // mov x@GOTPCREL(%rip), %reg  ->  lea x(%rip), %reg
       field_[-2] = 0x8d;
     } else if (field_[-1] == 0x15) {  // call *x@GOTPCREL(%rip)  ->  addr32 call x
-      store<uint16_t>(field_ - 2, 0xe867);
+      store_unaligned<uint16_t>(field_ - 2, 0xe867);
     } else {  // jmp *x@GOTPCREL(%rip)  ->  nop; jmp x
-      store<uint16_t>(field_ - 2, 0xe990);
+      store_unaligned<uint16_t>(field_ - 2, 0xe990);
     }
     write32(target() - place_);
   }
@@ -209,13 +208,13 @@ class Relocator {
         make_immediate(field_, 0xc7);
         return write32(thread_offset());
       default:  // TLSDESC_CALL: call *(%rax)  ->  xchg %ax, %ax
-        if (executable) store<uint16_t>(field_, 0x9066);
+        if (executable) store_unaligned<uint16_t>(field_, 0x9066);
     }
   }
 
   // Leaves the thread pointer in %rax instead, and returns where further code may go.
   uint8_t* replace_tls_call() {
-    const TlsCall call = find_tls_call(stretch_, index_++);
+    const TlsCall call = find_tls_call(range_, index_++);
     uint8_t* code = field_ - call.before;
     std::memset(code, nop, call.size);
     std::memcpy(code, load_thread_pointer.data(), load_thread_pointer.size());
@@ -228,16 +227,16 @@ class Relocator {
     field_ = code + 3;
     code[0] = 0x48;
     if (symbol_->preemptible) {  // add x@gottpoff(%rip), %rax
-      store<uint16_t>(code + 1, 0x0503);
+      store_unaligned<uint16_t>(code + 1, 0x0503);
       write32(got_address(linker_, slots().thread_offset) - end);
     } else {  // lea x@tpoff(%rax), %rax
-      store<uint16_t>(code + 1, 0x808d);
+      store_unaligned<uint16_t>(code + 1, 0x808d);
       write32(thread_offset());
     }
   }
 
   const Linker& linker_;
-  const Stretch& stretch_;
+  const RelocationRange& range_;
   const InputSection& section_;
   size_t index_ = 0;
   Elf64_Rela relocation_{};
@@ -249,15 +248,15 @@ class Relocator {
 
 }  // namespace
 
-void relocate(const Linker& linker, const Stretch& stretch, uint8_t* out, uint64_t address) {
-  Relocator(linker, stretch).run(out, address);
+void relocate(const Linker& linker, const RelocationRange& range, uint8_t* out, uint64_t address) {
+  Relocator(linker, range).run(out, address);
 }
 
 void write_pointer(const Elf64_Rela& relocation, uint64_t target, uint8_t* out, uint64_t address) {
   const uint32_t type = ELF64_R_TYPE(relocation.r_info);
   const uint64_t value = type == R_X86_64_64 || type == R_X86_64_32 ? target : target - address;
-  if (type == R_X86_64_64 || type == R_X86_64_PC64) return store(out, value);
-  store<uint32_t>(out, value);
+  if (type == R_X86_64_64 || type == R_X86_64_PC64) return store_unaligned(out, value);
+  store_unaligned<uint32_t>(out, value);
 }
 
-}  // namespace omos::linker::x86_64
+}  // namespace omos::linker::target

@@ -1,16 +1,18 @@
 // Assembles the object that holds NAME_init and NAME_fini.
-#include "server/link/x86_64/initializers.h"
+#include "server/elf/elf_builder.h"
+#include "server/link/initializer_names.h"
+#include "server/link/target.h"
 
-#include "server/link/object_writer.h"
-
-namespace omos::linker::x86_64 {
+namespace omos::linker::target {
 namespace {
 
 using namespace std::string_view_literals;
 
-enum SectionIndex : uint16_t { text = ObjectWriter::first_section, handle };
+// The numbers of .text and .bss.
+constexpr uint16_t text = 1;
+constexpr uint16_t handle = 2;
 
-class Assembler {
+class InitializerAssembler {
  public:
   uint32_t add_symbol(const std::string& name, uint8_t info, uint16_t section = SHN_UNDEF,
                       uint8_t visibility = STV_DEFAULT, uint64_t start = 0) {
@@ -31,34 +33,25 @@ class Assembler {
     constexpr uint64_t data = SHF_ALLOC | SHF_WRITE;
     object_.add_section(".text", {0, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR}, code_);
     object_.add_section(".bss", {.sh_type = SHT_NOBITS, .sh_flags = data, .sh_size = 8});
-    object_.add_section(
-        ".rela.text",
-        {.sh_type = SHT_RELA, .sh_link = ObjectWriter::symbol_section, .sh_info = text},
-        relocations_);
+    object_.add_section(".rela.text", {.sh_type = SHT_RELA, .sh_info = text}, relocations_);
     // Empty, so that the bounds exist even if the group has no constructors.
     for (const bool constructors : {true, false})
-      object_.add_section(initializer_section(constructors, number), {0, SHT_PROGBITS, data});
-    return object_.finish();
+      object_.add_section(initializer_section(constructors, number), {0, SHT_PROGBITS, data}, "");
+    return object_.finish_object();
   }
 
  private:
-  ObjectWriter object_;
+  ElfBuilder object_;
   std::string code_;
   std::string relocations_;
 };
 
 }  // namespace
 
-std::string initializer_section(bool constructors, size_t number) {
-  return fmt::format("omos_{}_{}", constructors ? "init" : "fini", number);
-}
-
-std::string initializer_handle(size_t number) { return fmt::format("omos_handle_{}", number); }
-
 std::string initializer_object(const std::string& name, size_t number) {
   constexpr uint8_t global = ELF64_ST_INFO(STB_GLOBAL, STT_NOTYPE);
   constexpr uint8_t function = ELF64_ST_INFO(STB_GLOBAL, STT_FUNC);
-  Assembler object;
+  InitializerAssembler object;
   const auto bound = [&](const char* edge, bool constructors) {
     return object.add_symbol(edge + initializer_section(constructors, number), global, SHN_UNDEF,
                              STV_HIDDEN);
@@ -89,4 +82,4 @@ std::string initializer_object(const std::string& name, size_t number) {
   return object.finish(number);
 }
 
-}  // namespace omos::linker::x86_64
+}  // namespace omos::linker::target

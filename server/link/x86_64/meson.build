@@ -1,5 +1,7 @@
-x86_64_sources = files(
+target_sources = files(
   'apply.cc',
+  'conventions.cc',
+  'counters.cc',
   'initializers.cc',
   'patterns.cc',
   'properties.cc',

@@ -3,15 +3,15 @@
 
 #include "server/link/x86_64/relocations.h"
 
-namespace omos::linker::x86_64 {
+namespace omos::linker::target {
 namespace {
 
-struct Type {
+struct RelocationType {
   std::string_view name;
   int size;  // of the field; -1 if objects do not hold the type
 };
 
-constexpr auto types = std::to_array<Type>({
+constexpr auto types = std::to_array<RelocationType>({
     {"NONE", 0},
     {"64", 8},
     {"PC32", 4},
@@ -89,6 +89,13 @@ bool is_pointer_before(const Elf64_Rela& relocation, uint64_t limit) {
          relocation.r_offset + types[type].size <= limit;
 }
 
+// An instruction's displacement counts from the end of its field, so its addend is 4 too low.
+std::optional<int64_t> addend_bias(uint32_t type, bool in_code) {
+  if (type == R_X86_64_64 || type == R_X86_64_32 || type == R_X86_64_32S) return 0;
+  if (in_code && (type == R_X86_64_PC32 || type == R_X86_64_PLT32)) return 4;
+  return std::nullopt;
+}
+
 bool relaxes_got_load(const Linker& linker, const InputSection& section,
                       const Elf64_Rela& relocation, const Symbol& symbol) {
   // A static PIE runs such code before it has relocated its GOT.
@@ -112,12 +119,12 @@ bool relaxes_initial_exec(const Linker& linker, const InputSection& section,
          is_rip_relative(code[2]);  // mov or add, to a 64-bit register
 }
 
-TlsCall find_tls_call(const Stretch& stretch, size_t index) {
-  const InputSection& section = stretch.section;
+TlsCall find_tls_call(const RelocationRange& range, size_t index) {
+  const InputSection& section = range.section;
   const Elf64_Rela relocation = section.relocations[index];
   const uint64_t at = relocation.r_offset;
   TlsCall call{};
-  if (index + 1 < stretch.end && code_is(section, at - 3, "\x48\x8d\x3d")) {  // lea x(%rip), %rdi
+  if (index + 1 < range.end && code_is(section, at - 3, "\x48\x8d\x3d")) {  // lea x(%rip), %rdi
     if (code_is(section, at + 4, "\x48\xb8") && code_is(section, at + 17, "\xff\xd0")) {
       call = {3, 22};  // movabs $__tls_get_addr@PLTOFF, %rax; add %reg, %rax; call *%rax
     } else if (ELF64_R_TYPE(relocation.r_info) == R_X86_64_TLSGD) {
@@ -137,4 +144,4 @@ TlsCall find_tls_call(const Stretch& stretch, size_t index) {
   return call;
 }
 
-}  // namespace omos::linker::x86_64
+}  // namespace omos::linker::target

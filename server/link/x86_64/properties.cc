@@ -1,12 +1,11 @@
+// .note.gnu.property: the processor features that code needs, and the protections that it suits.
 // The range that a property's number lies in says how to merge it, so unknown ones merge too.
-#include "server/link/x86_64/properties.h"
-
 #include <map>
 
-namespace omos::linker::x86_64 {
-namespace {
+#include "server/link/target.h"
 
-constexpr std::string_view owner{"GNU\0", 4};
+namespace omos::linker::target {
+namespace {
 
 enum class Merging {
   unknown,
@@ -66,17 +65,12 @@ void report_missing_protection(Linker& linker) {
 }  // namespace
 
 void read_properties(Bytes note, ObjectFile& file) {
-  for (uint64_t at = 0; at < note.size();) {
-    const auto header = load<Elf64_Nhdr>(note, at);
-    const uint64_t name = at + sizeof header;
-    const uint64_t list = align_up(name + header.n_namesz, 8);
-    if (header.n_type == NT_GNU_PROPERTY_TYPE_0 &&
-        text_of(slice(note, name, header.n_namesz)) == owner)
-      read_list(slice(note, list, header.n_descsz), file);
-    at = align_up(list + header.n_descsz, 8);
-  }
+  for_each_gnu_note(note, NT_GNU_PROPERTY_TYPE_0, [&](Bytes list) { read_list(list, file); });
 }
 
+// A protection such as the shadow stack may be turned on only if all the code suits it, and a
+// processor feature is needed if any code needs it. This merges what the objects say into one note
+// for ld.so.
 void make_property_note(Linker& linker) {
   const LinkRequest& request = linker.request;
   if (request.missing_protection != Severity::none) report_missing_protection(linker);
@@ -91,9 +85,8 @@ void make_property_note(Linker& linker) {
   for (const auto& [type, bits] : merged)
     if (bits != 0) list += record_text(std::array<uint32_t, 4>{type, 4, bits, 0});
   if (list.empty()) return;
-  const Elf64_Nhdr header{4, static_cast<uint32_t>(list.size()), NT_GNU_PROPERTY_TYPE_0};
   linker.made.properties = &linker.new_output(".note.gnu.property", SHT_NOTE, SHF_ALLOC, 8);
-  linker.made.properties->append(fmt::format("{}{}{}", record_text(header), owner, list));
+  linker.made.properties->append(encode_note("GNU", NT_GNU_PROPERTY_TYPE_0, list));
 }
 
-}  // namespace omos::linker::x86_64
+}  // namespace omos::linker::target

@@ -1,32 +1,16 @@
-// x86-64 relocations for the linker. Each is seen twice: a scan reserves what it will need in the
-// GOT, the PLT and the dynamic tables, and after layout it is applied.
+// What the scan of x86-64 relocations and their application share, since they must decide alike.
 //
 // As in the psABI, S is the symbol's address, A the addend, P the address of the place, G the
 // address of the symbol's GOT slot, and GOT that of _GLOBAL_OFFSET_TABLE_.
 #pragma once
 
-#include "server/link/state.h"
+#include "server/link/target.h"
 
-namespace omos::linker::x86_64 {
+namespace omos::linker::target {
 
-// Some relocations of one section, which patch its bytes from offset `start` on.
-struct Stretch {
-  const InputSection& section;
-  size_t first;
-  size_t end;
-  uint64_t start = 0;
-};
-
-void scan_relocations(Linker& linker);
-void scan(Linker& linker, const Stretch& stretch);
-// `out` holds a copy of the stretch's bytes, and will be loaded at `address`.
-void relocate(const Linker& linker, const Stretch& stretch, uint8_t* out, uint64_t address);
-
-// For unwind tables: whether this is a pointer whose field ends by `limit`, and how to write one.
-bool is_pointer_before(const Elf64_Rela& relocation, uint64_t limit);
-void write_pointer(const Elf64_Rela& relocation, uint64_t target, uint8_t* out, uint64_t address);
-
-// The rest is shared by the scan and the application, which must decide alike.
+inline uint64_t got_address(const Linker& linker, uint32_t slot) {
+  return linker.made.got->address + uint64_t{slot} * 8;
+}
 
 std::string relocation_name(uint32_t type);
 // The size of the patched field. Throws if the type is unknown or the field is outside the section.
@@ -44,6 +28,6 @@ struct TlsCall {
   size_t before;  // bytes in front of the relocation's field
   size_t size;
 };
-TlsCall find_tls_call(const Stretch& stretch, size_t index);
+TlsCall find_tls_call(const RelocationRange& range, size_t index);
 
-}  // namespace omos::linker::x86_64
+}  // namespace omos::linker::target

@@ -3,16 +3,16 @@
 
 #include "server/link/x86_64/relocations.h"
 
-namespace omos::linker::x86_64 {
+namespace omos::linker::target {
 namespace {
 
-class Scanner {
+class RelocationScanner {
  public:
-  Scanner(Linker& linker, const Stretch& stretch)
-      : linker_(linker), stretch_(stretch), section_(stretch.section), file_(*section_.file) {}
+  RelocationScanner(Linker& linker, const RelocationRange& range)
+      : linker_(linker), range_(range), section_(range.section), file_(*section_.file) {}
 
   void run() {
-    for (index_ = stretch_.first; index_ < stretch_.end; ++index_) {
+    for (index_ = range_.first; index_ < range_.end; ++index_) {
       relocation_ = section_.relocations[index_];
       if (type() == R_X86_64_NONE) continue;
       checked_field_size(section_, relocation_);
@@ -157,11 +157,11 @@ class Scanner {
       case R_X86_64_TLSGD:
         if (!executable) return need_got(slots().tls_pair, GotKind::tls_pair);
         if (symbol_->preemptible) need_thread_offset();
-        find_tls_call(stretch_, index_++);  // the call goes, and its relocation with it
+        find_tls_call(range_, index_++);  // the call goes, and its relocation with it
         return;
       case R_X86_64_TLSLD:
         if (!executable) return need_got(linker_.tls_module_slot, GotKind::tls_module);
-        find_tls_call(stretch_, index_++);
+        find_tls_call(range_, index_++);
         return;
       case R_X86_64_GOTPC32_TLSDESC:
         if (!executable) return need_got(slots().tls_descriptor, GotKind::tls_descriptor);
@@ -239,7 +239,7 @@ class Scanner {
   }
 
   Linker& linker_;
-  const Stretch& stretch_;
+  const RelocationRange& range_;
   const InputSection& section_;
   ObjectFile& file_;
   size_t index_ = 0;
@@ -250,8 +250,11 @@ class Scanner {
 
 }  // namespace
 
-void scan(Linker& linker, const Stretch& stretch) { Scanner(linker, stretch).run(); }
+void scan(Linker& linker, const RelocationRange& range) { RelocationScanner(linker, range).run(); }
 
+// The sizes of the GOT, the PLT and the dynamic relocations must be known before addresses are.
+// This reads every relocation of loaded code and data, reserves the entries that it will need, and
+// reports those that cannot be resolved.
 void scan_relocations(Linker& linker) {
   for (const auto& file : linker.objects)
     for (const InputSection& section : file->sections)
@@ -260,4 +263,4 @@ void scan_relocations(Linker& linker) {
         scan(linker, {section, 0, section.relocations.size()});
 }
 
-}  // namespace omos::linker::x86_64
+}  // namespace omos::linker::target

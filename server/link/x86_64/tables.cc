@@ -1,15 +1,16 @@
 // Writes the GOT, the PLT and the relocations that are left to ld.so.
-#include "server/link/x86_64/tables.h"
-
 #include <algorithm>
 #include <map>
 
-namespace omos::linker::x86_64 {
+#include "server/link/x86_64/relocations.h"
+
+namespace omos::linker::target {
 namespace {
 
 using namespace std::string_view_literals;
 
 constexpr uint64_t word = 8;
+constexpr uint64_t plt_entry_size = 16;
 // .got.plt opens with the address of .dynamic, and two words for ld.so's lazy binder.
 constexpr uint64_t reserved_words = 3;
 
@@ -62,12 +63,12 @@ Elf64_Rela deferred_relocation(const Linker& linker, const DeferredRelocation& d
 
 void append_deferred(const Linker& linker, OutputSection& table,
                      std::span<const DeferredRelocation> list) {
-  constexpr size_t batch = Part::usual_size / sizeof(Elf64_Rela);
+  constexpr size_t batch = OutputPart::usual_size / sizeof(Elf64_Rela);
   for (size_t first = 0; first < list.size(); first += batch) {
     const auto some = list.subspan(first, std::min(batch, list.size() - first));
     table.append(some.size() * sizeof(Elf64_Rela), [&linker, some](uint8_t* out) {
       for (size_t at = 0; at < some.size(); ++at)
-        store(out + at * sizeof(Elf64_Rela), deferred_relocation(linker, some[at]));
+        store_unaligned(out + at * sizeof(Elf64_Rela), deferred_relocation(linker, some[at]));
     });
   }
 }
@@ -95,24 +96,6 @@ void append_got_relocations(const Linker& linker, OutputSection& table, bool rel
   });
 }
 
-// RELR: an even word is an address to relocate; an odd one is a bitmap of the next 63 words.
-std::vector<uint64_t> encode_relr(std::vector<uint64_t>& offsets) {
-  std::sort(offsets.begin(), offsets.end());
-  offsets.erase(std::unique(offsets.begin(), offsets.end()), offsets.end());
-  std::vector<uint64_t> words;
-  for (size_t at = 0; at < offsets.size();) {
-    words.push_back(offsets[at++]);
-    for (uint64_t base = words.back() + word;; base += 63 * word) {
-      uint64_t bitmap = 0;
-      for (; at < offsets.size() && offsets[at] < base + 63 * word; ++at)
-        bitmap |= uint64_t{1} << (offsets[at] - base) / word;
-      if (bitmap == 0) break;
-      words.push_back(bitmap << 1 | 1);
-    }
-  }
-  return words;
-}
-
 // Encoded by section, so that the size does not depend on addresses.
 void pack_relative_relocations(Linker& linker) {
   std::map<const OutputSection*, std::vector<uint64_t>> offsets;
@@ -127,10 +110,14 @@ void pack_relative_relocations(Linker& linker) {
   linker.made.relr = &linker.new_output(".relr.dyn", SHT_RELR, SHF_ALLOC, word, word);
   for (const OutputSection* section : linker.outputs) {
     if (!offsets.contains(section)) continue;
-    const std::vector<uint64_t> words = encode_relr(offsets[section]);
+    std::vector<uint64_t>& places = offsets[section];
+    std::sort(places.begin(), places.end());
+    places.erase(std::unique(places.begin(), places.end()), places.end());
+    const std::vector<uint64_t> words = encode_packed_relocations(places);
     linker.made.relr->append(words.size() * word, [section, words](uint8_t* out) {
       for (size_t at = 0; at < words.size(); ++at)
-        store(out + at * word, words[at] % 2 == 0 ? words[at] + section->address : words[at]);
+        store_unaligned(out + at * word,
+                        words[at] % 2 == 0 ? words[at] + section->address : words[at]);
     });
   }
 }
@@ -154,8 +141,10 @@ void make_got(Linker& linker) {
   linker.made.got->append(linker.got_words * word, [&linker](uint8_t* out) {
     for (const GotEntry& entry : linker.got) {
       const auto words = got_words(linker, entry, true);
-      if (entry.kind != GotKind::tls_descriptor) store(out + entry.index * word, words[0].value);
-      if (entry.kind == GotKind::tls_pair) store(out + (entry.index + 1) * word, words[1].value);
+      if (entry.kind != GotKind::tls_descriptor)
+        store_unaligned(out + entry.index * word, words[0].value);
+      if (entry.kind == GotKind::tls_pair)
+        store_unaligned(out + (entry.index + 1) * word, words[1].value);
     }
   });
 }
@@ -180,14 +169,14 @@ void write_plt(const Linker& linker, uint8_t* out) {
   if (reach - std::min(plt, got) > INT32_MAX)
     fail("the data lies over 2 GiB from the code\n  choose a nearer data address");
   std::memcpy(out, first.data(), first.size());
-  store<uint32_t>(out + 2, got + 8 - (plt + 6));
-  store<uint32_t>(out + 8, got + 16 - (plt + 12));
+  store_unaligned<uint32_t>(out + 2, got + 8 - (plt + 6));
+  store_unaligned<uint32_t>(out + 8, got + 16 - (plt + 12));
   for (size_t entry = 0; entry < linker.plt.size(); ++entry) {
     const uint64_t offset = (entry + 1) * plt_entry_size;
     std::memcpy(out + offset, other.data(), other.size());
-    store<uint32_t>(out + offset + 2, jump_slot(linker, entry) - (plt + offset + 6));
-    store<uint32_t>(out + offset + 7, entry);
-    store<uint32_t>(out + offset + 12, -(offset + plt_entry_size));
+    store_unaligned<uint32_t>(out + offset + 2, jump_slot(linker, entry) - (plt + offset + 6));
+    store_unaligned<uint32_t>(out + offset + 7, entry);
+    store_unaligned<uint32_t>(out + offset + 12, -(offset + plt_entry_size));
   }
 }
 
@@ -198,12 +187,13 @@ void make_plt(Linker& linker) {
                         [](const Symbol* symbol) { return symbol->preemptible; });
   const size_t count = linker.plt.size();
   for (size_t entry = 0; entry < count; ++entry) linker.slots_for(*linker.plt[entry]).plt = entry;
-  Synthetic& made = linker.made;
+  SyntheticSections& made = linker.made;
   made.got_plt = &linker.new_output(".got.plt", SHT_PROGBITS, SHF_ALLOC | SHF_WRITE, word, word);
   made.got_plt->append((reserved_words + count) * word, [&linker](uint8_t* out) {
-    if (linker.made.dynamic != nullptr) store(out, linker.made.dynamic->address);
+    if (linker.made.dynamic != nullptr) store_unaligned(out, linker.made.dynamic->address);
     for (size_t entry = 0; entry < linker.plt.size(); ++entry)  // at first, the entry's `push`
-      store(out + (reserved_words + entry) * word, plt_address(linker, *linker.plt[entry]) + 6);
+      store_unaligned(out + (reserved_words + entry) * word,
+                      plt_address(linker, *linker.plt[entry]) + 6);
   });
   if (count == 0) return;
   made.plt = &linker.new_output(".plt", SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, plt_entry_size,
@@ -220,18 +210,25 @@ void make_plt(Linker& linker) {
       const GotWord content = symbol->preemptible
                                   ? GotWord{R_X86_64_JUMP_SLOT, symbol}
                                   : GotWord{R_X86_64_IRELATIVE, nullptr, symbol->address()};
-      store(out + entry * sizeof(Elf64_Rela),
-            dynamic_relocation(linker, jump_slot(linker, entry), content));
+      store_unaligned(out + entry * sizeof(Elf64_Rela),
+                      dynamic_relocation(linker, jump_slot(linker, entry), content));
     }
   });
 }
 
 }  // namespace
 
+uint64_t plt_address(const Linker& linker, const Symbol& symbol) {
+  return linker.made.plt->address + (linker.slots_of(symbol).plt + 1) * plt_entry_size;
+}
+
+// Addresses that are known only at run time are reached through the GOT, and calls to them go
+// through the PLT. This makes both from what the scan reserved, with the relocations by which ld.so
+// fills them.
 void make_tables(Linker& linker) {
   make_got(linker);
   make_dynamic_relocations(linker);
   make_plt(linker);
 }
 
-}  // namespace omos::linker::x86_64
+}  // namespace omos::linker::target

@@ -1,4 +1,6 @@
-// Walks each module's relocations.
+// ld.so leaves a lazy PLT slot for the first call to fill, which costs each process a symbol lookup
+// and a dirty page. This pass fills those slots in the image. To be sure that its lookup agrees
+// with ld.so's, it also predicts every slot that ld.so did fill, and compares.
 #include "server/passes/bind/bind.h"
 
 #include <algorithm>
@@ -6,25 +8,25 @@
 
 #include "base/text.h"
 #include "server/arch/x86_64/branches.h"
+#include "server/elf/symbol_lookup.h"
 #include "server/image/refusal.h"
-#include "server/passes/bind/lookup.h"
 #include "server/passes/bind/verify.h"
 
 namespace omos {
 namespace {
 
-Use use_of(uint32_t type) {
+SymbolUse use_of(uint32_t type) {
   switch (type) {
     case R_X86_64_COPY:
-      return Use::copy;
+      return SymbolUse::copy;
     case R_X86_64_JUMP_SLOT:
     case R_X86_64_DTPMOD64:
     case R_X86_64_DTPOFF64:
     case R_X86_64_TPOFF64:
     case R_X86_64_TLSDESC:
-      return Use::itself;
+      return SymbolUse::itself;
     default:
-      return Use::address;
+      return SymbolUse::address;
   }
 }
 
@@ -33,11 +35,11 @@ bool is_symbolic(uint32_t type) {
          type != R_X86_64_IRELATIVE;
 }
 
-Scope scope_of(const Image& image) {
+LookupScope scope_of(const Image& image) {
   std::vector<const ElfModule*> modules;
   modules.reserve(image.modules.size());
   for (const ImageModule& module : image.modules) modules.push_back(module.elf.get());
-  return Scope(std::move(modules));
+  return LookupScope(std::move(modules));
 }
 
 class Binder {
@@ -57,10 +59,10 @@ class Binder {
 
  private:
   // Linkers sort relocations by symbol, so the last lookup often serves again.
-  struct Lookup {
+  struct CachedLookup {
     uint64_t symbol_and_type = 0;
     DynamicSymbol reference;
-    std::optional<Definition> definition;
+    std::optional<FoundDefinition> definition;
   };
 
   void bind(size_t from, const Elf64_Rela& relocation) {
@@ -83,10 +85,10 @@ class Binder {
   }
 
   void verify(size_t from, const Elf64_Rela& relocation) {
-    const auto agrees = [&](const std::optional<Definition>& definition) {
+    const auto agrees = [&](const std::optional<FoundDefinition>& definition) {
       return verifier_.agrees(from, relocation, last_.reference, definition);
     };
-    const std::optional<Definition>& definition = last_.definition;
+    const std::optional<FoundDefinition>& definition = last_.definition;
     if (agrees(definition)) return;
     if (definition && definition->symbol.binding == STB_GNU_UNIQUE &&
         std::ranges::any_of(scope_.unique_definitions(last_.reference.name), agrees))
@@ -127,9 +129,9 @@ class Binder {
   }
 
   Image& image_;
-  Scope scope_;
-  Verifier verifier_;
-  Lookup last_;
+  LookupScope scope_;
+  BindingVerifier verifier_;
+  CachedLookup last_;
   std::map<std::tuple<launch::Source, uint16_t, int64_t>, Address> trampolines_;
 };
 

@@ -32,7 +32,7 @@ bool agrees_with_earlier(std::map<size_t, uint64_t>& values, size_t module, uint
 
 }  // namespace
 
-std::optional<Address> Verifier::address_of(const Definition& definition) {
+std::optional<Address> BindingVerifier::address_of(const FoundDefinition& definition) {
   const ImageModule& module = image_.modules[definition.module];
   const DynamicSymbol& symbol = definition.symbol;
   const Address address = (symbol.section == SHN_ABS ? Address{} : module.base) + symbol.value;
@@ -43,8 +43,8 @@ std::optional<Address> Verifier::address_of(const Definition& definition) {
   return implementations_[address];
 }
 
-bool Verifier::copy_agrees(Address copy, const DynamicSymbol& reference,
-                           const Definition& original) const {
+bool BindingVerifier::copy_agrees(Address copy, const DynamicSymbol& reference,
+                                  const FoundDefinition& original) const {
   const ImageModule& module = image_.modules[original.module];
   const uint64_t size = std::min(reference.size, original.symbol.size);
   // glibc sets some of its own variables after they are copied and before the capture.
@@ -54,8 +54,9 @@ bool Verifier::copy_agrees(Address copy, const DynamicSymbol& reference,
                             image_.bytes(module.base + original.symbol.value, size));
 }
 
-bool Verifier::agrees(size_t from, const Elf64_Rela& relocation, const DynamicSymbol& reference,
-                      const std::optional<Definition>& definition) {
+bool BindingVerifier::agrees(size_t from, const Elf64_Rela& relocation,
+                             const DynamicSymbol& reference,
+                             const std::optional<FoundDefinition>& definition) {
   if (!definition && reference.binding != STB_WEAK) return false;
   const Address place = image_.modules[from].base + relocation.r_offset;
   const uint64_t addend = relocation.r_addend;

@@ -4,25 +4,26 @@
 #include <map>
 #include <optional>
 
+#include "server/elf/symbol_lookup.h"
 #include "server/image/image.h"
-#include "server/passes/bind/lookup.h"
 
 namespace omos {
 
-class Verifier {
+class BindingVerifier {
  public:
-  explicit Verifier(const Image& image) : image_(image) {}
+  explicit BindingVerifier(const Image& image) : image_(image) {}
 
   // Where calls to it go. Nothing for an IFUNC outside glibc: its resolver may read what a
   // constructor or the environment sets, so only ld.so may choose when it runs.
-  std::optional<Address> address_of(const Definition& definition);
+  std::optional<Address> address_of(const FoundDefinition& definition);
 
   // Whether the captured memory is what `relocation`, of module `from`, gives with `definition`.
   bool agrees(size_t from, const Elf64_Rela& relocation, const DynamicSymbol& reference,
-              const std::optional<Definition>& definition);
+              const std::optional<FoundDefinition>& definition);
 
  private:
-  bool copy_agrees(Address copy, const DynamicSymbol& reference, const Definition& original) const;
+  bool copy_agrees(Address copy, const DynamicSymbol& reference,
+                   const FoundDefinition& original) const;
 
   const Image& image_;
   std::map<Address, Address> implementations_;  // by resolver

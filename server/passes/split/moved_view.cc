@@ -6,58 +6,41 @@
 #include <cstddef>
 #include <map>
 
+#include "server/elf/encoders.h"
+#include "server/elf/module_copy.h"
+
 namespace omos {
 namespace {
 
-// The inverse of packed_relocations.
-std::string pack_relocations(const std::vector<uint64_t>& places) {
-  std::string table;
-  for (auto place = places.begin(); place != places.end();) {
-    table += record_text(*place);
-    for (uint64_t next = *place++ + 8;; next += 63 * 8) {
-      uint64_t bitmap = 1;
-      for (; place != places.end() && *place - next < 63 * 8 && (*place - next) % 8 == 0; ++place)
-        bitmap |= uint64_t{2} << (*place - next) / 8;
-      if (bitmap == 1) break;
-      table += record_text(bitmap);
-    }
-  }
-  return table;
-}
-
-class ViewWriter {
+class DataMover {
  public:
-  ViewWriter(const ElfModule& elf, Range data, uint64_t distance)
-      : elf_(elf),
-        data_(data),
-        distance_(distance),
-        file_(text_of(elf.bytes())),
-        segments_(elf.segments()) {}
+  DataMover(const ElfModule& elf, Range data, uint64_t distance)
+      : elf_(elf), data_(data), distance_(distance), copy_(elf), segments_(copy_.segments()) {}
 
   void patch(const Reference& reference) {
     const Bytes field = elf_.bytes_at(reference.address, reference.size);
     const uint64_t change = reference.sign * distance_;
     if (reference.size == 8)
-      return put(offset_of(reference.address), record_text(load<uint64_t>(field) + change));
+      return put(reference.address, record_text(load<uint64_t>(field) + change));
     const auto value = static_cast<int64_t>(load<int32_t>(field) + change);
     if (value != static_cast<int32_t>(value))
       fail("the reference at {:#x} cannot reach data that moves by {:#x}", reference.address,
            distance_);
-    put(offset_of(reference.address), record_text(static_cast<int32_t>(value)));
+    put(reference.address, record_text(static_cast<int32_t>(value)));
   }
 
   // A bitmap that covered both parts becomes two, so the table can outgrow its place.
   void repack_relocations() {
-    std::vector<uint64_t> places = packed_relocations(elf_);
+    std::vector<uint64_t> places = elf_.packed_relocations();
     if (places.empty()) return;
     const auto data = std::ranges::stable_partition(
         places, [&](uint64_t place) { return !data_.contains({place}); });
     for (uint64_t& place : data) place += distance_;
-    const std::string table = pack_relocations({places.begin(), data.begin()}) +
-                              pack_relocations({data.begin(), data.end()});
+    std::string table(records_text(encode_packed_relocations({places.begin(), data.begin()})));
+    table += records_text(encode_packed_relocations({data.begin(), data.end()}));
     uint64_t address = *elf_.dynamic_value(DT_RELR);
     if (table.size() <= *elf_.dynamic_value(DT_RELRSZ)) {
-      put(offset_of(address), table);
+      put(address, table);
     } else {
       address = take_room(table.size());
       added_tables_[address] = table;
@@ -86,64 +69,43 @@ class ViewWriter {
   }
 
   std::string finish() {
-    Elf64_Ehdr header = elf_.header();
-    const uint64_t table_size = segments_.size() * sizeof(Elf64_Phdr);
-    if (segments_.size() > header.e_phnum) {
-      header.e_phoff = take_room(table_size);
-      header.e_phnum = segments_.size();
-      for (Elf64_Phdr& segment : segments_)
-        if (segment.p_type == PT_PHDR)
-          segment = {PT_PHDR,        PF_R,       header.e_phoff, header.e_phoff,
-                     header.e_phoff, table_size, table_size,     8};
+    if (segments_.size() > elf_.segments().size()) {
+      const uint64_t room = take_room(segments_.size() * sizeof(Elf64_Phdr));
+      copy_.move_program_headers(room, room);
     }
-    put(0, record_text(header));
-    put(header.e_phoff, {reinterpret_cast<const char*>(segments_.data()), table_size});
-    for (const auto& [offset, table] : added_tables_) put(offset, table);
-    return std::move(file_);
+    for (const auto& [offset, table] : added_tables_) copy_.put(offset, table);
+    return std::move(copy_).finish();
   }
 
  private:
-  uint64_t offset_of(uint64_t address) const {
-    return elf_.bytes_from(address).data() - elf_.bytes().data();
-  }
-
-  void put(uint64_t offset, std::string_view bytes) {
-    slice(bytes_of(file_), offset, bytes.size());
-    bytes.copy(file_.data() + offset, bytes.size());
+  void put(uint64_t address, std::string_view bytes) {
+    copy_.put(elf_.file_offset(address), bytes);
   }
 
   void set_dynamic_value(int64_t tag, uint64_t value) {
-    uint64_t entry = elf_.segment(PT_DYNAMIC)->p_vaddr;
-    for (const Elf64_Dyn& dynamic : elf_.dynamic_entries()) {
-      if (dynamic.d_tag == tag)
-        put(offset_of(entry + offsetof(Elf64_Dyn, d_un)), record_text(value));
-      entry += sizeof(Elf64_Dyn);
-    }
+    put(*elf_.dynamic_entry_address(tag), record_text(Elf64_Dyn{tag, {value}}));
   }
 
   // Copies a PT_LOAD to the file's end, at an offset that agrees with its new address. The headers
   // of what lies in it follow.
   void append(size_t index, uint64_t distance) {
     const Elf64_Phdr old = segments_[index];
-    const std::string contents = old.p_filesz == 0 ? "" : file_.substr(old.p_offset, old.p_filesz);
+    const std::string contents(
+        old.p_filesz == 0 ? "" : text_of(copy_.bytes_at(old.p_offset, old.p_filesz)));
     const uint64_t offset =
-        align_up(file_.size(), page_size) + (old.p_vaddr + distance) % page_size;
-    file_.resize(offset);
-    file_ += contents;
+        copy_.append_on_new_page(contents, (old.p_vaddr + distance) % page_size);
     for (Elf64_Phdr& segment : segments_) {
       if (segment.p_vaddr - old.p_vaddr >= old.p_memsz) continue;
       segment.p_offset = offset + (segment.p_vaddr - old.p_vaddr);
       segment.p_paddr = segment.p_vaddr += distance;
     }
-    for (unsigned number = 0; number < elf_.header().e_shnum; ++number) {
-      const uint64_t header = elf_.header().e_shoff + number * sizeof(Elf64_Shdr);
-      auto section = load<Elf64_Shdr>(elf_.bytes(), header);
+    copy_.edit_sections([&](Elf64_Shdr& section) {
       if ((section.sh_flags & SHF_ALLOC) == 0 || section.sh_addr - old.p_vaddr >= old.p_memsz)
-        continue;
-      section.sh_offset = std::min(offset + (section.sh_addr - old.p_vaddr), file_.size());
+        return false;
+      section.sh_offset = std::min(offset + (section.sh_addr - old.p_vaddr), copy_.size());
       section.sh_addr += distance;
-      put(header, record_text(section));
-    }
+      return true;
+    });
   }
 
   uint64_t end_of_writable_bytes() const {
@@ -173,10 +135,10 @@ class ViewWriter {
   const ElfModule& elf_;
   Range data_;
   uint64_t distance_;
-  std::string file_;
-  std::vector<Elf64_Phdr> segments_;
-  std::map<uint64_t, std::string>
-      added_tables_;  // by offset; written once the data is out of the way
+  ModuleCopy copy_;
+  std::vector<Elf64_Phdr>& segments_;  // of the copy
+  // By offset. They are written last, since they may lie where the data was.
+  std::map<uint64_t, std::string> added_tables_;
 };
 
 }  // namespace
@@ -184,11 +146,11 @@ class ViewWriter {
 std::string moved_view(const ElfModule& elf, const SplitAnalysis& analysis, uint64_t distance) {
   if (!analysis.refusal.empty() || distance % analysis.cut.alignment != 0)
     fail("{}: its data cannot move by {:#x}", elf.path(), distance);
-  ViewWriter writer(elf, analysis.cut.data, distance);
-  for (const Reference& reference : analysis.references) writer.patch(reference);
-  writer.repack_relocations();
-  writer.move_writable_segments();
-  return writer.finish();
+  DataMover mover(elf, analysis.cut.data, distance);
+  for (const Reference& reference : analysis.references) mover.patch(reference);
+  mover.repack_relocations();
+  mover.move_writable_segments();
+  return mover.finish();
 }
 
 }  // namespace omos

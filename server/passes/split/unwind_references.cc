@@ -4,151 +4,104 @@
 #include <map>
 #include <set>
 
+#include "server/elf/eh_frame.h"
 #include "server/passes/split/references.h"
 
 namespace omos {
 namespace {
 
-// DW_EH_PE encodings: the low four bits give a value's format, the next three its origin.
-constexpr uint8_t omitted = 0xff;
-constexpr uint8_t origin_mask = 0x70;
-constexpr uint8_t pc_relative = 0x10;
-constexpr uint8_t uleb128 = 0x01;
-constexpr uint8_t sleb128 = 0x09;
+using unwind_encoding::omitted;
+using unwind_encoding::sleb128;
+using unwind_encoding::uleb128;
 
-int fixed_size(uint8_t encoding) {
-  const uint8_t format = encoding & 0x07;
-  if (format == 3) return 4;
-  if (format == 0 || format == 4) return 8;
-  fail("its unwind tables use the pointer encoding {:#x}", encoding);
+// A Reference can only be a field of 4 or 8 bytes.
+int pointer_size(uint8_t encoding) {
+  const int size = unwind_encoding::size_of(encoding);
+  if (size < 4) fail("its unwind tables use the pointer encoding {:#x}", encoding);
+  return size;
 }
-
-struct Cursor {
-  const ElfModule& elf;
-  uint64_t address;
-
-  template <typename T>
-  T take() {
-    return load<T>(elf.bytes_at(std::exchange(address, address + sizeof(T)), sizeof(T)));
-  }
-
-  int64_t number(uint8_t encoding) {
-    const uint8_t format = encoding & 0x0f;
-    if (format != uleb128 && format != sleb128)
-      return fixed_size(encoding) == 4 ? take<int32_t>() : take<int64_t>();
-    uint64_t value = 0;
-    for (unsigned shift = 7; shift < 64; shift += 7) {
-      const auto byte = take<uint8_t>();
-      value |= uint64_t{byte & 0x7fU} << (shift - 7);
-      if ((byte & 0x80) != 0) continue;
-      if (format == sleb128 && (byte & 0x40) != 0) value |= ~uint64_t{0} << shift;
-      return static_cast<int64_t>(value);
-    }
-    fail("its unwind tables are damaged at {:#x}", address);
-  }
-};
 
 class UnwindWalker {
  public:
   UnwindWalker(const Shape& shape, References& found) : shape_(shape), found_(found) {}
 
   void walk(Range frames) {
-    for (Cursor cursor{shape_.elf(), frames.start.value}; cursor.address < frames.end.value;) {
-      const uint64_t start = cursor.address;
-      const auto length = cursor.take<uint32_t>();
-      if (length == UINT32_MAX) fail("its unwind tables have 64-bit lengths");
-      if (length == 0) continue;
-      if (const auto distance = cursor.take<uint32_t>(); distance == 0)
-        cies_[start] = read_cie(cursor);
+    const Bytes bytes = shape_.elf().bytes_at(frames.start.value, frames.size());
+    for_each_frame_record(bytes, frames.start.value, [&](const FrameRecord& record) {
+      if (record.has_64_bit_length()) fail("its unwind tables have 64-bit lengths");
+      if (const auto cie_address = record.cie_address())
+        read_fde(record, *cie_address);
       else
-        read_fde(cursor, start + 4 - distance);
-      cursor.address = start + 4 + length;
-    }
+        read_cie(record);
+    });
   }
 
  private:
-  struct Cie {
-    uint8_t address_encoding = 0;
-    uint8_t table_encoding = omitted;
-  };
+  UnwindReader reader_at(uint64_t address) const {
+    return {shape_.elf().bytes_from(address), address};
+  }
 
   // Returns the target, or 0. An absolute pointer would have a dynamic relocation.
-  uint64_t pointer(Cursor& cursor, uint8_t encoding) {
-    const uint64_t field = cursor.address;
-    const int size = fixed_size(encoding);
-    const int64_t offset = cursor.number(encoding);
-    if ((encoding & origin_mask) != pc_relative || shape_.moves(field))
+  uint64_t note_pointer(const EncodedPointer& pointer) {
+    const auto [field, encoding, offset] = pointer;
+    const int size = pointer_size(encoding);
+    if ((encoding & unwind_encoding::origin_mask) != unwind_encoding::pc_relative ||
+        shape_.moves(field))
       fail("the pointer at {:#x} in its unwind tables is not read-only and relative", field);
     if (offset == 0) return 0;
     if (shape_.moves(field + offset)) found_.fields.push_back({field, size});
     return field + offset;
   }
 
-  Cie read_cie(Cursor cursor) {
-    const auto version = cursor.take<uint8_t>();
-    std::string augmentation;
-    while (const auto letter = cursor.take<char>()) augmentation += letter;
-    Cie cie;
-    if (augmentation.empty()) return cie;
-    if (augmentation[0] != 'z' || (version != 1 && version != 3) ||
-        augmentation.find_first_not_of("zRLPS") != std::string::npos)
-      fail("its unwind tables are of an unknown kind");
-    cursor.number(uleb128);                                          // code alignment
-    cursor.number(sleb128);                                          // data alignment
-    version == 1 ? cursor.take<uint8_t>() : cursor.number(uleb128);  // return address register
-    cursor.number(uleb128);                                          // size of what follows
-    for (const char letter : augmentation) {
-      if (letter == 'R') cie.address_encoding = cursor.take<uint8_t>();
-      if (letter == 'L') cie.table_encoding = cursor.take<uint8_t>();
-      if (letter == 'P') pointer(cursor, cursor.take<uint8_t>());
-    }
-    return cie;
+  void read_cie(const FrameRecord& record) {
+    const Cie& cie = cies_.emplace(record.address(), record).first->second;
+    if (!cie.is_understood) fail("its unwind tables are of an unknown kind");
+    if (cie.personality) note_pointer(*cie.personality);
   }
 
-  void read_fde(Cursor cursor, uint64_t cie_address) {
+  void read_fde(const FrameRecord& record, uint64_t cie_address) {
     const auto cie = cies_.find(cie_address);
-    if (cie == cies_.end()) fail("its unwind tables are damaged at {:#x}", cursor.address);
-    if (cie->second.table_encoding == omitted) return;
-    cursor.address += 2 * fixed_size(cie->second.address_encoding);  // the function's range
-    cursor.number(uleb128);
-    if (const uint64_t table = pointer(cursor, cie->second.table_encoding))
-      read_exception_table({shape_.elf(), table});
+    if (cie == cies_.end())
+      fail("its unwind tables are damaged at {:#x}",
+           record.address() + FrameRecord::code_pointer_offset);
+    if (const auto pointer = exception_table_of(record, cie->second))
+      if (const uint64_t table = note_pointer(*pointer)) read_exception_table(reader_at(table));
   }
 
   // A header, call sites, actions, then the types, which are numbered backwards from their end.
   // Nothing says how many there are but the actions that use them.
-  void read_exception_table(Cursor cursor) {
-    if (const auto encoding = cursor.take<uint8_t>(); encoding != omitted)
-      pointer(cursor, encoding);  // the base of the landing pads
-    const auto type_encoding = cursor.take<uint8_t>();
+  void read_exception_table(UnwindReader reader) {
+    if (const auto encoding = reader.take<uint8_t>(); encoding != omitted)
+      note_pointer(reader.pointer(encoding));  // the base of the landing pads
+    const auto type_encoding = reader.take<uint8_t>();
     if (type_encoding == omitted) return;
-    const uint64_t types_distance = cursor.number(uleb128);
-    const uint64_t types_end = cursor.address + types_distance;
-    const auto site_encoding = cursor.take<uint8_t>();
-    const uint64_t sites_size = cursor.number(uleb128);
-    const uint64_t actions = cursor.address + sites_size;
+    const uint64_t types_distance = reader.number(uleb128);
+    const uint64_t types_end = reader.address() + types_distance;
+    const auto site_encoding = reader.take<uint8_t>();
+    const uint64_t sites_size = reader.number(uleb128);
+    const uint64_t actions = reader.address() + sites_size;
 
     if (actions > types_end) fail("its unwind tables are damaged at {:#x}", actions);
 
     std::set<uint64_t> seen;
     std::set<uint64_t> types;
-    while (cursor.address < actions) {
-      for (int field = 0; field < 3; ++field) cursor.number(site_encoding);
-      if (const uint64_t action = cursor.number(uleb128))
+    while (reader.address() < actions) {
+      for (int field = 0; field < 3; ++field) reader.number(site_encoding);
+      if (const uint64_t action = reader.number(uleb128))
         follow_actions(actions + action - 1, types_end, seen, types);
     }
     // Handlers that were optimised away leave types that no action uses. Those are known only by
     // where they point.
-    const int size = fixed_size(type_encoding);
+    const int size = pointer_size(type_encoding);
     const uint64_t actions_end = seen.empty() ? actions : *seen.rbegin() + 2;
     if (actions_end > types_end ||
         (!types.empty() && *types.rbegin() > (types_end - actions_end) / size))
       fail("its unwind tables are damaged at {:#x}", actions);
     for (uint64_t type = 1; type * size <= types_end - actions_end; ++type) {
-      cursor.address = types_end - type * size;
-      const uint64_t target = cursor.address + Cursor(cursor).number(type_encoding);
-      if (types.contains(type) || std::ranges::binary_search(found_.relocated, target))
-        pointer(cursor, type_encoding);
+      const EncodedPointer entry = reader_at(types_end - type * size).pointer(type_encoding);
+      if (types.contains(type) ||
+          std::ranges::binary_search(found_.relocated, entry.field + entry.value))
+        note_pointer(entry);
     }
   }
 
@@ -157,16 +110,16 @@ class UnwindWalker {
   void follow_actions(uint64_t action, uint64_t types_end, std::set<uint64_t>& seen,
                       std::set<uint64_t>& types) const {
     while (seen.insert(action).second) {
-      Cursor cursor{shape_.elf(), action};
-      const int64_t filter = cursor.number(sleb128);
+      UnwindReader reader = reader_at(action);
+      const int64_t filter = reader.number(sleb128);
       if (filter > 0) types.insert(filter);
       if (filter < 0) {
-        Cursor list{shape_.elf(), types_end - filter - 1};
+        UnwindReader list = reader_at(types_end - filter - 1);
         for (uint64_t type = list.number(uleb128); type != 0; type = list.number(uleb128))
           types.insert(type);
       }
-      const uint64_t link = cursor.address;
-      const int64_t distance = cursor.number(sleb128);
+      const uint64_t link = reader.address();
+      const int64_t distance = reader.number(sleb128);
       if (distance == 0) return;
       action = link + distance;
     }

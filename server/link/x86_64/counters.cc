@@ -1,22 +1,13 @@
 // The code that counts the calls of one routine, in front of it.
-#pragma once
+#include "server/link/target.h"
 
-#include <cstdint>
-#include <cstring>
-#include <string_view>
-#include <vector>
-
-#include "base/bytes.h"
-
-namespace omos::linker::x86_64 {
+namespace omos::linker::target {
 
 constexpr uint64_t counting_stub_size = 48;
-// A counter is the negated number of calls, then the clock's value at the first.
-constexpr uint64_t counter_size = 16;
 
 // At a function's entry the flags and the stack below %rsp are free.
-inline void write_counting_stub(char* out, uint64_t stub, uint64_t routine, uint64_t counter,
-                                uint64_t clock) {
+void write_counting_stub(char* out, uint64_t stub, uint64_t routine, uint64_t counter,
+                         uint64_t clock) {
   using namespace std::string_view_literals;
   std::memset(out, 0xcc, counting_stub_size);
   uint64_t at = 0;
@@ -35,8 +26,8 @@ inline void write_counting_stub(char* out, uint64_t stub, uint64_t routine, uint
   emit("\x58\xe9", routine);                            // pop %rax; jmp routine
 }
 
-// The offsets in `code` whose address a `lea disp32(%rip)` may take without a relocation.
-inline std::vector<uint64_t> self_addressed_offsets(Bytes code) {
+// Any bytes that look like `lea disp32(%rip)` count.
+std::vector<uint64_t> self_addressed_offsets(Bytes code) {
   std::vector<uint64_t> offsets;
   for (size_t at = 0; at + 6 <= code.size(); ++at)
     if (code[at] == 0x8d && (code[at + 1] & 0xc7) == 0x05)
@@ -45,4 +36,4 @@ inline std::vector<uint64_t> self_addressed_offsets(Bytes code) {
   return offsets;
 }
 
-}  // namespace omos::linker::x86_64
+}  // namespace omos::linker::target
