@@ -180,15 +180,11 @@ def test_ld_relocatable_output(objects):
     assert ours["type"] == "REL" and ("PLT32", "outer") in content(ours)[1] and content(ours)[2]
 
 
-# The linker's own objects never leave its memory, and omit fields that it does not read.
-OMITTED = ["the header is not", "a table of headers is misaligned", r"\S+ has entries of the wrong"]
-
-
 def test_the_object_for_raw_data(box):
     box.write("a.txt", "eleven more")
     box.run(tool("elf-write"), "raw", "a.txt", "ours.o")
     box.run(require("ld.bfd"), "-r", "-b", "binary", "a.txt", "-o", "theirs.o")
-    for elf in (Elf(box, "ours.o", OMITTED), Elf(box, "theirs.o")):
+    for elf in (Elf(box, "ours.o"), Elf(box, "theirs.o")):
         marks = [elf.symbols[f"_binary_a_txt_{end}"]["value"] for end in ("start", "end", "size")]
         assert marks == [0, 11, 11]
         assert elf.path.read_bytes()[elf.sections[".data"]["offset"] :].startswith(b"eleven more")
@@ -196,7 +192,8 @@ def test_the_object_for_raw_data(box):
 
 def test_the_object_for_initializers(box):
     box.run(tool("elf-write"), "initializers", "group", "group.o")
-    elf = Elf(box, "group.o", OMITTED)
+    # It never leaves the linker's memory, and omits an sh_entsize that the linker does not read.
+    elf = Elf(box, "group.o", [r"\.rela\.text has entries of the wrong size"])
     for name in ("group_init", "group_fini"):
         assert (elf.symbols[name]["type"], elf.symbols[name]["defined"]) == ("FUNC", True)
     assert "__cxa_finalize" in {relocation["symbol"] for relocation in elf["relocations"]}

@@ -8,8 +8,8 @@
 #include <vector>
 
 #include "base/files.h"
-#include "server/link/object_writer.h"
-#include "server/link/x86_64/initializers.h"
+#include "server/link/raw_data.h"
+#include "server/link/target.h"
 #include "server/passes/split/moved_view.h"
 
 namespace omos {
@@ -18,7 +18,7 @@ namespace {
 std::string file_asked_for(const std::vector<std::string>& words) {
   const std::string& kind = words.at(0);
   if (kind == "raw") return linker::object_of_raw_data(words.at(1), MappedFile(words[1]).bytes());
-  if (kind == "initializers") return linker::x86_64::initializer_object(words.at(1), 1);
+  if (kind == "initializers") return linker::target::initializer_object(words.at(1), 1);
   if (kind != "moved") fail("no kind of file is called {}", kind);
   const ElfModule library(words.at(1));
   const SplitAnalysis analysis = analyse_for_split(library, "");
