@@ -22,7 +22,7 @@ void refuse_unless_retried(ImageQuery& query, const Error& error, bool recovered
 // What a QuickCheck leaves open: hashing inputs, and opening and hashing regions. run() touches
 // nothing but this object, so any thread may do it.
 struct ImageProvider::FullCheck {
-  struct RegionCheck {
+  struct RegionToOpen {
     cache::RegionName name;
     RegionPtr shared;  // if it is open already; otherwise:
     std::string path;
@@ -36,17 +36,17 @@ struct ImageProvider::FullCheck {
   uint64_t generation = 0;
   bool compares_inputs = false;
   std::vector<cache::Dependency> dependencies;
-  std::vector<RegionCheck> regions;
+  std::vector<RegionToOpen> regions;
 
   std::string changed_input;
-  const RegionCheck* damaged = nullptr;
+  const RegionToOpen* damaged = nullptr;
   std::string damage;
   std::optional<Error> failure;  // that says nothing about the files
 
   void run(cache::RegionOpener& opener) {
     if (compares_inputs) changed_input = compare_contents(dependencies);
     if (!changed_input.empty()) return;
-    for (RegionCheck& region : regions) {
+    for (RegionToOpen& region : regions) {
       try {
         if (!region.shared)
           region.opened = opener.open(region.path, region.name, region.seal, region.may_copy);
@@ -147,7 +147,7 @@ void ImageProvider::start_full_check(const LoadedEntryPtr& loaded, const ImageQu
   uint64_t bytes = quick_check.bytes_to_compare;
   uint64_t memory = 0;
   for (const cache::RegionName& name : loaded->entry.regions) {
-    FullCheck::RegionCheck& region =
+    FullCheck::RegionToOpen& region =
         check->regions.emplace_back(name, cache_manager_.memory_cache().open_region(name.digest));
     if (region.shared) {
       memory += region.shared->memory_bytes;
@@ -198,8 +198,8 @@ void ImageProvider::apply_full_check(const LoadedEntryPtr& loaded, FullCheck& ch
   }
 
   std::vector<RegionPtr> regions;
-  std::vector<const FullCheck::RegionCheck*> resealed;
-  for (FullCheck::RegionCheck& region : check.regions) {
+  std::vector<const FullCheck::RegionToOpen*> resealed;
+  for (FullCheck::RegionToOpen& region : check.regions) {
     if (!region.shared) {
       if (const std::string seal = cache::seal_of(region.opened.stamp);
           std::exchange(region.seal, seal) != seal)
@@ -225,7 +225,7 @@ void ImageProvider::apply_full_check(const LoadedEntryPtr& loaded, FullCheck& ch
   }
   // These only save the next daemon some hashing.
   if ((resealed.empty() && !restamped) || cache_manager_.index_is_locked()) return;
-  for (const FullCheck::RegionCheck* region : resealed)
+  for (const FullCheck::RegionToOpen* region : resealed)
     cache_manager_.store().index().set_seal(region->name, region->seal);
   if (restamped) cache_manager_.store().index().save_stamps(loaded->entry);
 }
