@@ -2,6 +2,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <ctime>
 #include <map>
 #include <optional>
@@ -101,6 +102,7 @@ int profile_job(const Job& job, bool json) {
     become_job(job, settings);
   });
   const double job_ms = now_ms() - start;
+  std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, the timed runs cannot be waited for
   control::JobProfile profile = summarize(job, read_file(log), job_ms);
   profile.set_status(exit_status_of(ended));
   if (json)

@@ -20,7 +20,7 @@ namespace {
 
 bool needs_images(const Job& job) { return job.changes_behaviour || is_switched_on("OMOS_STRICT"); }
 
-void tolerate(const Job& job, const Error& error) {
+void warn_or_fail(const Job& job, const Error& error) {
   if (needs_images(job)) throw Error(error);
   fmt::print(stderr, "omosctl: the job runs without images: {}\n", error.what());
 }
@@ -97,7 +97,7 @@ int run_privately(const Job& job) {
   try {
     daemon.start(path_from(job.prefix, "bin/omosd"));
   } catch (const Error& error) {
-    tolerate(job, error);
+    warn_or_fail(job, error);
     has_daemon = false;
     ::setenv("OMOS_DISABLE", "1", 1);
   }
@@ -122,7 +122,7 @@ int run_job(const Job& job) {
       ControlClient::connect_or_start(needs_images(job) ? ControlClient::usual_patience : brief);
     settings = settings_for(job);
   } catch (const Error& error) {
-    tolerate(job, error);
+    warn_or_fail(job, error);
   }
   become_job(job, settings);
 }

@@ -11,7 +11,7 @@ namespace {
 
 // Empties the window, and places only what the cached images need, the most recently used first.
 // Returns how many images were built again.
-uint64_t lay_out_afresh(ControlClient& client) {
+uint64_t rebuild_in_new_window(ControlClient& client) {
   const control::ImageList list = client.list();
   client.rerandomize();
   uint64_t rebuilt = 0;
@@ -47,7 +47,7 @@ void print_conflicts(const control::ConflictsReport& report) {
 int conflicts_command(const CommandCall& call) {
   ControlClient client = ControlClient::connect_or_start();
   control::ConflictsReport report;
-  if (call.has("--resolve")) report.set_rebuilt(lay_out_afresh(client));
+  if (call.has("--resolve")) report.set_rebuilt(rebuild_in_new_window(client));
   *report.mutable_conflicts() = client.list().conflicts();
   if (call.json())
     print_json(report);

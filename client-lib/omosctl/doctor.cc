@@ -217,7 +217,7 @@ void check_wrapper(Findings& findings, const std::string& path, const Wrapper& w
     if (!needed.empty() && !exists(needed))
       findings.problem("wrappers",
                        fmt::format("{} needs {}: {}", path, needed, std::strerror(errno)),
-                       wrapper.state == Wrapper::State::edited
+                       wrapper.integrity == Wrapper::Integrity::edited
                            ? "it was edited, so correct or delete it yourself"
                            : "wrap the program again, or unwrap it");
   if (is_compiler(wrapper.program.empty() ? path : wrapper.program))

@@ -74,7 +74,8 @@ bool parse(const Subcommand& command, std::vector<std::string> words, CommandCal
   return true;
 }
 
-// The daemon can only log these, and the loader must keep silent.
+// Mistakes in the configuration. The daemon can only log them and the loader must print nothing, so
+// this is where a user hears of them.
 void warn_of_ignored_settings() {
   constexpr size_t most_shown = 10;
   const std::vector<std::string> problems = load_config().problems;

@@ -15,8 +15,9 @@
 namespace omos {
 namespace {
 
-// Any other file the kernel refuses. One that cannot be read may still be a program.
-bool suits_kernel(const std::string& path) {
+// Whether execve could take the file: it is ELF or a script, or it cannot be read and so may be
+// either.
+bool may_be_executable_format(const std::string& path) {
   return is_elf(path) || has_script_line(path) || ::access(path.c_str(), R_OK) != 0;
 }
 
@@ -30,14 +31,14 @@ std::string find_interpreter(const std::string& script, const std::string& name)
             : "its interpreter " + printable(name));
   std::string path = find_program(absolute_path(name));
   if (::access(path.c_str(), X_OK) != 0) fail_not_executable(path);
-  if (!suits_kernel(path))
+  if (!may_be_executable_format(path))
     fail("{}: its interpreter {} is neither a program nor a script; give that a #! line",
          printable(script), printable(name));
   return path;
 }
 
-// Replaces a script by its interpreter, as one execve does. Returns the name that env is then to
-// find, if that is all it is there for.
+// Replaces a script by its interpreter, as execve does. Returns NAME if the last #! line was
+// `/usr/bin/env NAME`.
 std::optional<std::string> follow_scripts(LoaderCall& launch) {
   const std::string first = launch.program;
   std::optional<std::string> sought;
@@ -66,7 +67,9 @@ LoaderCall launch_through_scripts(const std::vector<std::string>& command) {
   while (const std::optional<std::string> name = follow_scripts(launch)) {
     const std::vector<std::string> found =
         name->find('/') == std::string::npos ? programs_on_path(*name) : std::vector{*name};
-    if (found.empty() || ::access(found[0].c_str(), X_OK) != 0 || !suits_kernel(found[0])) break;
+    if (found.empty() || ::access(found[0].c_str(), X_OK) != 0 ||
+        !may_be_executable_format(found[0]))
+      break;
     if (!seen.insert(found[0]).second)
       fail("{} is its own interpreter; correct its #! line", printable(found[0]));
     launch.program = absolute_path(found[0]);
@@ -75,7 +78,8 @@ LoaderCall launch_through_scripts(const std::vector<std::string>& command) {
   return launch;
 }
 
-// The loader prints none, and a pattern that matches nothing must not pass in silence.
+// Builds the image first, since the loader prints no warnings, and the user should hear of a
+// pattern that matches nothing.
 void print_warnings(const std::string& file) {
   try {
     build_image(file);

@@ -89,8 +89,9 @@ std::string open_call(const std::string& with) {
     if (depth == 0 && i == 1) bad_call(with, "the call is empty");
     if (depth == 0) return text;
     if (i > 0 && tokens[i - 1] != "(" && token != ")") text += ' ';
-    text += with_absolute_path(token,
-                               i >= 2 && tokens[i - 2] == "source");  // it takes a string for code
+    text +=
+        with_absolute_path(token,
+                           i >= 2 && tokens[i - 2] == "source");  // there a string would be code
   }
   bad_call(with, "a parenthesis is not closed");
 }

@@ -45,16 +45,17 @@ std::optional<Wrapper> disposable_wrapper(const std::string& path) {
   const bool is_file = S_ISREG(status.st_mode);
   if (is_file && ::access(path.c_str(), R_OK) != 0) fail_errno("cannot read {}", printable(path));
   std::optional<Wrapper> wrapper = is_file ? read_wrapper(path) : std::nullopt;
-  if (wrapper && wrapper->state != Wrapper::State::edited) return wrapper;
+  if (wrapper && wrapper->integrity != Wrapper::Integrity::edited) return wrapper;
   throw Error(Status::failed,
               fmt::format("{} {}, so it is left alone; move or delete it yourself", printable(path),
                           wrapper ? "was edited, copied or renamed since omosctl wrap wrote it"
                                   : "was not written by omosctl wrap"));
 }
 
-// Without a checksum, a call that the user added by hand looks like one from --with.
+// An old wrapper has no checksum, so an edit by the user would not show. It is copied before it is
+// replaced or removed.
 void keep_copy_if_unverified(const std::string& path, const Wrapper& wrapper) {
-  if (wrapper.state != Wrapper::State::unverified) return;
+  if (wrapper.integrity != Wrapper::Integrity::unverified) return;
   const std::string usual = default_wrapper_folder();
   const std::string folder =
       usual.empty() ? path_from(folder_of(path), ".replaced") : folder_of(usual) + "/replaced";
@@ -83,7 +84,7 @@ void check_wrappable(const CommandCall& call, const std::string& program) {
          printable(program));
   if (!is_elf(program)) fail("{} is not a readable ELF executable", printable(program));
   if (::access(program.c_str(), X_OK) != 0) fail_not_executable(program);
-  // Whether a cache is installed today says nothing of the wrapper's lifetime.
+  // Refused even if no compiler cache is installed, since one may be installed later.
   if (!call.has("--allow-compiler") && is_compiler(program))
     fail(
         "{} is a compiler: behind a wrapper, ccache and sccache would miss its upgrades and "
@@ -92,7 +93,7 @@ void check_wrappable(const CommandCall& call, const std::string& program) {
         printable(program));
 }
 
-// A wrapper that has replaced a file which its own calls read, however indirectly, names itself.
+// Fails if the new wrapper has replaced a file that its own blueprint reads, which makes a cycle.
 void check_graph(const std::string& wrapper) {
   const Finished graph =
       run_process({installation_folder() + "/bin/omosd", "--tool", "graph", wrapper});

@@ -26,18 +26,18 @@ std::string signature_line(const std::string& name, std::string_view head, std::
                      digest_of(fmt::format("{}/{}{}", name, head, body)));
 }
 
-Wrapper::State state_of(const std::string& name, std::string_view content,
+Wrapper::Integrity integrity_of(const std::string& name, std::string_view content,
                         const launcher::Trailer& parts) {
   const std::string_view head(content.begin(), parts.blueprint.begin());
   const std::string_view line = parts.blueprint.substr(0, parts.blueprint.find('\n') + 1);
   const std::string body(parts.blueprint.substr(line.size()));
-  if (line == signature_line(name, head, body)) return Wrapper::State::untouched;
+  if (line == signature_line(name, head, body)) return Wrapper::Integrity::untouched;
   const bool has_plain_loader =
       parts.loader.starts_with('/') && parts.loader.ends_with("/bin/omos") &&
       (!head.starts_with("#!") || parts.loader.find_first_of(" \t") == std::string_view::npos);
   const bool is_plausible = line == fmt::format("{}\n", signature) && has_plain_loader &&
                             has_form_of_with(body) && name_of(program_in(body)) == name;
-  return is_plausible ? Wrapper::State::unverified : Wrapper::State::edited;
+  return is_plausible ? Wrapper::Integrity::unverified : Wrapper::Integrity::edited;
 }
 
 }  // namespace
@@ -56,7 +56,7 @@ std::optional<Wrapper> read_wrapper(const std::string& path) {
   // An edit may have moved the signature down, but another language's script only quotes it.
   const size_t place = parts->blueprint.find(signature);
   if (place == std::string_view::npos || (place != 0 && interpreter_of(path))) return std::nullopt;
-  Wrapper wrapper{state_of(name_of(path), content, *parts), std::string(parts->loader),
+  Wrapper wrapper{integrity_of(name_of(path), content, *parts), std::string(parts->loader),
                   program_in(std::string(parts->blueprint))};
   if (const auto words = split(parts->loader, " \t"); !is_launcher && !words.empty())
     wrapper.loader = words.front();

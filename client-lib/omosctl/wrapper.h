@@ -8,13 +8,13 @@
 namespace omos {
 
 struct Wrapper {
-  enum class State {
+  enum class Integrity {
     untouched,   // its checksum fits its name and content
     unverified,  // it has no checksum, but is in a form that wrap writes; so is many an edit
     edited,      // or copied to another name
   };
 
-  State state = State::edited;
+  Integrity integrity = Integrity::edited;
   std::string loader;   // what the kernel or the launcher executes
   std::string program;  // "" if an edit has left none at the end
 };

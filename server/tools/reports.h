@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "base/files.h"
 #include "server/emit/program.h"
 
 namespace omos::tools {
@@ -19,7 +20,10 @@ struct ToolCall {
   bool relocatable = false;
   Evaluation evaluation;
 
-  std::string file(size_t operand) const;  // absolute
+  // The operand as an absolute path.
+  std::string file(size_t operand) const {
+    return path_from(evaluation.working_folder, operands.at(operand));
+  }
 };
 
 struct ToolReport {

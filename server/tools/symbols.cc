@@ -1,4 +1,4 @@
-// nm and explain-symbol.
+// nm and explain-symbol: which symbols a blueprint's module has, and what each is bound to.
 #include <algorithm>
 
 #include "base/text.h"

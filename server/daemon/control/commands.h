@@ -19,11 +19,18 @@ control::BuildReport report_build(Daemon& daemon, const ImageQuery& query, const
 control::ImageDescription describe_image(Daemon& daemon, const Answer& answer);
 void explain(Daemon& daemon, const LaunchSettings& launch, const Respond& respond);
 
-// change_commands.cc
+// eviction.cc
+// What `also` frees is counted too.
+control::SpaceFreed evict_and_report(
+    CacheManager& cache_manager, const std::set<std::string>& ids, const Action& also = [] {});
 control::EvictionReport evict(CacheManager& cache_manager, const std::vector<std::string>& names);
 control::EvictionReport evict_all(Daemon& daemon);
 control::PinList set_pinned(Daemon& daemon, const std::vector<std::string>& names, bool pinned);
+
+// garbage_collection.cc
 void collect_garbage(Daemon& daemon, const Respond& respond);
+
+// verification.cc
 void verify(Daemon& daemon, const Respond& respond);
 
 }  // namespace omos::daemon

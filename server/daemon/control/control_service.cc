@@ -68,7 +68,8 @@ class ControlConnection : public Connection {
     }
   }
 
-  // So that the reply shows the present. A cache in trouble must not keep `status` from answering.
+  // Brings the settings and the counts up to date for the reply. `status` must answer even if the
+  // cache is unusable, so its errors do not end the request.
   void refresh_state() {
     try {
       daemon_.reload_config();

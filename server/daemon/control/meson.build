@@ -1,6 +1,8 @@
 control_sources = files(
-  'change_commands.cc',
   'control_service.cc',
+  'eviction.cc',
+  'garbage_collection.cc',
   'pins.cc',
   'report_commands.cc',
+  'verification.cc',
 )

@@ -35,7 +35,7 @@ Fd lock_file(const std::string& path) {
 
 Pins read_pins(const Config& config) {
   const std::string path = pins_path(config);
-  // It is empty between its making and its first change.
+  // lock_file creates it empty.
   const std::string text = !config.file.empty() && exists(path) ? read_file(path) : "";
   if (text.empty()) return {};
   const Json::Value list = parse_json(text);

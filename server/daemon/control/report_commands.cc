@@ -13,7 +13,7 @@ namespace {
 
 int64_t seconds_of(int64_t nanoseconds) { return nanoseconds / 1'000'000'000; }
 
-// A damaged list of pins is for `pin` to complain about.
+// A damaged pins.json counts as empty here. `omosctl pin` reports it.
 Pins readable_pins(const Config& config) {
   try {
     return read_pins(config);
