@@ -51,7 +51,7 @@ std::string statement_for(const pb::FieldDescriptor& field) {
     return fmt::format("{} add_fields({}, json);", if_set, value);
   const pb::OneofDescriptor* oneof = field.real_containing_oneof();
   const std::string member = fmt::format("json[\"{}\"]", oneof ? oneof->name() : field.name());
-  const std::string assignment = fmt::format("{} = {};", member, converted(field, value));
+  std::string assignment = fmt::format("{} = {};", member, converted(field, value));
   if (!field.has_presence()) return assignment;
   const bool is_optional = field.containing_oneof() != oneof;
   // Naming a member is enough to create it, as null.

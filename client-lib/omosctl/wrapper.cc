@@ -27,7 +27,7 @@ std::string signature_line(const std::string& name, std::string_view head, std::
 }
 
 Wrapper::Integrity integrity_of(const std::string& name, std::string_view content,
-                        const launcher::Trailer& parts) {
+                                const launcher::Trailer& parts) {
   const std::string_view head(content.begin(), parts.blueprint.begin());
   const std::string_view line = parts.blueprint.substr(0, parts.blueprint.find('\n') + 1);
   const std::string body(parts.blueprint.substr(line.size()));
