@@ -33,11 +33,6 @@ ElfFile ElfFile::with_sections(Bytes file) {
   return elf;
 }
 
-RecordArray<Elf64_Phdr> ElfFile::segments() const {
-  if (header.e_phnum == 0) return {};
-  return RecordArray<Elf64_Phdr>(slice(bytes, header.e_phoff, header.e_phnum * sizeof(Elf64_Phdr)));
-}
-
 Elf64_Shdr ElfFile::find(uint32_t section_type) const {
   for (size_t index = 1; index < sections.size(); ++index)
     if (sections[index].sh_type == section_type) return sections[index];
@@ -62,9 +57,13 @@ RecordArray<Elf64_Dyn> read_dynamic_entries(Bytes table) {
 }
 
 // Each Verdef is followed by its own name, then by those of its parents, which ld.so ignores.
+// The base version only repeats the file's name, so the table is usable without that one.
 void for_each_defined_version(Bytes table, const VersionVisitor& visit) {
   follow_list(table, 0, &Elf64_Verdef::vd_next, [&](const Elf64_Verdef& version, uint64_t offset) {
-    visit({.name = load<Elf64_Verdaux>(table, offset + version.vd_aux).vda_name,
+    const uint64_t name = offset + version.vd_aux;
+    if ((version.vd_flags & VER_FLG_BASE) != 0 && name + sizeof(Elf64_Verdaux) > table.size())
+      return;
+    visit({.name = load<Elf64_Verdaux>(table, name).vda_name,
            .index = static_cast<uint16_t>(version.vd_ndx & ~hidden_version),
            .flags = version.vd_flags});
   });

@@ -35,9 +35,11 @@ struct ElfFile {
   // Throws if the section table is absent or damaged.
   static ElfFile with_sections(Bytes file);
 
-  RecordArray<Elf64_Phdr> segments() const;
-  Bytes contents(const Elf64_Phdr& segment) const {
-    return slice(bytes, segment.p_offset, segment.p_filesz);
+  Elf64_Phdr segment(size_t index) const {  // below header.e_phnum
+    return load<Elf64_Phdr>(bytes, header.e_phoff + index * sizeof(Elf64_Phdr));
+  }
+  Bytes contents(const Elf64_Phdr& program_header) const {
+    return slice(bytes, program_header.p_offset, program_header.p_filesz);
   }
 
   Elf64_Shdr find(uint32_t section_type) const;  // the first of that type, or all zero

@@ -28,7 +28,8 @@ ElfProbe probe_segments(const ElfFile& elf) {
 
   ElfProbe found{.kind = ElfKind::module, .type = header.e_type};
   bool loads = false;
-  for (const Elf64_Phdr segment : elf.segments()) {
+  for (size_t index = 0; index < elf.header.e_phnum; ++index) {
+    const Elf64_Phdr segment = elf.segment(index);
     if (segment.p_type == PT_DYNAMIC) found.is_dynamic = true;
     if (segment.p_type != PT_LOAD && segment.p_type != PT_INTERP) continue;
     if (segment.p_filesz != 0 && !lies_in(elf.bytes, segment.p_offset, segment.p_filesz))
@@ -79,7 +80,7 @@ ElfModule::ElfModule(const std::string& path) : path_(path), file_(path) {
   const ElfFile elf(bytes());
   header_ = elf.header;
   interpreter_ = found.interpreter;
-  for (const Elf64_Phdr segment : elf.segments()) segments_.push_back(segment);
+  for (size_t index = 0; index < header_.e_phnum; ++index) segments_.push_back(elf.segment(index));
   read_dynamic_section();
 }
 

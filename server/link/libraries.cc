@@ -135,7 +135,8 @@ class LoadedLibraries {
 };
 
 bool is_read_only(const SharedFile& library, uint64_t address) {
-  for (const Elf64_Phdr segment : library.elf.segments()) {
+  for (size_t index = 0; index < library.elf.header.e_phnum; ++index) {
+    const Elf64_Phdr segment = library.elf.segment(index);
     if (address - segment.p_vaddr < segment.p_memsz &&
         (segment.p_type == PT_GNU_RELRO ||
          (segment.p_type == PT_LOAD && (segment.p_flags & PF_W) == 0)))

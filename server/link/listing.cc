@@ -16,7 +16,8 @@ bool is_pie(const ElfFile& elf) {
   bool has_interpreter = false;
   bool has_soname = false;
   bool has_debug_slot = false;
-  for (const Elf64_Phdr segment : elf.segments()) {
+  for (size_t index = 0; index < elf.header.e_phnum; ++index) {
+    const Elf64_Phdr segment = elf.segment(index);
     has_interpreter |= segment.p_type == PT_INTERP;
     if (segment.p_type != PT_DYNAMIC) continue;
     for (const Elf64_Dyn entry : read_dynamic_entries(elf.contents(segment))) {

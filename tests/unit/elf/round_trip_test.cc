@@ -63,7 +63,7 @@ TEST_CASE("a built object is read back at any alignment, and GNU ld links it") {
   const std::string shifted = " " + object_with_greeting();
   const ElfFile elf = ElfFile::with_sections(bytes_of(shifted).subspan(1));
   CHECK(elf.header.e_type == ET_REL);
-  CHECK(elf.segments().empty());
+  CHECK(elf.header.e_phnum == 0);
   const SymbolSection table = elf.symbols(SHT_SYMTAB);
   REQUIRE(table.entries.size() == 2);
   CHECK(table.first_global == 1);

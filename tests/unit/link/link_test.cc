@@ -12,7 +12,7 @@
 namespace omos {
 namespace {
 
-class Workshop {
+class LinkFixture {
  public:
   std::string path(const std::string& name) const { return path_from(folder_.path(), name); }
 
@@ -73,7 +73,7 @@ std::string damaged(std::string bytes, std::mt19937& random) {
 }
 
 // Any outcome but a result or an Error, such as a crash or another exception, fails the test.
-void check_damage_is_survived(const Workshop& shop, const std::string& original) {
+void check_damage_is_survived(const LinkFixture& shop, const std::string& original) {
   const std::string bytes = read_file(original);
   LinkRequest request{.inputs = {{shop.path("damaged")}}, .output = "/dev/null"};
   request.undefined = {"_Z5entryi"};
@@ -98,22 +98,22 @@ void check_damage_is_survived(const Workshop& shop, const std::string& original)
 }
 
 TEST_CASE("a damaged object is linked or refused") {
-  const Workshop shop;
+  const LinkFixture shop;
   check_damage_is_survived(shop, shop.compile("varied.cc", varied_source));
 }
 
 TEST_CASE("a damaged archive is linked or refused") {
-  const Workshop shop;
-  Workshop::run({"ar", "rcD", shop.path("lib.a"),
-                 shop.compile("a_long_member_name.cc", varied_source),
-                 shop.compile("b.c", "int common;")});
+  const LinkFixture shop;
+  LinkFixture::run({"ar", "rcD", shop.path("lib.a"),
+                    shop.compile("a_long_member_name.cc", varied_source),
+                    shop.compile("b.c", "int common;")});
   check_damage_is_survived(shop, shop.path("lib.a"));
 }
 
 TEST_CASE("the archive reader returns what ar was given") {
   std::mt19937 random(4);
   for (int round = 0; round < 10; ++round) {
-    const Workshop shop;
+    const LinkFixture shop;
     std::vector<std::pair<std::string, std::string>> members(1 + random() % 8);
     std::vector<std::string> command{"ar", "qc", shop.path("lib.a")};
     for (auto& [name, contents] : members) {
@@ -121,7 +121,7 @@ TEST_CASE("the archive reader returns what ar was given") {
       contents.assign(random() % 50, static_cast<char>('a' + random() % 26));
       replace_file(command.emplace_back(shop.path(name)), contents);
     }
-    Workshop::run(command);
+    LinkFixture::run(command);
     const std::string bytes = read_file(shop.path("lib.a"));
     const linker::Archive archive(bytes_of(bytes));
     std::vector<std::pair<std::string, std::string>> read;
@@ -132,9 +132,10 @@ TEST_CASE("the archive reader returns what ar was given") {
 }
 
 TEST_CASE("views change what an archive member defines and asks for") {
-  const Workshop shop;
-  Workshop::run({"ar", "rc", shop.path("lib.a"),
-                 shop.compile("member.c", "int f() { return 1; } int uses_f() { return f(); }")});
+  const LinkFixture shop;
+  LinkFixture::run(
+      {"ar", "rc", shop.path("lib.a"),
+       shop.compile("member.c", "int f() { return 1; } int uses_f() { return f(); }")});
   const std::string main = shop.compile("main.c", R"(
     #include <stdio.h>
     int uses_f(), original() __attribute__((weak));
@@ -152,7 +153,7 @@ TEST_CASE("views change what an archive member defines and asks for") {
 }
 
 TEST_CASE("a view's hidden names are not exported") {
-  const Workshop shop;
+  const LinkFixture shop;
   const auto view = std::make_shared<TableView>();
   view->definitions["f"] = {{.name = "f", .hidden = true}, {"g"}};
   link({.inputs = {{shop.compile("f.c", "void f() {}"), view}},
@@ -164,7 +165,7 @@ TEST_CASE("a view's hidden names are not exported") {
 }
 
 TEST_CASE("an initializer group runs only when it is asked to") {
-  const Workshop shop;
+  const LinkFixture shop;
   LinkInput part{shop.compile("part.cc", R"(
     extern "C" int printf(const char*, ...) noexcept;
     struct Noisy { Noisy() { printf("made "); } ~Noisy() { printf("gone "); } } noisy;
@@ -180,9 +181,9 @@ TEST_CASE("an initializer group runs only when it is asked to") {
 }
 
 TEST_CASE("every file read or missed is logged") {
-  const Workshop shop;
+  const LinkFixture shop;
   make_folders(shop.path("first"));
-  Workshop::run({"ar", "rcT", shop.path("libthin.a"), shop.compile("main.c", "int main() {}")});
+  LinkFixture::run({"ar", "rcT", shop.path("libthin.a"), shop.compile("main.c", "int main() {}")});
   replace_file(shop.path("script"), "GROUP(-lthin)");
   InputLog log;
   shop.output_of({.inputs = {{shop.path("script")}},

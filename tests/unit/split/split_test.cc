@@ -1,4 +1,4 @@
-// Checks the split analysis against the linker's record, and its views with the plain ld.so.
+// Checks the split analysis against the linker's record, and its split copies with the plain ld.so.
 #include <algorithm>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
