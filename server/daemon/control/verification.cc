@@ -1,6 +1,7 @@
 // omosctl verify: checks the index, hashes every region in the background, and drops the images
 // that are damaged.
 #include <algorithm>
+#include <exception>
 
 #include "server/daemon/control/commands.h"
 #include "server/daemon/log.h"
@@ -56,13 +57,20 @@ void verify(Daemon& daemon, const Respond& respond) {
   }
   for (const cache::RegionName& region : cache_manager.store().index().regions())
     checks->push_back({region, cache_manager.store().region_path(region.digest)});
+  // A lack of descriptors or memory fails the command, since it says nothing about the regions.
+  const auto failure = std::make_shared<std::exception_ptr>();
   daemon.loop.in_background(
-      [checks] {
-        for (RegionCheck& check : *checks)
-          if (check.problem.empty()) check.problem = region_problem(check.path, check.region);
+      [checks, failure] {
+        try {
+          for (RegionCheck& check : *checks)
+            if (check.problem.empty()) check.problem = region_damage(check.path, check.region);
+        } catch (const Error&) {
+          *failure = std::current_exception();
+        }
       },
-      [&cache_manager, checks, respond] {
+      [&cache_manager, checks, failure, respond] {
         respond([&](control::ControlReply& reply) {
+          if (*failure) std::rethrow_exception(*failure);
           *reply.mutable_verification() = evict_damaged(cache_manager, *checks);
         });
       });
