@@ -16,12 +16,13 @@
 namespace omos {
 namespace {
 
+using namespace std::string_view_literals;
+
 constexpr uint8_t global_object = ELF64_ST_INFO(STB_GLOBAL, STT_OBJECT);
 
 std::string object_with_greeting() {
   ElfBuilder builder;
-  const uint16_t data =
-      builder.add_section(".rodata", {0, SHT_PROGBITS, SHF_ALLOC}, std::string_view("..hello", 8));
+  const uint16_t data = builder.add_section(".rodata", {0, SHT_PROGBITS, SHF_ALLOC}, "..hello\0"sv);
   builder.add_global("greeting", {0, global_object, STV_DEFAULT, data, 2, 6});
   return builder.finish_object();
 }
@@ -86,7 +87,7 @@ TEST_CASE("counts of sections on both sides of the file header's limit are read 
   std::string file(sizeof(Elf64_Ehdr), '\0');
   ElfHeaders headers{.type = ET_REL, .section_names = static_cast<uint32_t>(count)};
   headers.sections.resize(count);
-  headers.sections.back() = {1, SHT_STRTAB, 0, 0, append_aligned(file, {"\0last", 6}), 6};
+  headers.sections.back() = {1, SHT_STRTAB, 0, 0, append_aligned(file, "\0last\0"sv), 6};
   headers.section_table_offset = append_aligned(file, headers.section_table());
   file.replace(0, sizeof(Elf64_Ehdr), headers.file_start());
   const ElfFile elf = ElfFile::with_sections(bytes_of(file));
@@ -193,7 +194,7 @@ TEST_CASE("ld.so maps a segment that was appended to a copy, above the original'
   CHECK_THROWS_AS(copy.put(copy.size() - 2, "new"), Error);
   const uint64_t headers =
       copy.append_on_new_page(std::string((copy.segments().size() + 1) * sizeof(Elf64_Phdr), '\0'));
-  const uint64_t text = copy.address_of(copy.append({"appended", 9}));
+  const uint64_t text = copy.address_of(copy.append("appended\0"sv));
   copy.add_segment(headers, PF_R);
   copy.move_program_headers(headers, copy.address_of(headers));
   replace_file(shop.path("copy.so"), std::move(copy).finish());
