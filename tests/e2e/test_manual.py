@@ -85,3 +85,20 @@ def test_links_between_pages_resolve():
 def test_the_readme_lists_every_page():
     readme = ROOT / "README.md"
     assert set(PAGES) - {readme, *(ROOT / link for link in links_of(readme))} == set()
+
+
+def source_files():
+    """The checkout, without docs/ and what is built or downloaded."""
+    for top in ROOT.iterdir():
+        if top.name not in ("build", "docs") and not top.name.startswith("."):
+            yield from (p for p in (top, *top.rglob("*")) if p.is_file() and p.suffix != ".pyc")
+
+
+def test_pages_that_the_sources_name_exist():
+    named = [
+        (name_of(file), link)
+        for file in source_files()
+        for link in re.findall(r"\bdocs/[\w/-]+\.md(?:#[\w-]+)?", file.read_text(errors="replace"))
+    ]
+    assert named
+    assert [(file, link) for file, link in named if not resolves(ROOT / "README.md", link)] == []

@@ -71,7 +71,7 @@ def test_an_installed_copy_stands_alone(box):
     prefix = install(box, box.dir / "prefix")
     unit = (prefix / "share/systemd/user/omosd.service").read_text()
     assert f'ExecStart="{prefix}/bin/omosd"' in unit
-    assert (prefix / "share/doc/omos/docs/commands.md").exists()
+    assert (prefix / "share/doc/omos/docs/reference/commands.md").exists()
     assert without_notice(prefix) == set()
     assert_stands_alone(prefix)
 
