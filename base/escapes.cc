@@ -30,6 +30,17 @@ std::vector<utf::code_point> characters_of(std::string_view text) {
 
 }  // namespace
 
+std::string printable(std::string_view text) {
+  std::string result;
+  for (const unsigned char byte : text) {
+    if (byte < 0x20 || byte == 0x7f)
+      result += fmt::format("\\x{:02x}", byte);
+    else
+      result += static_cast<char>(byte);
+  }
+  return result;
+}
+
 std::string json_document(const Json::Value& value) {
   std::string document;
   for (const utf::code_point character : characters_of(json_text(value, "  "))) {

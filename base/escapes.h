@@ -1,4 +1,4 @@
-// Spells text for JSON, SVG and Graphviz. They want Unicode, but a path may hold any bytes.
+// Spells text for a terminal, JSON, SVG and Graphviz. A path may hold any bytes.
 #pragma once
 
 #include <json/value.h>
@@ -7,6 +7,9 @@
 #include <string_view>
 
 namespace omos {
+
+// With control characters spelled out, so that a file's name cannot drive the terminal.
+std::string printable(std::string_view text);
 
 // What --json prints: indented ASCII that ends in a newline. A byte that is not part of UTF-8
 // becomes one of \udc80 to \udcff, which no character is, so that a reader can get it back.

@@ -2,28 +2,14 @@
 // result's file name, then its warnings.
 #include "cache/derivation.h"
 
-#include <algorithm>
-#include <ctime>
-
 #include "base/digest.h"
 #include "base/text.h"
+#include "cache/freshness.h"
 
 namespace omos::cache {
 namespace {
 
 constexpr std::string_view end_of_text{"\0", 1};
-
-// The clock by which the kernel stamps files.
-int64_t file_clock_ns() {
-  timespec now{};
-  ::clock_gettime(CLOCK_REALTIME_COARSE, &now);
-  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
-}
-
-bool is_settled(const FileStamp& stamp, int64_t now_ns) {
-  const int64_t rounding = stamp.changed_ns % 1'000'000'000 == 0 ? 2'000'000'000 : 0;
-  return stamp.changed_ns + rounding + 500'000'000 < now_ns;
-}
 
 // Each input costs every launch a statx. So one input stands for all that is absent from a folder
 // of the system's, which seldom changes, and one for all that is absent under a missing folder.
@@ -79,7 +65,10 @@ std::optional<DerivedResult> Derivation::find() const {
   return result;
 }
 
-void Derivation::begin() { began_ns_ = file_clock_ns(); }
+void Derivation::begin() {
+  began_ns_ = wall_clock_ns();
+  first_tick_ns_ = file_clock_ns();
+}
 
 bool Derivation::save(const std::vector<Read>& reads, const DerivedResult& result) const {
   const DerivedKey key = result_key(reads);
@@ -89,11 +78,10 @@ bool Derivation::save(const std::vector<Read>& reads, const DerivedResult& resul
     list.append(1, static_cast<char>(read.kind)).append(read.path).append(end_of_text);
     const FileStamp stamp = stamp_of(read.path);
     if (read.kind == ReadKind::identity)
-      // A second write so soon after the last one might leave the stamp as it is.
       identities_hold &= stamp == inputs_.note(InputKind::content, read.path).stamp &&
                          is_settled(stamp, began_ns_);
     const bool has_content = read.kind == ReadKind::bytes || read.kind == ReadKind::identity;
-    if (has_content && S_ISREG(stamp.mode) && stamp.changed_ns >= began_ns_) return false;
+    if (has_content && S_ISREG(stamp.mode) && stamp.changed_ns >= first_tick_ns_) return false;
   }
   if (!identities_hold) return true;
   store_.save(key, join({name_of(result.file), join(result.warnings, end_of_text)}, end_of_text));

@@ -39,7 +39,8 @@ class Derivation {
   std::optional<DerivedResult> find() const;
   // Call just before the computation.
   void begin();
-  // Returns false, and remembers nothing, if one of the `reads` has changed since begin().
+  // Returns false, and remembers nothing, if one of the `reads` has changed since begin(). Nor
+  // is a result remembered that rests on an identity which was not yet settled: see freshness.h.
   bool save(const std::vector<Read>& reads, const DerivedResult& result) const;
 
  private:
@@ -50,6 +51,7 @@ class Derivation {
   DerivedKey key_;
   InputLog& inputs_;
   int64_t began_ns_ = 0;
+  int64_t first_tick_ns_ = 0;  // of the file systems' coarser clock
 };
 
 }  // namespace omos::cache

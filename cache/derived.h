@@ -65,12 +65,12 @@ class DerivedFiles {
 
   uint64_t bytes() const;
   // Deletes the oldest of those not `in_use` (sorted, relative to the state folder) until the rest
-  // of them fit `budget`. A build that runs may need one, and must then be repeated under a shield.
+  // of them fit `budget`. A build that runs may need one, and must then be repeated under the lock.
   void trim(uint64_t budget, const std::vector<std::string>& in_use) const;
   // Changes before any daemon deletes one.
   FileStamp last_trim() const { return stamp_of(trim_mark()); }
   // Nothing is trimmed while the result is open.
-  Fd shield() const;
+  Fd lock_against_trimming() const;
 
  private:
   std::string trim_mark() const { return path_from(folder_of(folder_), "trimmed"); }

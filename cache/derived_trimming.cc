@@ -61,7 +61,7 @@ uint64_t size_of(const std::vector<Item>& items) {
 
 uint64_t DerivedFiles::bytes() const { return size_of(items_in(folder_)); }
 
-Fd DerivedFiles::shield() const {
+Fd DerivedFiles::lock_against_trimming() const {
   make_folders(folder_);
   Fd lock = open_file(folder_, O_RDONLY | O_DIRECTORY);
   ::flock(lock.get(), LOCK_SH);

@@ -38,7 +38,7 @@ Dependency decode(const records::Dependency& record) {
            record.mount()}};
 }
 
-void encode(const Refusal& refusal, records::Refusal& record) {
+void encode(const RecordedRefusal& refusal, records::Refusal& record) {
   record.set_reason(static_cast<uint32_t>(refusal.reason));
   record.set_status(static_cast<uint32_t>(refusal.status));
   record.set_message(refusal.message);
@@ -46,7 +46,7 @@ void encode(const Refusal& refusal, records::Refusal& record) {
   record.set_fallback_name(refusal.fallback_name);
 }
 
-Refusal decode(const records::Refusal& record) {
+RecordedRefusal decode(const records::Refusal& record) {
   return {static_cast<Reason>(record.reason()), static_cast<Status>(record.status()),
           record.message(), record.fallback_executable(), record.fallback_name()};
 }

@@ -27,7 +27,7 @@ struct RecordedIdentity {
   uint64_t inode = 0;
 };
 
-struct Refusal {
+struct RecordedRefusal {
   Reason reason = Reason::unsupported;
   Status status = Status::failed;
   std::string message;
@@ -43,7 +43,7 @@ struct Entry {
   std::string manifest;
   std::vector<RegionName> regions;
   std::vector<RecordedIdentity> identities;
-  std::optional<Refusal> refusal;  // instead of those three
+  std::optional<RecordedRefusal> refusal;  // instead of those three
 
   // Modules that the build linked, relative to the state folder. A debugger reads them.
   std::vector<std::string> derived_files;

@@ -21,13 +21,6 @@ constexpr int64_t second_ns = 1'000'000'000;
 // Far more than a tick, since write(2) stamps a file before it copies the data.
 constexpr int64_t settling_ns = second_ns / 2;
 
-// The clock from which the kernel stamps files.
-int64_t file_clock_ns() {
-  timespec time{};
-  ::clock_gettime(CLOCK_REALTIME_COARSE, &time);
-  return time.tv_sec * second_ns + time.tv_nsec;
-}
-
 // Whether a write between `since_ns` and now might have left this stamp as it is. Some file systems
 // round times down to one or two seconds.
 bool could_hide_change(const FileStamp& stamp, int64_t since_ns) {
@@ -64,7 +57,7 @@ std::string with_capabilities(const std::string& path, const std::string& digest
 
 // Fills in the fingerprint. False if the file no longer has the dependency's stamp.
 bool take_fingerprint(Dependency& dependency) {
-  dependency.settled = !could_hide_change(dependency.stamp, wall_clock_ns() - settling_ns);
+  dependency.settled = is_settled(dependency.stamp, wall_clock_ns());
   dependency.fingerprint =
       with_capabilities(dependency.path, content_digest(dependency.path, dependency.stamp));
   return stamp_of(dependency.path) == dependency.stamp;
@@ -194,6 +187,16 @@ class Recorder {
 };
 
 }  // namespace
+
+int64_t file_clock_ns() {
+  timespec time{};
+  ::clock_gettime(CLOCK_REALTIME_COARSE, &time);
+  return time.tv_sec * second_ns + time.tv_nsec;
+}
+
+bool is_settled(const FileStamp& stamp, int64_t time_ns) {
+  return !could_hide_change(stamp, time_ns - settling_ns);
+}
 
 int64_t await_clock_tick(int64_t ordered_ns) {
   // The wait is bounded in case the clock has been set back.

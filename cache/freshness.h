@@ -36,7 +36,10 @@ struct Dependency {
   bool must_be_read() const { return kind == Kind::content && (!settled || traits.hides_writes); }
 };
 
-using omos::wall_clock_ns;
+// Whether any write after `time_ns` is sure to change this stamp.
+bool is_settled(const FileStamp& stamp, int64_t time_ns);
+// The clock by which the kernel stamps files.
+int64_t file_clock_ns();
 
 // Returns once a change made from now on cannot carry the same time as one made before
 // `ordered_ns`, where time stamps are finer than a second. The result is for record_inputs.

@@ -148,12 +148,6 @@ std::string region_damage(const std::string& path, const RegionName& region) {
   }
 }
 
-std::string region_problem(const std::string& path, const RegionName& region) try {
-  return region_damage(path, region);
-} catch (const Error& error) {
-  return error.what();
-}
-
 // Pages that an ordinary read brought in are small, and stay so until they are dropped.
 uint64_t RegionOpener::cache_in_huge_pages(int file, uint64_t size) {
   if (from_file_ == Works::no) return 0;

@@ -34,8 +34,7 @@ struct OpenRegion {
 // "" if the file has the region's size and digest, else what is wrong with it. Throws Error if this
 // process lacks the descriptor or the memory to find out.
 std::string region_damage(const std::string& path, const RegionName& region);
-// The same, but such a lack is returned too.
-std::string region_problem(const std::string& path, const RegionName& region);
+
 
 // A small file that nobody can change. It is no copy of a region, and so has no `memory_bytes`.
 OpenRegion seal_in_memory(const char* name, std::string_view content);

@@ -44,7 +44,7 @@ foreach name : printed_protos + ['records']
   endif
 endforeach
 
-uses = [headers['proto'], headers['bootstrap-loader/freestanding'], base, protobuf_lite]
+uses = [headers['proto'], base, protobuf_lite]
 messages = declare_dependency(
   link_with: static_library(
     'messages',

@@ -11,17 +11,6 @@ namespace omos {
 
 void warn(std::string_view message) { fmt::print(stderr, "omosctl: {}\n", message); }
 
-std::string printable(std::string_view text) {
-  std::string result;
-  for (const unsigned char byte : text) {
-    if (byte < 0x20 || byte == 0x7f)
-      result += fmt::format("\\x{:02x}", byte);
-    else
-      result += static_cast<char>(byte);
-  }
-  return result;
-}
-
 std::string size_text(uint64_t bytes) {
   if (bytes < 1024) return fmt::format("{} B", bytes);
   auto amount = static_cast<double>(bytes) / 1024;

@@ -30,8 +30,6 @@ void print_either(bool json, const Message& message, std::string_view sentence) 
 
 void warn(std::string_view message);
 
-// With control characters spelled out, so that a file's name cannot drive the terminal.
-std::string printable(std::string_view text);
 std::string size_text(uint64_t bytes);
 std::string duration_text(double seconds);
 std::string age_text(int64_t seconds_since_epoch);

@@ -39,7 +39,7 @@ void copy_segment(const LoadedModule& module, const Elf64_Phdr& segment, Image& 
 
 ImageModule describe(const LoadedModule& module) {
   return {module.file->path, module.file->real_path, module.file->elf,
-          module.base,       module.span(),          module.parted_data()};
+          module.base,       module.span(),          module.split_data()};
 }
 
 Address find_debug_state(const LoaderRun& run) {

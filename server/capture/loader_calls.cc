@@ -164,7 +164,7 @@ void LoaderRun::map_at(SystemCall call, Address address) {
 // ld.so first maps a library's whole extent. Other libraries lie within that of a split one.
 void LoaderRun::map_module(SystemCall call, const LoadedModule& module) {
   const Range span = module.span();
-  const Range data = module.parted_data();
+  const Range data = module.split_data();
   const uint64_t end = align_up(std::max(span.end, data.end).value, page_size);
   if (span.start.value + align_up(call.arguments[1], page_size) != end ||
       ((call.arguments[3] & MAP_FIXED) != 0 && call.arguments[0] != span.start.value))
@@ -239,7 +239,7 @@ void LoaderRun::serve_protect(const SystemCall& call) {
   // The gap in the split library that is being loaded belongs to its neighbours.
   if (const LoadedModule& last = modules_.all.back();
       protection == PROT_NONE && last.is_split() &&
-      holds({last.span().start, last.parted_data().start}, range))
+      holds({last.span().start, last.split_data().start}, range))
     return tracee_.answer(0);
   const LoadedModule* module = module_holding(range);
   const bool is_relro = module != nullptr && protection == PROT_READ &&

@@ -31,15 +31,15 @@ struct ModuleFile {
   std::shared_ptr<const ElfModule> elf;  // the view, if there is one
   Range span;                            // of virtual addresses
   uint64_t alignment = page_size;
-  Range parted_data;  // the data of a split library; `span` then holds only the rest
+  Range split_data;  // the data of a split library; `span` then holds only the rest
 };
 
 struct LoadedModule {
   const ModuleFile* file = nullptr;
   Address base;
   Range span() const { return moved(file->span, base); }
-  bool is_split() const { return file->parted_data.size() != 0; }
-  Range parted_data() const { return is_split() ? moved(file->parted_data, base) : Range{}; }
+  bool is_split() const { return file->split_data.size() != 0; }
+  Range split_data() const { return is_split() ? moved(file->split_data, base) : Range{}; }
 };
 
 // The modules of a captured process, in the order in which they were mapped. The kernel maps the

@@ -76,7 +76,7 @@ void ResolverWatch::require_usual_reads() const {
 
 const LoadedModule* ResolverWatch::module_at(Address address) const {
   for (const LoadedModule& module : modules_.all)
-    if (module.span().contains(address) || module.parted_data().contains(address)) return &module;
+    if (module.span().contains(address) || module.split_data().contains(address)) return &module;
   return nullptr;
 }
 

@@ -47,7 +47,7 @@ class LinkMapEditor {
     if (owner_function_ == Address{}) give_up("ld.so has no _dl_find_dso_for_object");
     for (const LoadedModule& module : run.modules().all)
       if (module.is_split())
-        libraries_.push_back({module.file, module.span(), module.parted_data()});
+        libraries_.push_back({module.file, module.span(), module.split_data()});
     std::ranges::sort(libraries_, {}, [](const SplitLibrary& module) { return module.code.start; });
     for (SplitLibrary& module : libraries_) module.link_map = link_map_of(module);
   }

@@ -27,12 +27,12 @@ uint64_t Backoff::launches_needed(const std::string& file, Clock::time_point now
   return uint64_t{1} << std::min(steps, max_doublings);
 }
 
-std::optional<cache::Refusal> Backoff::why_not_build(const BuildCandidate& candidate,
+std::optional<cache::RecordedRefusal> Backoff::why_not_build(const BuildCandidate& candidate,
                                                      Clock::time_point now) {
   for (const std::string& id : candidate.ids)
     if (const auto found = evictions_.find(id);
         found != evictions_.end() && now < found->second.until)
-      return cache::Refusal{Reason::over_budget, Status::failed,
+      return cache::RecordedRefusal{Reason::over_budget, Status::failed,
                             "its image was evicted for room, and is not built again so soon; "
                             "raise disk-budget or free some disk, or pin the program"};
 
@@ -42,7 +42,7 @@ std::optional<cache::Refusal> Backoff::why_not_build(const BuildCandidate& candi
   if (launches.stamp != candidate.stamp) launches = {candidate.stamp};
   const uint64_t needed = launches_needed(candidate.file, now);
   if (++launches.count < std::max(needed, candidate.least_launches))
-    return cache::Refusal{Reason::rarely_run, Status::failed,
+    return cache::RecordedRefusal{Reason::rarely_run, Status::failed,
                           needed > candidate.least_launches
                               ? "recent images went unused, so it gets one once it has run more "
                                 "often with these variables; omosctl build makes one now"

@@ -148,7 +148,7 @@ void Builds::start(Build& build) {
   }
   build.generation = cache_manager_.generation();
   const cache::DerivedFiles derived = cache_manager_.store().derived();
-  if (build.attempt > 0) build.trim_lock = derived.shield();
+  if (build.attempt > 0) build.trim_lock = derived.lock_against_trimming();
   build.last_trim = derived.last_trim();
   build.low_priority = !build.awaited() && !is_overdue(build);
   build.stage = "starting";

@@ -42,7 +42,7 @@ bool Connection::may_wait() const {
   return listener_->busy_.size() < listener_->config_.max_connections;
 }
 
-void Connection::add_hint(cache::Refusal& refusal) const {
+void Connection::add_hint(cache::RecordedRefusal& refusal) const {
   const bool is_failure =
       refusal.reason == Reason::build_failed || refusal.reason == Reason::cache_unusable ||
       (refusal.reason == Reason::unsupported && refusal.fallback_executable.empty());

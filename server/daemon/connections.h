@@ -34,7 +34,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   bool may_wait() const;  // for a build, within max-connections
   void read_when_ready();
   // Says so if the build may have failed for a limit that this client does not have.
-  void add_hint(cache::Refusal& refusal) const;
+  void add_hint(cache::RecordedRefusal& refusal) const;
 
   Watch watch_;
   ImageQueryPtr query_;  // abandoned when the connection closes

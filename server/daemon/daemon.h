@@ -7,7 +7,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "bootstrap-loader/freestanding/root.h"
+#include "proto/folders.h"
 #include "proto/folders.h"
 #include "server/daemon/connections.h"
 #include "server/daemon/image_provider.h"
@@ -46,7 +46,7 @@ class Daemon {
 
   Config config;
   Sockets sockets;
-  const launch::RootIdentity root = bare::root_identity();
+  const launch::RootIdentity root = own_root_identity();
   // Started by a launch and not by hand, so nobody chose its resource limits.
   bool starts_on_demand = true;
   const Clock::time_point started = Clock::now();

@@ -33,14 +33,14 @@ class ImageProvider {
   const BuildCounts& counts() const { return counts_; }
   const char* huge_page_source() const { return opener_.huge_page_source(); }
   // The last failure that was not worth caching, if any.
-  const cache::Refusal* setback(const LaunchSettings& launch) const;
+  const cache::RecordedRefusal* recent_failure(const LaunchSettings& launch) const;
 
  private:
   struct FullCheck;
   // Keeps launches that do not wait from ordering a failing build again and again. It counts until
   // its pause is over or one of the inputs changes.
   struct RecentFailure {
-    cache::Refusal refusal;
+    cache::RecordedRefusal refusal;
     std::vector<cache::Dependency> dependencies;
     Clock::time_point until;
     int count = 0;
@@ -57,7 +57,7 @@ class ImageProvider {
   void answer_overdue_queries();
 
   void need_build(const ImageQueryPtr& query);
-  std::optional<cache::Refusal> why_not_build(const ImageQuery& query);
+  std::optional<cache::RecordedRefusal> why_not_build(const ImageQuery& query);
   void on_build_end(Build& build, BuildEnd& end);
   bool is_worth_repeating(const Build& build, const BuildEnd& end);
   void repeat(Build& build, const BuildEnd& end);

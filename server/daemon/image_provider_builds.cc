@@ -18,7 +18,7 @@ constexpr size_t max_remembered = 4096;
 
 // Whether the same inputs would surely be refused again. An error without a fallback stops the
 // program, and may stem from a file that the build never got to note, so it is always tried again.
-bool is_cacheable(const cache::Refusal& refusal) {
+bool is_cacheable(const cache::RecordedRefusal& refusal) {
   const Reason transient[] = {Reason::build_failed, Reason::cache_unusable, Reason::busy,
                               Reason::no_ptrace, Reason::no_folder};
   return !refusal.fallback_executable.empty() &&
@@ -30,7 +30,7 @@ bool has_attempts_left(const Build& build) { return build.attempt + 1 < max_atte
 
 }  // namespace
 
-std::optional<cache::Refusal> ImageProvider::why_not_build(const ImageQuery& query) {
+std::optional<cache::RecordedRefusal> ImageProvider::why_not_build(const ImageQuery& query) {
   const LaunchSettings& launch = query.launch;
   const std::string key = key_for(launch);
   const auto found = recent_failures_.find(key);
@@ -51,7 +51,7 @@ std::optional<cache::Refusal> ImageProvider::why_not_build(const ImageQuery& que
       Clock::now());
 }
 
-const cache::Refusal* ImageProvider::setback(const LaunchSettings& launch) const {
+const cache::RecordedRefusal* ImageProvider::recent_failure(const LaunchSettings& launch) const {
   const auto found = recent_failures_.find(key_for(launch));
   return found != recent_failures_.end() ? &found->second.refusal : nullptr;
 }
@@ -60,7 +60,7 @@ void ImageProvider::need_build(const ImageQueryPtr& query) {
   const LaunchSettings& launch = query->launch;
   if (!query->orders_builds) return query->miss(Reason::first_launch, "");
   if (!query->waits) {
-    if (const std::optional<cache::Refusal> refusal = why_not_build(*query))
+    if (const std::optional<cache::RecordedRefusal> refusal = why_not_build(*query))
       return query->miss(refusal->reason, refusal->message);
   } else if (++query->builds_awaited > max_builds_awaited) {
     return query->refuse(Reason::stale, query->changed_input.empty()
@@ -94,7 +94,7 @@ bool ImageProvider::is_worth_repeating(const Build& build, const BuildEnd& end) 
   if (build.generation != cache_manager_.generation() || !exists(build.folder->path())) return true;
   const TaskResult& result = end.result;
   if (!result.changed_input.empty() || lost_derived_files(build, result.entry)) return true;
-  const std::optional<cache::Refusal>& refusal = result.entry.refusal;
+  const std::optional<cache::RecordedRefusal>& refusal = result.entry.refusal;
   // What the worker lacks in descriptors or memory, the daemon cannot give it.
   return refusal && refusal->reason == Reason::cache_unusable && has_attempts_left(build) &&
          !cache::is_shortage(result.error_number) &&
@@ -171,7 +171,7 @@ void ImageProvider::report_failure(Build& build, const BuildEnd& end) {
 }
 
 void ImageProvider::on_build_end(Build& build, BuildEnd& end) {
-  const std::optional<cache::Refusal>& refusal = end.result.entry.refusal;
+  const std::optional<cache::RecordedRefusal>& refusal = end.result.entry.refusal;
   try {
     if (is_worth_repeating(build, end))
       repeat(build, end);

@@ -205,7 +205,7 @@ class LaunchConnection : public Connection {
               fmt::format("the daemon cannot send the image: {}", std::strerror(errno)));
   }
 
-  void send_refusal(launch::Outcome outcome, const cache::Refusal& refusal) {
+  void send_refusal(launch::Outcome outcome, const cache::RecordedRefusal& refusal) {
     const launch::Reply header{launch::magic,
                                launch::version,
                                outcome,

@@ -36,8 +36,8 @@ struct ImageModule {
   std::string real_path;                 // of the original file
   std::shared_ptr<const ElfModule> elf;  // the file whose bytes were mapped: the view, if any
   Address base;                          // added to the file's virtual addresses
-  Range span;                            // its pages, but for parted_data
-  Range parted_data;                     // of a split library: what remains writable, to the byte
+  Range span;                            // its pages, but for split_data
+  Range split_data;                     // of a split library: what remains writable, to the byte
   bool shares_data_pages = false;        // with other split libraries
   Range huge_code;  // the huge pages that its code lies on, with padding; not for a split library
   bool is_interpreter = false;
@@ -45,7 +45,6 @@ struct ImageModule {
   // Its code is a region that other images share if their passes write the same bytes.
   bool shares_code = false;
   PassSet passes;
-  std::set<std::string> switches;  // `passes` as a blueprint spells it; only while plugins run
   std::map<std::string, uint64_t> counts;       // what the passes did, for omosctl show
   std::map<std::string, std::string> left_out;  // pass -> why it left this module alone
 

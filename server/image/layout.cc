@@ -6,36 +6,36 @@
 
 namespace omos {
 
-void Layout::add(Piece piece) {
-  if (piece.range.end <= piece.range.start) return;
+void Layout::add(PlannedMapping mapping) {
+  if (mapping.range.end <= mapping.range.start) return;
   const auto behind = std::ranges::upper_bound(
-      pieces, piece.range.start, {}, [](const Piece& other) { return other.range.start; });
-  pieces.insert(behind, std::move(piece));
+      mappings, mapping.range.start, {}, [](const PlannedMapping& other) { return other.range.start; });
+  mappings.insert(behind, std::move(mapping));
 }
 
-void Layout::replace(Piece piece) {
-  const Range taken = piece.range;
+void Layout::replace(PlannedMapping mapping) {
+  const Range taken = mapping.range;
   if (taken.end <= taken.start) return;
-  const auto is_hit = [&](const Piece& other) { return other.range.overlaps(taken); };
-  std::vector<Piece> hit;
-  std::ranges::copy_if(pieces, std::back_inserter(hit), is_hit);
-  std::erase_if(pieces, is_hit);
-  for (const Piece& old : hit) {
+  const auto is_hit = [&](const PlannedMapping& other) { return other.range.overlaps(taken); };
+  std::vector<PlannedMapping> hit;
+  std::ranges::copy_if(mappings, std::back_inserter(hit), is_hit);
+  std::erase_if(mappings, is_hit);
+  for (const PlannedMapping& old : hit) {
     for (const Range rest : {Range{old.range.start, taken.start}, Range{taken.end, old.range.end}})
-      add({rest, old.protection, old.store, old.module, rest});
+      add({rest, old.protection, old.backing, old.module, rest});
   }
-  add(std::move(piece));
+  add(std::move(mapping));
 }
 
-void Layout::merge(const std::function<bool(const Piece&, const Piece&)>& should_merge) {
-  for (Piece& piece : std::exchange(pieces, {})) {
-    Piece* last = pieces.empty() ? nullptr : &pieces.back();
-    if (last != nullptr && piece.module != nullptr && last->module == piece.module &&
-        last->store == piece.store && should_merge(*last, piece)) {
-      last->range.end = last->content.end = piece.range.end;
-      last->protection |= piece.protection;
+void Layout::merge(const std::function<bool(const PlannedMapping&, const PlannedMapping&)>& should_merge) {
+  for (PlannedMapping& mapping : std::exchange(mappings, {})) {
+    PlannedMapping* last = mappings.empty() ? nullptr : &mappings.back();
+    if (last != nullptr && mapping.module != nullptr && last->module == mapping.module &&
+        last->backing == mapping.backing && should_merge(*last, mapping)) {
+      last->range.end = last->content.end = mapping.range.end;
+      last->protection |= mapping.protection;
     } else {
-      pieces.push_back(std::move(piece));
+      mappings.push_back(std::move(mapping));
     }
   }
 }

@@ -12,10 +12,10 @@
 namespace omos {
 
 // What a mapping's bytes come from.
-enum class Store {
+enum class Backing {
   huge_code,   // a region of its own on huge pages, which images can share
   own_code,    // likewise, on small pages
-  base,        // a region that holds Piece::base; overlays follow where the image differs from it
+  base,        // a region that holds PlannedMapping::base; overlays follow where the image differs from it
   code,        // the image's region of read-only pages
   data,        // the image's region of writable pages
   zeros,       // anonymous memory
@@ -24,20 +24,20 @@ enum class Store {
 };
 
 // One mapping that the loader will make.
-struct Piece {
+struct PlannedMapping {
   Range range;
   int protection = 0;
-  Store store = Store::code;
+  Backing backing = Backing::code;
   const ImageModule* module = nullptr;  // null for the mappings that split libraries share
   Range content;                        // the part that the image holds; the rest is padding
   bool is_overlay = false;              // replaces pages of the mapping in front
-  std::string base;                     // for Store::base
+  std::string base;                     // for Backing::base
 
   // Set when the regions are written.
   uint16_t region = launch::anonymous_region;
   uint64_t offset = 0;
 
-  bool is_huge() const { return store == Store::huge_code || store == Store::huge_zeros; }
+  bool is_huge() const { return backing == Backing::huge_code || backing == Backing::huge_zeros; }
   std::string protection_text() const {  // as in /proc/PID/maps
     const auto letter = [&](int bit, char yes) { return (protection & bit) != 0 ? yes : '-'; };
     return {letter(PROT_READ, 'r'), letter(PROT_WRITE, 'w'), letter(PROT_EXEC, 'x')};
@@ -49,16 +49,16 @@ struct Piece {
 constexpr uint64_t cheap_filler = 64 << 10;
 
 struct Layout {
-  std::vector<Piece> pieces;                    // by address; an overlay follows what it covers
+  std::vector<PlannedMapping> mappings;                    // by address; an overlay follows what it covers
   std::vector<launch::Protection> protections;  // RELRO that the loader repairs first
 
   // Adds a mapping behind those that start at or below its address.
-  void add(Piece piece);
+  void add(PlannedMapping mapping);
   // Likewise, after taking its range out of the others, which must have no padding.
-  void replace(Piece piece);
-  // Makes one mapping of each two neighbours that have the same module and store, if `should_merge`
+  void replace(PlannedMapping mapping);
+  // Makes one mapping of each two neighbours that have the same module and backing, if `should_merge`
   // agrees. It covers the gap between them, and allows what either allowed.
-  void merge(const std::function<bool(const Piece& first, const Piece& second)>& should_merge);
+  void merge(const std::function<bool(const PlannedMapping& first, const PlannedMapping& second)>& should_merge);
 };
 
 }  // namespace omos

@@ -8,8 +8,8 @@ namespace omos {
 
 class Refusal : public Error {
  public:
-  Refusal(Reason reason, const std::string& message)
-      : Error(Status::unbuildable, message), reason_(reason) {}
+  Refusal(Reason reason, const std::string& message, int number = 0)
+      : Error(Status::unbuildable, message, number), reason_(reason) {}
   Reason reason() const { return reason_; }
 
  private:

@@ -13,13 +13,6 @@ namespace omos {
 namespace {
 
 // With control characters spelled out, so that a name in a file cannot drive the terminal.
-std::string printable(std::string_view text) {
-  std::string result;
-  for (const unsigned char byte : text)
-    result += byte < 0x20 || byte == 0x7f ? fmt::format("\\x{:02x}", byte) : std::string(1, byte);
-  return result;
-}
-
 // Such as "12 relative, 3 copy", without the counts that are zero.
 std::string counts_text(const Json::Value& counts,
                         std::initializer_list<std::pair<const char*, const char*>> labels) {

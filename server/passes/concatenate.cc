@@ -6,7 +6,7 @@
 namespace omos {
 
 void concatenate_segments(const MappingsStage& stage) {
-  stage.layout.merge([](const Piece& first, const Piece& second) {
+  stage.layout.merge([](const PlannedMapping& first, const PlannedMapping& second) {
     return first.module->passes.has(Pass::concatenate) && !first.is_writable() &&
            !second.is_writable() && second.range.start - first.range.end <= cheap_filler;
   });

@@ -56,8 +56,8 @@ void add_huge_heap(const ImageModule& interpreter, const Capture& capture, Layou
   const Range content{
       page.start, capture.image.end_of_content({page.start, std::min(page.end, capture.heap_end)})};
   if (content.size() < least_huge_heap) return;
-  layout.replace({page, PROT_READ | PROT_WRITE, Store::huge_zeros, &interpreter});
-  layout.add({content, PROT_READ | PROT_WRITE, Store::copy, &interpreter, content});
+  layout.replace({page, PROT_READ | PROT_WRITE, Backing::huge_zeros, &interpreter});
+  layout.add({content, PROT_READ | PROT_WRITE, Backing::copy, &interpreter, content});
 }
 
 }  // namespace
@@ -82,7 +82,7 @@ void use_huge_pages(const RegionsStage& stage) {
     if (const Range pages = module.huge_code; pages.size() != 0)
       stage.layout.replace({pages,
                             PROT_READ | PROT_EXEC,
-                            Store::huge_code,
+                            Backing::huge_code,
                             &module,
                             {std::max(pages.start, module.span.start), pages.end}});
     if (module.is_interpreter && module.passes.has(Pass::hugepages))
@@ -91,10 +91,10 @@ void use_huge_pages(const RegionsStage& stage) {
   // The code of the split libraries is one mapping already, which only gains its padding.
   const PlannedBlock* split = stage.plan.split_block();
   if (split == nullptr || split->huge_code.size() == 0) return;
-  for (Piece& piece : stage.layout.pieces) {
-    if (piece.module != nullptr || piece.store != Store::code) continue;
-    piece.range = split->huge_code;
-    piece.store = Store::huge_code;
+  for (PlannedMapping& mapping : stage.layout.mappings) {
+    if (mapping.module != nullptr || mapping.backing != Backing::code) continue;
+    mapping.range = split->huge_code;
+    mapping.backing = Backing::huge_code;
   }
 }
 

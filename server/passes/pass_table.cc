@@ -3,25 +3,7 @@
 
 #include <algorithm>
 
-#include "server/passes/bind/bind.h"
-#include "server/passes/plugins/plugins.h"
-
 namespace omos {
-
-void bind_image(const ImageStage& stage) { bind_image(stage.image); }
-
-void run_plugin_passes(const ImageStage& stage) {
-  if (stage.program.plugin_passes.empty()) return;
-  for (ImageModule& module : stage.image.modules)
-    for (const PassRow& row : pass_rows)
-      if (module.passes.has(row.id) != row.is_on_by_default)
-        module.switches.emplace(row.switch_name);
-  run_plugin_passes(stage.image, stage.program, stage.progress, stage.files);
-  for (ImageModule& module : stage.image.modules)
-    for (const PassRow& row : pass_rows)
-      module.passes.set(
-          row.id, row.is_on_by_default != module.switches.contains(std::string(row.switch_name)));
-}
 
 void note_switched_off(ImageModule& module) {
   for (const PassRow& row : pass_rows)

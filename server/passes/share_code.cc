@@ -30,7 +30,7 @@ void share_code(const ImageStage& stage) {
   for (ImageModule& module : stage.image.modules) {
     module.shares_code = module.huge_code.size() != 0;
     const bool is_whole_library = &module != &stage.image.executable() && !module.is_interpreter &&
-                                  module.parted_data.size() == 0;
+                                  module.split_data.size() == 0;
     const bool is_asked_for = is_specialized(stage.program, "lib-constrained", module.real_path) ||
                               stage.program.constraints.contains(module.real_path);
     if (is_whole_library && is_asked_for && small_regions++ < max_small_regions)
@@ -39,11 +39,11 @@ void share_code(const ImageStage& stage) {
 }
 
 void share_code(const RegionsStage& stage) {
-  for (Piece& piece : stage.layout.pieces) {
-    const ImageModule* module = piece.module;
+  for (PlannedMapping& mapping : stage.layout.mappings) {
+    const ImageModule* module = mapping.module;
     if (module != nullptr && module->shares_code && module != &stage.capture.image.executable() &&
-        piece.range.end <= first_writable_page(*module))
-      piece.store = Store::own_code;
+        mapping.range.end <= first_writable_page(*module))
+      mapping.backing = Backing::own_code;
   }
 }
 

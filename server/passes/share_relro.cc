@@ -33,19 +33,19 @@ bool are_few(const std::vector<Range>& runs, Range whole) {
   return runs.size() <= max_overlays && size <= whole.size() / 4;
 }
 
-// Gives the piece a base, if one suits it, and returns the ranges to lay over that.
-std::vector<Range> rebase(const Image& image, Piece& piece) {
-  const std::string_view ours = text_of(image.bytes(piece.range.start, piece.range.size()));
-  const std::string key = digest_of(fmt::format("{:x} {:x} {}", piece.range.start.value,
-                                                piece.range.size(), piece.module->real_path));
+// Gives the mapping a base, if one suits it, and returns the ranges to lay over that.
+std::vector<Range> rebase(const Image& image, PlannedMapping& mapping) {
+  const std::string_view ours = text_of(image.bytes(mapping.range.start, mapping.range.size()));
+  const std::string key = digest_of(fmt::format("{:x} {:x} {}", mapping.range.start.value,
+                                                mapping.range.size(), mapping.module->real_path));
   for (int number = 0; number < max_bases; ++number) {
     const std::string path = fmt::format("{}/{}-{}.relro", image.derived_folder, key, number);
     if (stamp_of(path).size != ours.size()) replace_file(path, ours);
     std::string base = read_file(path);
-    std::vector<Range> runs = differences(piece.range, ours, base);
-    if (!are_few(runs, piece.range)) continue;
-    piece.store = Store::base;
-    piece.base = std::move(base);
+    std::vector<Range> runs = differences(mapping.range, ours, base);
+    if (!are_few(runs, mapping.range)) continue;
+    mapping.backing = Backing::base;
+    mapping.base = std::move(base);
     return runs;
   }
   return {};
@@ -56,15 +56,15 @@ std::vector<Range> rebase(const Image& image, Piece& piece) {
 void share_relro(const MappingsStage& stage) {
   const Image& image = stage.image;
   Layout& layout = stage.layout;
-  for (Piece& piece : std::exchange(layout.pieces, {})) {
-    const bool is_worth_it = piece.store == Store::code && piece.protection == PROT_READ &&
-                             piece.range.size() >= least_shared_relro && piece.module != nullptr &&
-                             piece.module->shares_code && piece.module != &image.executable();
-    const std::vector<Range> overlays = is_worth_it ? rebase(image, piece) : std::vector<Range>{};
-    const ImageModule* module = piece.module;
-    layout.pieces.push_back(std::move(piece));
+  for (PlannedMapping& mapping : std::exchange(layout.mappings, {})) {
+    const bool is_worth_it = mapping.backing == Backing::code && mapping.protection == PROT_READ &&
+                             mapping.range.size() >= least_shared_relro && mapping.module != nullptr &&
+                             mapping.module->shares_code && mapping.module != &image.executable();
+    const std::vector<Range> overlays = is_worth_it ? rebase(image, mapping) : std::vector<Range>{};
+    const ImageModule* module = mapping.module;
+    layout.mappings.push_back(std::move(mapping));
     for (const Range run : overlays)
-      layout.pieces.push_back({run, PROT_READ, Store::code, module, run, true});
+      layout.mappings.push_back({run, PROT_READ, Backing::code, module, run, true});
   }
 }
 

@@ -152,7 +152,7 @@ void record_failure(BuildResult& result, const Error& error) {
 
 BuildResult build_image(const BuildRequest& request) {
   BuildResult result;
-  const std::string derived_folder = request.state_folder + "/derived";
+  const std::string derived_folder = cache::DerivedFiles::folder_in(request.state_folder);
   InputLog inputs(derived_folder);
   std::optional<ModuleFiles> files;
   try {

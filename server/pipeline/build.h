@@ -59,7 +59,7 @@ struct BuiltImage {
   std::string manifest;  // proto/manifest.h
   std::vector<BuiltRegion> regions;
   std::vector<FileIdentity> identities;
-  std::string report;  // a JSON object, for omosctl show and map
+  std::string report;  // an encoded ImageReport, for omosctl show and map
 };
 
 struct BuildResult {

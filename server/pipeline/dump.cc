@@ -42,7 +42,7 @@ class AddressNames {
 
   const ImageModule* module_at(Address address) const {
     for (const ImageModule& module : image_.modules)
-      if (module.span.contains(address) || module.parted_data.contains(address)) return &module;
+      if (module.span.contains(address) || module.split_data.contains(address)) return &module;
     return nullptr;
   }
 
@@ -93,7 +93,7 @@ std::string plan_text(const Plan& plan) {
     text += fmt::format("module {}\n{}", module.file->path, passes_text(module));
     if (module.split_offset)
       text += fmt::format("  split: code at {:#x} in the block, data at {} from there\n",
-                          *module.split_offset, range_text(module.file->parted_data));
+                          *module.split_offset, range_text(module.file->split_data));
   }
   for (const PlannedBlock& planned : plan.blocks) {
     const Block& block = planned.block;
@@ -131,8 +131,8 @@ std::string image_text(const Image& image, const AddressNames& names) {
   for (const ImageModule& module : image.modules) {
     text += fmt::format("module {}\n{}  pages {}\n", module.path, passes_text(module),
                         range_text(module.span));
-    if (module.parted_data.size() != 0)
-      text += fmt::format("  data {}\n", range_text(module.parted_data));
+    if (module.split_data.size() != 0)
+      text += fmt::format("  data {}\n", range_text(module.split_data));
     if (module.shares_code) text += "  shares its code\n";
   }
   for (const auto& [address, fixup] : image.fixups)
@@ -141,17 +141,17 @@ std::string image_text(const Image& image, const AddressNames& names) {
   return text;
 }
 
-std::string_view store_name(Store store) {
+std::string_view backing_name(Backing backing) {
   // clang-format off
-  switch (store) {
-    case Store::huge_code:  return "huge-code";
-    case Store::own_code:   return "own-code";
-    case Store::base:       return "shared-base";
-    case Store::code:       return "code";
-    case Store::data:       return "data";
-    case Store::zeros:      return "zeros";
-    case Store::huge_zeros: return "huge-zeros";
-    case Store::copy:       return "copy";
+  switch (backing) {
+    case Backing::huge_code:  return "huge-code";
+    case Backing::own_code:   return "own-code";
+    case Backing::base:       return "shared-base";
+    case Backing::code:       return "code";
+    case Backing::data:       return "data";
+    case Backing::zeros:      return "zeros";
+    case Backing::huge_zeros: return "huge-zeros";
+    case Backing::copy:       return "copy";
   }
   // clang-format on
   return "?";
@@ -159,10 +159,10 @@ std::string_view store_name(Store store) {
 
 std::string layout_text(const Layout& layout) {
   std::string text;
-  for (const Piece& piece : layout.pieces)
-    text += fmt::format("mapping {} {} {}{} {}\n", range_text(piece.range), piece.protection_text(),
-                        store_name(piece.store), piece.is_overlay ? " overlay" : "",
-                        piece.module != nullptr ? piece.module->path : "(split libraries)");
+  for (const PlannedMapping& mapping : layout.mappings)
+    text += fmt::format("mapping {} {} {}{} {}\n", range_text(mapping.range), mapping.protection_text(),
+                        backing_name(mapping.backing), mapping.is_overlay ? " overlay" : "",
+                        mapping.module != nullptr ? mapping.module->path : "(split libraries)");
   return text;
 }
 

@@ -9,8 +9,8 @@ constexpr int read_write = PROT_READ | PROT_WRITE;
 Layout map_module(const ImageModule& module, const Capture& capture) {
   Layout layout;
   const auto map = [&](Range range, int protection) {
-    const Store store = (protection & PROT_WRITE) != 0 ? Store::data : Store::code;
-    layout.replace({range, protection, store, &module, range});
+    const Backing backing = (protection & PROT_WRITE) != 0 ? Backing::data : Backing::code;
+    layout.replace({range, protection, backing, &module, range});
   };
   for (const Elf64_Phdr& segment : loaded_segments(*module.elf))
     map(moved(pages_of(segment), module.base), protection_of(segment));
@@ -34,30 +34,30 @@ Layout map_module(const ImageModule& module, const Capture& capture) {
 Layout map_segments(const Capture& capture) {
   Layout layout;
   for (const ImageModule& module : capture.image.modules) {
-    if (module.parted_data.size() != 0) continue;
+    if (module.split_data.size() != 0) continue;
     Layout own = map_module(module, capture);
-    for (Piece& piece : own.pieces) layout.add(std::move(piece));
+    for (PlannedMapping& mapping : own.mappings) layout.add(std::move(mapping));
     for (const launch::Protection& relro : own.protections) layout.protections.push_back(relro);
   }
   return layout;
 }
 
 void simplify_layout(const Image& image, Layout& layout) {
-  layout.merge([](const Piece& first, const Piece& second) {
+  layout.merge([](const PlannedMapping& first, const PlannedMapping& second) {
     return first.range.end == second.range.start && first.protection == second.protection;
   });
-  std::vector<Piece> zeros;
-  for (const Piece& piece : layout.pieces) {
-    if (piece.module == nullptr) continue;
-    if (piece.store == Store::code && image.has_fixups(piece.range))
+  std::vector<PlannedMapping> zeros;
+  for (const PlannedMapping& mapping : layout.mappings) {
+    if (mapping.module == nullptr) continue;
+    if (mapping.backing == Backing::code && image.has_fixups(mapping.range))
       refuse(Reason::unexplained, "read-only memory of {} belongs to one process",
-             piece.module->path);
-    if (piece.store != Store::data) continue;
-    if (const Range tail{image.end_of_content(piece.range), piece.range.end};
+             mapping.module->path);
+    if (mapping.backing != Backing::data) continue;
+    if (const Range tail{image.end_of_content(mapping.range), mapping.range.end};
         tail.size() > cheap_filler)
-      zeros.push_back({tail, piece.protection, Store::zeros, piece.module});
+      zeros.push_back({tail, mapping.protection, Backing::zeros, mapping.module});
   }
-  for (Piece& piece : zeros) layout.replace(std::move(piece));
+  for (PlannedMapping& mapping : zeros) layout.replace(std::move(mapping));
 }
 
 }  // namespace omos

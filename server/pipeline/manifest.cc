@@ -17,7 +17,7 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
                          (capture.unset_variables.empty() ? 0 : uint32_t{launch::assumes_unset});
   std::string manifest(
       record_text(launch::Manifest{.flags = flags,
-                                   .mapping_count = count(layout.pieces),
+                                   .mapping_count = count(layout.mappings),
                                    .protection_count = count(layout.protections),
                                    .call_count = count(capture.calls),
                                    .strings_size = count(strings),
@@ -30,14 +30,14 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
                                    .runtime_state = capture.image.runtime_state.value,
                                    .mangled_table = capture.mangled_table.start.value,
                                    .mangled_count = capture.mangled_table.size() / 8}));
-  for (const Piece& piece : layout.pieces) {
-    const uint8_t flags = (piece.is_huge() ? launch::huge : 0) |
-                          (piece.store == Store::copy ? launch::copied : 0) |
-                          (piece.is_overlay ? launch::overlay : 0);
+  for (const PlannedMapping& mapping : layout.mappings) {
+    const uint8_t flags = (mapping.is_huge() ? launch::huge : 0) |
+                          (mapping.backing == Backing::copy ? launch::copied : 0) |
+                          (mapping.is_overlay ? launch::overlay : 0);
     manifest +=
-        record_text(launch::Mapping{piece.range.start.value, piece.range.size(),
-                                    static_cast<uint32_t>(piece.offset / page_size), piece.region,
-                                    static_cast<uint8_t>(piece.protection), flags});
+        record_text(launch::Mapping{mapping.range.start.value, mapping.range.size(),
+                                    static_cast<uint32_t>(mapping.offset / page_size), mapping.region,
+                                    static_cast<uint8_t>(mapping.protection), flags});
   }
   for (const launch::Protection& protection : layout.protections)
     manifest += record_text(protection);

@@ -23,31 +23,31 @@ class RegionWriter {
  public:
   RegionWriter(const Image& image, const std::string& folder) : image_(image), folder_(folder) {}
 
-  // The pieces follow each other from `offset`.
-  void write(const std::vector<Piece*>& pieces, uint64_t offset) {
-    if (pieces.empty()) return;
-    const Store store = pieces.front()->store;
+  // The mappings follow each other from `offset`.
+  void write(const std::vector<PlannedMapping*>& mappings, uint64_t offset) {
+    if (mappings.empty()) return;
+    const Backing backing = mappings.front()->backing;
     SymbolFile symbols;
-    for (Piece* piece : pieces) {
-      piece->region = regions.size();
-      piece->offset = std::exchange(offset, offset + piece->range.size());
-      if ((piece->protection & PROT_EXEC) == 0) continue;
+    for (PlannedMapping* mapping : mappings) {
+      mapping->region = regions.size();
+      mapping->offset = std::exchange(offset, offset + mapping->range.size());
+      if ((mapping->protection & PROT_EXEC) == 0) continue;
       for (const ImageModule& module : image_.modules)
-        if (module.span.overlaps(piece->content)) symbols.add_functions(*piece, module);
+        if (module.span.overlaps(mapping->content)) symbols.add_functions(*mapping, module);
     }
     std::string content;
     reserve_on_huge_pages(content, offset + offset / 4);  // the symbols follow
-    for (const Piece* piece : pieces) {
-      content.resize(piece->offset + (piece->content.start - piece->range.start));
-      content += text_of(image_.bytes(piece->content.start, piece->content.size()));
+    for (const PlannedMapping* mapping : mappings) {
+      content.resize(mapping->offset + (mapping->content.start - mapping->range.start));
+      content += text_of(image_.bytes(mapping->content.start, mapping->content.size()));
     }
-    if (store != Store::data && store != Store::copy) symbols.finish(content);
-    save(content, store == Store::huge_code);
+    if (backing != Backing::data && backing != Backing::copy) symbols.finish(content);
+    save(content, backing == Backing::huge_code);
   }
 
-  void write_base(Piece& piece) {
-    piece.region = regions.size();
-    save(piece.base, false);
+  void write_base(PlannedMapping& mapping) {
+    mapping.region = regions.size();
+    save(mapping.base, false);
   }
 
   std::vector<BuiltRegion> regions;
@@ -66,7 +66,7 @@ class RegionWriter {
       for (uint64_t offset = 0; offset < content.size(); offset += huge_page_size)
         write_all(fd.get(), content.substr(offset, huge_page_size), path);
     } catch (const Error& error) {
-      throw Refusal(Reason::cache_unusable, error.what());
+      throw Refusal(Reason::cache_unusable, error.what(), error.number());
     }
     regions.push_back({path, digest.get(), huge});
   }
@@ -80,19 +80,19 @@ class RegionWriter {
 std::vector<BuiltRegion> write_regions(const Image& image, Layout& layout,
                                        const std::string& folder) {
   RegionWriter writer(image, folder);
-  std::vector<Piece*> code;
-  std::vector<Piece*> data;
-  std::map<const ImageModule*, std::vector<Piece*>> own_code;
-  for (Piece& piece : layout.pieces) {
-    if (piece.store == Store::code) code.push_back(&piece);
-    if (piece.store == Store::data || piece.store == Store::copy) data.push_back(&piece);
-    if (piece.store == Store::own_code) own_code[piece.module].push_back(&piece);
-    if (piece.store == Store::base) writer.write_base(piece);
+  std::vector<PlannedMapping*> code;
+  std::vector<PlannedMapping*> data;
+  std::map<const ImageModule*, std::vector<PlannedMapping*>> own_code;
+  for (PlannedMapping& mapping : layout.mappings) {
+    if (mapping.backing == Backing::code) code.push_back(&mapping);
+    if (mapping.backing == Backing::data || mapping.backing == Backing::copy) data.push_back(&mapping);
+    if (mapping.backing == Backing::own_code) own_code[mapping.module].push_back(&mapping);
+    if (mapping.backing == Backing::base) writer.write_base(mapping);
     // A region's own ELF header goes into the padding, or else on a huge page in front.
-    if (piece.store == Store::huge_code)
-      writer.write({&piece}, piece.content.start > piece.range.start ? 0 : huge_page_size);
+    if (mapping.backing == Backing::huge_code)
+      writer.write({&mapping}, mapping.content.start > mapping.range.start ? 0 : huge_page_size);
   }
-  for (const auto& [module, pieces] : own_code) writer.write(pieces, page_size);
+  for (const auto& [module, mappings] : own_code) writer.write(mappings, page_size);
   writer.write(code, page_size);
   writer.write(data, 0);
   return std::move(writer.regions);

@@ -10,7 +10,7 @@
 
 namespace omos {
 
-// Records in each piece where it was stored.
+// Records in each mapping where it was stored.
 std::vector<BuiltRegion> write_regions(const Image& image, Layout& layout,
                                        const std::string& folder);
 

@@ -16,18 +16,18 @@ void set_range(Message& message, Range range) {
   message.set_end(range.end.value);
 }
 
-void describe(const Piece& piece, control::ReportedMapping& mapping) {
-  set_range(mapping, piece.range);
-  mapping.set_protection(piece.protection_text());
-  mapping.set_huge(piece.is_huge());
-  mapping.set_module(piece.module != nullptr ? piece.module->path : "(split libraries)");
+void describe(const PlannedMapping& mapping, control::ReportedMapping& reported) {
+  set_range(reported, mapping.range);
+  reported.set_protection(mapping.protection_text());
+  reported.set_huge(mapping.is_huge());
+  reported.set_module(mapping.module != nullptr ? mapping.module->path : "(split libraries)");
 }
 
 void describe(const ImageModule& module, Range huge, control::ReportedModule& reported) {
   set_range(reported, module.span);
   reported.set_path(module.path);
-  reported.set_size(module.span.size() + module.parted_data.size());
-  if (module.parted_data.size() != 0) set_range(*reported.mutable_data(), module.parted_data);
+  reported.set_size(module.span.size() + module.split_data.size());
+  if (module.split_data.size() != 0) set_range(*reported.mutable_data(), module.split_data);
   reported.set_huge_bytes(huge.size());
   for (const auto& [name, count] : module.counts) add_pair(*reported.mutable_counts(), name, count);
   for (const auto& [pass, reason] : module.left_out)
@@ -46,9 +46,9 @@ std::string report_image(const Program& program, const Image& image, const Layou
   map.set_executable(program.executable);
   report.set_fixups(image.fixups.size());
   std::map<const ImageModule*, Range> huge;
-  for (const Piece& piece : layout.pieces) {
-    if (piece.store != Store::copy) describe(piece, *map.add_mappings());
-    if (piece.store == Store::huge_code) huge[piece.module] = piece.content;
+  for (const PlannedMapping& mapping : layout.mappings) {
+    if (mapping.backing != Backing::copy) describe(mapping, *map.add_mappings());
+    if (mapping.backing == Backing::huge_code) huge[mapping.module] = mapping.content;
   }
   for (const ImageModule& module : image.modules)
     if (module.span.overlaps(huge[nullptr])) huge[&module] = module.span;

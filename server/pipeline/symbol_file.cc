@@ -14,19 +14,19 @@ bool is_function(uint8_t type) { return type == STT_FUNC || type == STT_GNU_IFUN
 
 }  // namespace
 
-void SymbolFile::add(const Piece& piece, std::string_view name, Address address, uint64_t size) {
-  if (!piece.range.contains(address)) return;
+void SymbolFile::add(const PlannedMapping& mapping, std::string_view name, Address address, uint64_t size) {
+  if (!mapping.range.contains(address)) return;
   builder_.add_global(name, {0, ELF64_ST_INFO(STB_GLOBAL, STT_FUNC), STV_DEFAULT, text_section,
-                             piece.offset + (address - piece.range.start), size});
+                             mapping.offset + (address - mapping.range.start), size});
 }
 
 // A program runs whatever the state of its .symtab, so a damaged one only costs its names.
-bool SymbolFile::add_full_symbol_table(const Piece& piece, Address base, Bytes file) try {
+bool SymbolFile::add_full_symbol_table(const PlannedMapping& mapping, Address base, Bytes file) try {
   const SymbolSection table = ElfFile::with_sections(file).symbols(SHT_SYMTAB);
   for (const Elf64_Sym symbol : table.entries)
     if (is_function(ELF64_ST_TYPE(symbol.st_info)) && symbol.st_shndx != SHN_UNDEF &&
         table.names.contains(symbol.st_name))
-      add(piece, table.names.at(symbol.st_name), base + symbol.st_value, symbol.st_size);
+      add(mapping, table.names.at(symbol.st_name), base + symbol.st_value, symbol.st_size);
   return !table.entries.empty();
 } catch (const Error&) {
   return false;
@@ -34,22 +34,22 @@ bool SymbolFile::add_full_symbol_table(const Piece& piece, Address base, Bytes f
 
 // Distributions ship what they strip in files named by build id. Those are no input of the image:
 // the id fixes their addresses, and a missing one only costs names.
-bool SymbolFile::add_debug_file(const Piece& piece, const ImageModule& module) try {
+bool SymbolFile::add_debug_file(const PlannedMapping& mapping, const ImageModule& module) try {
   const std::string id = module.elf->build_id();
   if (id.empty()) return false;
   const std::string path =
       fmt::format("/usr/lib/debug/.build-id/{}/{}.debug", id.substr(0, 2), id.substr(2));
-  return exists(path) && add_full_symbol_table(piece, module.base, MappedFile(path).bytes());
+  return exists(path) && add_full_symbol_table(mapping, module.base, MappedFile(path).bytes());
 } catch (const Error&) {
   return false;
 }
 
-void SymbolFile::add_functions(const Piece& piece, const ImageModule& module) {
-  if (add_full_symbol_table(piece, module.base, module.elf->bytes()) ||
-      add_debug_file(piece, module))
+void SymbolFile::add_functions(const PlannedMapping& mapping, const ImageModule& module) {
+  if (add_full_symbol_table(mapping, module.base, module.elf->bytes()) ||
+      add_debug_file(mapping, module))
     return;
   for (const DynamicSymbol& symbol : module.elf->definitions())
-    if (is_function(symbol.type)) add(piece, symbol.name, module.base + symbol.value, symbol.size);
+    if (is_function(symbol.type)) add(mapping, symbol.name, module.base + symbol.value, symbol.size);
 }
 
 void SymbolFile::finish(std::string& region) {

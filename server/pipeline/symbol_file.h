@@ -11,16 +11,16 @@ namespace omos {
 
 class SymbolFile {
  public:
-  // Adds the functions of `module` that lie in a piece whose offset is set.
-  void add_functions(const Piece& piece, const ImageModule& module);
+  // Adds the functions of `module` that lie in a mapping whose offset is set.
+  void add_functions(const PlannedMapping& mapping, const ImageModule& module);
   // Writes the headers into the region's first page, which must be spare, and appends the tables.
   // Virtual addresses equal file offsets.
   void finish(std::string& region);
 
  private:
-  void add(const Piece& piece, std::string_view name, Address address, uint64_t size);
-  bool add_full_symbol_table(const Piece& piece, Address base, Bytes file);
-  bool add_debug_file(const Piece& piece, const ImageModule& module);
+  void add(const PlannedMapping& mapping, std::string_view name, Address address, uint64_t size);
+  bool add_full_symbol_table(const PlannedMapping& mapping, Address base, Bytes file);
+  bool add_debug_file(const PlannedMapping& mapping, const ImageModule& module);
 
   ElfBuilder builder_;
 };

@@ -126,7 +126,7 @@ def test_clients_that_send_garbage(box):
         with rig.connect(box) as client:
             client.send(good[:8] + chance.randbytes(chance.randrange(100)))
         with rig.connect(box, control=True) as client:
-            client.send(struct.pack("<I", 9) + b"\x08\x01\x1a" + chance.randbytes(6))
+            client.send(struct.pack("<I", 9) + b"\x08\x02\x1a" + chance.randbytes(6))
     with rig.connect(box, control=True) as client:
         client.send(b"\xff" * 8)
         assert b"over the limit" in client.recv(1000)

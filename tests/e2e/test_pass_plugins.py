@@ -116,6 +116,16 @@ def test_a_pass_has_only_the_modules_of_its_operand(shared_box):
     assert "outside the modules of M" in box.run(script, status=126).stderr
 
 
+def test_a_pass_in_one_program_of_a_multiplex_leaves_the_others(shared_box):
+    shared_box.compile("int getppid(void); int main() { return getppid() == -7; }", "main.o")
+    linked = "(merge /lib/crt0.o main.o /lib/libc)"
+    script = shared_box.blueprint(
+        f'(multiplex (list "a" (set-values "getppid()=-7" {linked})) (list "b" {linked}))'
+    )
+    shared_box.run(script, "a", status=1)
+    shared_box.run(script, "b", status=0)
+
+
 @pytest.mark.parametrize("libc", ["/lib/libc", "/lib/libc-static"])
 def test_a_program_that_the_blueprint_links(shared_box, libc):
     shared_box.compile(NUMBER, "main.o")

@@ -62,7 +62,7 @@ class GarbageCollection : public std::enable_shared_from_this<GarbageCollection>
       const std::string path = path_from(generated_, name);
       const bool may_serve_a_job =
           name.starts_with("follow-") &&
-          stamp_of(path).modified_ns + longest_job_ns > cache::wall_clock_ns();
+          stamp_of(path).modified_ns + longest_job_ns > wall_clock_ns();
       if (is_generated(name) && !generated_in_use_.contains(name) && !may_serve_a_job)
         ::unlink(path.c_str());
     }

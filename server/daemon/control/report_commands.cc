@@ -23,7 +23,7 @@ Pins readable_pins(const Config& config) {
 }
 
 template <typename Message>
-void add_refusal(Message& object, const cache::Refusal& refusal) {
+void add_refusal(Message& object, const cache::RecordedRefusal& refusal) {
   object.set_reason(name_of(refusal.reason));
   object.set_message(refusal.message);
 }
@@ -92,7 +92,7 @@ control::LaunchExplanation explanation(Daemon& daemon, const LaunchSettings& lau
     return !heading.foreign && heading.file == launch.file;
   }));
 
-  const cache::Refusal* refusal = daemon.provider.setback(launch);
+  const cache::RecordedRefusal* refusal = daemon.provider.recent_failure(launch);
   if (loaded != nullptr && changed_input.empty()) {
     refusal = loaded->entry.refusal ? &*loaded->entry.refusal : nullptr;
     reply.set_state(refusal ? control::LOOKUP_REFUSED : control::LOOKUP_FRESH);

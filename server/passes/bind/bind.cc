@@ -11,6 +11,7 @@
 #include "server/elf/symbol_lookup.h"
 #include "server/image/refusal.h"
 #include "server/passes/bind/verify.h"
+#include "server/passes/stages.h"
 
 namespace omos {
 namespace {
@@ -148,5 +149,7 @@ void bind_image(Image& image) {
   Binder binder(image);
   for (size_t module = 0; module < image.modules.size(); ++module) binder.bind_module(module);
 }
+
+void bind_image(const ImageStage& stage) { bind_image(stage.image); }
 
 }  // namespace omos

@@ -7,7 +7,7 @@ namespace omos {
 
 // Predicts every symbolic relocation, and throws Error if the captured memory disagrees. Fills lazy
 // PLT slots, but for those that nothing defines yet and IFUNCs outside glibc. PLT slots that would
-// point into the vDSO get a trampoline in the annex, so that the loader need not repair them.
+// point into the vDSO get a trampoline in the patch area, so that the loader need not repair them.
 void bind_image(Image& image);
 
 // Whether a JUMP_SLOT, given by its address in the module's file, still leads to ld.so's resolver.

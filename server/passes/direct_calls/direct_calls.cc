@@ -65,7 +65,7 @@ class Rewriter {
   // The bytes of a split library or a linked program differ from image to image, so their analysis
   // is not worth storing.
   bool is_made_anew(const ImageModule& module) const {
-    return module.parted_data.size() != 0 ||
+    return module.split_data.size() != 0 ||
            (&module == &executable_ && folder_of(module.path) == image_.derived_folder);
   }
 

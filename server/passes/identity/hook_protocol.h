@@ -11,7 +11,7 @@ struct Links {
   uint64_t job;       // the address of the word that points to the job's settings (proto/job.h)
 };
 
-enum class Action : uint8_t {
+enum class HookAction : uint8_t {
   read_link,  // the buffer and its size follow the path; `option` is a fortified call's real size
   open,       // `option` holds O_ flags
   status,     // `option` holds AT_ flags
@@ -24,7 +24,7 @@ constexpr int8_t no_argument = -1;
 
 // Says what a hooked function does, and the positions of its arguments.
 struct Signature {
-  Action action;
+  HookAction action;
   int8_t path = no_argument;
   int8_t option = no_argument;
   int8_t folder = no_argument;  // the descriptor that the path is relative to

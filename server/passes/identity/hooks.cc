@@ -9,7 +9,7 @@
 
 extern "C" [[gnu::visibility("hidden")]] const omos::runtime::Links __ehdr_start;
 
-// A stub pushes the Signature and calls here. All registers but the flags are kept, unless the Call
+// A stub pushes the Signature and calls here. All registers but the flags are kept, unless the HookedCall
 // is changed; ZF is clear if it was answered.
 asm(R"(
   .pushsection .text
@@ -29,7 +29,7 @@ _start:
 
 namespace omos::runtime {
 
-struct Call {
+struct HookedCall {
   long arguments[6];
   long result;
   long saved[2];
@@ -61,7 +61,7 @@ const char*& job_settings() { return *std::bit_cast<const char**>(__ehdr_start.j
 // Programs probe for system calls with such pointers, and expect EFAULT.
 bool is_readable(const char* path) { return std::bit_cast<long>(path) >= 4096; }
 
-bool names_own_executable(const Call& call) {
+bool names_own_executable(const HookedCall& call) {
   if (!is_readable(call.path())) return false;
   const Text path = call.path();
   if (path != "exe" && !path.ends_with("/exe")) return false;
@@ -75,7 +75,7 @@ bool names_own_executable(const Call& call) {
           same_file(status, status_of("/proc/thread-self/exe", AT_SYMLINK_NOFOLLOW)));
 }
 
-bool answer_read_link(Call& call) {
+bool answer_read_link(HookedCall& call) {
   char* const buffer = call.pointer<char*>(call.signature.path + 1);
   const size_t size = call.arguments[call.signature.path + 2];
   const bool overflows = call.signature.option != no_argument &&
@@ -90,37 +90,37 @@ bool answer_read_link(Call& call) {
   return true;
 }
 
-void redirect_unless(Call& call, int flags) {
+void redirect_unless(HookedCall& call, int flags) {
   if ((call.option() & flags) == 0 && names_own_executable(call))
     call.arguments[call.signature.path] = std::bit_cast<long>(identity());
 }
 
 }  // namespace
 
-extern "C" [[gnu::used]] bool answer_call(Call& call) {
+extern "C" [[gnu::used]] bool answer_call(HookedCall& call) {
   const int path = call.signature.path;  // NOLINT(bugprone-signed-char-misuse): a small number
   switch (call.signature.action) {
-    case Action::read_link:
+    case HookAction::read_link:
       return answer_read_link(call);
-    case Action::open:
+    case HookAction::open:
       // A running executable cannot be written. The original is not running, and could be.
       redirect_unless(call, O_NOFOLLOW | O_WRONLY | O_RDWR | O_TRUNC);
       break;
-    case Action::status:
+    case HookAction::status:
       redirect_unless(call, AT_SYMLINK_NOFOLLOW);
       break;
-    case Action::exec:
+    case HookAction::exec:
       redirect_unless(call, AT_SYMLINK_NOFOLLOW);
       if (job_settings() && is_readable(call.path()))
         exec_in_job_at(job_settings(), call.folder(), call.path(), call.pointer<Vector>(path + 1),
                        call.pointer<Vector>(path + 2), call.option());
       break;
-    case Action::exec_descriptor:
+    case HookAction::exec_descriptor:
       if (job_settings() && call.pointer<Vector>(2))
         exec_in_job_at(job_settings(), call.folder(), "", call.pointer<Vector>(1),
                        call.pointer<Vector>(2), AT_EMPTY_PATH);
       break;
-    case Action::trace:
+    case HookAction::trace:
       // A debugger must get the program that it asked for, and not the loader.
       job_settings() = nullptr;
       break;

@@ -16,7 +16,7 @@ extern "C" const unsigned long hooks_file_size;
 namespace omos {
 namespace {
 
-using runtime::Action;
+using runtime::HookAction;
 using runtime::no_argument;
 
 struct Hook {
@@ -28,29 +28,29 @@ struct Hook {
 // These make the system calls. libc's own callers reach them too, so realpath, fopen, execvp,
 // posix_spawn, system and their kin need no hooks.
 constexpr Hook hooks[] = {
-    {"readlink", {Action::read_link, 0}, true},
-    {"readlinkat", {Action::read_link, 1, no_argument, 0}, true},
-    {"__readlink_chk", {Action::read_link, 0, 3}},
-    {"__readlinkat_chk", {Action::read_link, 1, 4, 0}},
-    {"open", {Action::open, 0, 1}, true},
-    {"open64", {Action::open, 0, 1}},
-    {"__open_nocancel", {Action::open, 0, 1}},
-    {"__open64_nocancel", {Action::open, 0, 1}},
-    {"openat", {Action::open, 1, 2, 0}, true},
-    {"openat64", {Action::open, 1, 2, 0}},
-    {"stat", {Action::status, 0}},
-    {"stat64", {Action::status, 0}},
-    {"fstatat", {Action::status, 1, 3, 0}},
-    {"fstatat64", {Action::status, 1, 3, 0}},
-    {"statx", {Action::status, 1, 2, 0}},
-    {"__xstat", {Action::status, 1}},
-    {"__xstat64", {Action::status, 1}},
-    {"__fxstatat", {Action::status, 2, 4, 1}},
-    {"__fxstatat64", {Action::status, 2, 4, 1}},
-    {"execve", {Action::exec, 0}, true},
-    {"execveat", {Action::exec, 1, 4, 0}},
-    {"fexecve", {Action::exec_descriptor, no_argument, no_argument, 0}},
-    {"ptrace", {Action::trace}},
+    {"readlink", {HookAction::read_link, 0}, true},
+    {"readlinkat", {HookAction::read_link, 1, no_argument, 0}, true},
+    {"__readlink_chk", {HookAction::read_link, 0, 3}},
+    {"__readlinkat_chk", {HookAction::read_link, 1, 4, 0}},
+    {"open", {HookAction::open, 0, 1}, true},
+    {"open64", {HookAction::open, 0, 1}},
+    {"__open_nocancel", {HookAction::open, 0, 1}},
+    {"__open64_nocancel", {HookAction::open, 0, 1}},
+    {"openat", {HookAction::open, 1, 2, 0}, true},
+    {"openat64", {HookAction::open, 1, 2, 0}},
+    {"stat", {HookAction::status, 0}},
+    {"stat64", {HookAction::status, 0}},
+    {"fstatat", {HookAction::status, 1, 3, 0}},
+    {"fstatat64", {HookAction::status, 1, 3, 0}},
+    {"statx", {HookAction::status, 1, 2, 0}},
+    {"__xstat", {HookAction::status, 1}},
+    {"__xstat64", {HookAction::status, 1}},
+    {"__fxstatat", {HookAction::status, 2, 4, 1}},
+    {"__fxstatat64", {HookAction::status, 2, 4, 1}},
+    {"execve", {HookAction::exec, 0}, true},
+    {"execveat", {HookAction::exec, 1, 4, 0}},
+    {"fexecve", {HookAction::exec_descriptor, no_argument, no_argument, 0}},
+    {"ptrace", {HookAction::trace}},
 };
 
 void write(Image& image, Address address, std::string_view data) {

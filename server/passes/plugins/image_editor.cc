@@ -37,7 +37,7 @@ ImageEditor::ImageEditor(Image& image, const std::set<std::string>& scope) : ima
 void ImageEditor::add_areas(const ImageModule& module) {
   for (const Elf64_Phdr& segment : loaded_segments(*module.elf)) {
     const Range whole = range_of(module, segment, segment.p_memsz);
-    for (const Range owned : {module.span, module.parted_data})
+    for (const Range owned : {module.span, module.split_data})
       if (whole.overlaps(owned))
         areas_.push_back({{std::max(whole.start, owned.start), std::min(whole.end, owned.end)},
                           &module,

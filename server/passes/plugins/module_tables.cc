@@ -82,7 +82,7 @@ void ModuleTables::add_full_symbol_table() {
   // Splitting moves the data's sections but leaves this table as it is, so a symbol has moved as
   // far as its section. That cannot be told if the blueprint put another library in the original's
   // place.
-  const auto original = module_.parted_data.size() != 0 ? module_.original_elf() : module_.elf;
+  const auto original = module_.split_data.size() != 0 ? module_.original_elf() : module_.elf;
   const ElfFile unsplit = sections_of(*original);
   if (unsplit.sections.size() != file.sections.size() ||
       !std::ranges::equal(file.contents(file.find(SHT_SYMTAB)),

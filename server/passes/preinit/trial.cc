@@ -132,7 +132,7 @@ void Trial::serve_signal(int signal) {
   if (initial_stack_.vdso().contains(address))
     disqualify("read the clock, or otherwise call the vDSO");
   for (const ImageModule& module : rules_.image.modules)
-    if (module.span.contains(address) || module.parted_data.contains(address))
+    if (module.span.contains(address) || module.split_data.contains(address))
       disqualify("use {}, which is in use at launch", module.path);
   disqualify("read the clock, or crash");  // a forbidden rdtsc gives no address
 }

@@ -2,7 +2,6 @@
 #include <algorithm>
 #include <cstddef>
 
-#include "server/elf/elf_file.h"
 #include "server/passes/split/references.h"
 
 namespace omos {
@@ -96,18 +95,13 @@ void add_dynamic_entries(const Shape& shape, References& found) {
 
 }  // namespace
 
-std::vector<uint64_t> packed_relocations(const ElfModule& elf) {
-  return read_packed_relocations(elf.bytes_at(elf.dynamic_value(DT_RELR).value_or(0),
-                                              elf.dynamic_value(DT_RELRSZ).value_or(0)));
-}
-
 void find_dynamic_references(const Shape& shape, References& found) {
   const ElfModule& elf = shape.elf();
 
   add_dynamic_entries(shape, found);
   add_relocations(shape, elf.relocations(), DT_RELA, found);
   add_relocations(shape, elf.plt_relocations(), DT_JMPREL, found);
-  for (const uint64_t place : packed_relocations(elf)) {
+  for (const uint64_t place : elf.packed_relocations()) {
     found.relocated.push_back(place);
     add_pointer(shape, place, place, found);
   }

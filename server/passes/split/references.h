@@ -25,7 +25,6 @@ struct References {
 // Relocations, symbols and the dynamic section; of DT_RELR, only the words that it relocates.
 void find_dynamic_references(const Shape& shape, References& found);
 // The addresses that DT_RELR relocates, in its order.
-std::vector<uint64_t> packed_relocations(const ElfModule& elf);
 
 // Personality routines in .eh_frame, and the types that handlers catch. Needs `relocated`.
 void find_unwind_references(const Shape& shape, References& found);

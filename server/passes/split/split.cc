@@ -168,32 +168,32 @@ void move_data(const std::vector<ChosenLibrary>& libraries, const FilesStage& st
     ModuleFile copy = split.originals.emplace_back(file);
     copy.span.end = {code_size_of(library)};
     copy.elf = ElfModule::open(path);
-    copy.parted_data = moved(data, {distance});
+    copy.split_data = moved(data, {distance});
     stage.files.replace(copy);
   }
 }
 
 void map_code(const Image& image, Range code, Layout& layout) {
-  layout.add({code, PROT_READ | PROT_EXEC, Store::code, nullptr, code});
+  layout.add({code, PROT_READ | PROT_EXEC, Backing::code, nullptr, code});
   // Now and then a page of RELRO holds the address of a function in the vDSO.
   for (Address start = code.start; start < code.end; start = start + page_size) {
     const Range page{start, start + page_size};
     if (!image.has_fixups(page)) continue;
-    layout.add({page, PROT_READ | PROT_WRITE, Store::data, nullptr, page, true});
+    layout.add({page, PROT_READ | PROT_WRITE, Backing::data, nullptr, page, true});
     layout.protections.push_back({start.value, page_size, PROT_READ});
   }
 }
 
 void map_data(const Image& image, Range data, Layout& layout) {
   const auto add_stored = [&](Range range) {
-    layout.add({range, PROT_READ | PROT_WRITE, Store::data, nullptr, range});
+    layout.add({range, PROT_READ | PROT_WRITE, Backing::data, nullptr, range});
   };
   Address stored_end = data.end;
   for (Address top = data.end; top > data.start;) {
     const Address content_end = image.end_of_content({data.start, top});
     if (top - content_end > most_stored_zeros) {
       add_stored({top, stored_end});
-      layout.add({{content_end, top}, PROT_READ | PROT_WRITE, Store::zeros});
+      layout.add({{content_end, top}, PROT_READ | PROT_WRITE, Backing::zeros});
       stored_end = content_end;
     }
     top = content_end - page_size;

@@ -281,17 +281,17 @@ TEST_CASE_METHOD(Scratch, "after any operations, the region files are just those
   }
 }
 
-TEST_CASE_METHOD(Scratch, "derived files stay while an entry uses them or a build shields them") {
+TEST_CASE_METHOD(Scratch, "derived files stay while an entry uses them or a build locks them") {
   Store store(path("cache"), "");
   const std::string used = write("cache/state/derived/" + digest_of("used"), "x");
   const std::string unused = write("cache/state/derived/" + digest_of("unused"), "x");
   publish(store, "/program", {}, {.derived_files = {"derived/" + name_of(used)}});
   const FileStamp last_trim = store.derived().last_trim();
-  Fd shield = store.derived().shield();
+  Fd lock = store.derived().lock_against_trimming();
   store.trim_derived(0);
   CHECK(exists(unused));
   CHECK(store.derived().last_trim() == last_trim);
-  shield.reset();
+  lock.reset();
   store.trim_derived(0);
   CHECK_FALSE(exists(unused));
   CHECK(store.derived().last_trim() != last_trim);

@@ -29,7 +29,7 @@ struct FakeBuild {
 // What a client has been told so far.
 struct ClientView {
   std::optional<launch::Outcome> outcome;
-  cache::Refusal refusal;
+  cache::RecordedRefusal refusal;
   std::string built_from;  // the digest of the file, for an image
   std::vector<std::string> stages;
 

@@ -87,6 +87,16 @@ TEST_CASE_METHOD(StoreInScratch, "a file that appears where one was sought ends 
   }
 }
 
+TEST_CASE_METHOD(StoreInScratch, "a result holds for a settled file's identity") {
+  FakeClock clock;
+  const std::vector<Read> reads{{ReadKind::identity, write("archive", "one")}};
+  clock.advance(std::chrono::seconds(60));
+  CHECK(derive(reads, "first") == "first");
+  CHECK(derive(reads, "again") == "first");
+  write("archive", "one");
+  CHECK(derive(reads, "second") == "second");
+}
+
 TEST_CASE_METHOD(StoreInScratch, "a result is gone with its file") {
   derive({}, "first");
   remove_tree(store.add("first", "text"));

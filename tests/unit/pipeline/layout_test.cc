@@ -21,18 +21,18 @@ struct MadeUpImage {
   }
 
   void map(Range range, int protection, size_t module = 0) {
-    const Store store = protection == read_write ? Store::data : Store::code;
-    layout.replace({range, protection, store, &image.modules[module], range});
+    const Backing backing = protection == read_write ? Backing::data : Backing::code;
+    layout.replace({range, protection, backing, &image.modules[module], range});
   }
 
   // As in "0-2 r--, 2-3 rw-", by page number.
-  std::string mappings() const {
+  std::string listing() const {
     std::vector<std::string> texts;
-    texts.reserve(layout.pieces.size());
-    for (const Piece& piece : layout.pieces)
-      texts.push_back(fmt::format("{}-{} {}", piece.range.start.value / page_size,
-                                  piece.range.end.value / page_size,
-                                  piece.store == Store::zeros ? "zeros" : piece.protection_text()));
+    texts.reserve(layout.mappings.size());
+    for (const PlannedMapping& mapping : layout.mappings)
+      texts.push_back(fmt::format("{}-{} {}", mapping.range.start.value / page_size,
+                                  mapping.range.end.value / page_size,
+                                  mapping.backing == Backing::zeros ? "zeros" : mapping.protection_text()));
     return join(texts, ", ");
   }
 
@@ -47,9 +47,9 @@ TEST_CASE_METHOD(MadeUpImage, "a mapping takes its pages from those that had the
   map(pages(0, 10), read_write);
   map(pages(2, 4), PROT_READ);
   map(pages(5, 5), read_execute);
-  CHECK(mappings() == "0-2 rw-, 2-4 r--, 4-10 rw-");
+  CHECK(listing() == "0-2 rw-, 2-4 r--, 4-10 rw-");
   map(pages(1, 12), read_execute);
-  CHECK(mappings() == "0-1 rw-, 1-12 r-x");
+  CHECK(listing() == "0-1 rw-, 1-12 r-x");
 }
 
 TEST_CASE_METHOD(MadeUpImage, "concatenate joins the read-only mappings of one module") {
@@ -59,25 +59,25 @@ TEST_CASE_METHOD(MadeUpImage, "concatenate joins the read-only mappings of one m
     map(pages(19, 20), PROT_READ);
     map(pages(20, 21), read_write);
     concatenate_segments(MappingsStage{image, layout});
-    CHECK(mappings() == "0-20 r-x, 20-21 rw-");
+    CHECK(listing() == "0-20 r-x, 20-21 rw-");
   }
   SECTION("not across a large gap") {
     map(pages(20, 21), PROT_READ);
     concatenate_segments(MappingsStage{image, layout});
-    CHECK(mappings() == "0-3 r-x, 20-21 r--");
+    CHECK(listing() == "0-3 r-x, 20-21 r--");
   }
   SECTION("not with another module's, and not where it is switched off") {
     map(pages(3, 4), PROT_READ, 1);
     map(pages(4, 5), read_execute, 1);
     image.modules[1].passes.set(Pass::concatenate, false);
     concatenate_segments(MappingsStage{image, layout});
-    CHECK(mappings() == "0-3 r-x, 3-4 r--, 4-5 r-x");
+    CHECK(listing() == "0-3 r-x, 3-4 r--, 4-5 r-x");
   }
   SECTION("not code that images share with what belongs to this one") {
-    for (Piece& piece : layout.pieces) piece.store = Store::own_code;
+    for (PlannedMapping& mapping : layout.mappings) mapping.backing = Backing::own_code;
     map(pages(3, 4), PROT_READ);
     concatenate_segments(MappingsStage{image, layout});
-    CHECK(mappings() == "0-3 r-x, 3-4 r--");
+    CHECK(listing() == "0-3 r-x, 3-4 r--");
   }
 }
 
@@ -88,7 +88,7 @@ TEST_CASE_METHOD(MadeUpImage, "only a long tail of zeros gets a mapping of its o
   image.set_word(pages(2, 3).start, 1);
   image.set_word(pages(103, 104).start, 1);
   simplify_layout(image, layout);
-  CHECK(mappings() == "0-3 rw-, 3-20 zeros, 100-120 rw-");
+  CHECK(listing() == "0-3 rw-, 3-20 zeros, 100-120 rw-");
 }
 
 TEST_CASE_METHOD(MadeUpImage, "a fixup in read-only memory refuses the image") {
@@ -106,10 +106,10 @@ TEST_CASE_METHOD(MadeUpImage, "huge pages replace the mappings that they cover")
   map(pages(700, 701), PROT_READ);
   map(pages(701, 1030), read_execute);
   use_huge_pages(RegionsStage{plan, capture, layout});
-  CHECK(mappings() == "512-1024 r-x, 1024-1030 r-x");
-  CHECK(layout.pieces.front().is_huge());
-  CHECK(layout.pieces.front().content == pages(700, 1024));
-  CHECK(!layout.pieces.back().is_huge());
+  CHECK(listing() == "512-1024 r-x, 1024-1030 r-x");
+  CHECK(layout.mappings.front().is_huge());
+  CHECK(layout.mappings.front().content == pages(700, 1024));
+  CHECK(!layout.mappings.back().is_huge());
 }
 
 }  // namespace omos
