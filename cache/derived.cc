@@ -57,15 +57,14 @@ ScratchFolder DerivedFiles::scratch() const {
   return ScratchFolder(folder_);
 }
 
-std::optional<std::string> DerivedFiles::find(const DerivedKey& key) const try {
-  std::string record = read_file(path_from(folder_, key.file_name()));
+std::optional<std::string> DerivedFiles::find(const DerivedKey& key) const {
+  const std::string path = path_from(folder_, key.file_name());
+  if (!exists(path)) return std::nullopt;
+  std::string record = read_file(path);
   const std::string digest = record.substr(0, digest_digits);
   record.erase(0, digest_digits);
   if (digest != digest_of(record)) return std::nullopt;
   return record;
-} catch (const Error& error) {
-  if (error.number() != ENOENT) throw;
-  return std::nullopt;
 }
 
 void DerivedFiles::save(const DerivedKey& key, std::string_view record) const {

@@ -35,7 +35,6 @@ struct OpenRegion {
 // process lacks the descriptor or the memory to find out.
 std::string region_damage(const std::string& path, const RegionName& region);
 
-
 // A small file that nobody can change. It is no copy of a region, and so has no `memory_bytes`.
 OpenRegion seal_in_memory(const char* name, std::string_view content);
 

@@ -28,13 +28,14 @@ uint64_t Backoff::launches_needed(const std::string& file, Clock::time_point now
 }
 
 std::optional<cache::RecordedRefusal> Backoff::why_not_build(const BuildCandidate& candidate,
-                                                     Clock::time_point now) {
+                                                             Clock::time_point now) {
   for (const std::string& id : candidate.ids)
     if (const auto found = evictions_.find(id);
         found != evictions_.end() && now < found->second.until)
-      return cache::RecordedRefusal{Reason::over_budget, Status::failed,
-                            "its image was evicted for room, and is not built again so soon; "
-                            "raise disk-budget or free some disk, or pin the program"};
+      return cache::RecordedRefusal{
+          Reason::over_budget, Status::failed,
+          "its image was evicted for room, and is not built again so soon; "
+          "raise disk-budget or free some disk, or pin the program"};
 
   if (launches_.size() >= max_remembered) launches_.clear();
   Launches& launches = launches_[candidate.key];
@@ -42,11 +43,12 @@ std::optional<cache::RecordedRefusal> Backoff::why_not_build(const BuildCandidat
   if (launches.stamp != candidate.stamp) launches = {candidate.stamp};
   const uint64_t needed = launches_needed(candidate.file, now);
   if (++launches.count < std::max(needed, candidate.least_launches))
-    return cache::RecordedRefusal{Reason::rarely_run, Status::failed,
-                          needed > candidate.least_launches
-                              ? "recent images went unused, so it gets one once it has run more "
-                                "often with these variables; omosctl build makes one now"
-                              : "it gets an image once it has run more often"};
+    return cache::RecordedRefusal{
+        Reason::rarely_run, Status::failed,
+        needed > candidate.least_launches
+            ? "recent images went unused, so it gets one once it has run more "
+              "often with these variables; omosctl build makes one now"
+            : "it gets an image once it has run more often"};
   // If this image goes stale, the next launch is enough to rebuild it, unless backing off.
   launches.count = candidate.least_launches - 1;
   unused_.push_back({candidate.key, candidate.file, now});

@@ -27,7 +27,7 @@ class Backoff {
   // Counts the launch. If it returns nothing the caller orders a build, which counts as unused
   // until note_use().
   std::optional<cache::RecordedRefusal> why_not_build(const BuildCandidate& candidate,
-                                              Clock::time_point now);
+                                                      Clock::time_point now);
   // An image was launched for the first time. It was ordered under one of these keys.
   void note_use(const std::vector<std::string>& keys);
   void note_eviction(const std::string& id, Clock::time_point now);

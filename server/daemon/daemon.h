@@ -8,7 +8,6 @@
 #include <unordered_map>
 
 #include "proto/folders.h"
-#include "proto/folders.h"
 #include "server/daemon/connections.h"
 #include "server/daemon/image_provider.h"
 #include "server/daemon/startup.h"

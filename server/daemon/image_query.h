@@ -22,7 +22,7 @@ struct LoadedEntry;
 
 struct Answer {
   launch::Outcome outcome = launch::Outcome::refused;
-  cache::RecordedRefusal refusal;               // unless the outcome is an image
+  cache::RecordedRefusal refusal;       // unless the outcome is an image
   std::shared_ptr<LoadedEntry> loaded;  // the image, or a cached refusal
 };
 

@@ -158,6 +158,7 @@ Module multiplex(const Node& node, Evaluator& evaluator) {
   }
   if (evaluator.surroundings().changes_symbols)
     leave_to_loader("an operator around them changes their symbols");
+  if (!evaluator.plugin_passes.empty()) leave_to_loader("one has a pass");
   if (!evaluator.libraries.lazy.empty()) leave_to_loader("one has a \"lib-dynamic\" library");
   if (const std::string obstacle = obstacle_to_one_link(members); !obstacle.empty())
     leave_to_loader(obstacle);

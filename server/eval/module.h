@@ -18,10 +18,6 @@
 
 namespace omos::modules {
 
-bool is_private(std::string_view name);
-std::string public_name(std::string_view name);
-std::string private_name(std::string_view name, size_t number);
-
 struct Alias {
   std::string name;
   bool default_only = false;  // a copy: it has no version, and stands for the default one

@@ -37,7 +37,7 @@ struct ImageModule {
   std::shared_ptr<const ElfModule> elf;  // the file whose bytes were mapped: the view, if any
   Address base;                          // added to the file's virtual addresses
   Range span;                            // its pages, but for split_data
-  Range split_data;                     // of a split library: what remains writable, to the byte
+  Range split_data;                      // of a split library: what remains writable, to the byte
   bool shares_data_pages = false;        // with other split libraries
   Range huge_code;  // the huge pages that its code lies on, with padding; not for a split library
   bool is_interpreter = false;

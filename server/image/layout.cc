@@ -8,8 +8,9 @@ namespace omos {
 
 void Layout::add(PlannedMapping mapping) {
   if (mapping.range.end <= mapping.range.start) return;
-  const auto behind = std::ranges::upper_bound(
-      mappings, mapping.range.start, {}, [](const PlannedMapping& other) { return other.range.start; });
+  const auto behind =
+      std::ranges::upper_bound(mappings, mapping.range.start, {},
+                               [](const PlannedMapping& other) { return other.range.start; });
   mappings.insert(behind, std::move(mapping));
 }
 
@@ -27,7 +28,8 @@ void Layout::replace(PlannedMapping mapping) {
   add(std::move(mapping));
 }
 
-void Layout::merge(const std::function<bool(const PlannedMapping&, const PlannedMapping&)>& should_merge) {
+void Layout::merge(
+    const std::function<bool(const PlannedMapping&, const PlannedMapping&)>& should_merge) {
   for (PlannedMapping& mapping : std::exchange(mappings, {})) {
     PlannedMapping* last = mappings.empty() ? nullptr : &mappings.back();
     if (last != nullptr && mapping.module != nullptr && last->module == mapping.module &&

@@ -13,12 +13,13 @@ namespace omos {
 
 // What a mapping's bytes come from.
 enum class Backing {
-  huge_code,   // a region of its own on huge pages, which images can share
-  own_code,    // likewise, on small pages
-  base,        // a region that holds PlannedMapping::base; overlays follow where the image differs from it
-  code,        // the image's region of read-only pages
-  data,        // the image's region of writable pages
-  zeros,       // anonymous memory
+  huge_code,  // a region of its own on huge pages, which images can share
+  own_code,   // likewise, on small pages
+  base,   // a region that holds PlannedMapping::base; overlays follow where the image differs from
+          // it
+  code,   // the image's region of read-only pages
+  data,   // the image's region of writable pages
+  zeros,  // anonymous memory
   huge_zeros,  // likewise, on a huge page
   copy,        // no mapping: stored with the data, and read into the mapping in front
 };
@@ -49,16 +50,17 @@ struct PlannedMapping {
 constexpr uint64_t cheap_filler = 64 << 10;
 
 struct Layout {
-  std::vector<PlannedMapping> mappings;                    // by address; an overlay follows what it covers
+  std::vector<PlannedMapping> mappings;         // by address; an overlay follows what it covers
   std::vector<launch::Protection> protections;  // RELRO that the loader repairs first
 
   // Adds a mapping behind those that start at or below its address.
   void add(PlannedMapping mapping);
   // Likewise, after taking its range out of the others, which must have no padding.
   void replace(PlannedMapping mapping);
-  // Makes one mapping of each two neighbours that have the same module and backing, if `should_merge`
-  // agrees. It covers the gap between them, and allows what either allowed.
-  void merge(const std::function<bool(const PlannedMapping& first, const PlannedMapping& second)>& should_merge);
+  // Makes one mapping of each two neighbours that have the same module and backing, if
+  // `should_merge` agrees. It covers the gap between them, and allows what either allowed.
+  void merge(const std::function<bool(const PlannedMapping& first, const PlannedMapping& second)>&
+                 should_merge);
 };
 
 }  // namespace omos

@@ -12,7 +12,6 @@
 namespace omos {
 namespace {
 
-// With control characters spelled out, so that a name in a file cannot drive the terminal.
 // Such as "12 relative, 3 copy", without the counts that are zero.
 std::string counts_text(const Json::Value& counts,
                         std::initializer_list<std::pair<const char*, const char*>> labels) {

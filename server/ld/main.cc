@@ -5,6 +5,7 @@
 #include <cstdio>
 
 #include "base/files.h"
+#include "cache/derived.h"
 #include "cache/location.h"
 #include "proto/folders.h"
 #include "server/ld/command_line.h"
@@ -19,7 +20,7 @@ std::string derived_folder() try {
   if (wanted.starts_with(private_temporary_folder() + '/'))
     make_own_folder(private_temporary_folder());
   make_own_folder(nearest_existing(wanted));
-  return cache::claim_folder(wanted) + "/state/derived";
+  return cache::DerivedFiles::folder_in(cache::claim_folder(wanted) + "/state");
 } catch (const Error&) {
   return "";
 }

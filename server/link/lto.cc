@@ -10,6 +10,8 @@
 #include "base/digest.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "base/variables.h"
+#include "cache/derived.h"
 #include "server/link/exports.h"
 #include "server/link/resolve.h"
 
@@ -32,8 +34,7 @@ struct LtoInput {
 };
 
 std::optional<std::string> find_program(const Linker& linker, const std::string& name) {
-  const char* path = std::getenv("PATH");
-  for (const std::string& folder : split(path != nullptr ? path : "/usr/bin:/bin", ":")) {
+  for (const std::string& folder : split(variable("PATH", "/usr/bin:/bin"), ":")) {
     if (!folder.starts_with('/')) continue;
     std::string program = path_from(folder, name);
     if (linker.request.log != nullptr) linker.request.log->note(InputKind::content, program);
@@ -137,10 +138,11 @@ std::string run_job(const LtoCommand& job, const std::vector<LtoInput>& units) {
   for (size_t number = 0; number < units.size(); ++number)
     replace_file(path_from(folder, input_name(number)), text_of(units[number].file->bytes));
   replace_file(folder + "/notes", job.notes);
-  // PWD keeps the scratch folder's name out of the debug information.
-  std::vector<std::string> command{"env", "-C", folder, "TMPDIR=.", "PWD=/proc/self/cwd"};
-  command.insert(command.end(), job.command.begin(), job.command.end());
-  const Finished finished = run_process(command);
+  SpawnOptions options{.environment = own_variables(), .working_folder = folder};
+  set_in(*options.environment, "TMPDIR", ".");
+  // This keeps the scratch folder's name out of the debug information.
+  set_in(*options.environment, "PWD", "/proc/self/cwd");
+  const Finished finished = run_process(job.command, options);
   if (finished.status != 0)
     fail("cannot compile {}{}:\n{}  rebuild it with this system's compiler, or without -flto",
          units[0].file->name, units.size() > 1 ? " and the other LTO objects" : "",
@@ -157,34 +159,38 @@ std::string run_job(const LtoCommand& job, const std::vector<LtoInput>& units) {
   return bundle;
 }
 
-std::string cache_key(const Linker& linker, const LtoCommand& job,
-                      const std::vector<LtoInput>& units) {
+cache::DerivedKey key_of(const Linker& linker, const LtoCommand& job,
+                         const std::vector<LtoInput>& units) {
   if (linker.request.log != nullptr) linker.request.log->note(InputKind::content, job.tool);
   const FileStamp tool = stamp_of(job.tool);
-  std::string key = fmt::format("{} {} {} {}\n{}", tool.inode, tool.size, tool.changed_ns,
-                                join(job.command, " "), job.notes);
-  for (const LtoInput& unit : units) key += digest_of(unit.file->bytes);
-  return digest_of(key);
+  cache::DerivedKey key("lto");
+  key.add(tool.inode, tool.size, tool.changed_ns, join(job.command, " "), job.notes);
+  for (const LtoInput& unit : units) key.add(digest_of(unit.file->bytes));
+  return key;
+}
+
+// The store only saves time, so trouble with it is a warning.
+std::string stored_or_compiled(Linker& linker, const LtoCommand& job,
+                               const std::vector<LtoInput>& units) {
+  const cache::DerivedFiles store(linker.request.derived_folder());
+  if (store.folder().empty()) return run_job(job, units);
+  const cache::DerivedKey key = key_of(linker, job, units);
+  if (std::optional<std::string> stored = store.find(key)) return std::move(*stored);
+  std::string bundle = run_job(job, units);
+  try {
+    store.save(key, bundle);
+  } catch (const Error& error) {
+    linker.result.warnings.push_back(fmt::format("LTO code is not cached: {}", error.what()));
+  }
+  return bundle;
 }
 
 std::vector<Bytes> compile(Linker& linker, const LtoCommand& job,
                            const std::vector<LtoInput>& units) {
-  const std::string cache = linker.request.derived_folder();
-  const std::string path =
-      cache.empty() ? "" : fmt::format("{}/{}.lto", cache, cache_key(linker, job, units));
-  const bool cached = !path.empty() && exists(path);
-  Bytes bundle = bytes_of(linker.keep(cached ? read_file(path) : run_job(job, units)));
-  if (!path.empty() && !cached) {
-    try {
-      make_folders(cache);
-      replace_file(path, text_of(bundle));
-    } catch (const Error& error) {
-      linker.result.warnings.push_back(fmt::format("LTO code is not cached: {}", error.what()));
-    }
-  }
+  Bytes bundle = bytes_of(linker.keep(stored_or_compiled(linker, job, units)));
   std::vector<Bytes> objects;
   while (!bundle.empty()) {
-    objects.push_back(reading(path, [&] { return slice(bundle, 8, load<uint64_t>(bundle)); }));
+    objects.push_back(slice(bundle, 8, load<uint64_t>(bundle)));
     bundle = bundle.subspan(8 + objects.back().size());
   }
   return objects;

@@ -37,7 +37,7 @@ sources = files(
   'symbol_table.cc',
   'writer.cc',
 ) + target_sources
-uses = [headers['server/link'], server_elf, threads]
+uses = [headers['server/link'], cache, server_elf, threads]
 server_link = declare_dependency(
   link_with: static_library('link', sources, cpp_pch: base_pch, dependencies: [uses, codecs]),
   dependencies: uses,

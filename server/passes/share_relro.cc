@@ -4,7 +4,7 @@
 //
 // Any base is right, since the differences are found by comparing. The bases are derived files: the
 // RELRO of the first images that no earlier base suited.
-#include "base/digest.h"
+#include "cache/derived.h"
 #include "server/passes/stages.h"
 
 namespace omos {
@@ -36,12 +36,12 @@ bool are_few(const std::vector<Range>& runs, Range whole) {
 // Gives the mapping a base, if one suits it, and returns the ranges to lay over that.
 std::vector<Range> rebase(const Image& image, PlannedMapping& mapping) {
   const std::string_view ours = text_of(image.bytes(mapping.range.start, mapping.range.size()));
-  const std::string key = digest_of(fmt::format("{:x} {:x} {}", mapping.range.start.value,
-                                                mapping.range.size(), mapping.module->real_path));
+  const cache::DerivedFiles store(image.derived_folder);
   for (int number = 0; number < max_bases; ++number) {
-    const std::string path = fmt::format("{}/{}-{}.relro", image.derived_folder, key, number);
-    if (stamp_of(path).size != ours.size()) replace_file(path, ours);
-    std::string base = read_file(path);
+    cache::DerivedKey key("relro");
+    key.add(mapping.module->real_path, mapping.range.start.value, ours.size(), number);
+    std::string base = store.find(key).value_or("");
+    if (base.empty()) store.save(key, base = ours);
     std::vector<Range> runs = differences(mapping.range, ours, base);
     if (!are_few(runs, mapping.range)) continue;
     mapping.backing = Backing::base;
@@ -58,8 +58,9 @@ void share_relro(const MappingsStage& stage) {
   Layout& layout = stage.layout;
   for (PlannedMapping& mapping : std::exchange(layout.mappings, {})) {
     const bool is_worth_it = mapping.backing == Backing::code && mapping.protection == PROT_READ &&
-                             mapping.range.size() >= least_shared_relro && mapping.module != nullptr &&
-                             mapping.module->shares_code && mapping.module != &image.executable();
+                             mapping.range.size() >= least_shared_relro &&
+                             mapping.module != nullptr && mapping.module->shares_code &&
+                             mapping.module != &image.executable();
     const std::vector<Range> overlays = is_worth_it ? rebase(image, mapping) : std::vector<Range>{};
     const ImageModule* module = mapping.module;
     layout.mappings.push_back(std::move(mapping));

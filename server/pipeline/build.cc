@@ -1,6 +1,7 @@
 // The pipeline, which turns a blueprint into an image. ProgramBuild::run lists its stages in order.
 // Which passes run at each of them is up to the table in proto/passes.h.
 #include "server/pipeline/build.h"
+#include "cache/derived.h"
 
 #include <algorithm>
 
@@ -134,7 +135,7 @@ class ProgramBuild {
   const Program& program_;
   const BuildRequest& request_;
   ModuleFiles& files_;
-  std::string derived_folder_ = request_.state_folder + "/derived";
+  std::string derived_folder_ = cache::DerivedFiles::folder_in(request_.state_folder);
   CaptureSubject subject_;
   BuildState state_;
 };

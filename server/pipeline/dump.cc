@@ -160,9 +160,10 @@ std::string_view backing_name(Backing backing) {
 std::string layout_text(const Layout& layout) {
   std::string text;
   for (const PlannedMapping& mapping : layout.mappings)
-    text += fmt::format("mapping {} {} {}{} {}\n", range_text(mapping.range), mapping.protection_text(),
-                        backing_name(mapping.backing), mapping.is_overlay ? " overlay" : "",
-                        mapping.module != nullptr ? mapping.module->path : "(split libraries)");
+    text +=
+        fmt::format("mapping {} {} {}{} {}\n", range_text(mapping.range), mapping.protection_text(),
+                    backing_name(mapping.backing), mapping.is_overlay ? " overlay" : "",
+                    mapping.module != nullptr ? mapping.module->path : "(split libraries)");
   return text;
 }
 

@@ -34,10 +34,10 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
     const uint8_t flags = (mapping.is_huge() ? launch::huge : 0) |
                           (mapping.backing == Backing::copy ? launch::copied : 0) |
                           (mapping.is_overlay ? launch::overlay : 0);
-    manifest +=
-        record_text(launch::Mapping{mapping.range.start.value, mapping.range.size(),
-                                    static_cast<uint32_t>(mapping.offset / page_size), mapping.region,
-                                    static_cast<uint8_t>(mapping.protection), flags});
+    manifest += record_text(launch::Mapping{mapping.range.start.value, mapping.range.size(),
+                                            static_cast<uint32_t>(mapping.offset / page_size),
+                                            mapping.region,
+                                            static_cast<uint8_t>(mapping.protection), flags});
   }
   for (const launch::Protection& protection : layout.protections)
     manifest += record_text(protection);

@@ -85,7 +85,8 @@ std::vector<BuiltRegion> write_regions(const Image& image, Layout& layout,
   std::map<const ImageModule*, std::vector<PlannedMapping*>> own_code;
   for (PlannedMapping& mapping : layout.mappings) {
     if (mapping.backing == Backing::code) code.push_back(&mapping);
-    if (mapping.backing == Backing::data || mapping.backing == Backing::copy) data.push_back(&mapping);
+    if (mapping.backing == Backing::data || mapping.backing == Backing::copy)
+      data.push_back(&mapping);
     if (mapping.backing == Backing::own_code) own_code[mapping.module].push_back(&mapping);
     if (mapping.backing == Backing::base) writer.write_base(mapping);
     // A region's own ELF header goes into the padding, or else on a huge page in front.

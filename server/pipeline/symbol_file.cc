@@ -14,14 +14,16 @@ bool is_function(uint8_t type) { return type == STT_FUNC || type == STT_GNU_IFUN
 
 }  // namespace
 
-void SymbolFile::add(const PlannedMapping& mapping, std::string_view name, Address address, uint64_t size) {
+void SymbolFile::add(const PlannedMapping& mapping, std::string_view name, Address address,
+                     uint64_t size) {
   if (!mapping.range.contains(address)) return;
   builder_.add_global(name, {0, ELF64_ST_INFO(STB_GLOBAL, STT_FUNC), STV_DEFAULT, text_section,
                              mapping.offset + (address - mapping.range.start), size});
 }
 
 // A program runs whatever the state of its .symtab, so a damaged one only costs its names.
-bool SymbolFile::add_full_symbol_table(const PlannedMapping& mapping, Address base, Bytes file) try {
+bool SymbolFile::add_full_symbol_table(const PlannedMapping& mapping, Address base,
+                                       Bytes file) try {
   const SymbolSection table = ElfFile::with_sections(file).symbols(SHT_SYMTAB);
   for (const Elf64_Sym symbol : table.entries)
     if (is_function(ELF64_ST_TYPE(symbol.st_info)) && symbol.st_shndx != SHN_UNDEF &&
@@ -49,7 +51,8 @@ void SymbolFile::add_functions(const PlannedMapping& mapping, const ImageModule&
       add_debug_file(mapping, module))
     return;
   for (const DynamicSymbol& symbol : module.elf->definitions())
-    if (is_function(symbol.type)) add(mapping, symbol.name, module.base + symbol.value, symbol.size);
+    if (is_function(symbol.type))
+      add(mapping, symbol.name, module.base + symbol.value, symbol.size);
 }
 
 void SymbolFile::finish(std::string& region) {

@@ -2,9 +2,9 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "server/emit/evaluator.h"
 #include "server/emit/views/symbol_resolver.h"
 #include "server/eval/context.h"
-#include "server/eval/evaluator.h"
 #include "server/tools/reports.h"
 
 namespace omos::tools {

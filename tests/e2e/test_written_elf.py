@@ -192,8 +192,7 @@ def test_the_object_for_raw_data(box):
 
 def test_the_object_for_initializers(box):
     box.run(tool("elf-write"), "initializers", "group", "group.o")
-    # It never leaves the linker's memory, and omits an sh_entsize that the linker does not read.
-    elf = Elf(box, "group.o", [r"\.rela\.text has entries of the wrong size"])
+    elf = Elf(box, "group.o")
     for name in ("group_init", "group_fini"):
         assert (elf.symbols[name]["type"], elf.symbols[name]["defined"]) == ("FUNC", True)
     assert "__cxa_finalize" in {relocation["symbol"] for relocation in elf["relocations"]}

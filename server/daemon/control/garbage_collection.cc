@@ -60,9 +60,8 @@ class GarbageCollection : public std::enable_shared_from_this<GarbageCollection>
     if (!is_folder(generated_) || builds.running() + builds.queued() != 0) return;
     for (const std::string& name : list_folder(generated_)) {
       const std::string path = path_from(generated_, name);
-      const bool may_serve_a_job =
-          name.starts_with("follow-") &&
-          stamp_of(path).modified_ns + longest_job_ns > wall_clock_ns();
+      const bool may_serve_a_job = name.starts_with("follow-") &&
+                                   stamp_of(path).modified_ns + longest_job_ns > wall_clock_ns();
       if (is_generated(name) && !generated_in_use_.contains(name) && !may_serve_a_job)
         ::unlink(path.c_str());
     }

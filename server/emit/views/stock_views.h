@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "server/emit/evaluator.h"
 #include "server/emit/views/symbol_resolver.h"
 #include "server/emit/views/table_writer.h"
-#include "server/eval/evaluator.h"
 
 namespace omos::modules {
 

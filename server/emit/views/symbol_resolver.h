@@ -8,7 +8,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "server/eval/module.h"
+#include "server/eval/private_names.h"
 
 namespace omos::modules {
 

@@ -33,7 +33,9 @@ class InitializerAssembler {
     constexpr uint64_t data = SHF_ALLOC | SHF_WRITE;
     object_.add_section(".text", {0, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR}, code_);
     object_.add_section(".bss", {.sh_type = SHT_NOBITS, .sh_flags = data, .sh_size = 8});
-    object_.add_section(".rela.text", {.sh_type = SHT_RELA, .sh_info = text}, relocations_);
+    object_.add_section(".rela.text",
+                        {.sh_type = SHT_RELA, .sh_info = text, .sh_entsize = sizeof(Elf64_Rela)},
+                        relocations_);
     // Empty, so that the bounds exist even if the group has no constructors.
     for (const bool constructors : {true, false})
       object_.add_section(initializer_section(constructors, number), {0, SHT_PROGBITS, data}, "");

@@ -5,16 +5,13 @@
 #include <map>
 #include <set>
 
-#include "base/digest.h"
+#include "cache/derived.h"
 #include "server/passes/direct_calls/addressed_code.h"
 
 namespace omos {
 namespace {
 
-// Part of each stored file's name. Raise it whenever the analysis or the layout changes.
-constexpr int analysis_version = 2;
 constexpr size_t smallest_stored_module = 128 << 10;
-constexpr size_t digest_size = 64;
 
 // The words that ld.so sets once and the program never does. An IRELATIVE relocation may also
 // initialise a function pointer in a variable, so it counts only for the PLT or in RELRO.
@@ -81,22 +78,17 @@ CallSites analyse(const ElfModule& module, x86_64::Decoder& decoder) {
   return found;
 }
 
-// A stored analysis: the digest of all that follows, the unproven count, then the sites.
-std::string stored_form(const CallSites& found) {
-  std::string body(record_text(found.unproven));
-  for (const CallSite& site : found.sites) body += record_text(site);
-  return digest_of(body) + body;
+// The unproven count, then the sites.
+std::string encode(const CallSites& found) {
+  std::string record(record_text(found.unproven));
+  for (const CallSite& site : found.sites) record += record_text(site);
+  return record;
 }
 
-std::optional<CallSites> read_stored(const std::string& path) {
-  if (!exists(path)) return std::nullopt;
-  const std::string file = read_file(path);
-  if (file.size() < digest_size + 8) return std::nullopt;
-  const Bytes body = bytes_of(file).subspan(digest_size);
-  if (!file.starts_with(digest_of(body))) return std::nullopt;
-  CallSites found{.unproven = load<uint64_t>(body)};
-  for (size_t at = 8; at < body.size(); at += sizeof(CallSite))
-    found.sites.push_back(load<CallSite>(body, at));
+CallSites decode(Bytes record) {
+  CallSites found{.unproven = load<uint64_t>(record)};
+  for (size_t at = 8; at < record.size(); at += sizeof(CallSite))
+    found.sites.push_back(load<CallSite>(record, at));
   return found;
 }
 
@@ -106,16 +98,10 @@ CallSites find_call_sites(const ElfModule& module, const std::string& derived_fo
                           x86_64::Decoder& decoder) {
   if (derived_folder.empty() || module.bytes().size() < smallest_stored_module)
     return analyse(module, decoder);
-  const std::string digest = digest_of(module.bytes());
-  const std::string path = fmt::format("{}/{}.calls{}", derived_folder, digest, analysis_version);
-  if (auto stored = read_stored(path)) return std::move(*stored);
-  CallSites found = analyse(module, decoder);
-  // The file is mapped, not copied: a result is kept only if nobody wrote to it meanwhile.
-  if (digest_of(module.bytes()) == digest) {
-    make_folders(derived_folder);
-    replace_file(path, stored_form(found));
-  }
-  return found;
+  return decode(
+      bytes_of(cache::DerivedFiles(derived_folder).analysis_of(module.bytes(), "calls", [&] {
+        return encode(analyse(module, decoder));
+      })));
 }
 
 }  // namespace omos

@@ -9,8 +9,8 @@
 
 extern "C" [[gnu::visibility("hidden")]] const omos::runtime::Links __ehdr_start;
 
-// A stub pushes the Signature and calls here. All registers but the flags are kept, unless the HookedCall
-// is changed; ZF is clear if it was answered.
+// A stub pushes the Signature and calls here. All registers but the flags are kept, unless the
+// HookedCall is changed; ZF is clear if it was answered.
 asm(R"(
   .pushsection .text
   .globl _start

@@ -167,7 +167,8 @@ void run_in_child(const PluginPass& pass, ImageEditor& editor, ModuleFiles& file
   } catch (const Error& error) {
     const std::string printed = process.printed();
     if (printed.empty()) throw;
-    throw Error(error.status(), fmt::format("{}\nThe pass printed:\n{}", error.what(), printed), error.number());
+    throw Error(error.status(), fmt::format("{}\nThe pass printed:\n{}", error.what(), printed),
+                error.number());
   }
   if (const std::string printed = process.printed(); !printed.empty())
     std::fprintf(stderr, "the pass %s printed:\n%s\n", pass.name.c_str(), printed.c_str());

@@ -24,8 +24,8 @@ void check_library(const std::string& library, ModuleFiles& files) {
   if (probe.type == ET_EXEC || (elf.dynamic_value(DT_FLAGS_1).value_or(0) & DF_1_PIE) != 0)
     fail("it is a program; {}", advice);
   InputLog looked_at;
-  const std::vector<FoundLibrary> needed = find_dependencies(
-      elf, {.library_path = variable("LD_LIBRARY_PATH")}, looked_at);
+  const std::vector<FoundLibrary> needed =
+      find_dependencies(elf, {.library_path = variable("LD_LIBRARY_PATH")}, looked_at);
   for (const Input& input : looked_at.all()) files.note(input.kind, input.path);
   for (const FoundLibrary& found : needed)
     if (found.path.empty()) fail("it needs {}, which the daemon cannot find", found.name);

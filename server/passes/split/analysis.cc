@@ -3,15 +3,11 @@
 
 #include <algorithm>
 
-#include "base/digest.h"
+#include "cache/derived.h"
 #include "server/passes/split/moved_view.h"
 
 namespace omos {
 namespace {
-
-// Part of each stored file's name. Raise it whenever the analysis or the layout changes.
-constexpr int analysis_version = 1;
-constexpr size_t digest_size = 64;
 
 // Their metadata is full of offsets that no instruction points at.
 void refuse_known_runtimes(const Shape& shape) {
@@ -49,26 +45,20 @@ SplitAnalysis analyse(const ElfModule& elf) try {
   return {error.what()};
 }
 
-// A stored analysis: the digest of all that follows, the refusal and a NUL, the cut, the
-// references.
-std::string stored_form(const SplitAnalysis& analysis) {
-  std::string body = analysis.refusal + '\0';
-  body += record_text(analysis.cut);
-  for (const Reference& reference : analysis.references) body += record_text(reference);
-  return digest_of(body) + body;
+// The refusal and a NUL, the cut, then the references.
+std::string encode(const SplitAnalysis& analysis) {
+  std::string record = analysis.refusal + '\0';
+  record += record_text(analysis.cut);
+  for (const Reference& reference : analysis.references) record += record_text(reference);
+  return record;
 }
 
-std::optional<SplitAnalysis> read_stored(const std::string& path) {
-  if (!exists(path)) return std::nullopt;
-  const std::string file = read_file(path);
-  if (file.size() <= digest_size) return std::nullopt;
-  const Bytes body = bytes_of(file).subspan(digest_size);
-  if (!file.starts_with(digest_of(body))) return std::nullopt;
-  SplitAnalysis analysis{file.c_str() + digest_size};
+SplitAnalysis decode(const std::string& record) {
+  SplitAnalysis analysis{record.substr(0, record.find('\0'))};
   size_t at = analysis.refusal.size() + 1;
-  analysis.cut = load<Cut>(body, at);
-  for (at += sizeof(Cut); at < body.size(); at += sizeof(Reference))
-    analysis.references.push_back(load<Reference>(body, at));
+  analysis.cut = load<Cut>(bytes_of(record), at);
+  for (at += sizeof(Cut); at < record.size(); at += sizeof(Reference))
+    analysis.references.push_back(load<Reference>(bytes_of(record), at));
   return analysis;
 }
 
@@ -76,13 +66,9 @@ std::optional<SplitAnalysis> read_stored(const std::string& path) {
 
 SplitAnalysis analyse_for_split(const ElfModule& elf, const std::string& derived_folder) {
   if (derived_folder.empty()) return analyse(elf);
-  const std::string digest = digest_of(elf.bytes());
-  const std::string path = fmt::format("{}/{}.split{}", derived_folder, digest, analysis_version);
-  if (auto stored = read_stored(path)) return std::move(*stored);
-  SplitAnalysis analysis = analyse(elf);
-  // The file is mapped, not copied: a result is kept only if nobody wrote to it meanwhile.
-  if (digest_of(elf.bytes()) == digest) replace_file(path, stored_form(analysis));
-  return analysis;
+  return decode(cache::DerivedFiles(derived_folder).analysis_of(elf.bytes(), "split", [&] {
+    return encode(analyse(elf));
+  }));
 }
 
 }  // namespace omos

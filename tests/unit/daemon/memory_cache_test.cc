@@ -13,7 +13,8 @@ struct SomeEntries {
 
   // With one region, which is a copy in memory if it has `memory_bytes`.
   LoadedEntryPtr add(const std::string& file, const std::string& digest, uint64_t memory_bytes) {
-    LoadedEntryPtr loaded = memory_cache.add({.launch = {file}, .refusal = cache::RecordedRefusal()});
+    LoadedEntryPtr loaded =
+        memory_cache.add({.launch = {file}, .refusal = cache::RecordedRefusal()});
     cache::OpenRegion region = cache::seal_in_memory("region", digest);
     region.memory_bytes = memory_bytes;
     loaded->regions = {memory_cache.share(digest, std::move(region))};
@@ -54,8 +55,9 @@ TEST_CASE_METHOD(TestDaemon,
   cache_manager().find(first)->entry.hits = 7;
   cache_manager().find(first)->use_unsaved = true;
   MemoryCache& memory_cache = cache_manager().memory_cache();
-  memory_cache.add(
-      {.launch = {"/large"}, .manifest = std::string(24 << 20, 'm'), .refusal = cache::RecordedRefusal()});
+  memory_cache.add({.launch = {"/large"},
+                    .manifest = std::string(24 << 20, 'm'),
+                    .refusal = cache::RecordedRefusal()});
   build_image_of("b");
   CHECK(memory_cache.entries().size() == 1);
   CHECK(launch("a").has_image());

@@ -30,9 +30,9 @@ struct MadeUpImage {
     std::vector<std::string> texts;
     texts.reserve(layout.mappings.size());
     for (const PlannedMapping& mapping : layout.mappings)
-      texts.push_back(fmt::format("{}-{} {}", mapping.range.start.value / page_size,
-                                  mapping.range.end.value / page_size,
-                                  mapping.backing == Backing::zeros ? "zeros" : mapping.protection_text()));
+      texts.push_back(fmt::format(
+          "{}-{} {}", mapping.range.start.value / page_size, mapping.range.end.value / page_size,
+          mapping.backing == Backing::zeros ? "zeros" : mapping.protection_text()));
     return join(texts, ", ");
   }
 
