@@ -21,7 +21,7 @@ bool needs_resolver(const Module& module) {
   return std::any_of(module.parts.begin(), module.parts.end(), [&](const Part& part) {
     const Unit& unit = *part.unit;
     const auto is_missing = [](const auto& need) { return need.second.empty(); };
-    return unit.kind == FileKind::executable || !part.view.empty() || !part.replaces.empty() ||
+    return unit.kind == FileKind::executable || !part.changes.empty() || !part.replaces.empty() ||
            !part.initializers.empty() ||
            std::any_of(unit.needs.begin(), unit.needs.end(), is_missing) ||
            (unit.is_stock() && !sonames.insert(unit.soname()).second);
@@ -111,12 +111,12 @@ LinkRequest Emitter::link_request(const Program* program) const {
     }
     input.monitored = part.monitored;
     input.routine_order = part.routine_order;
-    std::map<std::string, Binding> view = part.view;
+    std::map<std::string, Binding> changes = part.changes;
     if (const auto added = views_.object_names.find(&part); added != views_.object_names.end())
       for (const auto& [symbol, name] : added->second)
-        view.try_emplace(symbol, part.binding(symbol)).first->second.names.push_back({name});
-    if (!view.empty())
-      input.view = std::make_shared<PartNames>(std::move(view), program != nullptr);
+        changes.try_emplace(symbol, part.binding(symbol)).first->second.names.push_back({name});
+    if (!changes.empty())
+      input.renaming = std::make_shared<PartNames>(std::move(changes), program != nullptr);
     if (!part.initializers.empty()) {
       const auto [group, is_new] = group_numbers.emplace(part.initializers, groups.size());
       input.initializer_group = group->second;

@@ -55,7 +55,7 @@ class Emitter {
   Module module_;
   Location where_;
   Evaluator& evaluator_;
-  std::optional<SymbolResolver> resolver_;  // absent if the link needs no view of any symbol
+  std::optional<SymbolResolver> resolver_;  // absent if the link changes no symbol's name
   StockViews views_;
 };
 

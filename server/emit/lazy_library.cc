@@ -51,7 +51,7 @@ class Unparser {
   static std::string name_of_it(const Node& node) { return fmt::format("it${}", node.number); }
 
   static std::string file_of(const Part& part, const Node& it) {
-    if (!part.view.empty())
+    if (!part.changes.empty())
       fail_at(it.where, "operators have changed " + part.label() + ", which stubs cannot repeat",
               "apply them inside the specialization");
     return string_literal(part.unit->path);

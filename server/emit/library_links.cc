@@ -154,7 +154,7 @@ void Emitter::check_lazy_library(const Part& stubs, const LazyLibrary& library,
                                  const std::set<std::string>& defined) const {
   constexpr std::string_view remedy =
       "apply it inside the specialization, or use \"lib-constrained\"";
-  for (const auto& [symbol, binding] : stubs.view) {
+  for (const auto& [symbol, binding] : stubs.changes) {
     const Location& where = binding.history.empty() ? where_ : binding.history.back()->where;
     if (library.imports.contains(symbol) && binding.reference != symbol)
       fail_at(where,
@@ -178,7 +178,7 @@ void Emitter::check_fixed_library(const Part& library, Range span) const {
     fail_at(library.origin->where,
             "this library is not position-independent, and is linked for another address",
             "put the constraint directly around it");
-  for (const auto& [symbol, binding] : library.view)
+  for (const auto& [symbol, binding] : library.changes)
     if (const auto facts = library.unit->symbols().find(symbol);
         facts != library.unit->symbols().end() && facts->second.defined &&
         !binding.shows(binding.reference))

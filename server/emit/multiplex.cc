@@ -80,7 +80,7 @@ std::string obstacle_to_one_link(const std::vector<MultiplexedProgram>& members)
   std::map<const Unit*, size_t> users;
   for (const MultiplexedProgram& member : members) {
     for (const Part& part : member.libraries.parts) {
-      if (!part.view.empty() || !part.initializers.empty())
+      if (!part.changes.empty() || !part.initializers.empty())
         return fmt::format("{}'s operators change {}", member.name, part.label());
       ++users[part.unit.get()];
     }
@@ -119,7 +119,7 @@ void make_private(Module& module, size_t number) {
         if (!is_private(alias.name)) alias.name = private_name(alias.name, number);
       if (defined.contains(binding.reference))
         binding.reference = private_name(binding.reference, number);
-      part.view[symbol] = std::move(binding);
+      part.changes[symbol] = std::move(binding);
     }
   }
 }

@@ -12,7 +12,7 @@ void add_input(cache::DerivedKey& key, const LinkInput& input) {
   const std::string path = input.needed_name.empty() ? input.path : real_path(input.path);
   key.add("input", path, input.whole_archive, input.as_needed, input.needed_name,
           input.initializer_group.value_or(SIZE_MAX), input.monitored);
-  if (input.view) dynamic_cast<const PartNames&>(*input.view).add_to(key);
+  if (input.renaming) dynamic_cast<const PartNames&>(*input.renaming).add_to(key);
   if (!input.routine_order) return;
   key.add("order", input.routine_order->size());
   for (const auto& [routine, rank] : *input.routine_order) key.add(routine, rank);

@@ -11,7 +11,7 @@
 namespace omos::modules {
 
 // Shows the linker a part's symbols under the names that the operators left them.
-class PartNames : public SymbolView {
+class PartNames : public SymbolRenaming {
  public:
   // Private names mean nothing outside the evaluation that numbered them, so a file that is used
   // elsewhere does not export them.
@@ -30,7 +30,7 @@ class PartNames : public SymbolView {
 
 // Links to `request.output`, and notes what the linker read. Returns the warnings.
 std::vector<std::string> link_to_file(LinkRequest request, const Evaluation& evaluation);
-// The inputs' views must be PartNames. The file's name ends in `suffix`.
+// The inputs' renamings must be PartNames. The file's name ends in `suffix`.
 cache::DerivedResult link_to_store(LinkRequest request, std::string_view suffix,
                                    const Evaluation& evaluation);
 

@@ -124,7 +124,7 @@ std::string defer_initializers(const Node& initializers, Module& module, size_t 
       // C++ registers its destructors under this handle.
       Binding binding = part.binding("__dso_handle");
       binding.reference = handle;
-      part.view["__dso_handle"] = std::move(binding);
+      part.changes["__dso_handle"] = std::move(binding);
     } else if (part.named && !part.unit->is_c_library() && !part.unit->is_interpreter()) {
       part.initializers = fmt::format("{}.{}", group, libraries.size());
       libraries.push_back(&part);

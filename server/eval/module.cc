@@ -17,9 +17,9 @@ void add_missing(std::vector<T>& to, const std::vector<T>& from) {
 
 // One library, reached through two operands.
 void unite(Part& part, const Part& other, const Node& merge) {
-  for (const auto& [symbol, binding] : other.view)
-    part.view.try_emplace(symbol, part.binding(symbol));
-  for (auto& [symbol, ours] : part.view) {
+  for (const auto& [symbol, binding] : other.changes)
+    part.changes.try_emplace(symbol, part.binding(symbol));
+  for (auto& [symbol, ours] : part.changes) {
     const Binding theirs = other.binding(symbol);
     add_missing(ours.names, theirs.names);
     add_missing(ours.history, theirs.history);
@@ -53,7 +53,7 @@ void remove_definitions(Part& part, const std::set<std::string>& names, const No
     if (std::erase_if(binding.names,
                       [&](const Alias& alias) { return names.contains(alias.name); })) {
       binding.history.push_back(&blame);
-      part.view[symbol] = std::move(binding);
+      part.changes[symbol] = std::move(binding);
     }
   }
 }
@@ -66,7 +66,7 @@ bool Binding::shows(std::string_view name) const {
 }
 
 Binding Part::binding(const std::string& symbol) const {
-  if (const auto changed = view.find(symbol); changed != view.end()) return changed->second;
+  if (const auto changed = changes.find(symbol); changed != changes.end()) return changed->second;
   Binding binding{.reference = symbol};
   const auto facts = unit->symbols().find(symbol);
   if (facts != unit->symbols().end() && facts->second.defined) binding.names = {{symbol}};
@@ -76,8 +76,9 @@ Binding Part::binding(const std::string& symbol) const {
 Binding Part::binding(size_t dynamic_symbol) const {
   const DynamicSymbol& symbol = unit->elf().symbols()[dynamic_symbol];
   const SymbolRole role = unit->roles()[dynamic_symbol];
-  const auto changed = role.exempt ? view.end() : view.find(symbol.name);
-  Binding binding = changed == view.end() ? Binding{{{symbol.name}}, symbol.name} : changed->second;
+  const auto changed = role.exempt ? changes.end() : changes.find(symbol.name);
+  Binding binding =
+      changed == changes.end() ? Binding{{{symbol.name}}, symbol.name} : changed->second;
   std::erase_if(binding.names, [&](const Alias& alias) {
     return !role.definition || (alias.default_only && symbol.version_hidden);
   });
@@ -134,7 +135,7 @@ Merger::Place Merger::place_for(const Part& part, const Part* follower) {
   if (part.unit->is_object()) return parts_.end();
   if (part.unit->is_stock() && follower != nullptr) {
     const Place there = places_.at(follower->unit.get());
-    return there->named && there->view.empty() ? parts_.end() : there;
+    return there->named && there->changes.empty() ? parts_.end() : there;
   }
   for (const Place library : c_libraries_)
     if (part.named && !library->named) return library;
@@ -198,7 +199,7 @@ Module overridden(Module module, Module winner, const Node& override) {
 void refuse_duplicates(const Module& module, const Location& where) {
   std::map<std::string, const Part*> strong;
   for (const Part& part : module.parts) {
-    if (!part.unit->is_object() && part.view.empty() && part.unit->kind != FileKind::executable)
+    if (!part.unit->is_object() && part.changes.empty() && part.unit->kind != FileKind::executable)
       continue;
     std::map<std::string, const Part*> in_library;
     for (const auto& [symbol, facts] : part.unit->symbols()) {

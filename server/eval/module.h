@@ -1,4 +1,4 @@
-// The one module type: files in search order, each under a view of its symbols.
+// The one module type: files in search order, each with what operators did to its symbols.
 //
 // Every operator is a function on names. Freezing gives a binding a second, private name that no
 // pattern matches, so nothing is resolved until the whole program is known.
@@ -37,10 +37,10 @@ struct Binding {
 
 struct Part {
   std::shared_ptr<Unit> unit;
-  std::map<std::string, Binding> view;  // by the file's own names; only those that changed
-  const Node* origin = nullptr;         // that named it or what needs it; for a source, the source
-  bool named = true;                    // false if it is here because something needs it
-  bool optional = false;                // a linker script's AS_NEEDED
+  std::map<std::string, Binding> changes;  // by the file's own names for its symbols
+  const Node* origin = nullptr;  // that named it or what needs it; for a source, the source
+  bool named = true;             // false if it is here because something needs it
+  bool optional = false;         // a linker script's AS_NEEDED
   bool preloaded = false;
   bool lacks_needs = false;  // the libraries that it needs have not been looked for yet
   std::string replaces;      // the real path of the library that `within` put it in place of

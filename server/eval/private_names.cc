@@ -29,7 +29,7 @@ void replace_numbers(std::string& text, const Replacement& replacement) {
 void show_generated_names(Part& part) {
   if (part.origin->op != Op::initializers && part.origin->op != Op::multiplex) return;
   for (const auto& [symbol, facts] : part.unit->symbols())
-    if (is_private(symbol)) part.view.try_emplace(symbol, part.binding(symbol));
+    if (is_private(symbol)) part.changes.try_emplace(symbol, part.binding(symbol));
 }
 
 // Changes all numbers, or only those under which objects define something, wherever they are used.
@@ -43,7 +43,7 @@ void renumber(Module& module, bool only_objects, const std::function<size_t()>& 
     if (only_objects && !part.unit->is_object()) continue;
     show_generated_names(part);
     replace_numbers(part.initializers, choose);
-    for (auto& [symbol, binding] : part.view) {
+    for (auto& [symbol, binding] : part.changes) {
       for (Alias& alias : binding.names) replace_numbers(alias.name, choose);
       if (!only_objects) replace_numbers(binding.reference, choose);
     }
@@ -56,7 +56,7 @@ void renumber(Module& module, bool only_objects, const std::function<size_t()>& 
   };
   for (Part& part : module.parts) {
     replace_numbers(part.initializers, change);
-    for (auto& [symbol, binding] : part.view) {
+    for (auto& [symbol, binding] : part.changes) {
       replace_numbers(binding.reference, change);
       for (Alias& alias : binding.names) replace_numbers(alias.name, change);
     }

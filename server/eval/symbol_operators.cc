@@ -1,4 +1,4 @@
-// The operators that change a module's view of its symbols.
+// The operators that change the names of a module's symbols.
 #include <algorithm>
 
 #include "server/eval/module.h"
@@ -132,10 +132,10 @@ bool apply_operator(Module& module, const Node& node, size_t number) {
   NameChange change(module, node, number);
   for (Part& part : module.parts) {
     for (const auto& [symbol, facts] : part.unit->symbols()) {
-      if (const auto changed = part.view.find(symbol); changed != part.view.end())
+      if (const auto changed = part.changes.find(symbol); changed != part.changes.end())
         change.apply(symbol, changed->second);
       else if (Binding binding = part.binding(symbol); change.apply(symbol, binding))
-        part.view[symbol] = std::move(binding);
+        part.changes[symbol] = std::move(binding);
     }
   }
   return change.matched();

@@ -16,7 +16,7 @@ SharedFile& library_of(const Symbol& symbol) { return static_cast<SharedFile&>(*
 // Binds each undefined NAME@VERSION that this library defines, as its default version or not.
 void bind_versions_in(Linker& linker, SharedFile& library,
                       const std::unordered_set<std::string_view>& versions) {
-  const SymbolView* view = library.input->view.get();
+  const SymbolRenaming* renaming = library.input->renaming.get();
   for (uint32_t index = 1; index < library.elf_symbols.size(); ++index) {
     const Elf64_Sym raw = library.elf_symbols[index];
     const uint16_t version = library.version_of(index) & ~hidden_version;
@@ -25,7 +25,7 @@ void bind_versions_in(Linker& linker, SharedFile& library,
       continue;
     const std::string name(library.strings.at(raw.st_name));
     for (const VisibleName& visible :
-         view != nullptr ? view->definition(name) : std::vector<VisibleName>{{name}}) {
+         renaming != nullptr ? renaming->definition(name) : std::vector<VisibleName>{{name}}) {
       Symbol* symbol =
           linker.symbols.find(fmt::format("{}@{}", visible.name, library.version_names[version]));
       if (symbol == nullptr) continue;

@@ -25,11 +25,11 @@ struct VisibleName {
   bool yields = false;  // gives way to any other definition, even a weak or a shared one
 };
 
-// What an input's global symbols are called in a link. Names come without versions. A view also
+// What an input's global symbols are called in a link. Names come without versions. A renaming also
 // applies to each member pulled from an archive. It is called from the linking thread only.
-class SymbolView {
+class SymbolRenaming {
  public:
-  virtual ~SymbolView() = default;
+  virtual ~SymbolRenaming() = default;
   // None removes the definition.
   virtual std::vector<VisibleName> definition(std::string_view name) const = 0;
   // The name that a reference asks for. An object's uses of its own global definitions count too.
@@ -43,7 +43,7 @@ struct LinkInput {
   // An object, archive, shared library, LTO object or linker script. The files that a script names
   // inherit the fields below.
   std::string path;
-  std::shared_ptr<const SymbolView> view;
+  std::shared_ptr<const SymbolRenaming> renaming;
   bool whole_archive = false;
   bool as_needed = false;    // a shared library is recorded only if it defines something used
   bool static_only = false;  // -lNAME in a script finds archives only
@@ -61,10 +61,10 @@ struct LinkInput {
 };
 
 // Constructors and destructors of the inputs in a group run only through `void NAME_init(void)`
-// and `void NAME_fini(void)`, which the linker defines, under `view` if there is one.
+// and `void NAME_fini(void)`, which the linker defines, under `renaming` if there is one.
 struct InitializerGroup {
   std::string name;
-  std::shared_ptr<const SymbolView> view;
+  std::shared_ptr<const SymbolRenaming> renaming;
 };
 
 enum class OutputKind { executable, pie, shared, relocatable };

@@ -97,8 +97,9 @@ class InputLoader {
   void add_initializer_groups() {
     for (size_t number = 0; number < request_.initializer_groups.size(); ++number) {
       const InitializerGroup& group = request_.initializer_groups[number];
-      add_file(bytes_of(linker_.keep(target::initializer_object(group.name, number))),
-               origin_for({.path = "(initializers " + group.name + ")", .view = group.view}));
+      add_file(
+          bytes_of(linker_.keep(target::initializer_object(group.name, number))),
+          origin_for({.path = "(initializers " + group.name + ")", .renaming = group.renaming}));
     }
   }
 
@@ -133,7 +134,7 @@ class InputLoader {
     if (file->soname.empty()) file->soname = input.path;
     file->needed = !input.as_needed;
     for (const auto& earlier : linker_.libraries) {
-      if (earlier->soname != file->soname || earlier->input->view != input.view) continue;
+      if (earlier->soname != file->soname || earlier->input->renaming != input.renaming) continue;
       earlier->needed |= file->needed;
       return;
     }
@@ -148,7 +149,7 @@ class InputLoader {
       return kind == FileKind::llvm_bitcode ? bitcode_symbols(bytes) : gcc_lto_symbols(file.elf);
     });
     if (listed) file.listed = *listed;
-    if (!listed || origin.input->view || origin.input->initializer_group) {
+    if (!listed || origin.input->renaming || origin.input->initializer_group) {
       for (const Bytes object : compile_alone(linker_, file))
         add_compiled(object, file, file.from_archive);
       return;
@@ -242,10 +243,10 @@ class InputLoader {
 
   void add_archive(Bytes bytes, const InputFile& origin) {
     note_thin_members(bytes, origin.name);
-    const SymbolView* view = origin.input->view.get();
+    const SymbolRenaming* renaming = origin.input->renaming.get();
     const OpenArchive& open = archives_.emplace_back(
         OpenArchive{reading(origin.name, [&] { return Archive(bytes); }), origin,
-                    static_cast<uint32_t>(offers_.size()), &pulled_[{bytes.data(), view}]});
+                    static_cast<uint32_t>(offers_.size()), &pulled_[{bytes.data(), renaming}]});
     if (origin.input->whole_archive) {
       for (const uint64_t offset : reading(origin.name, [&] { return open.archive.members(); }))
         pull(open, offset);
@@ -257,10 +258,10 @@ class InputLoader {
     for (const IndexEntry& entry : index) {
       offers_.push_back(entry.member);
       const VersionedName split(entry.symbol);
-      if (view == nullptr) {
+      if (renaming == nullptr) {
         offer(linker_.symbols.intern(split.is_default ? split.name : entry.symbol), false);
       } else {
-        for (const VisibleName& visible : view->definition(split.name))
+        for (const VisibleName& visible : renaming->definition(split.name))
           offer(versioned_symbol(linker_, visible.name, split), visible.yields);
       }
     }
@@ -312,7 +313,7 @@ class InputLoader {
   Linker& linker_;
   const LinkRequest& request_;
   std::vector<OpenArchive> archives_;
-  std::map<std::pair<const uint8_t*, const SymbolView*>, std::unordered_set<uint64_t>> pulled_;
+  std::map<std::pair<const uint8_t*, const SymbolRenaming*>, std::unordered_set<uint64_t>> pulled_;
   std::vector<uint64_t> offers_{0};  // the member of each index entry so far
   uint32_t first_open_offer_ = 1;    // earlier ones belong to groups that have been passed
   size_t group_ = 0;

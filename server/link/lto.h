@@ -34,7 +34,7 @@ std::vector<LtoSymbol> gcc_lto_symbols(const ElfFile& elf);
 void add_lto_file(Linker& linker, LtoFile& file);
 // Optimises files of one kind together, knowing what the rest of the link uses. Returns objects.
 std::vector<Bytes> compile_together(Linker& linker, const std::vector<LtoFile*>& files);
-// Compiles one file and keeps all of its symbols, so that a view can apply to them.
+// Compiles one file and keeps all of its symbols, so that a renaming can apply to them.
 std::vector<Bytes> compile_alone(Linker& linker, LtoFile& file);
 
 }  // namespace omos::linker

@@ -139,7 +139,7 @@ struct Symbol {
   bool in_object : 1 = false;         // machine code or the request mentions it
   bool in_library : 1 = false;        // a library that will be loaded mentions it
   bool library_defines : 1 = false;
-  bool confined : 1 = false;  // by a view, so that it is local even in a relocatable output
+  bool confined : 1 = false;  // by a renaming, so that it is local even in a relocatable output
   bool excluded : 1 = false;  // by --exclude-libs, noted before LTO loses its archive
   bool exported : 1 = false;
   bool listed : 1 = false;          // in a dynamic list

@@ -57,7 +57,7 @@ class SectionReader {
  private:
   Symbol& signature_symbol(uint32_t index) {
     const Elf64_Sym raw = file_.elf_symbols.at(index, "symbol");
-    if (index >= file_.first_global && !file_.input->view) return *file_.symbols[index];
+    if (index >= file_.first_global && !file_.input->renaming) return *file_.symbols[index];
     if (ELF64_ST_TYPE(raw.st_info) == STT_SECTION)
       return linker_.symbols.intern(elf_.name(elf_.sections[file_.section_index(index, raw)]));
     return linker_.symbols.intern(file_.strings.at(raw.st_name));

@@ -1,4 +1,4 @@
-// The rules by which definitions compete, and how an object's symbols enter under its view.
+// The rules by which definitions compete, and how an object's symbols enter under its renaming.
 #include "server/link/resolve.h"
 
 #include <algorithm>
@@ -16,8 +16,8 @@ bool same_place(const Symbol& symbol, const CandidateDefinition& definition) {
          !definition.file->elf_symbols.empty() && !symbol.file->elf_symbols.empty();
 }
 
-// What a view does to one of an object's global definitions.
-struct ViewedDefinition {
+// What a renaming does to one of an object's global definitions.
+struct RenamedDefinition {
   std::vector<VisibleName> names;
   bool altered = false;
 };
@@ -25,18 +25,18 @@ struct ViewedDefinition {
 class ObjectResolver {
  public:
   ObjectResolver(Linker& linker, ObjectFile& file)
-      : linker_(linker), file_(file), view_(file.input->view.get()) {}
+      : linker_(linker), file_(file), renaming_(file.input->renaming.get()) {}
 
   void run() {
     file_.symbols.resize(file_.elf_symbols.size());
-    if (view_ != nullptr) {
-      consult_view();
+    if (renaming_ != nullptr) {
+      consult_renaming();
     } else {
       for (size_t index = file_.first_global; index < file_.symbols.size(); ++index)
         file_.symbols[index] = &plain_symbol(name_at(index));
     }
     read_sections(linker_, file_, pinned_);
-    if (view_ != nullptr) find_used_symbols();
+    if (renaming_ != nullptr) find_used_symbols();
     for (size_t index = file_.first_global; index < file_.symbols.size(); ++index) enter(index);
   }
 
@@ -52,22 +52,22 @@ class ObjectResolver {
     return versioned_symbol(linker_, split.name, split);
   }
 
-  void consult_view() {
-    viewed_.resize(file_.symbols.size() - file_.first_global);
+  void consult_renaming() {
+    renamed_.resize(file_.symbols.size() - file_.first_global);
     pinned_.resize(file_.elf.sections.size());
     for (size_t index = file_.first_global; index < file_.symbols.size(); ++index) {
       const Elf64_Sym raw = file_.elf_symbols[index];
       const VersionedName split(name_at(index));
       has_versions_ |= !split.version.empty();
-      const std::string reference = view_->reference(split.name);
+      const std::string reference = renaming_->reference(split.name);
       file_.symbols[index] = &versioned_symbol(linker_, reference, split);
       if (raw.st_shndx == SHN_UNDEF) continue;
-      ViewedDefinition& viewed = viewed_[index - file_.first_global];
-      viewed.names = view_->definition(split.name);
-      viewed.altered = reference != split.name || viewed.names.size() != 1 ||
-                       viewed.names[0].name != split.name || viewed.names[0].yields;
+      RenamedDefinition& renamed = renamed_[index - file_.first_global];
+      renamed.names = renaming_->definition(split.name);
+      renamed.altered = reference != split.name || renamed.names.size() != 1 ||
+                        renamed.names[0].name != split.name || renamed.names[0].yields;
       // Another file's copy of a COMDAT group no longer defines the same names.
-      if (viewed.altered) pinned_[file_.section_index(index, raw)] = true;
+      if (renamed.altered) pinned_[file_.section_index(index, raw)] = true;
     }
   }
 
@@ -89,15 +89,15 @@ class ObjectResolver {
       own.in_object = own.strong_reference = true;
       return;
     }
-    if (view_ == nullptr) return enter_definition(own, index, raw, false);
-    const ViewedDefinition& viewed = viewed_[index - file_.first_global];
-    for (const VisibleName& visible : viewed.names) {
+    if (renaming_ == nullptr) return enter_definition(own, index, raw, false);
+    const RenamedDefinition& renamed = renamed_[index - file_.first_global];
+    for (const VisibleName& visible : renamed.names) {
       Symbol& symbol = versioned_symbol(linker_, visible.name, VersionedName(name_at(index)));
       enter_definition(symbol, index, raw, visible.yields);
       if (visible.hidden) restrict_visibility(symbol, STV_HIDDEN);
       symbol.confined |= visible.hidden;
     }
-    if (viewed.altered && used_[index]) {
+    if (renamed.altered && used_[index]) {
       own.in_object = own.strong_reference = true;
       want(linker_, own);
     }
@@ -124,7 +124,7 @@ class ObjectResolver {
     definition.type = ELF64_ST_TYPE(raw.st_info);
     definition.binding = ELF64_ST_BIND(raw.st_info);
     const bool in_viewed_group =
-        home != 0 && view_ != nullptr && (file_.elf.sections[home].sh_flags & SHF_GROUP) != 0;
+        home != 0 && renaming_ != nullptr && (file_.elf.sections[home].sh_flags & SHF_GROUP) != 0;
     if (definition.binding != STB_GLOBAL || in_viewed_group) definition.rank = Rank::weak;
     if (is_common(raw)) definition.rank = Rank::common;
     if (yields) definition.rank = yielding(definition.rank);
@@ -157,7 +157,7 @@ class ObjectResolver {
     if (definition.type != STT_TLS) definition.type = STT_OBJECT;
     if (!define(linker_, symbol, definition)) return;
     symbol.common = true;
-    // All the names that a view gives to one variable share its storage.
+    // All the names that a renaming gives to one variable share its storage.
     if (last_common_.first != definition.index)
       last_common_ = {definition.index, &linker_.new_section(raw.st_size, alignment)};
     symbol.section = last_common_.second;
@@ -166,8 +166,8 @@ class ObjectResolver {
 
   Linker& linker_;
   ObjectFile& file_;
-  const SymbolView* view_;
-  std::vector<ViewedDefinition> viewed_;
+  const SymbolRenaming* renaming_;
+  std::vector<RenamedDefinition> renamed_;
   std::vector<bool> pinned_;
   std::vector<bool> used_;
   std::pair<uint32_t, InputSection*> last_common_{no_index, nullptr};

@@ -1,4 +1,4 @@
-// Reads a shared library's dynamic symbols and versions, and enters them under its view.
+// Reads a shared library's dynamic symbols and versions, and enters them under its renaming.
 #include "server/link/resolve.h"
 
 namespace omos::linker {
@@ -59,15 +59,15 @@ void open_library(SharedFile& file) {
 }
 
 void add_library(Linker& linker, SharedFile& file) {
-  const SymbolView* view = file.input->view.get();
+  const SymbolRenaming* renaming = file.input->renaming.get();
   file.definitions.reserve(file.elf_symbols.size());
   for (uint32_t index = 1; index < file.elf_symbols.size(); ++index) {
     const Elf64_Sym raw = file.elf_symbols[index];
     if (ELF64_ST_BIND(raw.st_info) == STB_LOCAL) continue;
     const std::string_view name = file.strings.at(raw.st_name);
     const auto asked = [&]() -> Symbol& {
-      return view != nullptr ? linker.symbol_named(view->reference(name))
-                             : linker.symbols.intern(name);
+      return renaming != nullptr ? linker.symbol_named(renaming->reference(name))
+                                 : linker.symbols.intern(name);
     };
     if (raw.st_shndx == SHN_UNDEF) {
       const bool weak = ELF64_ST_BIND(raw.st_info) == STB_WEAK;
@@ -78,10 +78,10 @@ void add_library(Linker& linker, SharedFile& file) {
         want(linker, symbol);
     } else if (file.version_of(index) == VER_NDX_LOCAL) {
       continue;
-    } else if (view == nullptr) {
+    } else if (renaming == nullptr) {
       enter_definition(linker, file, linker.symbols.intern(name), index, false);
     } else {
-      for (const VisibleName& visible : view->definition(name))
+      for (const VisibleName& visible : renaming->definition(name))
         enter_definition(linker, file, linker.symbol_named(visible.name), index, visible.yields);
       // The library may use its own definition, which the output may now have to supply.
       file.references.push_back({&asked(), true});

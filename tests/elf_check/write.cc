@@ -10,7 +10,7 @@
 #include "base/files.h"
 #include "server/link/raw_data.h"
 #include "server/link/target.h"
-#include "server/passes/split/moved_view.h"
+#include "server/passes/split/split_copy.h"
 
 namespace omos {
 namespace {
@@ -23,7 +23,7 @@ std::string file_asked_for(const std::vector<std::string>& words) {
   const ElfModule library(words.at(1));
   const SplitAnalysis analysis = analyse_for_split(library, "");
   if (!analysis.refusal.empty()) fail("{}", analysis.refusal);
-  return moved_view(library, analysis, std::stoull(words.at(2)));
+  return split_copy(library, analysis, std::stoull(words.at(2)));
 }
 
 }  // namespace

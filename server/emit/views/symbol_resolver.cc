@@ -56,7 +56,7 @@ void SymbolResolver::add_exports(const Part& part) {
 
 // Called when only the parts before this one have their exports.
 void SymbolResolver::add_residues(const Part& part) {
-  if (part.view.empty()) return;
+  if (part.changes.empty()) return;
   const std::vector<DynamicSymbol>& symbols = part.unit->elf().symbols();
   for (size_t i = 1; i < symbols.size(); ++i) {
     const DynamicSymbol& symbol = symbols[i];

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "cache/derived.h"
-#include "server/passes/split/moved_view.h"
+#include "server/passes/split/split_copy.h"
 
 namespace omos {
 namespace {
@@ -38,7 +38,7 @@ SplitAnalysis analyse(const ElfModule& elf) try {
   std::ranges::sort(found.fields);
   found.fields.erase(std::unique(found.fields.begin(), found.fields.end()), found.fields.end());
   SplitAnalysis analysis{{}, shape.cut(), std::move(found.fields)};
-  moved_view(elf, analysis, page_size);  // throws if there is no room for the view's tables
+  split_copy(elf, analysis, page_size);  // throws if there is no room for the copy's tables
   return analysis;
 } catch (const Error& error) {
   if (error.status() == Status::failed) throw;

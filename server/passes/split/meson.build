@@ -2,7 +2,7 @@ sources = files(
   'analysis.cc',
   'code_references.cc',
   'dynamic_references.cc',
-  'moved_view.cc',
+  'split_copy.cc',
   'recorded_references.cc',
   'shape.cc',
   'split.cc',

@@ -12,7 +12,7 @@
 #include "server/capture/split_link_maps.h"
 #include "server/passes/fragile_modules.h"
 #include "server/passes/split/analysis.h"
-#include "server/passes/split/moved_view.h"
+#include "server/passes/split/split_copy.h"
 
 namespace omos {
 namespace {
@@ -159,7 +159,7 @@ void move_data(const std::vector<ChosenLibrary>& libraries, const FilesStage& st
     const uint64_t distance = library.data_offset - library.code_offset - data.start.value;
     std::string content;
     try {
-      content = moved_view(*file.elf, library.analysis, distance);
+      content = split_copy(*file.elf, library.analysis, distance);
     } catch (const Error& error) {  // it works in memory, so the fault is the library's
       return undo_split(stage, error.what());
     }

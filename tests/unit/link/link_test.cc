@@ -1,4 +1,5 @@
-// Properties of the object and archive readers under seeded damage, and the rules of symbol views.
+// Properties of the object and archive readers under seeded damage, and the rules of symbol
+// renamings.
 #include "server/link/link.h"
 
 #include <catch2/catch_test_macros.hpp>
@@ -43,7 +44,7 @@ class LinkFixture {
   ScratchFolder folder_;
 };
 
-struct TableView : SymbolView {
+struct TableRenaming : SymbolRenaming {
   std::vector<VisibleName> definition(std::string_view name) const override {
     const auto found = definitions.find(std::string(name));
     return found != definitions.end() ? found->second
@@ -131,7 +132,7 @@ TEST_CASE("the archive reader returns what ar was given") {
   }
 }
 
-TEST_CASE("views change what an archive member defines and asks for") {
+TEST_CASE("renamings change what an archive member defines and asks for") {
   const LinkFixture shop;
   LinkFixture::run(
       {"ar", "rc", shop.path("lib.a"),
@@ -141,22 +142,22 @@ TEST_CASE("views change what an archive member defines and asks for") {
     int uses_f(), original() __attribute__((weak));
     __attribute__((weak)) int f() { return 2; }
     int main() { printf("%d %d %d", f(), uses_f(), original ? original() : 0); })");
-  const auto view = std::make_shared<TableView>();
-  const LinkRequest request{.inputs = {{main}, {shop.path("lib.a"), view}}};
+  const auto renaming = std::make_shared<TableRenaming>();
+  const LinkRequest request{.inputs = {{main}, {shop.path("lib.a"), renaming}}};
   CHECK(shop.output_of(request) == "1 1 0");
-  view->definitions["f"] = {};
+  renaming->definitions["f"] = {};
   CHECK(shop.output_of(request) == "2 2 0");
-  view->definitions["f"] = {{.name = "f", .yields = true}, {"original"}};
+  renaming->definitions["f"] = {{.name = "f", .yields = true}, {"original"}};
   CHECK(shop.output_of(request) == "2 2 1");
-  view->references["f"] = "original";
+  renaming->references["f"] = "original";
   CHECK(shop.output_of(request) == "2 1 1");
 }
 
-TEST_CASE("a view's hidden names are not exported") {
+TEST_CASE("a renaming's hidden names are not exported") {
   const LinkFixture shop;
-  const auto view = std::make_shared<TableView>();
-  view->definitions["f"] = {{.name = "f", .hidden = true}, {"g"}};
-  link({.inputs = {{shop.compile("f.c", "void f() {}"), view}},
+  const auto renaming = std::make_shared<TableRenaming>();
+  renaming->definitions["f"] = {{.name = "f", .hidden = true}, {"g"}};
+  link({.inputs = {{shop.compile("f.c", "void f() {}"), renaming}},
         .output = shop.path("lib.so"),
         .kind = OutputKind::shared});
   const std::vector<ListedSymbol> symbols = list_symbols(shop.path("lib.so"));

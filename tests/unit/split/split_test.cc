@@ -4,7 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include "base/text.h"
-#include "server/passes/split/moved_view.h"
+#include "server/passes/split/split_copy.h"
 #include "tests/unit/bind/fixtures.h"
 
 namespace omos {
@@ -104,10 +104,10 @@ TEST_CASE("a moved view behaves as its original under the plain ld.so") {
     CAPTURE(analysis.refusal);
     REQUIRE(analysis.refusal.empty());
     const uint64_t distance = (40 << 20) + 3 * analysis.cut.alignment;
-    replace_file(library, moved_view(*elf, analysis, distance));
+    replace_file(library, split_copy(*elf, analysis, distance));
     CHECK(ElfModule(library).segment_at(analysis.cut.data.start.value + distance) != nullptr);
     CHECK(run_process({program}).output == expected);
-    CHECK_THROWS_WITH(moved_view(*elf, analysis, 4ULL << 30), ContainsSubstring("cannot reach"));
+    CHECK_THROWS_WITH(split_copy(*elf, analysis, 4ULL << 30), ContainsSubstring("cannot reach"));
   }
 }
 
@@ -186,7 +186,7 @@ TEST_CASE("the linker's record settles what decoding cannot") {
       workshop.compile("program", "int get(void); int main() { return get(); }", {library});
   CHECK(!analyse(stripped(library)).refusal.empty());
   const ElfModule elf(library);
-  replace_file(library, moved_view(elf, analyse_for_split(elf, ""), 1 << 20));
+  replace_file(library, split_copy(elf, analyse_for_split(elf, ""), 1 << 20));
   CHECK(run_process({program}).status == 42);
 }
 

@@ -1,6 +1,6 @@
 // Patches a copy of the file, appends the writable segments to it, and describes that in the
 // headers.
-#include "server/passes/split/moved_view.h"
+#include "server/passes/split/split_copy.h"
 
 #include <algorithm>
 #include <cstddef>
@@ -143,7 +143,7 @@ class DataMover {
 
 }  // namespace
 
-std::string moved_view(const ElfModule& elf, const SplitAnalysis& analysis, uint64_t distance) {
+std::string split_copy(const ElfModule& elf, const SplitAnalysis& analysis, uint64_t distance) {
   if (!analysis.refusal.empty() || distance % analysis.cut.alignment != 0)
     fail("{}: its data cannot move by {:#x}", elf.path(), distance);
   DataMover mover(elf, analysis.cut.data, distance);
