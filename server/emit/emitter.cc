@@ -204,9 +204,8 @@ std::string Emitter::link_for_stock_executable(LinkRequest request) {
 // The linker does not see the executable, so it leaves undefined symbols alone.
 void Emitter::check_imports(const std::string& library) const {
   const ElfModule linked(library);
-  for (const DynamicSymbol& import : linked.symbols()) {
-    if (import.is_defined() || import.binding != STB_GLOBAL || resolver_->target(import.name))
-      continue;
+  for (const DynamicSymbol& import : linked.imports()) {
+    if (import.binding != STB_GLOBAL || resolver_->target(import.name)) continue;
     for (const Part& part : module_.parts)
       for (const auto& [symbol, facts] : part.unit->symbols())
         if (!part.unit->is_stock() && part.binding(symbol).reference == import.name)

@@ -131,14 +131,13 @@ void Emitter::check_library_imports(const std::string& linked) const {
   std::set<std::string> defined = module_.defined_names();
   if (!linked.empty()) {
     const ElfModule client(linked);  // has what the linker itself defines, such as _end
-    for (const DynamicSymbol& symbol : client.symbols())
-      if (symbol.is_defined()) defined.insert(symbol.name);
+    for (const DynamicSymbol& symbol : client.definitions()) defined.insert(symbol.name);
   }
   for (const Part& part : module_.parts) {
     const auto library = libraries.find(part.unit->real_path);
     if (library == libraries.end()) continue;
-    for (const DynamicSymbol& import : part.unit->elf().symbols()) {
-      if (import.is_defined() || import.binding != STB_GLOBAL || !import.version.empty()) continue;
+    for (const DynamicSymbol& import : part.unit->elf().imports()) {
+      if (import.binding != STB_GLOBAL || !import.version.empty()) continue;
       const std::string name = part.binding(import.name).reference;
       if (!is_private(name) && !defined.contains(name))
         fail_at(part.origin->where,
