@@ -45,10 +45,10 @@ std::optional<std::string> find_program(const Linker& linker, const std::string&
 
 // The tool of the LLVM release that wrote the bitcode is preferred.
 std::optional<std::string> find_llvm_tool(const Linker& linker, const std::string& name,
-                                          const std::vector<LtoInput>& units) {
+                                          const std::vector<LtoInput>& inputs) {
   int newest = 0;
-  for (const LtoInput& unit : units)
-    newest = std::max(newest, std::atoi(bitcode_major_version(unit.file->bytes).c_str()));
+  for (const LtoInput& input : inputs)
+    newest = std::max(newest, std::atoi(bitcode_major_version(input.file->bytes).c_str()));
   for (const std::string& candidate : {fmt::format("{}-{}", name, newest), name})
     if (auto found = find_program(linker, candidate)) return found;
   for (int release = 30; release > newest; --release)
@@ -68,90 +68,93 @@ std::string_view gcc_resolution(const LtoSymbol& symbol, const LtoResolution& re
 // A command to run in a folder that holds the inputs as 0.in, 1.in and so on, and `notes`.
 struct LtoCommand {
   std::string tool;
-  std::vector<std::string> command;
+  std::vector<std::string> words;
   std::string notes;
+  std::map<std::string, std::string> variables;
   bool prints_outputs = false;  // otherwise they are the files named out*
 };
 
 std::string input_name(size_t number) { return fmt::format("{}.in", number); }
 
-LtoCommand gcc_job(const Linker& linker, const std::vector<LtoInput>& units, bool partial) {
+LtoCommand gcc_command(const Linker& linker, const std::vector<LtoInput>& inputs, bool partial) {
   const std::optional<std::string> on_path = find_program(linker, "gcc");
   const std::string gcc =
       linker.request.gcc_driver.empty() ? on_path.value_or("") : linker.request.gcc_driver;
-  if (gcc.empty()) fail("{} needs GCC to be compiled\n  install gcc", units[0].file->name);
-  LtoCommand job{linker.request.gcc_lto_wrapper};
-  if (job.tool.empty())
-    job.tool = split(run_process({gcc, "-print-prog-name=lto-wrapper"}).output, "\n").at(0);
+  if (gcc.empty()) fail("{} needs GCC to be compiled\n  install gcc", inputs[0].file->name);
+  LtoCommand command{linker.request.gcc_lto_wrapper};
+  if (command.tool.empty())
+    command.tool = split(run_process({gcc, "-print-prog-name=lto-wrapper"}).output, "\n").at(0);
   std::string_view kind = linker.request.kind == OutputKind::pie ? "pie" : "exec";
   if (linker.shared()) kind = "dyn";
   if (partial) kind = "nolto-rel";  // weak definitions stay weak
-  job.command = {"COLLECT_GCC=" + gcc,
-                 "COLLECT_GCC_OPTIONS='-flto-partition=one' '-frandom-seed=0'", job.tool,
-                 "-fresolution=notes", fmt::format("-flinker-output={}", kind)};
-  job.prints_outputs = true;
-  job.notes = fmt::format("{}\n", units.size());
-  for (size_t number = 0; number < units.size(); ++number) {
-    const std::vector<LtoSymbol>& symbols = units[number].file->listed;
-    job.command.push_back(input_name(number));
-    job.notes += fmt::format("{} {}\n", input_name(number), symbols.size());
+  command.variables = {{"COLLECT_GCC", gcc},
+                       {"COLLECT_GCC_OPTIONS", "'-flto-partition=one' '-frandom-seed=0'"}};
+  command.words = {command.tool, "-fresolution=notes", fmt::format("-flinker-output={}", kind)};
+  command.prints_outputs = true;
+  command.notes = fmt::format("{}\n", inputs.size());
+  for (size_t number = 0; number < inputs.size(); ++number) {
+    const std::vector<LtoSymbol>& symbols = inputs[number].file->listed;
+    command.words.push_back(input_name(number));
+    command.notes += fmt::format("{} {}\n", input_name(number), symbols.size());
     for (size_t at = 0; at < symbols.size(); ++at)
-      job.notes +=
-          fmt::format("{} {} {} {}\n", symbols[at].slot, symbols[at].table_id,
-                      gcc_resolution(symbols[at], units[number].resolutions[at]), symbols[at].name);
+      command.notes += fmt::format("{} {} {} {}\n", symbols[at].slot, symbols[at].table_id,
+                                   gcc_resolution(symbols[at], inputs[number].resolutions[at]),
+                                   symbols[at].name);
   }
-  return job;
+  return command;
 }
 
-LtoCommand llvm_job(const Linker& linker, const std::vector<LtoInput>& units) {
-  const std::optional<std::string> tool = find_llvm_tool(linker, "llvm-lto2", units);
-  if (!tool) fail("{} needs llvm-lto2 to be compiled\n  install llvm", units[0].file->name);
-  LtoCommand job{*tool, {*tool, "run", "-O2", "-relocation-model=pic", "-o", "out", "@notes"}};
-  if (linker.request.gc_sections) job.notes = "-function-sections\n-data-sections\n";
-  for (size_t number = 0; number < units.size(); ++number) {
-    job.notes += input_name(number) + "\n";
-    for (size_t at = 0; at < units[number].resolutions.size(); ++at) {
-      const LtoResolution& resolution = units[number].resolutions[at];
-      job.notes += fmt::format("-r={},", input_name(number));
-      for (const char byte : units[number].file->listed[at].name) {
-        if (std::string_view(" \t\"'\\").find(byte) != std::string_view::npos) job.notes += '\\';
-        job.notes += byte;
+LtoCommand llvm_command(const Linker& linker, const std::vector<LtoInput>& inputs) {
+  const std::optional<std::string> tool = find_llvm_tool(linker, "llvm-lto2", inputs);
+  if (!tool) fail("{} needs llvm-lto2 to be compiled\n  install llvm", inputs[0].file->name);
+  LtoCommand command{*tool, {*tool, "run", "-O2", "-relocation-model=pic", "-o", "out", "@notes"}};
+  if (linker.request.gc_sections) command.notes = "-function-sections\n-data-sections\n";
+  for (size_t number = 0; number < inputs.size(); ++number) {
+    command.notes += input_name(number) + "\n";
+    for (size_t at = 0; at < inputs[number].resolutions.size(); ++at) {
+      const LtoResolution& resolution = inputs[number].resolutions[at];
+      command.notes += fmt::format("-r={},", input_name(number));
+      for (const char byte : inputs[number].file->listed[at].name) {
+        if (std::string_view(" \t\"'\\").find(byte) != std::string_view::npos)
+          command.notes += '\\';
+        command.notes += byte;
       }
-      job.notes +=
+      command.notes +=
           fmt::format(",{}{}{}{}\n", resolution.prevails ? "p" : "", resolution.is_final ? "l" : "",
                       resolution.used_outside ? "x" : "", resolution.redefined ? "r" : "");
     }
   }
-  return job;
+  return command;
 }
 
-LtoCommand clang_job(const Linker& linker, const std::vector<LtoInput>& units) {
-  const std::optional<std::string> tool = find_llvm_tool(linker, "clang", units);
-  if (!tool) fail("{} needs Clang to be compiled\n  install clang", units[0].file->name);
+LtoCommand clang_command(const Linker& linker, const std::vector<LtoInput>& inputs) {
+  const std::optional<std::string> tool = find_llvm_tool(linker, "clang", inputs);
+  if (!tool) fail("{} needs Clang to be compiled\n  install clang", inputs[0].file->name);
   return {*tool, {*tool, "-c", "-O2", "-fPIC", "-w", "-x", "ir", input_name(0), "-o", "out"}};
 }
 
 // The objects, each after its size.
-std::string run_job(const LtoCommand& job, const std::vector<LtoInput>& units) {
+std::string run_compiler(const LtoCommand& command, const std::vector<LtoInput>& inputs) {
   const ScratchFolder scratch;
   const std::string& folder = scratch.path();
-  for (size_t number = 0; number < units.size(); ++number)
-    replace_file(path_from(folder, input_name(number)), text_of(units[number].file->bytes));
-  replace_file(folder + "/notes", job.notes);
+  for (size_t number = 0; number < inputs.size(); ++number)
+    replace_file(path_from(folder, input_name(number)), text_of(inputs[number].file->bytes));
+  replace_file(folder + "/notes", command.notes);
   SpawnOptions options{.environment = own_variables(), .working_folder = folder};
+  for (const auto& [name, value] : command.variables) set_in(*options.environment, name, value);
   set_in(*options.environment, "TMPDIR", ".");
   // This keeps the scratch folder's name out of the debug information.
   set_in(*options.environment, "PWD", "/proc/self/cwd");
-  const Finished finished = run_process(job.command, options);
+  const Finished finished = run_process(command.words, options);
   if (finished.status != 0)
     fail("cannot compile {}{}:\n{}  rebuild it with this system's compiler, or without -flto",
-         units[0].file->name, units.size() > 1 ? " and the other LTO objects" : "",
+         inputs[0].file->name, inputs.size() > 1 ? " and the other LTO objects" : "",
          finished.output);
   std::string bundle;
   for (const std::string& name :
-       job.prints_outputs ? split(finished.output, "\n") : list_folder(folder)) {
+       command.prints_outputs ? split(finished.output, "\n") : list_folder(folder)) {
     const std::string path = path_from(folder, name);
-    if (job.prints_outputs ? !exists(path) : !name.starts_with("out") || name.ends_with(".txt"))
+    if (command.prints_outputs ? !exists(path) : !name.starts_with("out") || name.ends_with(".txt"))
       continue;
     const std::string object = read_file(path);
     if (!object.empty()) bundle.append(record_text(uint64_t{object.size()})).append(object);
@@ -159,24 +162,25 @@ std::string run_job(const LtoCommand& job, const std::vector<LtoInput>& units) {
   return bundle;
 }
 
-cache::DerivedKey key_of(const Linker& linker, const LtoCommand& job,
-                         const std::vector<LtoInput>& units) {
-  if (linker.request.log != nullptr) linker.request.log->note(InputKind::content, job.tool);
-  const FileStamp tool = stamp_of(job.tool);
+cache::DerivedKey key_of(const Linker& linker, const LtoCommand& command,
+                         const std::vector<LtoInput>& inputs) {
+  if (linker.request.log != nullptr) linker.request.log->note(InputKind::content, command.tool);
+  const FileStamp tool = stamp_of(command.tool);
   cache::DerivedKey key("lto");
-  key.add(tool.inode, tool.size, tool.changed_ns, join(job.command, " "), job.notes);
-  for (const LtoInput& unit : units) key.add(digest_of(unit.file->bytes));
+  key.add(tool.inode, tool.size, tool.changed_ns, join(command.words, " "), command.notes);
+  for (const auto& [name, value] : command.variables) key.add(name, value);
+  for (const LtoInput& input : inputs) key.add(digest_of(input.file->bytes));
   return key;
 }
 
 // The store only saves time, so trouble with it is a warning.
-std::string stored_or_compiled(Linker& linker, const LtoCommand& job,
-                               const std::vector<LtoInput>& units) {
+std::string stored_or_compiled(Linker& linker, const LtoCommand& command,
+                               const std::vector<LtoInput>& inputs) {
   const cache::DerivedFiles store(linker.request.derived_folder());
-  if (store.folder().empty()) return run_job(job, units);
-  const cache::DerivedKey key = key_of(linker, job, units);
+  if (store.folder().empty()) return run_compiler(command, inputs);
+  const cache::DerivedKey key = key_of(linker, command, inputs);
   if (std::optional<std::string> stored = store.find(key)) return std::move(*stored);
-  std::string bundle = run_job(job, units);
+  std::string bundle = run_compiler(command, inputs);
   try {
     store.save(key, bundle);
   } catch (const Error& error) {
@@ -185,9 +189,9 @@ std::string stored_or_compiled(Linker& linker, const LtoCommand& job,
   return bundle;
 }
 
-std::vector<Bytes> compile(Linker& linker, const LtoCommand& job,
-                           const std::vector<LtoInput>& units) {
-  Bytes bundle = bytes_of(linker.keep(stored_or_compiled(linker, job, units)));
+std::vector<Bytes> compile(Linker& linker, const LtoCommand& command,
+                           const std::vector<LtoInput>& inputs) {
+  Bytes bundle = bytes_of(linker.keep(stored_or_compiled(linker, command, inputs)));
   std::vector<Bytes> objects;
   while (!bundle.empty()) {
     objects.push_back(slice(bundle, 8, load<uint64_t>(bundle)));
@@ -253,23 +257,26 @@ void add_lto_file(Linker& linker, LtoFile& file) {
 
 std::vector<Bytes> compile_together(Linker& linker, const std::vector<LtoFile*>& files) {
   const LtoResolver resolver(linker);
-  std::vector<LtoInput> units;
+  std::vector<LtoInput> inputs;
   for (const LtoFile* file : files) {
-    LtoInput& unit = units.emplace_back(LtoInput{file});
+    LtoInput& input = inputs.emplace_back(LtoInput{file});
     for (size_t index = 0; index < file->symbols.size(); ++index)
-      unit.resolutions.push_back(resolver.resolve(*file, index));
+      input.resolutions.push_back(resolver.resolve(*file, index));
   }
   const bool gcc = files[0]->kind == FileKind::gcc_lto_object;
   return compile(
-      linker, gcc ? gcc_job(linker, units, linker.relocatable()) : llvm_job(linker, units), units);
+      linker,
+      gcc ? gcc_command(linker, inputs, linker.relocatable()) : llvm_command(linker, inputs),
+      inputs);
 }
 
 std::vector<Bytes> compile_alone(Linker& linker, LtoFile& file) {
-  std::vector<LtoInput> units{{&file}};
-  if (file.kind == FileKind::llvm_bitcode) return compile(linker, clang_job(linker, units), units);
+  std::vector<LtoInput> inputs{{&file}};
+  if (file.kind == FileKind::llvm_bitcode)
+    return compile(linker, clang_command(linker, inputs), inputs);
   for (const LtoSymbol& symbol : file.listed)
-    units[0].resolutions.push_back({.prevails = symbol.defined, .used_outside = true});
-  return compile(linker, gcc_job(linker, units, true), units);
+    inputs[0].resolutions.push_back({.prevails = symbol.defined, .used_outside = true});
+  return compile(linker, gcc_command(linker, inputs, true), inputs);
 }
 
 }  // namespace omos::linker
