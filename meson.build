@@ -31,8 +31,8 @@ folders = [
   'cache',
   'bootstrap-loader/freestanding',
   'bootstrap-loader',
-  'server/elf',
   'server/arch',
+  'server/elf',
   'server/blueprint',
   'server/link',
   'server/place',
@@ -52,10 +52,11 @@ folders = [
   'client-lib/libomos',
   'client-lib/omosctl',
 ]
+expose = find_program('scripts/expose-folder.sh')
 headers = {}
 foreach folder : folders
   include_path = meson.project_build_root() / 'include' / folder.underscorify()
-  run_command('scripts/expose-folder.sh', include_path, folder, check: true)
+  run_command(expose, include_path, folder, check: true)
   headers += {folder: declare_dependency(compile_args: '-I' + include_path)}
 endforeach
 foreach folder : folders

@@ -1,1 +1,30 @@
-subdir('x86_64')
+# Everything that the server knows of a processor, outside the linker. The headers here declare it,
+# and the folder that is named after the processor implements it.
+processor = host_machine.cpu_family()
+
+# Other folders are given these files alone, so they cannot include the implementation's headers.
+interface_path = meson.project_build_root() / 'include' / 'arch_interface'
+foreach header : [
+  'assembly.h',
+  'branches.h',
+  'decoder.h',
+  'detour.h',
+  'hook_frame.h',
+  'machine.h',
+  processor / 'machine.h',
+  'operands.h',
+  'processor.h',
+  'registers.h',
+  'relocations.h',
+  'start_code.h',
+  'system_calls.h',
+]
+  run_command(expose, interface_path, 'server/arch' / header, check: true)
+endforeach
+arch_headers = declare_dependency(compile_args: '-I' + interface_path)
+
+subdir(processor)  # defines arch_sources and arch_hook_entry
+server_arch = declare_dependency(
+  link_with: static_library('arch', arch_sources, dependencies: [headers['server/arch'], base, capstone]),
+  dependencies: [arch_headers, base],
+)

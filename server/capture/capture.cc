@@ -47,13 +47,8 @@ Address find_debug_state(const LoaderRun& run) {
   for (const uint32_t index : interpreter.file->elf->find_symbols("_r_debug"))
     return interpreter.base + interpreter.file->elf->symbol(index).value;
   const LoadedModule& executable = run.modules().executable();
-  const ElfModule& elf = *executable.file->elf;
-  for (size_t index = 0; index < elf.dynamic_entries().size(); ++index)
-    if (elf.dynamic_entries()[index].d_tag == DT_DEBUG)
-      return {run.tracee()
-                  .read_record<Elf64_Dyn>(executable.base + elf.segment(PT_DYNAMIC)->p_vaddr +
-                                          index * sizeof(Elf64_Dyn))
-                  .d_un.d_ptr};
+  if (const auto entry = executable.file->elf->dynamic_entry_address(DT_DEBUG))
+    return {run.tracee().read_record<Elf64_Dyn>(executable.base + *entry).d_un.d_ptr};
   refuse(Reason::unexplained, "{} has no _r_debug", interpreter.file->path);
 }
 

@@ -1,5 +1,4 @@
 // What each system call of ld.so's means for the image.
-#include <asm/prctl.h>
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
@@ -40,8 +39,9 @@ Address take(Address& top, Range area, uint64_t size) {
 }  // namespace
 
 void LoaderRun::serve(const SystemCall& call) {
-  const auto& argument = call.arguments;
-  switch (call.number) {
+  if (arch::controls_processor(call)) return serve_thread_setup(call);
+  const auto [number, argument] = arch::in_common_form(call);
+  switch (number) {
     case SYS_openat:
       return serve_open(call);
     case SYS_close:
@@ -64,11 +64,6 @@ void LoaderRun::serve(const SystemCall& call) {
       [[fallthrough]];
     case SYS_faccessat:
       return serve_path_probe(call, argument[1]);
-    case SYS_stat:
-    case SYS_access:
-      return serve_path_probe(call, argument[0]);
-    case SYS_readlink:
-      return serve_readlink(argument[0], argument[1], argument[2]);
     case SYS_readlinkat:
       return serve_readlink(argument[1], argument[2], argument[3]);
     case SYS_brk:
@@ -80,7 +75,6 @@ void LoaderRun::serve(const SystemCall& call) {
       return serve_unmap(call);
     case SYS_mprotect:
       return serve_protect(call);
-    case SYS_arch_prctl:
     case SYS_set_tid_address:
     case SYS_set_robust_list:
     case SYS_rseq:
@@ -182,7 +176,7 @@ void LoaderRun::serve_map(const SystemCall& call) {
   const uint64_t size = call.arguments[1];
   const bool fixed = (call.arguments[3] & MAP_FIXED) != 0;
   const bool anonymous = (call.arguments[3] & MAP_ANONYMOUS) != 0;
-  if (!fixed && (call.arguments[3] & MAP_32BIT) != 0)
+  if (!fixed && arch::asks_for_low_address(call.arguments[3]))
     refuse(Reason::unsupported,
            "ld.so is set to map code below 2 GiB, where no image lies; to get one, take "
            "glibc.cpu.prefer_map_32bit_exec out of GLIBC_TUNABLES");
@@ -252,10 +246,10 @@ void LoaderRun::serve_protect(const SystemCall& call) {
 void LoaderRun::serve_thread_setup(const SystemCall& call) {
   const auto& argument = call.arguments;
   launch::Call repeated{call.number, {argument[0]}};
-  if (call.number == SYS_arch_prctl) {
+  if (arch::controls_processor(call)) {
     const int64_t result = tracee_.perform(call);
     if (result == -EINVAL) return;  // a feature that this kernel lacks
-    if (result != 0 || argument[0] != ARCH_SET_FS) refuse_call(call);
+    if (result != 0 || !arch::sets_thread_pointer(call)) refuse_call(call);
     repeated.arguments[1] = argument[1];
     watch_.guard_arguments();  // ld.so relocates nothing before it has a thread pointer
   } else if (call.number == SYS_set_tid_address) {

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "server/arch/start_code.h"
 #include "server/image/refusal.h"
 
 namespace omos {
@@ -55,14 +56,13 @@ void map_like_the_kernel(const LoadedModule& module) {
   }
 }
 
-// ld.so's entry is: [f3 0f 1e fa  endbr64]  48 89 e7  mov %rsp,%rdi;  e8 rel32  call _dl_start.
-Address return_from_dl_start(const LoadedModule& interpreter) {
+Address resume_address(const LoadedModule& interpreter) {
   const ElfModule& elf = *interpreter.file->elf;
-  uint64_t address = elf.header().e_entry;
-  if (text_of(elf.bytes_at(address, 4)) == "\xf3\x0f\x1e\xfa") address += 4;
-  if (text_of(elf.bytes_at(address, 4)) != "\x48\x89\xe7\xe8")
+  const uint64_t entry = elf.header().e_entry;
+  const auto offset = arch::return_from_dl_start(elf.bytes_from(entry));
+  if (!offset)
     refuse(Reason::unexplained, "{} does not start by calling _dl_start", interpreter.file->path);
-  return interpreter.base + address + 8;
+  return interpreter.base + entry + *offset;
 }
 
 // ld.so finds the executable's $ORIGIN by a raw readlink, when first needed; in a launched image
@@ -102,12 +102,12 @@ LoaderRun::LoaderRun(const CaptureSubject& subject, ModuleFiles& files, LoadAddr
       initial_stack_(variant, program_start(modules_.executable(), modules_.interpreter().base),
                      with_origin_probe(subject.variables), subject.variables.size()),
       tracee_(cpu, [this] { prepare_child(); }),
-      resume_(return_from_dl_start(modules_.interpreter())),
+      resume_(resume_address(modules_.interpreter())),
       watch_(tracee_, initial_stack_, modules_, syscall_site()),
       heap_top_(addresses_.heap.start),
       temporary_top_(addresses_.temporary.start) {
   const CpuPin pin(cpu);
-  tracee_.write(resume_, "\xcc\x0f\x05\xcc");  // int3; syscall; int3
+  tracee_.write(resume_, code_at_resume());
   tracee_.jump(modules_.interpreter().base + subject.interpreter->elf->header().e_entry,
                initial_stack_.stack_pointer());
   while (runs_to_system_call()) serve(tracee_.pending_call());
@@ -115,10 +115,15 @@ LoaderRun::LoaderRun(const CaptureSubject& subject, ModuleFiles& files, LoadAddr
   watch_.require_usual_reads();
   if (temporary_files_ != 0) refuse(Reason::unexplained, "ld.so keeps a data file mapped");
 
-  const user_regs_struct& registers = tracee_.registers();
-  if (registers.rip != resume_.value + 1 || registers.rsp != initial_stack_.stack_pointer().value ||
-      registers.rax != program_start(modules_.executable(), {}).entry.value)
+  const arch::Registers& registers = tracee_.registers();
+  if (registers.breakpoint() != resume_ ||
+      registers.stack_pointer() != initial_stack_.stack_pointer() ||
+      registers.result() != program_start(modules_.executable(), {}).entry.value)
     refuse(Reason::unexplained, "ld.so did not return from _dl_start as expected");
+}
+
+std::string LoaderRun::code_at_resume() {
+  return fmt::format("{0}{1}{0}", arch::breakpoint_instruction, arch::system_call_instruction);
 }
 
 void LoaderRun::prepare_child() const {
@@ -151,18 +156,16 @@ void LoaderRun::refuse_with_messages() const {
          text.empty() ? "exits while it is loaded" : text);
 }
 
-Address LoaderRun::call(Address function, const std::array<uint64_t, 3>& arguments) {
-  const Address stack = initial_stack_.stack_pointer() - 8;
-  tracee_.write(stack, record_text(resume_.value));
-  tracee_.jump(function, stack, arguments);
+Address LoaderRun::call(Address function, const arch::CallArguments& arguments) {
+  tracee_.call(function, initial_stack_.stack_pointer(), arguments, resume_);
   if (runs_to_system_call()) {
     tracee_.answer(-ENOSYS);
     refuse(Reason::unexplained, "the resolver at {:#x} makes a system call", function.value);
   }
-  if (tracee_.registers().rip != resume_.value + 1)
+  if (tracee_.registers().breakpoint() != resume_)
     refuse(Reason::unexplained, "the resolver at {:#x} does not return", function.value);
   watch_.require_usual_reads();
-  return {tracee_.registers().rax};
+  return {tracee_.registers().result()};
 }
 
 }  // namespace omos

@@ -48,11 +48,14 @@ class LoaderRun {
   Range used_heap() const { return {addresses_.heap.start, heap_top_}; }
   const std::vector<launch::Call>& calls() const { return calls_; }
   bool made_stack_executable() const { return made_stack_executable_; }
-  Address resume() const { return resume_; }            // holds an int3
-  Address syscall_site() const { return resume_ + 1; }  // holds `syscall; int3`
+  // Where _dl_start returns to. The run has put a breakpoint there, and behind it a system call
+  // instruction for Tracee to use, and another breakpoint.
+  Address resume() const { return resume_; }
+  Address syscall_site() const { return resume_ + arch::breakpoint_instruction.size(); }
+  static std::string code_at_resume();
 
   // Runs a function in the stopped process.
-  Address call(Address function, const std::array<uint64_t, 3>& arguments = {});
+  Address call(Address function, const arch::CallArguments& arguments = {});
 
  private:
   struct OpenModule {

@@ -65,7 +65,7 @@ class ModuleFiles {
   bool used_working_folder() const { return used_working_folder_; }
   const std::string& working_folder() const { return working_folder_; }
 
-  // Null if `path` is not an x86-64 executable or shared library.
+  // Null if `path` is not an executable or shared library for this machine.
   const ModuleFile* open(const std::string& path);
   // Changes the open file of the same real path; pointers to it stay valid.
   void replace(const ModuleFile& file) { by_real_path_.at(file.real_path) = file; }

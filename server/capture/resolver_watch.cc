@@ -47,13 +47,14 @@ void ResolverWatch::serve_argument_access(Address address) {
 // Since glibc 2.41, libc's early set-up asks the vDSO how large getrandom's state is, by the call
 // getrandom(NULL, 0, 0, &answer, ~0). The answer depends only on the kernel.
 void ResolverWatch::serve_vdso_call() {
-  const user_regs_struct& now = tracee_.registers();
-  if (now.rdi != 0 || now.rsi != 0 || now.rdx != 0 || now.r8 != UINT64_MAX)
+  const arch::Registers& now = tracee_.registers();
+  if (now.argument(0) != 0 || now.argument(1) != 0 || now.argument(2) != 0 ||
+      now.argument(4) != UINT64_MAX)
     refuse_resolver("reads the clock, or otherwise calls the vDSO");
   tracee_.protect(syscall_site_, initial_stack_.vdso(), PROT_READ | PROT_EXEC);
   do {
     if (tracee_.step() == SIGSEGV) refuse_crash();
-  } while (initial_stack_.vdso().contains({tracee_.registers().rip}));
+  } while (initial_stack_.vdso().contains(tracee_.registers().next_instruction()));
   tracee_.protect(syscall_site_, initial_stack_.vdso(), PROT_READ);
 }
 
@@ -63,7 +64,7 @@ void ResolverWatch::check_system_call(const SystemCall& call) {
   if (is_in_interpreter() || call.number == SYS_write || call.number == SYS_writev ||
       call.number == SYS_exit || call.number == SYS_exit_group)
     return;
-  if (is_in_libc({tracee_.registers().rip})) {
+  if (is_in_libc(tracee_.registers().next_instruction())) {
     if (call.number == SYS_prlimit64 && !std::exchange(has_read_limit_, true)) return;
     if (call.number == SYS_getrandom && is_in_libc({call.arguments[0]})) return;
   }
@@ -81,7 +82,7 @@ const LoadedModule* ResolverWatch::module_at(Address address) const {
 }
 
 bool ResolverWatch::is_in_interpreter() const {
-  return modules_.interpreter().span().contains({tracee_.registers().rip});
+  return modules_.interpreter().span().contains(tracee_.registers().next_instruction());
 }
 
 bool ResolverWatch::is_in_libc(Address address) const {
@@ -90,7 +91,7 @@ bool ResolverWatch::is_in_libc(Address address) const {
 }
 
 void ResolverWatch::refuse_resolver(const std::string& act) const {
-  const LoadedModule* module = module_at({tracee_.registers().rip});
+  const LoadedModule* module = module_at(tracee_.registers().next_instruction());
   const std::string place = module == nullptr || module == &modules_.executable()
                                 ? ""
                                 : fmt::format(" (by code in {})", module->file->path);

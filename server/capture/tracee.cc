@@ -1,4 +1,4 @@
-// The mechanics of ptrace on x86-64.
+// The mechanics of ptrace.
 #include "server/capture/tracee.h"
 
 #include <fcntl.h>
@@ -12,6 +12,8 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "server/arch/decoder.h"
+#include "server/arch/processor.h"
 #include "server/image/refusal.h"
 
 namespace omos {
@@ -23,7 +25,7 @@ constexpr int exit_no_memory = 3;
 
 [[noreturn]] void become_tracee(int cpu, const std::function<void()>& prepare) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
-  stay_on_cpu(cpu);  // cpuid's APIC id ends up in ld.so's memory
+  stay_on_cpu(cpu);  // the CPU's id ends up in ld.so's memory
   try {
     prepare();
   } catch (const Error& error) {
@@ -31,7 +33,7 @@ constexpr int exit_no_memory = 3;
   }
   ::closefrom(0);
   if (::ptrace(PTRACE_TRACEME, 0, nullptr, nullptr) != 0) ::_exit(exit_no_ptrace);
-  ::prctl(PR_SET_TSC, PR_TSC_SIGSEGV);
+  arch::forbid_timer_reads();
   ::kill(::getpid(), SIGSTOP);
   ::_exit(exit_no_ptrace);
 }
@@ -52,16 +54,6 @@ std::string proc_folder_of(pid_t child) {
   for (size_t index = 0; index + 1 < words.size(); ++index)
     if (words[index] == "Pid:") return "/proc/" + words[index + 1];
   refuse(Reason::no_ptrace, "cannot trace a child process, since /proc does not give its id");
-}
-
-void set_call(user_regs_struct& registers, const SystemCall& call) {
-  registers.orig_rax = call.number;
-  registers.rdi = call.arguments[0];
-  registers.rsi = call.arguments[1];
-  registers.rdx = call.arguments[2];
-  registers.r10 = call.arguments[3];
-  registers.r8 = call.arguments[4];
-  registers.r9 = call.arguments[5];
 }
 
 }  // namespace
@@ -114,7 +106,7 @@ int Tracee::wait_for_stop() {
       refuse(Reason::no_ptrace, "ptrace is denied here; omosctl doctor says more");
     refuse(Reason::build_failed, "the captured process was killed by signal {}", WTERMSIG(status));
   }
-  if (::ptrace(PTRACE_GETREGS, child_.id, nullptr, &registers_) != 0)
+  if (!registers_.fetch(child_.id))
     refuse(Reason::no_ptrace, "cannot read a child's registers: {}", std::strerror(errno));
   return WSTOPSIG(status);
 }
@@ -125,18 +117,16 @@ int Tracee::resume_until_stop() {
 }
 
 void Tracee::store_registers() {
-  if (::ptrace(PTRACE_SETREGS, child_.id, nullptr, &registers_) != 0) refuse_lost_process();
+  if (!registers_.store(child_.id)) refuse_lost_process();
 }
 
-void Tracee::set_registers(const user_regs_struct& registers) {
-  registers_ = registers;
+void Tracee::set_result(uint64_t value) {
+  registers_.set_result(value);
   store_registers();
 }
 
 void Tracee::return_value(uint64_t value) {
-  registers_.rax = value;
-  registers_.rip = read_record<uint64_t>({registers_.rsp});
-  registers_.rsp += 8;
+  registers_.return_at_once(value, [this](Address word) { return read_record<uint64_t>(word); });
   store_registers();
 }
 
@@ -151,10 +141,10 @@ Address Tracee::fault_address() const {
   return {reinterpret_cast<uint64_t>(signal.si_addr)};
 }
 
-uint64_t Tracee::floating_point_modes() const {
-  user_fpregs_struct state{};
-  if (::ptrace(PTRACE_GETFPREGS, child_.id, nullptr, &state) != 0) refuse_lost_process();
-  return uint64_t{state.cwd} << 32 | (state.mxcsr & ~0x3fU);
+arch::ProcessorModes Tracee::processor_modes() const {
+  const auto modes = registers_.fetch_modes(child_.id);
+  if (!modes) refuse_lost_process();
+  return *modes;
 }
 
 void Tracee::move_to_another_cpu() {
@@ -168,8 +158,8 @@ void Tracee::move_to_another_cpu() {
 }
 
 int64_t Tracee::inject(Address syscall_site, const SystemCall& call) {
-  jump(syscall_site, {registers_.rsp});
-  registers_.rax = call.number;
+  registers_.jump(syscall_site, registers_.stack_pointer(), {});
+  registers_.set_next_system_call(call.number);
   store_registers();
   if (run() != Stop::system_call) refuse_lost_process();
   return perform(call);
@@ -177,12 +167,13 @@ int64_t Tracee::inject(Address syscall_site, const SystemCall& call) {
 
 void Tracee::protect(Address syscall_site, Range pages, int protection) {
   if (pages.size() == 0) return;
-  const user_regs_struct before = registers_;
+  const arch::Registers before = registers_;
   if (inject(syscall_site,
              {SYS_mprotect,
               {pages.start.value, pages.size(), static_cast<uint64_t>(protection)}}) != 0)
     fail("cannot protect {:#x} in the captured process", pages.start.value);
-  set_registers(before);
+  registers_ = before;
+  store_registers();
 }
 
 // CLONE_PARENT lets this process reap the copy; CLONE_PTRACE starts it stopped and traced.
@@ -210,36 +201,31 @@ std::vector<Address> Tracee::written_pages(Range range) const {
   return pages;
 }
 
-void Tracee::jump(Address code, Address stack, const std::array<uint64_t, 3>& arguments) {
-  const user_regs_struct old = registers_;
-  registers_ = {};
-  registers_.cs = old.cs;
-  registers_.ss = old.ss;
-  registers_.eflags = old.eflags;
-  registers_.fs_base = old.fs_base;
-  registers_.orig_rax = UINT64_MAX;  // no system call to restart
-  registers_.rdi = arguments[0];
-  registers_.rsi = arguments[1];
-  registers_.rdx = arguments[2];
-  registers_.rip = code.value;
-  registers_.rsp = stack.value;
+void Tracee::jump(Address code, Address stack) {
+  registers_.jump(code, stack, {});
   store_registers();
 }
 
-// rdtsc is 0f 31, and rdtscp 0f 01 f9. Zero for any other instruction.
+void Tracee::call(Address function, Address stack, const arch::CallArguments& arguments,
+                  Address return_address) {
+  registers_.call(function, stack, arguments, return_address,
+                  [this](Address word, uint64_t value) { write(word, record_text(value)); });
+  store_registers();
+}
+
+// Zero if the next instruction is another one, or is not mapped.
 uint64_t Tracee::timer_read_size() const {
-  std::string code(3, '\0');
-  if (::pread(memory_.get(), code.data(), code.size(), static_cast<off_t>(registers_.rip)) < 0)
-    return 0;
-  if (code.starts_with("\x0f\x31")) return 2;
-  return code == "\x0f\x01\xf9" ? 3 : 0;
+  std::array<uint8_t, arch::max_instruction_size> code{};
+  const auto address = static_cast<off_t>(registers_.next_instruction().value);
+  return ::pread(memory_.get(), code.data(), code.size(), address) < 0
+             ? 0
+             : arch::timer_read_size(code);
 }
 
 bool Tracee::is_at_timer_read() const { return timer_read_size() != 0; }
 
 void Tracee::answer_timer_read() {
-  registers_.rax = registers_.rdx = 0;
-  registers_.rip += timer_read_size();
+  registers_.skip_timer_read(timer_read_size());
   store_registers();
 }
 
@@ -255,31 +241,28 @@ Tracee::Stop Tracee::run() {
   }
 }
 
-SystemCall Tracee::pending_call() const {
-  const user_regs_struct& now = registers_;
-  return {now.orig_rax, {now.rdi, now.rsi, now.rdx, now.r10, now.r8, now.r9}};
-}
+SystemCall Tracee::pending_call() const { return registers_.system_call(); }
 
 int64_t Tracee::perform(const SystemCall& call) {
   const SystemCall asked = pending_call();
-  const bool altered = call.number != asked.number || call.arguments != asked.arguments;
+  const bool altered = call != asked;
   if (altered) {
-    set_call(registers_, call);
+    registers_.set_system_call(call);
     store_registers();
   }
   if (resume_until_stop() != system_call_stop)
     refuse(Reason::build_failed, "system call {} was interrupted", asked.number);
-  if (altered) {  // the ABI preserves the argument registers
-    set_call(registers_, asked);
-    store_registers();
+  const uint64_t result = registers_.result();
+  if (altered) {  // the ABI preserves the argument registers, but for one that holds the result
+    registers_.set_system_call(asked);
+    set_result(result);
   }
-  return static_cast<int64_t>(registers_.rax);
+  return static_cast<int64_t>(result);
 }
 
 void Tracee::answer(int64_t result) {
   perform({UINT64_MAX, pending_call().arguments});  // the kernel skips number -1
-  registers_.rax = result;
-  store_registers();
+  set_result(result);
 }
 
 void Tracee::read(Address address, std::span<uint8_t> into) const {

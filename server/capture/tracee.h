@@ -2,9 +2,7 @@
 #pragma once
 
 #include <sys/types.h>
-#include <sys/user.h>
 
-#include <array>
 #include <csignal>
 #include <functional>
 #include <memory>
@@ -15,13 +13,11 @@
 #include "base/address.h"
 #include "base/bytes.h"
 #include "base/fd.h"
+#include "server/arch/registers.h"
 
 namespace omos {
 
-struct SystemCall {
-  uint64_t number = 0;
-  std::array<uint64_t, 6> arguments{};
-};
+using arch::SystemCall;
 
 void stay_on_cpu(int cpu);  // for the calling thread
 
@@ -30,14 +26,14 @@ class Tracee {
   enum class Stop { system_call, breakpoint, fault };
   static constexpr int system_call_stop = SIGTRAP | 0x80;
 
-  // The child runs `prepare` and stops. It stays on `cpu`, and its rdtsc faults.
+  // The child runs `prepare` and stops. It stays on `cpu`, and faults if it reads the timer.
   Tracee(int cpu, const std::function<void()>& prepare);
   Tracee(const Tracee&) = delete;
   Tracee& operator=(const Tracee&) = delete;
   ~Tracee();
 
   // A copy of the process, which shares its pages until either writes them. `syscall_site` is the
-  // address of `syscall; int3`.
+  // address of a system call instruction.
   std::unique_ptr<Tracee> fork(Address syscall_site);
   void move_to_another_cpu();  // if this process may use one
   int64_t inject(Address syscall_site, const SystemCall& call);
@@ -45,25 +41,26 @@ class Tracee {
   // The pages of `range` that a copy has written, while its original lives.
   std::vector<Address> written_pages(Range range) const;
 
-  // Clears the general registers, but for `arguments` in %rdi, %rsi and %rdx.
-  void jump(Address code, Address stack, const std::array<uint64_t, 3>& arguments = {});
-  void set_registers(const user_regs_struct& registers);
+  // These two clear the general registers.
+  void jump(Address code, Address stack);
+  void call(Address function, Address stack, const arch::CallArguments& arguments,
+            Address return_address);
+  void set_result(uint64_t value);  // of the function that has just returned
   // Leaves a function at its first instruction.
   void return_value(uint64_t value);
   // The lower level of run: gives the signal that stopped the process, or system_call_stop.
   int resume_until_stop();
   int step();
   Address fault_address() const;
-  bool is_at_timer_read() const;  // rdtsc or rdtscp
-  void answer_timer_read();       // with zero
-  // The x87 control word, and MXCSR without its sticky flags.
-  uint64_t floating_point_modes() const;
+  bool is_at_timer_read() const;
+  void answer_timer_read();  // with zero
+  arch::ProcessorModes processor_modes() const;
   // After Stop::system_call, exactly one of perform and answer must follow.
   Stop run();
   SystemCall pending_call() const;
   int64_t perform(const SystemCall& call);
   void answer(int64_t result);
-  const user_regs_struct& registers() const { return registers_; }
+  const arch::Registers& registers() const { return registers_; }
 
   void read(Address address, std::span<uint8_t> into) const;
   std::string read_string(Address address) const;
@@ -93,7 +90,7 @@ class Tracee {
   std::string proc_folder_;
   Fd memory_;
   mutable Fd page_map_;
-  user_regs_struct registers_{};
+  arch::Registers registers_;
 };
 
 }  // namespace omos

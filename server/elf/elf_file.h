@@ -11,12 +11,13 @@
 #include <functional>
 #include <vector>
 
+#include "server/arch/machine.h"
 #include "server/elf/records.h"
 
 namespace omos {
 
 // The machine whose files ElfModule accepts, and that the files written here are for.
-constexpr uint16_t native_machine = EM_X86_64;
+constexpr uint16_t native_machine = arch::machine.elf_number;
 
 inline bool has_elf_magic(Bytes bytes) { return text_of(bytes).starts_with(ELFMAG); }
 

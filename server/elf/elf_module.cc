@@ -51,16 +51,18 @@ ElfProbe probe_segments(const ElfFile& elf) {
 ElfProbe ElfModule::probe(Bytes file) {
   if (!has_elf_magic(file)) return refusal(ElfKind::not_elf, "not an ELF file");
   if (file.size() > EI_DATA && (file[EI_CLASS] != ELFCLASS64 || file[EI_DATA] != ELFDATA2LSB))
-    return refusal(ElfKind::foreign, file[EI_CLASS] == ELFCLASS32
-                                         ? "a 32-bit ELF file, not x86-64"
-                                         : "an ELF file for another machine, not x86-64");
+    return refusal(ElfKind::foreign,
+                   fmt::format("{}, not {}",
+                               file[EI_CLASS] == ELFCLASS32 ? "a 32-bit ELF file"
+                                                            : "an ELF file for another machine",
+                               arch::machine.name));
   if (file.size() < sizeof(Elf64_Ehdr))
     return refusal(ElfKind::damaged, "truncated: its ELF header is incomplete");
   const ElfFile elf(file);
   const Elf64_Ehdr& header = elf.header;
   if (header.e_machine != native_machine)
-    return refusal(ElfKind::foreign,
-                   fmt::format("an ELF file for machine {}, not x86-64", header.e_machine));
+    return refusal(ElfKind::foreign, fmt::format("an ELF file for machine {}, not {}",
+                                                 header.e_machine, arch::machine.name));
   if (header.e_type == ET_REL)
     return refusal(ElfKind::object, "an object file, not an executable or a library", ET_REL);
   if (header.e_type != ET_EXEC && header.e_type != ET_DYN)

@@ -18,7 +18,7 @@ namespace omos {
 
 enum class ElfKind {
   not_elf,  // a script, an archive, text, an empty file
-  foreign,  // ELF, but not 64-bit little-endian x86-64
+  foreign,  // ELF, but not 64-bit, little-endian and for this machine
   damaged,  // its headers or segments lie outside the file
   object,   // ET_REL
   module,   // ET_EXEC or ET_DYN

@@ -1,4 +1,5 @@
 sources = files(
+  'branch_sites.cc',
   'dynamic_symbols.cc',
   'eh_frame.cc',
   'elf_builder.cc',
@@ -12,7 +13,7 @@ sources = files(
   'symbol_lookup.cc',
   'system_libraries.cc',
 )
-uses = [headers['server/elf'], base]
+uses = [headers['server/elf'], server_arch]
 server_elf = declare_dependency(
   link_with: static_library('elf', sources, dependencies: uses),
   dependencies: uses,

@@ -6,16 +6,15 @@
 #include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "server/arch/machine.h"
 
 namespace omos {
 namespace {
 
-constexpr const char* system_interpreter = "/lib64/ld-linux-x86-64.so.2";
-
 struct BuiltIn {
   std::vector<std::string> folders;
   std::vector<std::string> subfolders;
-  std::string platform = "x86_64";
+  std::string platform{arch::machine.default_platform};
 };
 
 // Before 2.37 glibc also tries each combination of its legacy names, the longest first.
@@ -32,8 +31,8 @@ void add_combinations(const std::vector<std::string>& names, std::vector<std::st
 BuiltIn ask_interpreter() {
   BuiltIn found;
   std::vector<std::string> legacy;
-  const std::string help =
-      exists(system_interpreter) ? run_process({system_interpreter, "--help"}).output : "";
+  const std::string interpreter(arch::machine.interpreter_path);
+  const std::string help = exists(interpreter) ? run_process({interpreter, "--help"}).output : "";
   for (const std::string& line : split(help, "\n")) {
     const size_t note = line.rfind(" (");
     if (!line.starts_with("  ") || note == std::string::npos || note < 3) continue;
@@ -41,13 +40,15 @@ BuiltIn ask_interpreter() {
     if (line.ends_with("(system search path)")) found.folders.push_back(name);
     if (line.find("AT_PLATFORM") != std::string::npos) found.platform = name;
     if (!line.ends_with("searched)")) continue;
-    if (name.starts_with("x86-64-v"))
+    if (name.starts_with(arch::machine.hwcaps_prefix))
       found.subfolders.push_back("glibc-hwcaps/" + name);
     else
       legacy.insert(name == "tls" ? legacy.begin() : legacy.end(), name);
   }
   add_combinations(legacy, found.subfolders);
-  if (found.folders.empty()) found.folders = {"/lib64", "/usr/lib64", "/lib", "/usr/lib"};
+  if (found.folders.empty())
+    found.folders.assign(arch::machine.default_folders.begin(),
+                         arch::machine.default_folders.end());
   return found;
 }
 
@@ -72,7 +73,6 @@ struct CacheEntry {
   uint32_t unused;
   uint64_t capabilities;  // not 0 if the path lies in a subfolder for particular CPUs
 };
-constexpr uint32_t glibc_x86_64 = 0x0303;
 
 std::string_view string_at(std::string_view cache, uint32_t offset) {
   const std::string_view rest = cache.substr(std::min<size_t>(offset, cache.size()));
@@ -109,7 +109,8 @@ std::string SystemLibraries::cached_path(const std::string& name) {
   for (size_t index = 0; index < count; ++index) {
     const auto entry =
         load<CacheEntry>(bytes_of(cache_), sizeof(CacheHeader) + index * sizeof(CacheEntry));
-    if (entry.flags != glibc_x86_64 || string_at(cache_, entry.name) != name) continue;
+    if (entry.flags != arch::machine.library_cache_flags || string_at(cache_, entry.name) != name)
+      continue;
     const std::string_view path = string_at(cache_, entry.path);
     const auto subfolder = std::ranges::find_if(subfolders(), [&](const std::string& candidate) {
       return entry.capabilities != 0 && folder_of(path).ends_with("/" + candidate);

@@ -13,7 +13,7 @@ class SystemLibraries {
   SystemLibraries(std::string cache_file, InputLog& inputs);
 
   const std::vector<std::string>& folders() const;
-  // Tried in each folder before the folder itself, best first: glibc-hwcaps/x86-64-v3, say.
+  // Tried in each folder before the folder itself, best first: those in glibc-hwcaps/, say.
   const std::vector<std::string>& subfolders() const;
   std::string lib_token() const;        // $LIB
   const std::string& platform() const;  // $PLATFORM

@@ -7,6 +7,8 @@
 
 #include "base/digest.h"
 #include "proto/pseudo_variables.h"
+#include "server/arch/assembly.h"
+#include "server/elf/elf_file.h"
 #include "server/emit/emitter.h"
 #include "server/emit/stored_link.h"
 #include "server/eval/context.h"
@@ -16,18 +18,6 @@ namespace {
 
 using namespace modules;
 using Values = std::map<std::string, uint64_t>;
-
-// _r_debug.r_map, at offset 8, is the executable's link map, which opens with its base.
-constexpr std::string_view resolver_text = R"(
-  .globl "{0}"
-  .type "{0}", @gnu_indirect_function
-"{0}":
-  mov _r_debug@GOTPCREL(%rip), %rax
-  mov 8(%rax), %rdx
-  movabs ${1:#x}, %rax
-  add (%rdx), %rax
-  ret
-)";
 
 // Null if its file is no longer the one that is running, or is a blueprint.
 std::shared_ptr<const ElfModule> open_client(const Evaluation& evaluation) {
@@ -44,26 +34,17 @@ std::shared_ptr<const ElfModule> open_client(const Evaluation& evaluation) {
 
 // Those of the `wanted` names that only the client's full symbol table defines.
 Values unexported_symbols(const ElfModule& client, std::set<std::string> wanted) {
-  for (const DynamicSymbol& symbol : client.symbols())
-    if (symbol.is_defined()) wanted.erase(symbol.name);
-  const Section* table = wanted.empty() ? nullptr : client.section(".symtab");
-  if (table == nullptr || table->header.sh_link >= client.sections().size()) return {};
-  const auto contents = [&](const Elf64_Shdr& header) {
-    return slice(client.bytes(), header.sh_offset, header.sh_size);
-  };
-  const Bytes entries = contents(table->header);
-  const std::string_view names = text_of(contents(client.sections()[table->header.sh_link].header));
+  for (const DynamicSymbol& symbol : client.definitions()) wanted.erase(symbol.name);
+  if (wanted.empty() || client.sections().empty()) return {};
+  const SymbolSection table = ElfFile::with_sections(client.bytes()).symbols(SHT_SYMTAB);
 
   Values values;
   std::set<std::string> ambiguous;
-  for (uint64_t offset = 0; offset < entries.size(); offset += sizeof(Elf64_Sym)) {
-    const auto symbol = load<Elf64_Sym>(entries, offset);
-    const int type = ELF64_ST_TYPE(symbol.st_info);
-    if (symbol.st_shndx == SHN_UNDEF || symbol.st_shndx == SHN_ABS || type > STT_FUNC ||
-        symbol.st_name >= names.size())
+  for (const Elf64_Sym symbol : table.entries) {
+    if (symbol.st_shndx == SHN_UNDEF || symbol.st_shndx == SHN_ABS ||
+        ELF64_ST_TYPE(symbol.st_info) > STT_FUNC || !table.names.contains(symbol.st_name))
       continue;
-    const std::string name(
-        names.substr(symbol.st_name, names.find('\0', symbol.st_name) - symbol.st_name));
+    const std::string name(table.names.at(symbol.st_name));
     if (!wanted.contains(name)) continue;
     if (!values.insert_or_assign(name, symbol.st_value).second) ambiguous.insert(name);
     // Global symbols follow the local ones, and win.
@@ -80,17 +61,15 @@ std::set<std::string> unbound_imports(const std::string& library, const Module& 
   const std::set<std::string> defined = module.defined_names(&SymbolFacts::has_default);
   const ElfModule elf(library);
   std::set<std::string> names;
-  for (const DynamicSymbol& symbol : elf.symbols())
-    if (!symbol.is_defined() && !symbol.name.empty() && symbol.version.empty() &&
-        !defined.contains(symbol.name))
-      names.insert(symbol.name);
+  for (const DynamicSymbol& symbol : elf.imports())
+    if (symbol.version.empty() && !defined.contains(symbol.name)) names.insert(symbol.name);
   return names;
 }
 
 // The library finds it, already loaded, by its soname.
 LinkInput link_bridge(const Values& values, const Node& root, const Evaluation& evaluation) {
   std::string text = ".text\n";
-  for (const auto& [name, value] : values) text += fmt::format(resolver_text, name, value);
+  for (const auto& [name, value] : values) text += arch::executable_symbol_assembly(name, value);
   LinkRequest request{.kind = OutputKind::shared};
   request.inputs = {
       {.path = compile({.language = "plain-asm", .text = text, .where = root.where}, evaluation)}};

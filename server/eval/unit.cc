@@ -3,6 +3,9 @@
 
 #include <set>
 
+#include "server/arch/machine.h"
+#include "server/arch/relocations.h"
+
 namespace omos::modules {
 namespace {
 
@@ -14,7 +17,7 @@ void mark_relocated(const ElfModule& elf, std::vector<SymbolRole>& roles) {
       const size_t index = ELF64_R_SYM(relocation.r_info);
       if (index >= symbols.size()) fail("{}: a relocation names no symbol", elf.path());
       roles[index].relocated = true;
-      if (ELF64_R_TYPE(relocation.r_info) == R_X86_64_COPY)
+      if (arch::relocation_kind(relocation) == arch::RelocationKind::copy)
         copies.emplace(symbols[index].value, symbols[index].size);
     }
   }
@@ -35,6 +38,8 @@ std::string Unit::soname() const {
   return kind == FileKind::shared_library && !elf().soname().empty() ? elf().soname()
                                                                      : name_of(path);
 }
+
+bool Unit::is_interpreter() const { return soname() == arch::machine.interpreter_soname; }
 
 const std::vector<SymbolRole>& Unit::roles() const {
   const std::vector<DynamicSymbol>& symbols = elf().symbols();

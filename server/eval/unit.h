@@ -46,7 +46,7 @@ class Unit {
   bool is_stock() const { return kind == FileKind::shared_library || kind == FileKind::executable; }
   bool is_object() const { return !is_stock() && kind != FileKind::archive; }
   bool is_c_library() const { return soname() == "libc.so.6"; }
-  bool is_interpreter() const { return soname() == "ld-linux-x86-64.so.2"; }
+  bool is_interpreter() const;
   std::string soname() const;  // or else the file's name
 
   // These read the file on first use.

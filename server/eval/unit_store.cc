@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "server/arch/machine.h"
 
 namespace omos::modules {
 namespace {
@@ -19,8 +20,9 @@ std::vector<std::string> preloaded_names(const Evaluation& evaluation) {
 void refuse_unless_dynamic(const Part& part) {
   const ElfProbe probe = ElfModule::probe(part.unit->path);
   if (probe.kind != ElfKind::module)
-    fail_at(part.origin->where, fmt::format("{}: {}", part.label(), probe.problem),
-            "only x86-64 files can be linked; build it for this machine");
+    fail_at(
+        part.origin->where, fmt::format("{}: {}", part.label(), probe.problem),
+        fmt::format("only {} files can be linked; build it for this machine", arch::machine.name));
   if (part.unit->kind == FileKind::executable &&
       !name_of(probe.interpreter).starts_with("ld-linux"))
     fail_at(part.origin->where, part.label() + " is not dynamically linked against glibc",

@@ -36,11 +36,8 @@ Address entry_pointers_in(const Image& image, Address map, const ImageModule& mo
 }  // namespace
 
 Address dynamic_entry_of(const ImageModule& module, int64_t tag) {
-  const std::vector<Elf64_Dyn>& entries = module.elf->dynamic_entries();
-  for (size_t index = entries.size(); index-- > 0;)
-    if (entries[index].d_tag == tag)
-      return module.base + module.elf->segment(PT_DYNAMIC)->p_vaddr + index * sizeof(Elf64_Dyn);
-  return {};
+  const std::optional<uint64_t> entry = module.elf->dynamic_entry_address(tag);
+  return entry ? module.base + *entry : Address{};
 }
 
 void find_entry_pointers(Image& image) {

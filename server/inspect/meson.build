@@ -2,7 +2,7 @@
 executable(
   'inspect',
   files('main.cc', 'summary.cc'),
-  dependencies: [headers['server/inspect'], base, lief],
+  dependencies: [headers['server/inspect'], server_arch, lief],
   link_args: program_link_args,
   install: true,
   install_dir: 'libexec/omos',

@@ -16,6 +16,8 @@
 #include <LIEF/logging.hpp>
 
 #include "base/files.h"
+#include "server/arch/machine.h"
+#include "server/arch/relocations.h"
 
 namespace omos {
 namespace {
@@ -53,9 +55,9 @@ std::unique_ptr<const lief::Binary> parse(const std::string& path, Bytes bytes) 
       lief::Parser::parse(std::make_unique<LIEF::SpanStream>(bytes.data(), bytes.size()));
   if (!file || !is_whole(*file, bytes.size())) fail("{}: truncated or damaged", path);
   const lief::Header& header = file->header();
-  if (header.machine_type() != lief::ARCH::X86_64 ||
+  if (header.machine_type() != static_cast<lief::ARCH>(arch::machine.elf_number) ||
       header.identity_class() != lief::Header::CLASS::ELF64)
-    fail("{}: not an ELF file for x86-64", path);
+    fail("{}: not an ELF file for {}", path, arch::machine.name);
   if (!is_object(*file) && header.file_type() != lief::Header::FILE_TYPE::EXEC &&
       header.file_type() != lief::Header::FILE_TYPE::DYN)
     fail("{}: not an executable, a library or an object", path);
@@ -145,21 +147,21 @@ Json::Value symbol_counts(const lief::Binary& file) {
   return counts;
 }
 
-const char* kind_of(const lief::Relocation& relocation) {
-  using enum lief::Relocation::TYPE;
-  switch (relocation.type()) {
-    case X86_64_RELATIVE:
+const char* name_of_kind(arch::RelocationKind kind) {
+  using enum arch::RelocationKind;
+  switch (kind) {
+    case relative:
       return "relative";
-    case X86_64_JUMP_SLOT:
+    case plt_slot:
       return "plt";
-    case X86_64_COPY:
+    case copy:
       return "copy";
-    case X86_64_IRELATIVE:
+    case ifunc:
       return "ifunc";
-    case X86_64_DTPMOD64:
-    case X86_64_DTPOFF64:
-    case X86_64_TPOFF64:
-    case X86_64_TLSDESC:
+    case tls_module:
+    case tls_block_offset:
+    case tls_thread_offset:
+    case tls_descriptor:
       return "tls";
     default:
       return "symbolic";
@@ -171,12 +173,13 @@ void add_relocations(const lief::Binary& file, Json::Value& summary) {
   Json::Value& counts = summary["relocations"];
   for (const char* kind : {"relative", "symbolic", "plt", "copy", "ifunc", "tls"}) counts[kind] = 0;
   for (const lief::Relocation& relocation : file.relocations()) {
+    const auto kind = arch::relocation_kind(lief::Relocation::to_value(relocation.type()));
     // A static program has no dynamic section, and applies its IRELATIVE relocations itself.
     const bool is_applied = relocation.purpose() == lief::Relocation::PURPOSE::DYNAMIC ||
                             relocation.purpose() == lief::Relocation::PURPOSE::PLTGOT ||
-                            relocation.type() == lief::Relocation::TYPE::X86_64_IRELATIVE;
-    if (!is_applied || relocation.type() == lief::Relocation::TYPE::X86_64_NONE) continue;
-    Json::Value& count = counts[kind_of(relocation)];
+                            kind == arch::RelocationKind::ifunc;
+    if (!is_applied || kind == arch::RelocationKind::none) continue;
+    Json::Value& count = counts[name_of_kind(kind)];
     count = count.asUInt64() + 1;
   }
   uint64_t kept = 0;

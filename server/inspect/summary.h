@@ -8,7 +8,7 @@
 namespace omos {
 
 // The object that `omosctl inspect --json` prints for one file. Throws unless the file is a whole
-// ELF file for x86-64.
+// ELF file for this machine.
 Json::Value summarize_elf(const std::string& path);
 
 }  // namespace omos

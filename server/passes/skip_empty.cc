@@ -4,7 +4,7 @@
 // recognises them by their instructions, so it runs before calls are rewritten.
 #include <algorithm>
 
-#include "server/arch/x86_64/crt_routines.h"
+#include "server/arch/start_code.h"
 #include "server/image/routines.h"
 #include "server/passes/stages.h"
 
@@ -23,9 +23,9 @@ bool may_register_handlers(const ImageModule& module) {
 
 bool has_no_effect(const Image& image, const ImageModule& module, Address routine,
                    Address finalize) {
-  using Kind = x86_64::CrtEffect::Kind;
+  using Kind = arch::CrtEffect::Kind;
   const Bytes memory = image.bytes(module.span.start, module.span.size());
-  const auto effect = x86_64::effect_of_crt_routine(memory, routine - module.span.start);
+  const auto effect = arch::effect_of_crt_routine(memory, routine - module.span.start);
   if (!effect) return false;
   if (effect->kind == Kind::none) return true;
   if (effect->slot > memory.size() - 8) return false;

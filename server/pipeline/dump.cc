@@ -24,9 +24,8 @@ class AddressNames {
  public:
   explicit AddressNames(const Image& image) : image_(image) {
     for (const ImageModule& module : image.modules) {
-      for (const DynamicSymbol& symbol : module.elf->symbols())
-        if (symbol.is_defined())
-          add(module.base + symbol.value, symbol.name, symbol.size, symbol.type);
+      for (const DynamicSymbol& symbol : module.elf->definitions())
+        add(module.base + symbol.value, symbol.name, symbol.size, symbol.type);
       if (!module.elf->sections().empty()) {
         const SymbolSection all = ElfFile::with_sections(module.elf->bytes()).symbols(SHT_SYMTAB);
         for (const Elf64_Sym symbol : all.entries)

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
+#include "server/arch/machine.h"
 #include "server/image/refusal.h"
 #include "server/passes/fragile_modules.h"
 
@@ -45,7 +46,7 @@ const ModuleFile& open_executable(const Program& program, ModuleFiles& files) {
 const ModuleFile& open_interpreter(const ModuleFile& executable, ModuleFiles& files) {
   const std::string& path = executable.elf->interpreter();
   const ModuleFile* file = files.open(path);
-  if (file == nullptr || file->elf->soname() != "ld-linux-x86-64.so.2")
+  if (file == nullptr || file->elf->soname() != arch::machine.interpreter_soname)
     refuse(Reason::not_dynamic, "{}: its interpreter {} is missing or is not glibc's ld.so",
            executable.path, path);
   return *file;

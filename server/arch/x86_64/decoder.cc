@@ -1,16 +1,13 @@
 // Asks capstone about instructions, and remembers the answers.
-#include "server/arch/x86_64/decoder.h"
+#include "server/arch/x86_64/decoder_state.h"
+#include "server/arch/x86_64/encoding.h"
 
-#include <capstone.h>
-
-namespace omos::x86_64 {
+namespace omos::arch {
 namespace {
 
-// Edges from here up are instructions: 0xff, then four bits of rip_offset and four of size.
+// Edges from here up are instructions: 0xff, then four bits of operand_field and four of size.
 constexpr uint16_t first_leaf = 0xff00;
 
-// ModRM is mod:2 reg:3 rm:3.
-bool is_rip_relative(uint8_t modrm) { return (modrm & 0xc7) == 0x05; }
 bool has_sib(uint8_t modrm) { return modrm < 0xc0 && (modrm & 0x07) == 0x04; }
 
 // The bytes before the displacement and the immediate; all of them where capstone does not say.
@@ -25,57 +22,62 @@ size_t head_size(const cs_insn& instruction) {
 
 }  // namespace
 
-Decoder::Decoder() : heads_(1) {
-  if (cs_open(CS_ARCH_X86, CS_MODE_64, &handle_) != CS_ERR_OK)
+Decoder::Decoder() : state_(std::make_unique<State>()) {
+  if (cs_open(CS_ARCH_X86, CS_MODE_64, &state_->handle) != CS_ERR_OK)
     throw Error(Status::failed, "capstone was built without x86-64");
-  cs_option(handle_, CS_OPT_DETAIL, CS_OPT_ON);
-  last_ = cs_malloc(handle_);
+  cs_option(state_->handle, CS_OPT_DETAIL, CS_OPT_ON);
+  state_->last = cs_malloc(state_->handle);
 }
 
 Decoder::~Decoder() {
-  cs_free(last_, 1);
-  cs_close(&handle_);
+  cs_free(state_->last, 1);
+  cs_close(&state_->handle);
 }
 
-Instruction Decoder::decode_afresh(Bytes code) {
+// NOLINTNEXTLINE(readability-make-member-function-const): it fills `*last`
+bool Decoder::State::disassemble(Bytes code) {
   const uint8_t* next = code.data();
   size_t left = code.size();
   uint64_t address = 0;
-  if (!cs_disasm_iter(handle_, &next, &left, &address, last_)) return {};
-  Instruction instruction{.size = static_cast<uint8_t>(last_->size)};
-  const uint8_t modrm = last_->detail->x86.encoding.modrm_offset;
+  return cs_disasm_iter(handle, &next, &left, &address, last);
+}
+
+Instruction Decoder::decode_afresh(Bytes code) {
+  if (!state_->disassemble(code)) return {};
+  Instruction instruction{.size = static_cast<uint8_t>(state_->last->size)};
+  const uint8_t modrm = state_->last->detail->x86.encoding.modrm_offset;
   if (modrm != 0 && modrm + 5 <= instruction.size && is_rip_relative(code[modrm]))
-    instruction.rip_offset = modrm + 1;
+    instruction.operand_field = modrm + 1;
   return instruction;
 }
 
 Instruction Decoder::decode(Bytes code) {
   uint16_t edge = 0;
   for (const uint8_t byte : code) {
-    edge = heads_[edge][byte];
+    edge = state_->heads[edge][byte];
     if (edge == 0) break;
     if (edge < first_leaf) continue;
     const Instruction known{static_cast<uint8_t>(edge & 15), static_cast<uint8_t>(edge >> 4 & 15)};
     return known.size <= code.size() ? known : Instruction{};
   }
   const Instruction instruction = decode_afresh(code);
-  if (instruction.size != 0 && head_size(*last_) <= instruction.size)
-    remember(code.first(head_size(*last_)), instruction);
+  if (instruction.size != 0 && head_size(*state_->last) <= instruction.size)
+    state_->remember(code.first(head_size(*state_->last)), instruction);
   return instruction;
 }
 
-void Decoder::remember(Bytes head, Instruction instruction) {
-  if (heads_.size() + head.size() >= first_leaf || instruction.size > 15) return;
+void Decoder::State::remember(Bytes head, Instruction instruction) {
+  if (heads.size() + head.size() >= first_leaf || instruction.size > 15) return;
   size_t node = 0;
   for (const uint8_t byte : head.first(head.size() - 1)) {
-    if (heads_[node][byte] == 0) {
-      heads_[node][byte] = heads_.size();
-      heads_.emplace_back();
+    if (heads[node][byte] == 0) {
+      heads[node][byte] = heads.size();
+      heads.emplace_back();
     }
-    node = heads_[node][byte];
+    node = heads[node][byte];
   }
-  uint16_t& edge = heads_[node][head.back()];
-  if (edge == 0) edge = first_leaf | instruction.rip_offset << 4 | instruction.size;
+  uint16_t& edge = heads[node][head.back()];
+  if (edge == 0) edge = first_leaf | instruction.operand_field << 4 | instruction.size;
 }
 
-}  // namespace omos::x86_64
+}  // namespace omos::arch

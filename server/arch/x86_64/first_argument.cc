@@ -1,11 +1,9 @@
 // Follows %rdi through capstone's register lists.
-#include "server/arch/x86_64/first_argument.h"
-
-#include <capstone.h>
-
 #include <algorithm>
 
-namespace omos::x86_64 {
+#include "server/arch/x86_64/decoder_state.h"
+
+namespace omos::arch {
 namespace {
 
 bool is_whole(uint16_t reg) { return reg == X86_REG_RDI || reg == X86_REG_EDI; }
@@ -33,19 +31,8 @@ ArgumentUse use_in(csh handle, const cs_insn& instruction) {
 
 }  // namespace
 
-ArgumentUse first_argument_use(Bytes code) {
-  static const csh handle = [] {
-    csh opened = 0;
-    if (cs_open(CS_ARCH_X86, CS_MODE_64, &opened) != CS_ERR_OK) fail("capstone lacks x86-64");
-    cs_option(opened, CS_OPT_DETAIL, CS_OPT_ON);
-    return opened;
-  }();
-  cs_insn* instruction = nullptr;
-  if (cs_disasm(handle, code.data(), code.size(), 0, 1, &instruction) != 1)
-    return ArgumentUse::read;
-  const ArgumentUse use = use_in(handle, *instruction);
-  cs_free(instruction, 1);
-  return use;
+ArgumentUse Decoder::first_argument_use(Bytes code) {
+  return state_->disassemble(code) ? use_in(state_->handle, *state_->last) : ArgumentUse::read;
 }
 
-}  // namespace omos::x86_64
+}  // namespace omos::arch

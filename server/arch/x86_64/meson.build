@@ -1,13 +1,14 @@
-sources = files(
-  'address_operands.cc',
-  'branch_sites.cc',
+arch_sources = files(
+  'assembly.cc',
   'branches.cc',
-  'crt_routines.cc',
   'decoder.cc',
+  'detour.cc',
   'first_argument.cc',
+  'operands.cc',
+  'processor.cc',
+  'registers.cc',
+  'relocations.cc',
+  'start_code.cc',
+  'system_calls.cc',
 )
-uses = [headers['server/arch'], server_elf]
-server_arch = declare_dependency(
-  link_with: static_library('x86_64', sources, dependencies: [uses, capstone]),
-  dependencies: uses,
-)
+arch_hook_entry = files('hook_entry.cc')  # freestanding, and linked into the hooks

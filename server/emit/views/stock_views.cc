@@ -7,7 +7,8 @@
 #include <algorithm>
 
 #include "base/text.h"
-#include "server/arch/x86_64/branch_sites.h"
+#include "server/arch/relocations.h"
+#include "server/elf/branch_sites.h"
 #include "server/eval/generate.h"
 
 namespace omos::modules {
@@ -50,7 +51,7 @@ class ViewCompiler {
       const std::set<uint64_t> called = find_own_calls(*part, edit);
       for (size_t i = 1; i < part->unit->roles().size(); ++i)
         compile_symbol(*part, i, called, edit);
-      std::erase_if(edit.branches, [&](const x86_64::Branch& branch) {
+      std::erase_if(edit.branches, [&](const arch::Branch& branch) {
         return !edit.rebound.contains(branch.target);
       });
     }
@@ -135,18 +136,16 @@ class ViewCompiler {
     std::set<uint64_t> called;
     for (const auto table : {elf.relocations(), elf.plt_relocations()})
       for (const Elf64_Rela& relocation : table)
-        if (ELF64_R_TYPE(relocation.r_info) == R_X86_64_IRELATIVE &&
+        if (arch::relocation_kind(relocation) == arch::RelocationKind::ifunc &&
             ifuncs.contains(relocation.r_addend))
           called.insert(relocation.r_addend);
     if (sizes.empty()) return called;
-    x86_64::BranchTargets targets;
+    arch::BranchTargets targets;
     for (const auto& [address, size] : sizes) targets.code.push_back(address);
-    x86_64::Decoder decoder;
-    for (const x86_64::Branch& branch :
-         find_branch_sites(elf, std::move(targets), decoder).proven) {
-      constexpr uint8_t call_opcode = 0xe8;
-      const bool is_loop = branch.address - branch.target < sizes.at(branch.target) &&
-                           elf.bytes_at(branch.end() - 5, 1)[0] != call_opcode;
+    arch::Decoder decoder;
+    for (const arch::Branch& branch : find_branch_sites(elf, std::move(targets), decoder).proven) {
+      const bool is_loop =
+          branch.address - branch.target < sizes.at(branch.target) && !branch.is_call;
       if (is_loop) continue;
       edit.branches.push_back(branch);
       called.insert(branch.target);

@@ -5,13 +5,14 @@
 #include <algorithm>
 #include <optional>
 
+#include "server/arch/relocations.h"
 #include "server/elf/module_copy.h"
 #include "server/emit/views/symbol_table.h"
 
 namespace omos::modules {
 namespace {
 
-constexpr size_t stub_size = x86_64::trampoline_size;
+using arch::RelocationKind;
 
 class ViewWriter {
  public:
@@ -24,8 +25,8 @@ class ViewWriter {
   }
 
   std::string write() && {
-    renumber_relocations(elf_.relocations(), R_X86_64_GLOB_DAT);
-    renumber_relocations(elf_.plt_relocations(), R_X86_64_JUMP_SLOT);
+    renumber_relocations(elf_.relocations(), RelocationKind::got_slot);
+    renumber_relocations(elf_.plt_relocations(), RelocationKind::plt_slot);
     const std::string slot_relocations = add_stubs();
 
     // Room for the headers of this segment and of a moved dynamic section's.
@@ -88,14 +89,16 @@ class ViewWriter {
     return reinterpret_cast<const uint8_t*>(relocation) - elf_.bytes().data();
   }
 
-  void renumber_relocations(std::span<const Elf64_Rela> table, uint32_t type_for_ifuncs) {
+  void renumber_relocations(std::span<const Elf64_Rela> table, RelocationKind kind_for_ifuncs) {
     for (const Elf64_Rela& old : table) {
       Elf64_Rela relocation = old;
       const uint32_t type = ELF64_R_TYPE(old.r_info);
       relocation.r_info = ELF64_R_INFO(tables_.new_index.at(ELF64_R_SYM(old.r_info)), type);
-      if (type == R_X86_64_IRELATIVE && edit_.rebound.contains(old.r_addend)) {
+      if (arch::relocation_kind(old) == RelocationKind::ifunc &&
+          edit_.rebound.contains(old.r_addend)) {
         const uint32_t symbol = tables_.new_index[edit_.rebound.at(old.r_addend)];
-        relocation = {old.r_offset, ELF64_R_INFO(symbol, type_for_ifuncs), 0};
+        relocation = {old.r_offset, ELF64_R_INFO(symbol, arch::relocation_type(kind_for_ifuncs)),
+                      0};
       }
       copy_.put(offset_of(&old), record_text(relocation));
     }
@@ -104,25 +107,28 @@ class ViewWriter {
   // Points each rebound branch at a stub, and returns the relocations of the stubs' slots.
   std::string add_stubs() {
     if (edit_.branches.empty()) return {};
+    const size_t stub_size = arch::trampoline_size;
     std::map<size_t, uint64_t> positions;  // of each symbol's stub, and of its slot
-    for (const x86_64::Branch& branch : edit_.branches)
+    for (const arch::Branch& branch : edit_.branches)
       positions.try_emplace(edit_.rebound.at(branch.target), positions.size() * stub_size);
     const size_t size = positions.size() * stub_size;
-    const uint64_t stubs = append_segment(std::string(size, '\xcc'), PF_R | PF_X);
+    const uint64_t stubs = append_segment(std::string(size, '\0'), PF_R | PF_X);
     const uint64_t slots = append_segment(std::string(size, '\0'), PF_R | PF_W);
 
     std::string relocations;
     for (const auto& [symbol, position] : positions) {
       const uint64_t slot = copy_.address_of(slots + position);
-      x86_64::write_trampoline(copy_.bytes_at(stubs + position, stub_size),
-                               copy_.address_of(stubs + position), slot);
-      relocations += record_text(
-          Elf64_Rela{slot, ELF64_R_INFO(tables_.new_index[symbol], R_X86_64_GLOB_DAT), 0});
+      arch::write_trampoline(copy_.bytes_at(stubs + position, stub_size),
+                             copy_.address_of(stubs + position), slot);
+      relocations += record_text(Elf64_Rela{
+          slot,
+          ELF64_R_INFO(tables_.new_index[symbol], arch::relocation_type(RelocationKind::got_slot)),
+          0});
     }
-    for (const x86_64::Branch& branch : edit_.branches) {
+    for (const arch::Branch& branch : edit_.branches) {
       const uint64_t stub = copy_.address_of(stubs + positions.at(edit_.rebound.at(branch.target)));
-      if (!x86_64::redirect(copy_.bytes_at(elf_.file_offset(branch.address), branch.size),
-                            branch.address, stub))
+      if (!arch::redirect(copy_.bytes_at(elf_.file_offset(branch.address), branch.size),
+                          branch.address, stub))
         fail("{}: too large for \"deep\" to rebind its calls", elf_.path());
     }
     return relocations;

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "server/arch/x86_64/branches.h"
+#include "server/arch/branches.h"
 #include "server/elf/elf_module.h"
 
 namespace omos::modules {
@@ -21,7 +21,7 @@ struct TableEdit {
   std::set<int64_t> dropped_tags;
   // The file's own calls of the function or IFUNC at each address go through that symbol instead.
   std::map<uint64_t, size_t> rebound;
-  std::vector<x86_64::Branch> branches;  // to those functions
+  std::vector<arch::Branch> branches;  // to those functions
 };
 
 // The file's own segments keep their addresses; the tables go into new ones above them.

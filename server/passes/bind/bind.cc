@@ -7,7 +7,8 @@
 #include <tuple>
 
 #include "base/text.h"
-#include "server/arch/x86_64/branches.h"
+#include "server/arch/branches.h"
+#include "server/arch/relocations.h"
 #include "server/elf/symbol_lookup.h"
 #include "server/image/refusal.h"
 #include "server/passes/bind/verify.h"
@@ -16,24 +17,26 @@
 namespace omos {
 namespace {
 
-SymbolUse use_of(uint32_t type) {
-  switch (type) {
-    case R_X86_64_COPY:
+using arch::RelocationKind;
+
+SymbolUse use_of(RelocationKind kind) {
+  switch (kind) {
+    case RelocationKind::copy:
       return SymbolUse::copy;
-    case R_X86_64_JUMP_SLOT:
-    case R_X86_64_DTPMOD64:
-    case R_X86_64_DTPOFF64:
-    case R_X86_64_TPOFF64:
-    case R_X86_64_TLSDESC:
+    case RelocationKind::plt_slot:
+    case RelocationKind::tls_module:
+    case RelocationKind::tls_block_offset:
+    case RelocationKind::tls_thread_offset:
+    case RelocationKind::tls_descriptor:
       return SymbolUse::itself;
     default:
       return SymbolUse::address;
   }
 }
 
-bool is_symbolic(uint32_t type) {
-  return type != R_X86_64_NONE && type != R_X86_64_RELATIVE && type != R_X86_64_RELATIVE64 &&
-         type != R_X86_64_IRELATIVE;
+bool is_symbolic(RelocationKind kind) {
+  return kind != RelocationKind::none && kind != RelocationKind::relative &&
+         kind != RelocationKind::ifunc;
 }
 
 LookupScope scope_of(const Image& image) {
@@ -55,7 +58,7 @@ class Binder {
     last_ = {};
     for (const auto& table : {module.elf->relocations(), module.elf->plt_relocations()})
       for (const Elf64_Rela& relocation : table)
-        if (is_symbolic(ELF64_R_TYPE(relocation.r_info))) bind(from, relocation);
+        if (is_symbolic(arch::relocation_kind(relocation))) bind(from, relocation);
   }
 
  private:
@@ -68,19 +71,19 @@ class Binder {
 
   void bind(size_t from, const Elf64_Rela& relocation) {
     ImageModule& module = image_.modules[from];
-    const uint32_t type = ELF64_R_TYPE(relocation.r_info);
+    const auto kind = arch::relocation_kind(relocation);
     if (last_.symbol_and_type != relocation.r_info) {
       last_ = {relocation.r_info, module.elf->symbol(ELF64_R_SYM(relocation.r_info))};
-      last_.definition = scope_.look_up(from, last_.reference, use_of(type));
+      last_.definition = scope_.look_up(from, last_.reference, use_of(kind));
     }
     const Address place = module.base + relocation.r_offset;
-    if (type == R_X86_64_JUMP_SLOT && is_still_lazy(image_, module, relocation.r_offset)) {
+    if (kind == RelocationKind::plt_slot && is_still_lazy(image_, module, relocation.r_offset)) {
       ++module.counts[fill(place) ? "slots_filled" : "slots_lazy"];
       return;
     }
     verify(from, relocation);
     ++module.counts["slots_checked"];
-    if (type != R_X86_64_JUMP_SLOT) return;
+    if (kind != RelocationKind::plt_slot) return;
     if (const auto fixup = image_.fixups.extract(place))
       image_.set_word(place, trampoline_for(fixup.mapped()).value);
   }
@@ -122,8 +125,8 @@ class Binder {
         trampolines_.try_emplace({fixup.source, fixup.index, fixup.addend});
     if (!is_new) return known->second;
     const Address slot = image_.allocate_data(8);
-    const Address code = image_.allocate_code(x86_64::trampoline_size);
-    x86_64::write_trampoline(image_.bytes(code, x86_64::trampoline_size), code.value, slot.value);
+    const Address code = image_.allocate_code(arch::trampoline_size);
+    arch::write_trampoline(image_.bytes(code, arch::trampoline_size), code.value, slot.value);
     fixup.address = slot.value;
     image_.fixups[slot] = fixup;
     return known->second = code;

@@ -1,11 +1,15 @@
-// The value of each x86-64 dynamic relocation. S is the symbol's address, A the addend and P the
+// The value of each dynamic relocation. S is the symbol's address, A the addend and P the
 // address of the place.
 #include "server/passes/bind/verify.h"
 
 #include <algorithm>
 
+#include "server/arch/relocations.h"
+
 namespace omos {
 namespace {
+
+using arch::RelocationKind;
 
 bool is_part_of_glibc(const ElfModule& module) {
   return std::ranges::any_of(module.versions(), [](const SymbolVersion& version) {
@@ -60,32 +64,30 @@ bool BindingVerifier::agrees(size_t from, const Elf64_Rela& relocation,
   if (!definition && reference.binding != STB_WEAK) return false;
   const Address place = image_.modules[from].base + relocation.r_offset;
   const uint64_t addend = relocation.r_addend;
-  const auto word_is = [&](uint64_t value) { return image_.word(place) == value; };
-  const auto half_is = [&](uint64_t value) {
+  const auto holds = [&](uint64_t value) {
+    if (arch::relocation_size(relocation) == sizeof(uint64_t)) return image_.word(place) == value;
     return load<uint32_t>(image_.bytes(place, 4)) == static_cast<uint32_t>(value);
   };
-  const auto tls_offset_agrees = [&](Address word) {  // S + A - the block's distance below %fs
+  const auto tls_offset_agrees = [&](Address word) {  // S + A + the block's offset
     return !definition ||
            agrees_with_earlier(tls_block_offsets_, definition->module,
                                definition->symbol.value + addend - image_.word(word));
   };
 
-  const uint32_t type = ELF64_R_TYPE(relocation.r_info);
-  switch (type) {
-    case R_X86_64_COPY:
+  const auto kind = arch::relocation_kind(relocation);
+  switch (kind) {
+    case RelocationKind::copy:
       return !definition || copy_agrees(place, reference, *definition);
-    case R_X86_64_SIZE64:
-      return !definition || word_is(definition->symbol.size + addend);
-    case R_X86_64_SIZE32:
-      return !definition || half_is(definition->symbol.size + addend);
-    case R_X86_64_DTPMOD64:
+    case RelocationKind::symbol_size:
+      return !definition || holds(definition->symbol.size + addend);
+    case RelocationKind::tls_module:
       return !definition ||
              agrees_with_earlier(tls_module_ids_, definition->module, image_.word(place));
-    case R_X86_64_DTPOFF64:
-      return !definition || word_is(definition->symbol.value + addend);
-    case R_X86_64_TPOFF64:
+    case RelocationKind::tls_block_offset:
+      return !definition || holds(definition->symbol.value + addend);
+    case RelocationKind::tls_thread_offset:
       return tls_offset_agrees(place);
-    case R_X86_64_TLSDESC:
+    case RelocationKind::tls_descriptor:
       return tls_offset_agrees(place + 8);  // a function, then its argument
     default:
       break;
@@ -94,18 +96,18 @@ bool BindingVerifier::agrees(size_t from, const Elf64_Rela& relocation,
   const std::optional<Address> symbol = definition ? address_of(*definition) : Address{};
   if (!symbol) return true;
   if (image_.has_fixups({place, place + 1})) return image_.vdso.contains(*symbol);
-  switch (type) {
-    case R_X86_64_GLOB_DAT:
-    case R_X86_64_JUMP_SLOT:
-      return word_is(symbol->value);
-    case R_X86_64_64:
-      return word_is(symbol->value + addend);
-    case R_X86_64_32:
-      return half_is(symbol->value + addend);
-    case R_X86_64_PC32:
-      return half_is(symbol->value + addend - place.value);
+  switch (kind) {
+    case RelocationKind::got_slot:
+    case RelocationKind::plt_slot:
+      return holds(symbol->value);
+    case RelocationKind::pointer:
+    case RelocationKind::narrow_address:
+      return holds(symbol->value + addend);
+    case RelocationKind::distance:
+      return holds(symbol->value + addend - place.value);
     default:
-      fail("{}: unsupported relocation type {}", image_.modules[from].path, type);
+      fail("{}: unsupported relocation type {}", image_.modules[from].path,
+           ELF64_R_TYPE(relocation.r_info));
   }
 }
 

@@ -1,13 +1,11 @@
 // Collects addresses from symbols, stored pointers and operands.
 #include "server/passes/direct_calls/addressed_code.h"
 
-#include <emmintrin.h>
-
 #include <algorithm>
-#include <bit>
 #include <map>
 
-#include "server/arch/x86_64/address_operands.h"
+#include "server/arch/operands.h"
+#include "server/arch/relocations.h"
 
 namespace omos {
 namespace {
@@ -26,21 +24,9 @@ std::vector<FunctionRange> code_ranges(const ElfModule& module) {
   return ranges;
 }
 
-// The first position from `at` on whose byte could be the ModRM of a RIP-relative operand,
-// 00xxx101. Code can be a hundred megabytes long, so this tests sixteen bytes at a time.
-size_t next_rip_modrm(Bytes code, size_t at) {
-  for (; at + sizeof(__m128i) <= code.size(); at += sizeof(__m128i)) {
-    const __m128i bytes = _mm_loadu_si128(reinterpret_cast<const __m128i*>(&code[at]));
-    const __m128i modes = _mm_and_si128(bytes, _mm_set1_epi8('\xc7'));
-    if (const unsigned found = _mm_movemask_epi8(_mm_cmpeq_epi8(modes, _mm_set1_epi8(5))))
-      return at + std::countr_zero(found);
-  }
-  return at;
-}
-
 }  // namespace
 
-AddressedCode::AddressedCode(const ElfModule& module, x86_64::Decoder& decoder)
+AddressedCode::AddressedCode(const ElfModule& module, arch::Decoder& decoder)
     : module_(module), decoder_(decoder), functions_(function_ranges(module)) {
   if (functions_.empty()) return;
   for (const FunctionRange& function : functions_) data_starts_.push_back(function.end);
@@ -73,8 +59,8 @@ void AddressedCode::note_pointer(uint64_t address) {
 }
 
 void AddressedCode::note_symbols() {
-  for (const DynamicSymbol& symbol : module_.symbols()) {
-    if (!symbol.is_defined() || symbol.section == SHN_ABS) continue;
+  for (const DynamicSymbol& symbol : module_.definitions()) {
+    if (symbol.section == SHN_ABS) continue;
     if (symbol.type == STT_OBJECT) note_data(symbol.value);
     if (symbol.type == STT_NOTYPE) note_pointer(symbol.value);
   }
@@ -84,9 +70,9 @@ void AddressedCode::note_symbols() {
 // of its pointers at all, and holds them in instructions too, in 32 bits.
 void AddressedCode::note_stored_pointers() {
   for (const Elf64_Rela& relocation : module_.relocations()) {
-    const uint32_t type = ELF64_R_TYPE(relocation.r_info);
-    if (type == R_X86_64_RELATIVE) note_pointer(relocation.r_addend);
-    if (type != R_X86_64_64 || relocation.r_addend == 0) continue;
+    const auto kind = arch::relocation_kind(relocation);
+    if (kind == arch::RelocationKind::relative) note_pointer(relocation.r_addend);
+    if (kind != arch::RelocationKind::pointer || relocation.r_addend == 0) continue;
     const DynamicSymbol symbol = module_.symbol(ELF64_R_SYM(relocation.r_info));
     if (symbol.is_defined()) note_pointer(symbol.value + relocation.r_addend);
   }
@@ -104,19 +90,17 @@ void AddressedCode::note_stored_pointers() {
 // Few bytes could be an operand that points into code, so only the functions that hold some are
 // decoded. Where that is not possible, the bytes count as an operand.
 void AddressedCode::note_operands(uint64_t start, uint64_t end) {
-  constexpr uint8_t lea_opcode = 0x8d;
   Bytes code = module_.bytes_from(start);
   code = code.first(std::min(code.size(), end - start));
   std::map<size_t, std::vector<uint64_t>> targets_by_function;
-  for (size_t at = 1; at < code.size(); at = next_rip_modrm(code, at + 1)) {
-    const auto offset = x86_64::possible_rip_target(code, at);
-    if (!offset) continue;
-    const uint64_t target = start + *offset;
+  arch::OperandSearch search(code, start);
+  while (const auto operand = search.next()) {
+    const uint64_t target = operand->first_target;
     size_t reached = function_at(target);
-    if (reached == no_function) reached = function_at(target + x86_64::longest_immediate);
+    if (reached == no_function) reached = function_at(operand->last_target);
     if (reached == no_function) continue;
-    if (code[at - 1] != lea_opcode || target != functions_[reached].start)
-      targets_by_function[function_at(start + at)].push_back(target);
+    if (!operand->takes_address || target != functions_[reached].start)
+      targets_by_function[function_at(operand->address)].push_back(target);
   }
   for (const auto& [function, targets] : targets_by_function)
     if (function == no_function || !note_operands_by_decoding(function))
@@ -129,17 +113,17 @@ bool AddressedCode::note_operands_by_decoding(size_t function) {
   Bytes code = module_.bytes_from(address);
   if (code.size() < end - address) return false;
   for (code = code.first(end - address); !code.empty();) {
-    const auto [size, rip_offset] = decoder_.decode(code);
-    if (size == 0) return false;
-    address += size;
-    if (rip_offset != 0) {
-      const uint64_t target = address + load<int32_t>(code, rip_offset);
-      if (x86_64::lea_destination(code, rip_offset) == x86_64::no_register)
-        note_data(target);
+    const arch::Instruction instruction = decoder_.decode(code);
+    if (instruction.size == 0) return false;
+    if (instruction.has_relative_operand()) {
+      const arch::RelativeOperand operand = arch::read_operand(code, address, instruction);
+      if (operand.takes_address())
+        note_pointer(operand.target);
       else
-        note_pointer(target);
+        note_data(operand.target);
     }
-    code = code.subspan(size);
+    address += instruction.size;
+    code = code.subspan(instruction.size);
   }
   return true;
 }

@@ -6,14 +6,14 @@
 
 #include <vector>
 
-#include "server/arch/x86_64/decoder.h"
+#include "server/arch/decoder.h"
 #include "server/elf/functions.h"
 
 namespace omos {
 
 class AddressedCode {
  public:
-  AddressedCode(const ElfModule& module, x86_64::Decoder& decoder);
+  AddressedCode(const ElfModule& module, arch::Decoder& decoder);
 
   // Whether the byte lies at or behind an address that is taken in its function.
   bool may_be_data(uint64_t address) const;
@@ -30,7 +30,7 @@ class AddressedCode {
   bool note_operands_by_decoding(size_t function);
 
   const ElfModule& module_;
-  x86_64::Decoder& decoder_;
+  arch::Decoder& decoder_;
   std::vector<FunctionRange> functions_;
   std::vector<uint64_t> data_starts_;  // for each function; its end if it has no data
 };

@@ -6,10 +6,13 @@
 #include <set>
 
 #include "cache/derived.h"
+#include "server/arch/relocations.h"
 #include "server/passes/direct_calls/addressed_code.h"
 
 namespace omos {
 namespace {
+
+using arch::RelocationKind;
 
 constexpr size_t smallest_stored_module = 128 << 10;
 
@@ -19,14 +22,15 @@ std::set<uint64_t> got_slots(const ElfModule& module) {
   const Elf64_Phdr* relro = module.segment(PT_GNU_RELRO);
   std::set<uint64_t> slots;
   for (const Elf64_Rela& relocation : module.relocations()) {
-    const uint32_t type = ELF64_R_TYPE(relocation.r_info);
+    const auto kind = arch::relocation_kind(relocation);
     const bool in_relro = relro != nullptr && relocation.r_offset - relro->p_vaddr < relro->p_memsz;
-    if (type == R_X86_64_GLOB_DAT || (type == R_X86_64_IRELATIVE && in_relro))
+    if (kind == RelocationKind::got_slot || (kind == RelocationKind::ifunc && in_relro))
       slots.insert(relocation.r_offset);
   }
   for (const Elf64_Rela& relocation : module.plt_relocations()) {
-    const uint32_t type = ELF64_R_TYPE(relocation.r_info);
-    if (type == R_X86_64_JUMP_SLOT || type == R_X86_64_IRELATIVE) slots.insert(relocation.r_offset);
+    const auto kind = arch::relocation_kind(relocation);
+    if (kind == RelocationKind::plt_slot || kind == RelocationKind::ifunc)
+      slots.insert(relocation.r_offset);
   }
   return slots;
 }
@@ -38,8 +42,10 @@ std::map<uint64_t, uint64_t> plt_entries(const ElfModule& module, const std::set
   std::map<uint64_t, uint64_t> entries;
   const auto scan = [&](uint64_t start, uint64_t size, const std::set<uint64_t>& wanted) {
     const Bytes code = module.bytes_from(start);
-    for (uint64_t at = align_up(start, 8) - start; at < std::min(size, code.size()); at += 8) {
-      const auto slot = x86_64::plt_entry_slot(code.subspan(at), start + at);
+    const uint64_t step = arch::plt_entry_alignment;
+    for (uint64_t at = align_up(start, step) - start; at < std::min(size, code.size());
+         at += step) {
+      const auto slot = arch::plt_entry_slot(code.subspan(at), start + at);
       if (slot && wanted.contains(*slot)) entries[start + at] = *slot;
     }
   };
@@ -57,18 +63,18 @@ std::map<uint64_t, uint64_t> plt_entries(const ElfModule& module, const std::set
   return entries;
 }
 
-CallSites analyse(const ElfModule& module, x86_64::Decoder& decoder) {
+CallSites analyse(const ElfModule& module, arch::Decoder& decoder) {
   const std::set<uint64_t> slots = got_slots(module);
   if (slots.empty()) return {};
   const std::map<uint64_t, uint64_t> entries = plt_entries(module, slots);
-  x86_64::BranchTargets targets{.slots = {slots.begin(), slots.end()}};
+  arch::BranchTargets targets{.slots = {slots.begin(), slots.end()}};
   for (const auto& [entry, slot] : entries) targets.code.push_back(entry);
 
-  const auto branches = x86_64::find_branch_sites(module, std::move(targets), decoder);
+  const auto branches = find_branch_sites(module, std::move(targets), decoder);
   CallSites found{.unproven = branches.unproven};
   if (branches.proven.empty()) return found;
   const AddressedCode addressed(module, decoder);
-  for (const x86_64::Branch& branch : branches.proven) {
+  for (const arch::Branch& branch : branches.proven) {
     if (addressed.may_be_data(branch.end() - 1))
       ++found.unproven;
     else
@@ -95,7 +101,7 @@ CallSites decode(Bytes record) {
 }  // namespace
 
 CallSites find_call_sites(const ElfModule& module, const std::string& derived_folder,
-                          x86_64::Decoder& decoder) {
+                          arch::Decoder& decoder) {
   if (derived_folder.empty() || module.bytes().size() < smallest_stored_module)
     return analyse(module, decoder);
   return decode(

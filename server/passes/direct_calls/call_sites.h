@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "server/arch/x86_64/branch_sites.h"
+#include "server/elf/branch_sites.h"
 
 namespace omos {
 
@@ -24,6 +24,6 @@ struct CallSites {
 
 // The result for a large module is kept in `derived_folder`, by content, unless that is empty.
 CallSites find_call_sites(const ElfModule& module, const std::string& derived_folder,
-                          x86_64::Decoder& decoder);
+                          arch::Decoder& decoder);
 
 }  // namespace omos

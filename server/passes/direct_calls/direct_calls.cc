@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "server/arch/relocations.h"
 #include "server/passes/bind/bind.h"
 #include "server/passes/direct_calls/call_sites.h"
 #include "server/passes/fragile_modules.h"
@@ -38,7 +39,7 @@ class Rewriter {
  public:
   explicit Rewriter(Image& image) : image_(image), executable_(image.executable()) {
     for (const Elf64_Rela& relocation : executable_.elf->plt_relocations())
-      if (ELF64_R_TYPE(relocation.r_info) == R_X86_64_JUMP_SLOT)
+      if (arch::relocation_kind(relocation) == arch::RelocationKind::plt_slot)
         executable_slots_.insert(relocation.r_offset);
   }
 
@@ -75,7 +76,7 @@ class Rewriter {
     // A hook or a text relocation may have changed the code since the file was read.
     if (!std::ranges::equal(code, module.elf->bytes_at(site.address, site.size)))
       return "calls_unproven";
-    return x86_64::redirect(code, address.value, function.value) ? nullptr : "calls_out_of_reach";
+    return arch::redirect(code, address.value, function.value) ? nullptr : "calls_out_of_reach";
   }
 
   Destination destination_of(const ImageModule& module, uint64_t slot) const {
@@ -99,7 +100,7 @@ class Rewriter {
     const uint64_t entry = function - executable_.base;
     const Elf64_Phdr* segment = executable_.elf->segment_at(entry);
     if (segment == nullptr || entry - segment->p_vaddr >= segment->p_filesz) return function;
-    const auto slot = x86_64::plt_entry_slot(executable_.elf->bytes_from(entry), entry);
+    const auto slot = arch::plt_entry_slot(executable_.elf->bytes_from(entry), entry);
     if (!slot || !executable_slots_.contains(*slot) || is_still_lazy(image_, executable_, *slot))
       return function;
     return {image_.word(executable_.base + *slot)};
@@ -108,7 +109,7 @@ class Rewriter {
   Image& image_;
   const ImageModule& executable_;
   std::set<uint64_t> executable_slots_;
-  x86_64::Decoder decoder_;
+  arch::Decoder decoder_;
 };
 
 void leave_fragile_modules_out(Image& image) {

@@ -5,37 +5,14 @@
 
 #include "bootstrap-loader/freestanding/job_exec.h"
 #include "bootstrap-loader/freestanding/system.h"
+#include "server/arch/hook_frame.h"
 #include "server/passes/identity/hook_protocol.h"
 
 extern "C" [[gnu::visibility("hidden")]] const omos::runtime::Links __ehdr_start;
 
-// A stub pushes the Signature and calls here. All registers but the flags are kept, unless the
-// HookedCall is changed; ZF is clear if it was answered.
-asm(R"(
-  .pushsection .text
-  .globl _start
-_start:
-  .irp register, r11, r10, rax, r9, r8, rcx, rdx, rsi, rdi
-  push %\register
-  .endr
-  mov %rsp, %rdi
-  call answer_call
-  test %al, %al
-  .irp register, rdi, rsi, rdx, rcx, r8, r9, rax, r10, r11
-  pop %\register
-  .endr
-  ret
-  .popsection)");
-
 namespace omos::runtime {
 
-struct HookedCall {
-  long arguments[6];
-  long result;
-  long saved[2];
-  long return_address;
-  Signature signature;
-
+struct HookedCall : arch::HookFrame<Signature> {
   template <typename Pointer>
   Pointer pointer(int position) const {
     return std::bit_cast<Pointer>(arguments[position]);

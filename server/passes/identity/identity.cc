@@ -1,12 +1,16 @@
 // The identity pass. The kernel has executed the loader, so /proc/self/exe names that, and programs
 // that look for their own file would go astray. This pass copies hooks into the image's patch area,
-// and diverts to them the functions of libc that take a path, each by a 5-byte jump. The hooks
+// and diverts to them the functions of libc that take a path, each by a jump. The hooks
 // answer with Image::identity, and in a job hand `exec` on to the loader.
 //
 // It runs before any other pass takes room in the patch area, so that the bytes which it writes
 // into libc are the same in every image. It does nothing without libc, and throws if a hook cannot
 // be placed.
-#include "server/passes/identity/detour.h"
+#include <bit>
+
+#include "server/arch/detour.h"
+#include "server/elf/elf_file.h"
+#include "server/passes/identity/hook_protocol.h"
 #include "server/passes/stages.h"
 
 // hooks.cc, linked as a static PIE of one segment.
@@ -81,14 +85,15 @@ std::map<uint64_t, std::pair<const Hook*, uint64_t>> find_functions(const ImageM
 }
 
 void hook_functions(Image& image, const ImageModule& libc, Address entry) {
-  x86_64::Decoder decoder;
+  arch::Decoder decoder;
   for (const auto& [offset, found] : find_functions(libc)) {
     const auto& [hook, size] = found;
     const Address function = libc.base + offset;
-    const Address stub = image.allocate_code(runtime::stub_size);
+    const Address stub = image.allocate_code(arch::detour_stub_size);
     try {
-      const runtime::Detour detour = runtime::plan_detour(image.bytes(function, size), function,
-                                                          stub, entry, hook->signature, decoder);
+      const arch::Detour detour =
+          arch::plan_detour(image.bytes(function, size), function, stub, entry,
+                            std::bit_cast<uint32_t>(hook->signature), decoder);
       write(image, stub, detour.stub);
       write(image, detour.site, detour.patch);
     } catch (const Error& error) {
@@ -106,11 +111,10 @@ void serve_identity(const ImageStage& stage) {
     if (module.original_elf()->soname() == "libc.so.6") libraries.push_back(&module);
   if (libraries.empty()) return;
 
-  const Bytes file(hooks_file, hooks_file_size);
-  const auto header = load<Elf64_Ehdr>(file);
-  const auto segment = load<Elf64_Phdr>(file, header.e_phoff);
-  const Address code = add_code(image, text_of(slice(file, 0, segment.p_filesz)));
-  for (const ImageModule* libc : libraries) hook_functions(image, *libc, code + header.e_entry);
+  const ElfFile file(Bytes(hooks_file, hooks_file_size));
+  const Address code = add_code(image, text_of(slice(file.bytes, 0, file.segment(0).p_filesz)));
+  for (const ImageModule* libc : libraries)
+    hook_functions(image, *libc, code + file.header.e_entry);
 
   // Last, since its size varies, and the stubs' addresses must not.
   const Address identity = add_code(image, {image.identity.c_str(), image.identity.size() + 1});

@@ -1,8 +1,8 @@
 hooks_program = executable(
   'hooks',
-  'hooks.cc',
+  [arch_hook_entry, 'hooks.cc'],
   kwargs: bare_program + {'link_args': bare_program['link_args'] + ['-s'], 'install': false,
-    'dependencies': [bare_headers, headers['server/passes']]},
+    'dependencies': [bare_headers, arch_headers, headers['server/passes']]},
 )
 hooks_file = custom_target(
   input: ['embed.py', hooks_program],
@@ -11,7 +11,7 @@ hooks_file = custom_target(
   capture: true,
 )
 
-sources = [files('detour.cc', 'identity.cc'), hooks_file]
+sources = [files('identity.cc'), hooks_file]
 uses = [pass_uses]
 pass_identity = declare_dependency(
   link_with: static_library('identity', sources, dependencies: uses),

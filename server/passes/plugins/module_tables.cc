@@ -3,12 +3,15 @@
 
 #include <algorithm>
 
+#include "server/arch/relocations.h"
 #include "server/elf/elf_file.h"
 #include "server/passes/bind/bind.h"
 #include "server/passes/direct_calls/call_sites.h"
 
 namespace omos {
 namespace {
+
+using arch::RelocationKind;
 
 omos_symbol_kind kind_of(uint8_t type) {
   switch (type) {
@@ -45,11 +48,12 @@ ElfFile sections_of(const ElfModule& elf) {
 std::vector<AddressSlot> address_slots(const ElfModule& elf) {
   std::vector<AddressSlot> slots;
   const auto add = [&](const Elf64_Rela& relocation) {
-    const uint32_t type = ELF64_R_TYPE(relocation.r_info);
-    if (type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT || type == R_X86_64_64 ||
-        type == R_X86_64_RELATIVE || type == R_X86_64_IRELATIVE)
+    const auto kind = arch::relocation_kind(relocation);
+    if (kind == RelocationKind::plt_slot || kind == RelocationKind::got_slot ||
+        kind == RelocationKind::pointer || kind == RelocationKind::relative ||
+        kind == RelocationKind::ifunc)
       slots.push_back({relocation.r_offset, static_cast<uint32_t>(ELF64_R_SYM(relocation.r_info)),
-                       type == R_X86_64_JUMP_SLOT});
+                       kind == RelocationKind::plt_slot});
   };
   std::ranges::for_each(elf.relocations(), add);
   std::ranges::for_each(elf.plt_relocations(), add);
@@ -139,7 +143,7 @@ const std::vector<omos_reference>& ModuleTables::references() {
 const std::vector<omos_call>& ModuleTables::calls() {
   if (calls_) return *calls_;
   calls_.emplace();
-  x86_64::Decoder decoder;
+  arch::Decoder decoder;
   const CallSites found = find_call_sites(*module_.elf, {}, decoder);
   for (const CallSite& site : found.sites) {
     const Address address = module_.base + site.address;

@@ -44,15 +44,14 @@ std::vector<ImageModule*> initialization_order(Capture& capture, Tracee& copy) {
     if (&modules[index] != &capture.image.executable() &&
         !initializers_of(capture.image, modules[index]).empty())
       call_only(copy, modules[index], marker + index);
-  copy.write(capture.resume, text_of(capture.image.bytes(capture.resume, 8)));
+  copy.write(capture.resume,
+             text_of(capture.image.bytes(capture.resume, LoaderRun::code_at_resume().size())));
   copy.jump(capture.resume, capture.runs[0]->initial_stack().stack_pointer());
-  user_regs_struct registers = copy.registers();
-  registers.rax = end_marker;  // in place of the program's entry point
-  copy.set_registers(registers);
+  copy.set_result(end_marker);  // of _dl_start, in place of the program's entry point
 
   std::vector<ImageModule*> order;
   while (copy.resume_until_stop() == SIGSEGV) {
-    const uint64_t target = copy.registers().rip;
+    const uint64_t target = copy.registers().next_instruction().value;
     if (target == end_marker) return order;
     if (target - marker >= modules.size()) break;
     order.push_back(&modules[target - marker]);

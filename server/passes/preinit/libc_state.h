@@ -24,8 +24,7 @@ inline std::vector<std::string> libc_readers_affected_by(const ElfModule& module
       {" srand srandom rand random ", "srandom random"},
   };
   std::vector<std::string> readers;
-  for (const DynamicSymbol& symbol : module.symbols()) {
-    if (symbol.is_defined() || symbol.name.empty()) continue;
+  for (const DynamicSymbol& symbol : module.imports()) {
     for (const State& state : states)
       if (state.writers.find(" " + symbol.name + " ") != std::string_view::npos)
         for (std::string& reader : split(state.readers, " ")) readers.push_back(std::move(reader));

@@ -12,6 +12,7 @@
 #include <algorithm>
 
 #include "base/variables.h"
+#include "server/arch/relocations.h"
 #include "server/image/routines.h"
 #include "server/passes/preinit/changes.h"
 #include "server/passes/preinit/initializers.h"
@@ -65,7 +66,8 @@ class EarlyRun {
       // The capture left them guarded, but ld.so and libc's own constructors read the arguments.
       protect(*processes_[variant], initial_stack(variant).arguments(), PROT_READ | PROT_WRITE);
     }
-    processes_[1]->move_to_another_cpu();  // so that a kept cpuid or rdpid result differs
+    processes_[1]
+        ->move_to_another_cpu();  // so that a constructor that keeps the CPU's id is noticed
     const auto order = initialization_order(capture_, *processes_[0]->fork(rules_.syscall_site));
     for (const ImageModule& module : image_.modules) {
       for (const Range pages : writable_pages(module)) writable_.push_back(pages);
@@ -123,8 +125,9 @@ class EarlyRun {
     const Range relro = moved(relro_pages(*module.elf), module.base);
     for (const Elf64_Rela& relocation : module.elf->plt_relocations()) {
       const Address slot = module.base + relocation.r_offset;
-      if (ELF64_R_TYPE(relocation.r_info) != R_X86_64_JUMP_SLOT || relro.contains(slot) ||
-          image_.fixups.contains(slot) || module_at(image_, {image_.word(slot)}) == nullptr)
+      if (arch::relocation_kind(relocation) != arch::RelocationKind::plt_slot ||
+          relro.contains(slot) || image_.fixups.contains(slot) ||
+          module_at(image_, {image_.word(slot)}) == nullptr)
         continue;
       for (const auto& process : processes_) process->write(slot, record_text(image_.word(slot)));
     }
@@ -145,10 +148,11 @@ class EarlyRun {
       Tracee& process = *processes_[variant];
       process.write(initial_stack(variant).spare_page(), record_text("/"));
       for (int fd = 0; fd <= STDERR_FILENO; ++fd)  // keep the standard numbers taken
-        process.inject(rules_.syscall_site,
-                       {SYS_open, {initial_stack(variant).spare_page().value, O_PATH}});
+        process.inject(rules_.syscall_site, {SYS_openat,
+                                             {static_cast<uint64_t>(AT_FDCWD),
+                                              initial_stack(variant).spare_page().value, O_PATH}});
       protect(process, initial_stack(variant).arguments(), PROT_NONE);
-      if (rules_.getenv != Address{}) process.write(rules_.getenv, "\xcc");
+      if (rules_.getenv != Address{}) process.write(rules_.getenv, arch::breakpoint_instruction);
     }
     // The first malloc draws a random key, which no library is to blame for.
     Trials first_use = start_trials();
@@ -200,7 +204,8 @@ class EarlyRun {
       for (const std::string& name : libc_readers_affected_by(*used->elf)) {
         const Address function = libc_.address_of(name);
         if (function == Address{} || !rules_.unsettled.emplace(function, name).second) continue;
-        for (const auto& process : processes_) process->write(function, "\xcc");
+        for (const auto& process : processes_)
+          process->write(function, arch::breakpoint_instruction);
       }
     }
   }

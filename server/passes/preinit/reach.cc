@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "server/arch/relocations.h"
 #include "server/capture/module_file.h"
 
 namespace omos {
@@ -75,8 +76,9 @@ std::set<const ImageModule*> modules_within_reach(const Image& image, const Imag
     if (!followed.insert(&module).second) continue;
     for (const auto table : {module.elf->relocations(), module.elf->plt_relocations()}) {
       for (const Elf64_Rela& relocation : table) {
-        const uint32_t type = ELF64_R_TYPE(relocation.r_info);
-        if (type != R_X86_64_64 && type != R_X86_64_GLOB_DAT && type != R_X86_64_JUMP_SLOT)
+        const auto kind = arch::relocation_kind(relocation);
+        if (kind != arch::RelocationKind::pointer && kind != arch::RelocationKind::got_slot &&
+            kind != arch::RelocationKind::plt_slot)
           continue;
         const DynamicSymbol symbol = module.elf->symbol(ELF64_R_SYM(relocation.r_info));
         const Address target{image.word(module.base + relocation.r_offset)};

@@ -1,4 +1,4 @@
-// The arguments, the environment, the vDSO and the time stamp counter all fault in a trial, and
+// The arguments, the environment, the vDSO and the processor's timer all fault in a trial, and
 // each system call is refused unless its effect is part of the image or of its key.
 #include "server/passes/preinit/trial.h"
 
@@ -8,13 +8,12 @@
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
-#include "server/arch/x86_64/first_argument.h"
+#include "server/arch/decoder.h"
 
 namespace omos {
 namespace {
 
 constexpr int max_steps = 3000;
-constexpr uint64_t max_instruction_size = 15;
 
 template <typename... Args>
 [[noreturn]] void disqualify(fmt::format_string<Args...> format, Args&&... args) {
@@ -22,13 +21,10 @@ template <typename... Args>
 }
 
 [[noreturn]] void disqualify_call(uint64_t number) {
+  if (arch::reads_clock(number)) disqualify("read the clock");
   switch (number) {
     case SYS_getrandom:
       disqualify("draw random numbers");
-    case SYS_clock_gettime:
-    case SYS_gettimeofday:
-    case SYS_time:
-      disqualify("read the clock");
     case SYS_getpid:
     case SYS_gettid:
     case SYS_getppid:
@@ -47,8 +43,8 @@ template <typename... Args>
 
 }  // namespace
 
-std::array<uint64_t, 3> Trial::main_arguments() const {
-  std::array<uint64_t, 3> arguments{0, initial_stack_.stack_pointer().value + 8, 0};
+arch::CallArguments Trial::main_arguments() const {
+  arch::CallArguments arguments{0, initial_stack_.stack_pointer().value + 8, 0};
   for (const ProcessValue& known : initial_stack_.process_values()) {
     if (known.source == launch::Source::argument_count) arguments[0] = known.value;
     if (known.source == launch::Source::environment) arguments[2] = known.value;
@@ -57,52 +53,47 @@ std::array<uint64_t, 3> Trial::main_arguments() const {
 }
 
 // Frames start a page below the arguments, at the same distance from them in both initial stacks.
-void Trial::enter(Address function, const std::array<uint64_t, 3>& arguments) {
-  const Address stack = initial_stack_.stack_pointer() - page_size - 8;
-  process->write(stack, record_text(rules_.breakpoint.value));
-  process->jump(function, stack, arguments);
+void Trial::enter(Address function, const arch::CallArguments& arguments) {
+  process->call(function, initial_stack_.stack_pointer() - page_size, arguments, rules_.breakpoint);
 }
 
-bool Trial::has_returned() const { return process->registers().rip == rules_.breakpoint.value + 1; }
+bool Trial::has_returned() const { return process->registers().breakpoint() == rules_.breakpoint; }
 
-uint64_t Trial::call_libc(Address function, const std::array<uint64_t, 3>& arguments) {
+uint64_t Trial::call_libc(Address function, const arch::CallArguments& arguments) {
   in_libc_ = true;
   enter(function, arguments);
   run_to_return();
   in_libc_ = false;
-  return process->registers().rax;
+  return process->registers().result();
 }
 
 void Trial::construct(Address function) {
-  const uint64_t modes = process->floating_point_modes();
-  const user_regs_struct before = process->registers();
+  const arch::ProcessorModes modes = process->processor_modes();
   enter(function, main_arguments());
   if (initial_stack_.variant() != 0 || steps_past_argument_count()) run_to_return();
   if (break_was_refused_) disqualify("move the break");
   if (!open_files_.empty()) disqualify("keep a file open");
-  const user_regs_struct& after = process->registers();
-  if (process->floating_point_modes() != modes || after.fs_base != before.fs_base ||
-      after.gs_base != before.gs_base)
-    disqualify("change the processor's modes");
+  if (process->processor_modes() != modes) disqualify("change the processor's modes");
 }
 
 // A constructor gets argc in a register, and reading a register cannot be made to fault. So this
 // steps through its first instructions instead. False if the function has returned meanwhile.
 bool Trial::steps_past_argument_count() {
+  arch::Decoder decoder;
   for (int steps = 0; steps < max_steps; ++steps) {
-    const Address next{process->registers().rip};
+    const Address next = process->registers().next_instruction();
     if (next == rules_.breakpoint) return false;
-    std::array<uint8_t, max_instruction_size> code{};
+    std::array<uint8_t, arch::max_instruction_size> code{};
     try {
       process->read(next, code);
     } catch (const Error&) {
       disqualify("jump to {:#x}, where nothing is", next.value);
     }
-    const x86_64::ArgumentUse use = x86_64::first_argument_use(code);
-    if (use == x86_64::ArgumentUse::overwritten) return true;
-    if (use == x86_64::ArgumentUse::system_call) disqualify_call(process->registers().rax);
-    if (use == x86_64::ArgumentUse::read || next == rules_.getenv ||
-        rules_.unsettled.contains(next))
+    const arch::ArgumentUse use = decoder.first_argument_use(code);
+    if (use == arch::ArgumentUse::overwritten) return true;
+    if (use == arch::ArgumentUse::system_call)
+      disqualify_call(process->registers().next_system_call());
+    if (use == arch::ArgumentUse::read || next == rules_.getenv || rules_.unsettled.contains(next))
       disqualify("read the arguments");
     if (const int signal = process->step(); signal != SIGTRAP) serve_signal(signal);
   }
@@ -134,11 +125,11 @@ void Trial::serve_signal(int signal) {
   for (const ImageModule& module : rules_.image.modules)
     if (module.span.contains(address) || module.split_data.contains(address))
       disqualify("use {}, which is in use at launch", module.path);
-  disqualify("read the clock, or crash");  // a forbidden rdtsc gives no address
+  disqualify("read the clock, or crash");  // a forbidden read of the timer gives no address
 }
 
 void Trial::serve_breakpoint() {
-  const Address address{process->registers().rip - 1};
+  const Address address = process->registers().breakpoint();
   if (const auto function = rules_.unsettled.find(address); function != rules_.unsettled.end())
     disqualify("call {}, whose state an earlier library may change at launch", function->second);
   if (address != rules_.getenv) disqualify("raise SIGTRAP");
@@ -146,7 +137,7 @@ void Trial::serve_breakpoint() {
 }
 
 void Trial::serve_getenv() {
-  const std::string name = process->read_string({process->registers().rdi});
+  const std::string name = process->read_string({process->registers().argument(0)});
   if (rules_.set_variables.contains(name) || name.find('=') != std::string::npos)
     disqualify("read the variable {}, which is set", name);
   if (!name.empty()) unset_variables.insert(name);
@@ -195,8 +186,9 @@ void Trial::note_path(InputKind kind, uint64_t address) {
 
 void Trial::serve_file(const SystemCall& call) {
   const auto& argument = call.arguments;
-  if (call.number == SYS_access && argument[1] == F_OK) {
-    note_path(InputKind::presence, argument[0]);
+  if (const SystemCall common = arch::in_common_form(call);
+      common.number == SYS_faccessat && common.arguments[2] == F_OK) {
+    note_path(InputKind::presence, common.arguments[1]);
     process->perform(call);
     return;
   }

@@ -19,12 +19,12 @@ class Disqualified : public std::runtime_error {
 struct TrialRules {
   const Image& image;
   ModuleFiles& files;
-  Address breakpoint;    // an int3
-  Address syscall_site;  // `syscall; int3`
-  Address getenv;        // libc's, which holds an int3; zero if not found
+  Address breakpoint;    // holds one, to which functions return
+  Address syscall_site;  // holds a system call instruction
+  Address getenv;        // libc's, which holds a breakpoint; zero if not found
   std::set<std::string> set_variables;
   Address heap_limit;
-  // Functions of libc, each with an int3, whose state a library may change at launch.
+  // Functions of libc, each with a breakpoint, whose state a library may change at launch.
   std::map<Address, std::string> unsettled;
 };
 
@@ -40,15 +40,15 @@ class Trial {
   // Calls `function` as ld.so calls a constructor. Throws Disqualified.
   void construct(Address function);
   // Calls one of libc's own functions, which may read the arguments or seed malloc.
-  uint64_t call_libc(Address function, const std::array<uint64_t, 3>& arguments);
-  std::array<uint64_t, 3> main_arguments() const;
+  uint64_t call_libc(Address function, const arch::CallArguments& arguments);
+  arch::CallArguments main_arguments() const;
 
   std::unique_ptr<Tracee> process;
   Address heap_top;
   std::set<std::string> unset_variables;  // that were asked for
 
  private:
-  void enter(Address function, const std::array<uint64_t, 3>& arguments);
+  void enter(Address function, const arch::CallArguments& arguments);
   bool has_returned() const;
   bool steps_past_argument_count();
   void run_to_return();

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "server/arch/x86_64/address_operands.h"
-#include "server/arch/x86_64/decoder.h"
+#include "server/arch/decoder.h"
+#include "server/arch/operands.h"
 #include "server/elf/functions.h"
 #include "server/passes/split/references.h"
 
@@ -18,14 +18,8 @@ struct Stretch {
   bool has_fde = false;
 };
 
-struct Operand {
-  uint64_t field = 0;
-  uint64_t target = 0;
-  bool takes_address = false;
-};
-
 struct Decoded {
-  std::vector<Operand> operands;  // by field
+  std::vector<arch::RelativeOperand> operands;  // by field
   std::vector<uint64_t> wide_constants;
   bool is_exact = true;  // instructions fill it from end to end
 };
@@ -36,7 +30,7 @@ class CodeScanner {
 
   void scan(const Stretch& stretch) {
     const Decoded decoded = decode(stretch);
-    const auto points_inside = [&](const Operand& operand) {
+    const auto points_inside = [&](const arch::RelativeOperand& operand) {
       return operand.target - stretch.start - 1 < stretch.code.size() - 1;
     };
     // A function that points into itself may hold a table, which could hide an instruction.
@@ -44,10 +38,11 @@ class CodeScanner {
         std::ranges::any_of(decoded.operands, points_inside))
       refuse_possible_operands(stretch, decoded);
     refuse_got_base(stretch, decoded);
-    for (const Operand& operand : decoded.operands) {
-      if (operand.takes_address) found_.pointers.push_back(operand.target);
-      // What does not decode may be a table, whose bytes point anywhere. A `lea` seldom is one.
-      if ((decoded.is_exact || operand.takes_address) && moves(operand))
+    for (const arch::RelativeOperand& operand : decoded.operands) {
+      if (operand.takes_address()) found_.pointers.push_back(operand.target);
+      // What does not decode may be a table, whose bytes point anywhere. An instruction that takes
+      // an address seldom is one.
+      if ((decoded.is_exact || operand.takes_address()) && moves(operand))
         found_.fields.push_back({operand.field});
     }
   }
@@ -57,11 +52,13 @@ class CodeScanner {
     Decoded decoded;
     taken_.fill(std::nullopt);
     for (size_t at = 0; at < stretch.code.size();) {
-      if (const size_t zeros = stretch.has_fde ? 0 : padding_at(stretch.code, at); zeros != 0) {
+      if (const size_t zeros = stretch.has_fde ? 0 : arch::zero_padding_size(stretch.code, at);
+          zeros != 0) {
         at += zeros;
         continue;
       }
-      const auto [size, rip_offset] = decoder_.decode(stretch.code.subspan(at));
+      const arch::Instruction found = decoder_.decode(stretch.code.subspan(at));
+      const size_t size = found.size;
       if (size == 0) {
         decoded.is_exact = false;
         ++at;
@@ -69,15 +66,13 @@ class CodeScanner {
       }
       const Bytes instruction = stretch.code.subspan(at, size);
       const uint64_t address = stretch.start + at;
-      if (rip_offset != 0) {
-        const uint64_t target = address + size + load<int32_t>(instruction, rip_offset);
-        const int destination = x86_64::lea_destination(instruction, rip_offset);
-        if (destination != x86_64::no_register) taken_[destination] = target;
-        decoded.operands.push_back(
-            {address + rip_offset, target, destination != x86_64::no_register});
-      } else if (const auto constant = x86_64::wide_constant(instruction)) {
+      if (found.has_relative_operand()) {
+        const arch::RelativeOperand operand = arch::read_operand(instruction, address, found);
+        if (operand.takes_address()) taken_[operand.destination] = operand.target;
+        decoded.operands.push_back(operand);
+      } else if (const auto constant = arch::wide_constant(instruction)) {
         decoded.wide_constants.push_back(*constant);
-      } else if (!stretch.has_fde && size >= shortest_with_displacement) {
+      } else if (!stretch.has_fde) {
         refuse_displacement(instruction, address);
       }
       at += size;
@@ -85,40 +80,32 @@ class CodeScanner {
     return decoded;
   }
 
-  // Some linkers fill gaps with zeros. A lone one amid code starts an `add`.
-  static size_t padding_at(Bytes code, size_t at) {
-    const size_t end = std::min(text_of(code).find_first_not_of('\0', at), code.size());
-    return end - at > 1 || at == 0 || end == code.size() ? end - at : 0;
-  }
-
-  bool moves(const Operand& operand) const {
-    if (operand.takes_address) return shape_.pointer_moves(operand.target, operand.field);
+  bool moves(const arch::RelativeOperand& operand) const {
+    if (operand.takes_address()) return shape_.pointer_moves(operand.target, operand.field);
     if (operand.target > shape_.cut().data.end.value)
       fail("the operand at {:#x} points outside its segments", operand.field);
     return shape_.moves(operand.target);
   }
 
   void refuse_possible_operands(const Stretch& stretch, const Decoded& decoded) const {
-    for (size_t at = 1; at < stretch.code.size(); ++at) {
-      const auto offset = x86_64::possible_rip_target(stretch.code, at);
-      if (!offset) continue;
-      const uint64_t target = stretch.start + *offset;
-      if (!shape_.moves(target) && !shape_.moves(target + x86_64::longest_immediate)) continue;
-      const uint64_t field = stretch.start + at + 1;
+    arch::OperandSearch search(stretch.code, stretch.start);
+    while (const auto operand = search.next()) {
+      if (!shape_.moves(operand->first_target) && !shape_.moves(operand->last_target)) continue;
+      const uint64_t field = operand->field;
       if (!decoded.is_exact ||
-          !std::ranges::binary_search(decoded.operands, field, {}, &Operand::field))
+          !std::ranges::binary_search(decoded.operands, field, {}, &arch::RelativeOperand::field))
         fail("the bytes at {:#x} could refer to its data, and are not certain to be code", field);
     }
   }
 
   // The medium and large code models reach data by constant offsets from the GOT. The first takes
-  // its address with `lea`; the second adds a 64-bit constant to an address in the function.
+  // its address; the second adds a 64-bit constant to an address in the function.
   void refuse_got_base(const Stretch& stretch, const Decoded& decoded) const {
-    for (const Operand& operand : decoded.operands) {
+    for (const arch::RelativeOperand& operand : decoded.operands) {
       // Where the GOT follows .data, the start files take its address as the end of an empty table.
       const bool ends_data = !stretch.has_fde && shape_.is_in_object(operand.target - 1) &&
                              is_got_base(operand.target);
-      if (!operand.takes_address || ends_data) continue;
+      if (!operand.takes_address() || ends_data) continue;
       const auto leads_to_got = [&](uint64_t constant) {
         return is_got_base(operand.target + constant);
       };
@@ -138,25 +125,22 @@ class CodeScanner {
   }
 
   // Assembly may take one address and reach other sections by their distance from it.
-  void refuse_displacement(Bytes instruction, uint64_t address) const {
+  void refuse_displacement(Bytes instruction, uint64_t address) {
     if (std::ranges::none_of(taken_, [](const auto& taken) { return taken.has_value(); })) return;
-    const x86_64::Displacement displacement = displacements_.read(instruction);
+    const arch::Displacement displacement = decoder_.displacement(instruction);
     for (const int number : {displacement.base, displacement.index}) {
-      if (number == x86_64::no_register || !taken_[number]) continue;
+      if (number == arch::no_register || !taken_[number]) continue;
       const uint64_t sum = *taken_[number] + displacement.value;
       if (shape_.moves(sum) != shape_.moves(*taken_[number]) && shape_.is_in_object(sum))
         fail("the code at {:#x} adds the distance between its code and its data", address);
     }
   }
 
-  static constexpr size_t shortest_with_displacement = 6;  // an opcode, ModRM and 32 bits
-
   const Shape& shape_;
   References& found_;
-  x86_64::Decoder decoder_;
-  x86_64::DisplacementReader displacements_;
-  // The address that `lea` last put into each register.
-  std::array<std::optional<uint64_t>, x86_64::register_count> taken_;
+  arch::Decoder decoder_;
+  // The address that was last taken into each register.
+  std::array<std::optional<uint64_t>, arch::max_registers> taken_;
 };
 
 // Entries count from the table's start, or each from itself.

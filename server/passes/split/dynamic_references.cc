@@ -2,10 +2,13 @@
 #include <algorithm>
 #include <cstddef>
 
+#include "server/arch/relocations.h"
 #include "server/passes/split/references.h"
 
 namespace omos {
 namespace {
+
+using arch::RelocationKind;
 
 void add_pointer(const Shape& shape, uint64_t field, uint64_t place, References& found) {
   const auto pointer = load<uint64_t>(shape.elf().bytes_at(field, 8));
@@ -20,25 +23,26 @@ void add_relocations(const Shape& shape, std::span<const Elf64_Rela> table, int6
   for (const Elf64_Rela& relocation : table) {
     found.relocated.push_back(relocation.r_offset);
     if (shape.moves(relocation.r_offset)) found.fields.push_back({entry, 8});
-    switch (const uint32_t type = ELF64_R_TYPE(relocation.r_info)) {
-      case R_X86_64_RELATIVE:
-      case R_X86_64_IRELATIVE:
+    switch (arch::relocation_kind(relocation)) {
+      case RelocationKind::relative:
+      case RelocationKind::ifunc:
         add_pointer(shape, entry + offsetof(Elf64_Rela, r_addend), relocation.r_offset, found);
         break;
-      case R_X86_64_64:
+      case RelocationKind::pointer:
         if (ELF64_R_SYM(relocation.r_info) == 0)
           fail("the relocation at {:#x} names no symbol", relocation.r_offset);
         break;
-      case R_X86_64_NONE:
-      case R_X86_64_GLOB_DAT:
-      case R_X86_64_JUMP_SLOT:
-      case R_X86_64_DTPMOD64:
-      case R_X86_64_DTPOFF64:
-      case R_X86_64_TPOFF64:
-      case R_X86_64_TLSDESC:
+      case RelocationKind::none:
+      case RelocationKind::got_slot:
+      case RelocationKind::plt_slot:
+      case RelocationKind::tls_module:
+      case RelocationKind::tls_block_offset:
+      case RelocationKind::tls_thread_offset:
+      case RelocationKind::tls_descriptor:
         break;
       default:
-        fail("it has a relocation of type {} at {:#x}", type, relocation.r_offset);
+        fail("it has a relocation of type {} at {:#x}", ELF64_R_TYPE(relocation.r_info),
+             relocation.r_offset);
     }
     entry += sizeof(Elf64_Rela);
   }

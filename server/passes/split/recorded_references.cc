@@ -1,20 +1,20 @@
 // Reads the relocations that --emit-relocs leaves in a library. In the ABI's terms S is a symbol's
 // value, A the addend and P the place; S alone says which part is meant, whatever A adds.
+#include "server/arch/relocations.h"
+#include "server/elf/elf_file.h"
 #include "server/passes/split/references.h"
 
 namespace omos {
 namespace {
 
+using arch::RelocationKind;
+
 bool is_record(const Elf64_Shdr& header) {
   return header.sh_type == SHT_RELA && (header.sh_flags & SHF_ALLOC) == 0;
 }
 
-Elf64_Shdr section_header(const ElfModule& elf, uint64_t index) {
-  return load<Elf64_Shdr>(elf.bytes(), elf.header().e_shoff + index * sizeof(Elf64_Shdr));
-}
-
-Bytes contents(const ElfModule& elf, const Elf64_Shdr& header) {
-  return slice(elf.bytes(), header.sh_offset, header.sh_size);
+uint64_t flags_of_relocated(const ElfFile& file, const Elf64_Shdr& record) {
+  return file.sections.at(record.sh_info, "section").sh_flags;
 }
 
 void add_offset(const Shape& shape, uint64_t place, int size, bool target_moves,
@@ -26,39 +26,30 @@ void add_offset(const Shape& shape, uint64_t place, int size, bool target_moves,
 void add_relocation(const Shape& shape, const Elf64_Rela& relocation, const Elf64_Sym& symbol,
                     References& found) {
   const uint64_t place = relocation.r_offset;
-  switch (const uint32_t type = ELF64_R_TYPE(relocation.r_info)) {
-    case R_X86_64_PC32:  // S + A - P
-    case R_X86_64_PLT32:
-      return add_offset(shape, place, 4, shape.symbol_moves(symbol), found);
-    case R_X86_64_PC64:
-      return add_offset(shape, place, 8, shape.symbol_moves(symbol), found);
-    case R_X86_64_GOTPCREL:  // a GOT slot + A - P; S itself where the linker relaxed it
-    case R_X86_64_GOTPCRELX:
-    case R_X86_64_REX_GOTPCRELX:
-    case R_X86_64_GOTTPOFF:
-    case R_X86_64_TLSGD:
-    case R_X86_64_TLSLD:
-    case R_X86_64_GOTPC32_TLSDESC: {
+  const int size = arch::relocation_size(relocation);
+  switch (arch::relocation_kind(relocation)) {
+    case RelocationKind::distance:
+      return add_offset(shape, place, size, shape.symbol_moves(symbol), found);
+    case RelocationKind::distance_to_slot: {
       const uint64_t target =
           place + load<int32_t>(shape.elf().bytes_at(place, 4)) - relocation.r_addend;
       const bool moves =
           target == symbol.st_value ? shape.symbol_moves(symbol) : shape.moves(target);
-      return add_offset(shape, place, 4, moves, found);
+      return add_offset(shape, place, size, moves, found);
     }
-    case R_X86_64_64:  // S + A, which a dynamic relocation repeats without S
+    case RelocationKind::pointer:  // S + A, which a dynamic relocation repeats without S
       if (symbol.st_shndx != SHN_UNDEF && symbol.st_shndx != SHN_ABS &&
           shape.symbol_moves(symbol) != shape.moves(symbol.st_value + relocation.r_addend))
         fail("the pointer at {:#x} lies in another part than its object", place);
       return;
-    case R_X86_64_NONE:
-    case R_X86_64_DTPOFF32:
-    case R_X86_64_DTPOFF64:
-    case R_X86_64_TLSDESC_CALL:
-    case R_X86_64_SIZE32:
-    case R_X86_64_SIZE64:
+    case RelocationKind::none:
+    case RelocationKind::tls_block_offset:
+    case RelocationKind::marker:
+    case RelocationKind::symbol_size:
       return;
     default:
-      fail("the linker recorded a relocation of type {} at {:#x}", type, place);
+      fail("the linker recorded a relocation of type {} at {:#x}", ELF64_R_TYPE(relocation.r_info),
+           place);
   }
 }
 
@@ -66,31 +57,24 @@ void add_relocation(const Shape& shape, const Elf64_Rela& relocation, const Elf6
 
 // Asked of every library, so it reads the headers in place.
 bool has_recorded_references(const ElfModule& elf) try {
-  for (unsigned index = 0; elf.header().e_shoff != 0 && index < elf.header().e_shnum; ++index)
-    if (const Elf64_Shdr header = section_header(elf, index);
-        is_record(header) && (section_header(elf, header.sh_info).sh_flags & SHF_EXECINSTR) != 0)
-      return true;
+  const ElfFile file = ElfFile::with_sections(elf.bytes());
+  for (const Elf64_Shdr section : file.sections)
+    if (is_record(section) && (flags_of_relocated(file, section) & SHF_EXECINSTR) != 0) return true;
   return false;
 } catch (const Error&) {
-  return false;  // ld.so needs no section headers, so they may be damaged
+  return false;  // ld.so needs no section headers, so they may be absent or damaged
 }
 
 void find_recorded_references(const Shape& shape, References& found) {
-  const ElfModule& elf = shape.elf();
-  for (const Section& section : elf.sections()) {
-    if (!is_record(section.header) ||
-        (section_header(elf, section.header.sh_info).sh_flags & SHF_ALLOC) == 0)
-      continue;
+  const ElfFile file = ElfFile::with_sections(shape.elf().bytes());
+  for (const Elf64_Shdr section : file.sections) {
+    if (!is_record(section) || (flags_of_relocated(file, section) & SHF_ALLOC) == 0) continue;
     // Linkers rewrite .eh_frame, and not all of them keep its record in step.
-    if (section.name == ".rela.eh_frame") continue;
-    const Bytes table = contents(elf, section.header);
-    const Bytes symbols = contents(elf, section_header(elf, section.header.sh_link));
-    for (uint64_t at = 0; at < table.size(); at += sizeof(Elf64_Rela)) {
-      const auto relocation = load<Elf64_Rela>(table, at);
-      add_relocation(shape, relocation,
-                     load<Elf64_Sym>(symbols, ELF64_R_SYM(relocation.r_info) * sizeof(Elf64_Sym)),
+    if (file.name(section) == ".rela.eh_frame") continue;
+    const auto symbols = file.records<Elf64_Sym>(file.sections.at(section.sh_link, "section"));
+    for (const Elf64_Rela relocation : file.records<Elf64_Rela>(section))
+      add_relocation(shape, relocation, symbols.at(ELF64_R_SYM(relocation.r_info), "symbol"),
                      found);
-    }
   }
 }
 

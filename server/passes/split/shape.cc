@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <bit>
 
+#include "server/arch/relocations.h"
+
 namespace omos {
 namespace {
 
@@ -43,8 +45,8 @@ Shape::Shape(const ElfModule& elf) : elf_(elf) {
   classify_sections();
   for (const auto& table : {elf.relocations(), elf.plt_relocations()})
     for (const Elf64_Rela& relocation : table)
-      if (const uint32_t type = ELF64_R_TYPE(relocation.r_info);
-          type == R_X86_64_DTPMOD64 || type == R_X86_64_TLSDESC)
+      if (const auto kind = arch::relocation_kind(relocation);
+          kind == arch::RelocationKind::tls_module || kind == arch::RelocationKind::tls_descriptor)
         table_targets_.push_back(relocation.r_offset);
   std::ranges::sort(table_targets_);
 }

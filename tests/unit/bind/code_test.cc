@@ -19,11 +19,11 @@ std::shared_ptr<const ElfModule> system_library(const std::string& name) {
 }  // namespace
 
 TEST_CASE("remembered instructions are what capstone would say") {
-  x86_64::Decoder decoder;
+  arch::Decoder decoder;
   size_t decoded = 0;
   size_t different = 0;
   const auto compare = [&](Bytes code) {
-    const x86_64::Instruction expected = decoder.decode_afresh(code);
+    const arch::Instruction expected = decoder.decode_afresh(code);
     if (expected.size != 0 && decoder.decode(code) != expected) ++different;
     ++decoded;
     return expected.size;
@@ -46,15 +46,15 @@ TEST_CASE("a redirected branch keeps its size and reaches its destination") {
     std::vector<uint8_t> code(opcode.begin(), opcode.end());
     code.resize(code.size() + 4);
     const std::vector<uint8_t> original = code;
-    CHECK_FALSE(x86_64::redirect(code, address, address + (3ULL << 30)));
+    CHECK_FALSE(arch::redirect(code, address, address + (3ULL << 30)));
     CHECK(code == original);
 
-    REQUIRE(x86_64::redirect(code, address, address - 1000));
-    const auto branch = x86_64::read_branch(code, address);
+    REQUIRE(arch::redirect(code, address, address - 1000));
+    const auto branch = arch::read_branch(code, address);
     REQUIRE(branch);
     CHECK(branch->target == address - 1000);
     CHECK_FALSE(branch->through_slot);
-    CHECK(x86_64::Decoder().decode(code).size == branch->size);
+    CHECK(arch::Decoder().decode(code).size == branch->size);
     if (!opcode.ends_with("\xff\x25")) CHECK(branch->size == code.size());
   }
 }
@@ -62,7 +62,7 @@ TEST_CASE("a redirected branch keeps its size and reaches its destination") {
 TEST_CASE("a stored analysis is used, and a damaged one is made again") {
   const ScratchFolder derived;
   const auto libc = system_library("libc.so.6");
-  x86_64::Decoder decoder;
+  arch::Decoder decoder;
   const CallSites first = find_call_sites(*libc, derived.path(), decoder);
   REQUIRE(first.sites.size() > 1000);
   REQUIRE(list_folder(derived.path()).size() == 1);

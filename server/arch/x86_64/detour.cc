@@ -1,15 +1,16 @@
 // Moves a function's first instructions into a stub, to make room for a jump.
-#include "server/passes/identity/detour.h"
+#include "server/arch/detour.h"
 
 #include <optional>
 
-namespace omos::runtime {
+#include "server/arch/x86_64/encoding.h"
+
+namespace omos::arch {
 namespace {
 
 using namespace std::string_view_literals;
 
 constexpr uint64_t jump_size = 5;
-constexpr std::string_view endbr64 = "\xf3\x0f\x1e\xfa";
 
 // Machine code that is being written for a known address.
 struct Code {
@@ -72,8 +73,10 @@ void move_instruction(Bytes instruction, Address address, uint8_t rip_offset, Co
 
 }  // namespace
 
+const uint64_t detour_stub_size = 64;
+
 Detour plan_detour(Bytes code, Address function, Address stub_address, Address hook,
-                   Signature signature, x86_64::Decoder& decoder) {
+                   uint32_t signature, Decoder& decoder) {
   Code stub{stub_address};
   stub.bytes += '\x68';  // push $signature
   stub.bytes += record_text(signature);
@@ -81,15 +84,15 @@ Detour plan_detour(Bytes code, Address function, Address stub_address, Address h
   stub.bytes += "\x48\x8d\x64\x24\x08"sv;  // lea 8(%rsp), %rsp, which keeps ZF
   stub.bytes += "\x74\x01\xc3"sv;          // jz over the ret
 
-  const Address site = function + (text_of(code).starts_with(endbr64) ? endbr64.size() : 0);
+  const Address site = function + past_endbr64(code);
   Address resume = site;
   for (uint64_t offset = site - function; offset < code.size();) {
-    const x86_64::Instruction decoded = decoder.decode(code.subspan(offset));
+    const Instruction decoded = decoder.decode(code.subspan(offset));
     if (decoded.size == 0) fail("its code cannot be decoded");
     const Bytes instruction = code.subspan(offset, decoded.size);
     const Address address = function + offset;
     if (address < site + jump_size) {
-      move_instruction(instruction, address, decoded.rip_offset, stub);
+      move_instruction(instruction, address, decoded.operand_field, stub);
       resume = address + decoded.size;
     }
     const auto branch = read_relative_branch(instruction, address);
@@ -99,7 +102,7 @@ Detour plan_detour(Bytes code, Address function, Address stub_address, Address h
   }
   if (resume < site + jump_size) fail("it is shorter than a jump");
   stub.add_branch("\xe9", resume);
-  if (stub.bytes.size() > stub_size) fail("its first instructions are too long");
+  if (stub.bytes.size() > detour_stub_size) fail("its first instructions are too long");
 
   Code patch{site};
   patch.add_branch("\xe9", stub_address);
@@ -107,4 +110,4 @@ Detour plan_detour(Bytes code, Address function, Address stub_address, Address h
   return {site, patch.bytes, stub.bytes};
 }
 
-}  // namespace omos::runtime
+}  // namespace omos::arch

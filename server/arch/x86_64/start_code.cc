@@ -1,12 +1,13 @@
-// Matches the machine code of crti.o, crtn.o and crtbeginS.o.
-#include "server/arch/x86_64/crt_routines.h"
+// Matches the machine code of ld.so's _start, crti.o, crtn.o and crtbeginS.o.
+#include "server/arch/start_code.h"
 
-namespace omos::x86_64 {
+#include "server/arch/x86_64/encoding.h"
+
+namespace omos::arch {
 namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::string_view endbr64 = "\xf3\x0f\x1e\xfa";
 constexpr std::string_view ret = "\xc3";
 constexpr std::string_view align_stack = "\x48\x83\xec\x08";          // sub $8, %rsp
 constexpr std::string_view restore_and_ret = "\x48\x83\xc4\x08\xc3";  // add $8, %rsp; ret
@@ -84,6 +85,13 @@ std::optional<CrtEffect> as_global_destructors(Cursor code) {
 
 }  // namespace
 
+std::optional<uint64_t> return_from_dl_start(Bytes entry) {
+  constexpr std::string_view opening = "\x48\x89\xe7\xe8";  // mov %rsp, %rdi; call
+  const size_t start = past_endbr64(entry);
+  if (!text_of(entry).substr(start).starts_with(opening)) return std::nullopt;
+  return start + opening.size() + sizeof(int32_t);
+}
+
 std::optional<CrtEffect> effect_of_crt_routine(Bytes memory, uint64_t offset) {
   Cursor code(memory, offset);
   code.skip(endbr64);
@@ -93,4 +101,4 @@ std::optional<CrtEffect> effect_of_crt_routine(Bytes memory, uint64_t offset) {
   return as_global_destructors(code);
 }
 
-}  // namespace omos::x86_64
+}  // namespace omos::arch

@@ -1,14 +1,18 @@
-// Recognises the constructors and destructors that the toolchain's start files add to every
-// library.
+// Recognises the code that starts a program: ld.so's entry point, and the constructors and
+// destructors that the toolchain's start files add to every library.
 #pragma once
 
 #include <optional>
 
 #include "base/bytes.h"
 
-namespace omos::x86_64 {
+namespace omos::arch {
 
-// All that such a routine does that anything else could notice.
+// ld.so's entry point calls _dl_start, which loads the program. This gives the offset in `entry` to
+// which that call returns, or nothing if the code is otherwise.
+std::optional<uint64_t> return_from_dl_start(Bytes entry);
+
+// All that a routine of the start files does that anything else could notice.
 struct CrtEffect {
   enum class Kind {
     none,
@@ -23,4 +27,4 @@ struct CrtEffect {
 // frame_dummy or __do_global_dtors_aux in a library without transactional clones.
 std::optional<CrtEffect> effect_of_crt_routine(Bytes memory, uint64_t offset);
 
-}  // namespace omos::x86_64
+}  // namespace omos::arch
