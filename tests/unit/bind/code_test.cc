@@ -1,6 +1,8 @@
 // Decoding, rewriting branches, and finding call sites.
 #include <algorithm>
 
+#include "server/arch/operands.h"
+#include "server/arch/relocations.h"
 #include "server/elf/functions.h"
 #include "server/elf/library_search.h"
 #include "server/passes/direct_calls/call_sites.h"
@@ -54,9 +56,49 @@ TEST_CASE("a redirected branch keeps its size and reaches its destination") {
     REQUIRE(branch);
     CHECK(branch->target == address - 1000);
     CHECK_FALSE(branch->through_slot);
+    CHECK(branch->is_call == (opcode.ends_with('\xe8') || opcode.ends_with('\x15')));
     CHECK(arch::Decoder().decode(code).size == branch->size);
     if (!opcode.ends_with("\xff\x25")) CHECK(branch->size == code.size());
   }
+}
+
+TEST_CASE("the search without decoding finds each operand that decoding finds") {
+  const auto libc = system_library("libc.so.6");
+  arch::Decoder decoder;
+  size_t operands = 0;
+  size_t missed = 0;
+  for (const auto [start, end] : function_ranges(*libc)) {
+    const Bytes code = libc->bytes_at(start, end - start);
+    arch::OperandSearch search(code, start);
+    auto possible = search.next();
+    for (size_t at = 0; at < code.size();) {
+      const arch::Instruction instruction = decoder.decode(code.subspan(at));
+      if (instruction.size == 0) break;
+      if (instruction.has_relative_operand()) {
+        const auto operand = arch::read_operand(code.subspan(at), start + at, instruction);
+        while (possible && possible->field < operand.field) possible = search.next();
+        ++operands;
+        if (!possible || possible->field != operand.field ||
+            operand.target < possible->first_target || operand.target > possible->last_target ||
+            operand.takes_address() != possible->takes_address)
+          ++missed;
+      }
+      at += instruction.size;
+    }
+  }
+  CHECK(operands > 5000);
+  CHECK(missed == 0);
+}
+
+TEST_CASE("a relocation's kind leads back to the type that the system's linker writes") {
+  const auto libc = system_library("libc.so.6");
+  REQUIRE_FALSE(libc->relocations().empty());
+  for (const auto table : {libc->relocations(), libc->plt_relocations()})
+    for (const Elf64_Rela& relocation : table)
+      CHECK(arch::relocation_type(arch::relocation_kind(relocation)) ==
+            ELF64_R_TYPE(relocation.r_info));
+  CHECK(arch::relocation_kind(UINT32_MAX) == arch::RelocationKind::unknown);
+  CHECK_THROWS(arch::relocation_type(arch::RelocationKind::unknown));
 }
 
 TEST_CASE("a stored analysis is used, and a damaged one is made again") {
