@@ -12,13 +12,26 @@
 namespace omos {
 namespace {
 
-// Free in any worker, and outside every window that the placer draws.
+// Free in any worker, outside every window that the placer draws, and above any executable's fixed
+// address. Only a constraint can put a module here.
 constexpr Range temporary_area{{0x2000'0000'0000}, {0x2000'4000'0000}};
 constexpr Range listing_heap{{0x2000'4000'0000}, {0x2000'8000'0000}};
 
 constexpr uint64_t usual_heap_size = 32 << 20;  // constructors that run early allocate there too
 constexpr uint64_t chunk_size = 256 << 10;
 constexpr size_t max_link_maps = 100'000;
+
+// Moves the temporary area up until none of `taken` is in it.
+Range temporary_area_beside(std::vector<Range> taken) {
+  std::ranges::sort(taken, {}, &Range::start);
+  Range area = temporary_area;
+  for (const Range range : taken) {
+    if (!range.overlaps(area)) continue;
+    area.start = {align_up(range.end.value, page_size)};
+    area.end = area.start + temporary_area.size();
+  }
+  return area;
+}
 
 bool wants_executable_stack(const ModuleFile& executable) {
   const Elf64_Phdr* stack = executable.elf->segment(PT_GNU_STACK);
@@ -156,7 +169,10 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint6
   };
   const Range interpreter = moved(subject.interpreter->span, base_of(*subject.interpreter));
   const Address heap = interpreter.end + patch_data_size;
-  const LoadAddresses addresses{base_of, {heap, heap + heap_size}, temporary_area, split.data};
+  std::vector<Range> taken{{heap, heap + heap_size}, split.data};
+  for (const auto& [file, base] : bases) taken.push_back(moved(file->span, base));
+  const LoadAddresses addresses{
+      base_of, {heap, heap + heap_size}, temporary_area_beside(std::move(taken)), split.data};
   const int cpu = ::sched_getcpu();
   const auto first = std::make_shared<LoaderRun>(subject, files, addresses, 0, cpu);
   const auto second = std::make_shared<LoaderRun>(subject, files, addresses, 1, cpu);

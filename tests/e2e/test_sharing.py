@@ -71,6 +71,13 @@ def test_two_programs_map_the_same_pages_of_a_library_with_direct_calls(box, fil
     assert pages[0] == pages[1]
 
 
+@pytest.mark.parametrize("address", [0x2000_0000_0000, 0x2000_0000_2000], ids=hex)
+def test_a_library_may_lie_where_the_capture_would_map_its_temporary_files(box, address):
+    library = box.compile(LIBRARY, "libx.so")
+    script = constrained(box, client(box, "one", library), library, f'"T" {address:#x}', "x.omos")
+    assert base_in(box, script) == address
+
+
 def test_each_constraint_has_its_own_cached_version(box):
     library = box.compile(LIBRARY, "libx.so")
     one, two = client(box, "one", library), client(box, "two", library)
