@@ -34,7 +34,6 @@ Decoder::~Decoder() {
   cs_close(&state_->handle);
 }
 
-// NOLINTNEXTLINE(readability-make-member-function-const): it fills `*last`
 bool Decoder::State::disassemble(Bytes code) {
   const uint8_t* next = code.data();
   size_t left = code.size();
