@@ -1,5 +1,5 @@
 // Both records are lists of texts, each ended by a NUL: a kind and a path for each read; and the
-// result's file name, then its warnings.
+// result's file name and size, then its warnings.
 #include "cache/derivation.h"
 
 #include "base/digest.h"
@@ -60,18 +60,24 @@ std::optional<DerivedResult> Derivation::find() const {
   const std::optional<std::string> record = store_.find(result_key(reads));
   if (!record) return std::nullopt;
   const std::vector<std::string> texts = split(*record, end_of_text);
-  DerivedResult result{path_from(store_.folder(), texts.at(0)), {texts.begin() + 1, texts.end()}};
-  if (!exists(result.file)) return std::nullopt;
+  DerivedResult result{path_from(store_.folder(), texts.at(0)), {texts.begin() + 2, texts.end()}};
+  const FileStamp stamp = stamp_of(result.file);
+  if (!stamp.present() || std::to_string(stamp.size) != texts.at(1)) return std::nullopt;
   return result;
 }
 
-void Derivation::begin() {
+void Derivation::begin(const std::vector<Read>& known) {
+  known_.clear();
+  for (const Read& read : known) known_.emplace_back(read, state_of(read));
   began_ns_ = wall_clock_ns();
   first_tick_ns_ = file_clock_ns();
 }
 
 bool Derivation::save(const std::vector<Read>& reads, const DerivedResult& result) const {
   const DerivedKey key = result_key(reads);
+  // Times do not show that a link on the way now leads to another file.
+  for (const auto& [read, state] : known_)
+    if (state_of(read) != state) return false;
   std::string list;
   bool identities_hold = true;
   for (const Read& read : reads) {
@@ -84,7 +90,9 @@ bool Derivation::save(const std::vector<Read>& reads, const DerivedResult& resul
     if (has_content && S_ISREG(stamp.mode) && stamp.changed_ns >= first_tick_ns_) return false;
   }
   if (!identities_hold) return true;
-  store_.save(key, join({name_of(result.file), join(result.warnings, end_of_text)}, end_of_text));
+  store_.save(key, join({name_of(result.file), std::to_string(stamp_of(result.file).size),
+                         join(result.warnings, end_of_text)},
+                        end_of_text));
   store_.save(key_, list);
   return true;
 }

@@ -37,8 +37,8 @@ class Derivation {
   Derivation(DerivedFiles store, DerivedKey key, InputLog& inputs);
 
   std::optional<DerivedResult> find() const;
-  // Call just before the computation.
-  void begin();
+  // Call just before the computation, with those of its reads that are known already.
+  void begin(const std::vector<Read>& known = {});
   // Returns false, and remembers nothing, if one of the `reads` has changed since begin(). Nor
   // is a result remembered that rests on an identity which was not yet settled: see freshness.h.
   bool save(const std::vector<Read>& reads, const DerivedResult& result) const;
@@ -50,6 +50,7 @@ class Derivation {
   DerivedFiles store_;
   DerivedKey key_;
   InputLog& inputs_;
+  std::vector<std::pair<Read, std::string>> known_;  // with their states at begin()
   int64_t began_ns_ = 0;
   int64_t first_tick_ns_ = 0;  // of the file systems' coarser clock
 };

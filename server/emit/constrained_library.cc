@@ -136,9 +136,7 @@ Module linked_library(Module module, Placed placed, const Node& node, Evaluator&
   const Part first = *std::ranges::find_if(module.parts, is_own_code);
   if (placed.name.empty())
     placed.name = first.origin->op == Op::file ? name_of(first.unit->path) : "library";
-  std::set<size_t> passes;
-  for (const Part& part : module.parts)
-    if (is_own_code(part)) passes.insert(part.plugin_passes.begin(), part.plugin_passes.end());
+  std::set<size_t> passes = passes_of_link(module, evaluator);
   Module needs = module;
   std::erase_if(needs.parts,
                 [](const Part& part) { return part.unit->is_object() || is_own_code(part); });
@@ -190,7 +188,7 @@ Module constrained_library(const Node& node, Evaluator& evaluator) {
         return module;
       }
     }
-    // Against the limit on nesting, operators that end up in the client count twice.
+    // The stated limit on nesting counts two uses here: one as a library, and one in the client.
     if (evaluator.private_count() > earlier_operators) evaluator.count_repeats(2, node);
   }
   for (Part& part : module.parts) part.specializations.emplace(kind);

@@ -21,7 +21,7 @@ bool needs_resolver(const Module& module) {
   return std::any_of(module.parts.begin(), module.parts.end(), [&](const Part& part) {
     const Unit& unit = *part.unit;
     const auto is_missing = [](const auto& need) { return need.second.empty(); };
-    return unit.kind == FileKind::executable || !part.changes.empty() || !part.replaces.empty() ||
+    return unit.kind == FileKind::executable || !part.changes.empty() || part.may_lack_a_library ||
            !part.initializers.empty() ||
            std::any_of(unit.needs.begin(), unit.needs.end(), is_missing) ||
            (unit.is_stock() && !sonames.insert(unit.soname()).second);
@@ -59,7 +59,7 @@ const Location& place_of(const Node& root) {
 Emitter::Emitter(Module module, const Node& root, Evaluator& evaluator)
     : module_(std::move(module)), where_(place_of(root)), evaluator_(evaluator) {
   check_libraries();
-  if (!needs_resolver(module_) && !evaluator.used_within()) return;
+  if (!needs_resolver(module_)) return;
   refuse_duplicates(module_, where_);
   yield_to_objects(module_, root);
   views_ = compile_stock_views(resolver_.emplace(module_), evaluator, where_);
@@ -289,13 +289,11 @@ void Emitter::export_to(const std::string& output, OutputKind kind) {
 void add_wishes(const Module& module, const std::string& linked, const Evaluator& evaluator,
                 Program& program) {
   std::map<std::string, std::set<std::string>> switches;
-  std::vector<PluginPass> passes = evaluator.plugin_passes;
   for (const Part& part : module.parts) {
     const std::string& path = part.unit->is_stock() ? part.unit->real_path : linked;
     if (path.empty()) continue;
     for (const std::string& kind : part.specializations)
       if (kind != "deep") switches[kind].insert(path);
-    for (const size_t pass : part.plugin_passes) passes[pass].modules.insert(path);
     if (part.constraints && part.unit->is_stock())
       program.constraints.try_emplace(path, *part.constraints);
   }
@@ -303,8 +301,7 @@ void add_wishes(const Module& module, const std::string& linked, const Evaluator
     program.constraints[linked] = *constraints;
   for (auto& [kind, modules] : switches)
     program.specializations.push_back({kind, std::move(modules)});
-  std::erase_if(passes, [](const PluginPass& pass) { return pass.modules.empty(); });
-  program.plugin_passes = std::move(passes);
+  program.plugin_passes = passes_of_program(module, linked, evaluator);
 }
 
 }  // namespace omos::modules

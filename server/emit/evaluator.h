@@ -8,6 +8,11 @@
 
 namespace omos::modules {
 
+struct PassUse {
+  const Node* node = nullptr;
+  PluginPass pass;  // without its modules: see Part::plugin_passes
+};
+
 class Evaluator : public NodeEvaluator {
  public:
   using NodeEvaluator::NodeEvaluator;
@@ -17,7 +22,7 @@ class Evaluator : public NodeEvaluator {
   void add_library_runtime(Module& module, const Node& origin);
 
   LibraryRecords libraries;
-  std::vector<PluginPass> plugin_passes;  // without their modules: see Part::plugin_passes
+  std::vector<PassUse> plugin_passes;
 
  protected:
   Module apply(const Node& node) override;
@@ -28,5 +33,11 @@ Module constrained_library(const Node& node, Evaluator& evaluator);
 Module lazy_library(const Node& node, Evaluator& evaluator);
 Module multiplex(const Node& node, Evaluator& evaluator);
 Module plugin_pass(const Node& node, Evaluator& evaluator);
+
+// The passes of the one file that the module's objects become. Throws for one that has only some.
+std::set<size_t> passes_of_link(const Module& module, const Evaluator& evaluator);
+// With their modules. `linked` holds the objects. Throws for a pass that has none.
+std::vector<PluginPass> passes_of_program(const Module& module, const std::string& linked,
+                                          const Evaluator& evaluator);
 
 }  // namespace omos::modules

@@ -1,5 +1,7 @@
 // (pass FILE [ARGS] M). Evaluation only marks the parts of M and gets FILE ready to be loaded; the
 // pass itself runs later, on the image, in server/passes/plugins.
+#include <algorithm>
+
 #include "server/emit/emitter.h"
 #include "server/eval/arguments.h"
 
@@ -49,10 +51,50 @@ Module plugin_pass(const Node& node, Evaluator& evaluator) {
     fail_at(node.where, "a pass changes an image, and this is linked into an ordinary file",
             "run the blueprint itself, with the pass outside any \"lib-dynamic\"");
   Module module = evaluator.evaluate(*node.operands.back());
-  for (Part& part : module.parts) part.plugin_passes.insert(evaluator.plugin_passes.size());
-  evaluator.plugin_passes.push_back(
-      {pass_library(node, evaluator), node.text_at(0), node.where.describe(), arguments_of(node)});
+  // An expression is one pass, even if `within` or other surroundings evaluate it again.
+  std::vector<PassUse>& uses = evaluator.plugin_passes;
+  const size_t number =
+      std::ranges::find(uses, node.key, [](const PassUse& use) { return use.node->key; }) -
+      uses.begin();
+  if (number == uses.size())
+    uses.push_back({&node,
+                    {pass_library(node, evaluator), node.text_at(0), node.where.describe(),
+                     arguments_of(node)}});
+  for (Part& part : module.parts) part.plugin_passes.insert(number);
   return module;
+}
+
+std::set<size_t> passes_of_link(const Module& module, const Evaluator& evaluator) {
+  std::set<size_t> passes;
+  for (const Part& part : module.parts)
+    if (is_own_code(part)) passes.insert(part.plugin_passes.begin(), part.plugin_passes.end());
+  for (const Part& part : module.parts)
+    for (const size_t number : passes)
+      if (is_own_code(part) && !part.plugin_passes.contains(number))
+        fail_at(evaluator.plugin_passes[number].node->where,
+                fmt::format("this pass would also change {}, which is linked into the same file",
+                            part.label()),
+                "put it around all the objects, or make its own a \"lib-constrained\" library");
+  return passes;
+}
+
+std::vector<PluginPass> passes_of_program(const Module& module, const std::string& linked,
+                                          const Evaluator& evaluator) {
+  std::vector<PluginPass> passes;
+  passes.reserve(evaluator.plugin_passes.size());
+  for (const PassUse& use : evaluator.plugin_passes) passes.push_back(use.pass);
+  for (const Part& part : module.parts)
+    for (const size_t number : part.plugin_passes)
+      if (part.unit->is_stock()) passes[number].modules.insert(part.unit->real_path);
+  if (!linked.empty())
+    for (const size_t number : passes_of_link(module, evaluator))
+      passes[number].modules.insert(linked);
+  for (size_t number = 0; number < passes.size(); ++number)
+    if (passes[number].modules.empty())
+      fail_at(evaluator.plugin_passes[number].node->where,
+              "nothing of this pass's module is a file of the program",
+              "put the pass around the whole program");
+  return passes;
 }
 
 }  // namespace omos::modules

@@ -7,15 +7,18 @@
 namespace omos::modules {
 namespace {
 
-void add_input(cache::DerivedKey& key, const LinkInput& input) {
-  // A shared library goes by the path through which a blueprint first met it, which varies.
-  const std::string path = input.needed_name.empty() ? input.path : real_path(input.path);
-  key.add("input", path, input.whole_archive, input.as_needed, input.needed_name,
-          input.initializer_group.value_or(SIZE_MAX), input.monitored);
-  if (input.renaming) dynamic_cast<const PartNames&>(*input.renaming).add_to(key);
-  if (!input.routine_order) return;
-  key.add("order", input.routine_order->size());
-  for (const auto& [routine, rank] : *input.routine_order) key.add(routine, rank);
+void add_inputs(cache::DerivedKey& key, const std::vector<LinkInput>& inputs) {
+  std::map<const RoutineOrder*, size_t> orders{{nullptr, 0}};  // most inputs share one
+  for (const LinkInput& input : inputs) {
+    const auto [order, is_new] = orders.emplace(input.routine_order.get(), orders.size());
+    if (is_new)
+      for (const auto& [routine, rank] : *input.routine_order) key.add("rank", routine, rank);
+    // A shared library goes by the path through which a blueprint first met it, which varies.
+    const std::string path = input.needed_name.empty() ? input.path : real_path(input.path);
+    key.add("input", path, input.whole_archive, input.as_needed, input.needed_name,
+            input.initializer_group.value_or(SIZE_MAX), input.monitored, order->second);
+    if (input.renaming) dynamic_cast<const PartNames&>(*input.renaming).add_to(key);
+  }
 }
 
 // Holds each field that this folder ever sets. The others have their defaults.
@@ -27,7 +30,7 @@ cache::DerivedKey key_of(const LinkRequest& request, std::string_view suffix) {
           request.allow_undefined.value_or(false), request.copy_relocations, request.soname,
           request.soname_as_version, request.base_address.value_or(UINT64_MAX),
           request.data_address.value_or(UINT64_MAX));
-  for (const LinkInput& input : request.inputs) add_input(key, input);
+  add_inputs(key, request.inputs);
   for (const InitializerGroup& group : request.initializer_groups) key.add("group", group.name);
   for (const std::string& name : request.undefined) key.add("undefined", name);
   for (const auto& [name, value] : request.defined) key.add("defined", name, value);

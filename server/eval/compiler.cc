@@ -82,7 +82,6 @@ std::vector<cache::Read> run_compiler(std::vector<std::string> command, bool use
     return run_compiler(command, true, compilation, source, scratch);
   }
   std::vector<cache::Read> reads;
-  if (!compilation.path.empty()) reads.push_back({cache::ReadKind::bytes, compilation.path});
   for (const std::string& path : found.files) reads.push_back({cache::ReadKind::bytes, path});
   for (const std::string& path : found.programs) reads.push_back({cache::ReadKind::identity, path});
   return reads;
@@ -102,20 +101,22 @@ std::string compile(const Compilation& compilation, const Evaluation& evaluation
   const cache::DerivedFiles store(evaluation.derived_folder);
   cache::DerivedKey key("compile");
   for (const std::string& word : command) key.add(word);
-  // The driver finds `as` on PATH. The daemon has shed every other variable that it would read.
+  // The driver finds `as` on PATH. The daemon has dropped every other variable that it would read.
   key.add(variable("PATH"), compilation.path, compilation.path.empty() ? compilation.text : "");
   cache::Derivation derivation(store, key, inputs);
-  if (const auto known = derivation.find()) return known->file;
+  if (const auto stored = derivation.find()) return stored->file;
 
   const ScratchFolder scratch = store.scratch();
   const std::string source =
       compilation.path.empty() ? store.add(compilation.text + '\n', "source") : compilation.path;
   const bool uses_gnu_as = real_path(compiler).find("clang") == std::string::npos;
+  std::vector<cache::Read> known{{cache::ReadKind::identity, compiler}};
+  if (!compilation.path.empty()) known.push_back({cache::ReadKind::bytes, compilation.path});
   for (int run = 1;; ++run) {
-    derivation.begin();
+    derivation.begin(known);
     std::vector<cache::Read> reads =
         run_compiler(command, uses_gnu_as, compilation, source, scratch.path());
-    reads.push_back({cache::ReadKind::identity, compiler});
+    reads.insert(reads.end(), known.begin(), known.end());
     const std::string made = scratch.path() + "/object";
     if (!exists(made))
       fail_at(compilation.where, "the compiler wrote no object",

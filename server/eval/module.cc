@@ -38,6 +38,7 @@ void unite(Part& part, const Part& other, const Node& merge) {
   part.optional = part.named ? part.optional && (other.optional || !other.named) : other.optional;
   part.named |= other.named;
   part.preloaded |= other.preloaded;
+  part.may_lack_a_library |= other.may_lack_a_library;
   part.monitored |= other.monitored;
   if (!part.routine_order) part.routine_order = other.routine_order;
   part.specializations.insert(other.specializations.begin(), other.specializations.end());

@@ -42,8 +42,9 @@ struct Part {
   bool named = true;             // false if it is here because something needs it
   bool optional = false;         // a linker script's AS_NEEDED
   bool preloaded = false;
-  bool lacks_needs = false;  // the libraries that it needs have not been looked for yet
-  std::string replaces;      // the real path of the library that `within` put it in place of
+  bool lacks_needs = false;         // the libraries that it needs have not been looked for yet
+  std::string replaces;             // the real path of the library that `within` put it in place of
+  bool may_lack_a_library = false;  // `within` has replaced or removed one beside it
   std::set<std::string> specializations;
   std::set<size_t> plugin_passes;  // that apply to it, numbered in the order of their evaluation
   std::optional<Constraints> constraints;

@@ -96,8 +96,9 @@ void NodeEvaluator::count_repeats(size_t times, const Node& cause) {
   size_t& repeats = in_the_making_->repeats;
   if (times > 1 && repeats > 1 && repeats * times > max_repeats)
     fail_at(cause.where,
-            fmt::format("with the operators inside it, this uses an operand more than {} times",
-                        max_repeats),
+            fmt::format(
+                "with the operators inside it, this counts as using an operand more than {} times",
+                max_repeats),
             "nest fewer of them, or narrow the patterns of within");
   repeats *= times;
 }
@@ -263,9 +264,9 @@ Module NodeEvaluator::within(const Node& node) {
     count_repeats(chosen.size(), node);
     most_repeats = std::max(most_repeats, repeats);
     replace_library(module, old, std::move(replacement), node);
-    used_within_ = true;
   }
   repeats = most_repeats;
+  for (Part& part : module.parts) part.may_lack_a_library |= !chosen.empty();
   return module;
 }
 

@@ -37,7 +37,6 @@ class NodeEvaluator {
   const Evaluation& evaluation() const { return evaluation_; }
   UnitStore& store() { return store_; }
   bool verified_a_file() const { return verified_; }
-  bool used_within() const { return used_within_; }
   void warn(const Location& where, std::string_view message);
   const std::vector<std::string>& warnings() const { return warnings_; }
 
@@ -83,7 +82,6 @@ class NodeEvaluator {
   size_t it_count_ = 0;
   size_t private_count_ = 0;
   bool verified_ = false;
-  bool used_within_ = false;
   std::vector<std::string> warnings_;
   std::set<std::string> warned_;
 };

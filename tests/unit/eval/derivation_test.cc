@@ -2,8 +2,8 @@
 #include "cache/derivation.h"
 
 #include <catch2/catch_test_macros.hpp>
+#include <filesystem>
 
-#include "base/digest.h"
 #include "cache/freshness.h"
 
 namespace omos::cache {
@@ -97,10 +97,24 @@ TEST_CASE_METHOD(StoreInScratch, "a result holds for a settled file's identity")
   CHECK(derive(reads, "second") == "second");
 }
 
-TEST_CASE_METHOD(StoreInScratch, "a result is gone with its file") {
+TEST_CASE_METHOD(StoreInScratch, "a result is gone once its file is, or is cut short") {
   derive({}, "first");
   remove_tree(store.add("first", "text"));
   CHECK(derive({}, "second") == "second");
+  replace_file(store.add("second", "text"), "");
+  CHECK(derive({}, "third") == "third");
+}
+
+TEST_CASE_METHOD(StoreInScratch, "nothing is remembered if a link changed during the work") {
+  const std::vector<Read> reads{{ReadKind::bytes, path_from(folder.path(), "link")}};
+  const std::string second = write("second", "2");
+  std::filesystem::create_symlink(write("first", "1"), reads[0].path);
+  Derivation derivation(store, DerivedKey("test"), inputs);
+  derivation.begin(reads);
+  std::filesystem::remove(reads[0].path);
+  std::filesystem::create_symlink(second, reads[0].path);
+  CHECK(!derivation.save(reads, {store.add("made of the first", "text")}));
+  CHECK(!derivation.find());
 }
 
 TEST_CASE_METHOD(StoreInScratch, "nothing is remembered of a file that changed during the work") {

@@ -158,6 +158,30 @@ TEST_CASE_METHOD(Blueprints, "a library is linked once, whatever its clients did
   CHECK((results() == after_first));
 }
 
+TEST_CASE_METHOD(Blueprints, "a within elsewhere does not make a second library of one") {
+  const Module module = evaluate(fmt::format(R"((merge (specialize "lib-constrained" {0})
+      (within ^libm it (library ":libm.so.6")) (specialize "lib-constrained" {0})))",
+                                             counter));
+  CHECK(std::ranges::count_if(module.parts, [](const Part& part) {
+          return part.specializations.contains("lib-constrained") && part.named;
+        }) == 1);
+}
+
+TEST_CASE_METHOD(Blueprints, "a pass is one pass wherever its value is used") {
+  write("pass.so", "");
+  evaluate(R"((let ((p (pass pass.so (library ":libm.so.6")))) (merge p (freeze ^cos$ p))))");
+  CHECK(evaluator->plugin_passes.size() == 1);
+}
+
+TEST_CASE_METHOD(Blueprints, "a pass is refused unless its module is whole files of the program") {
+  write("pass.so", "");
+  const std::string main = R"((source "c" "int main() {}"))";
+  CHECK_THROWS_WITH(run(fmt::format("{} (pass pass.so {})", main, counter)),
+                    ContainsSubstring("would also change (source ...)"));
+  CHECK_THROWS_WITH(run(main + " (pass pass.so (list))"),
+                    ContainsSubstring("nothing of this pass's module"));
+}
+
 TEST_CASE_METHOD(Blueprints, "a link is made again when a name in it changes") {
   const auto program = [&](const char* chosen) {
     return run(fmt::format(R"((rename ^{}$ main (source "c"
