@@ -43,7 +43,9 @@ const char* name_in(const BlueprintToken& token) {
   *end = 0;
   release_from(end + 1);
   // A lone \0 stays as it is written, but was probably meant as a zero byte.
-  if (Text(name).find("\\0") != Text::npos) return nullptr;
+  if (token.kind == TokenKind::string && token.text.find("\\0") != Text::npos &&
+      token.text.find("\\\\0") == Text::npos)
+    return nullptr;
   return end != name && end - name < PATH_MAX ? name : nullptr;
 }
 

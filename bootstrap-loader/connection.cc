@@ -53,7 +53,7 @@ bool DaemonConnection::send(const LaunchRequest& request, launch::Verb verb, uin
   return socket_ >= 0 && sys(SYS_sendto, socket_, request.message, request.size, MSG_NOSIGNAL) > 0;
 }
 
-bool DaemonConnection::is_heard() const {
+bool DaemonConnection::request_was_read() const {
   int unread = 0;
   sys(SYS_ioctl, socket_, SIOCOUTQ, &unread);
   return unread == 0;

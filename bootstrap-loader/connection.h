@@ -35,7 +35,7 @@ class DaemonConnection {
   bool send(const LaunchRequest& request, launch::Verb verb, uint32_t flags, Reason reason) const;
   bool wait(TimeBudget& budget) const { return budget.wait_for(socket_); }
   // Whether the daemon has read all that was sent.
-  bool is_heard() const;
+  bool request_was_read() const;
   // False if the daemon hung up. What this version cannot read counts as Outcome::other_version.
   bool receive(DaemonReply& answer) const;
 

@@ -63,7 +63,7 @@ bool ImageMapper::parse(Text body) {
   if (!take(body, manifest_->mapping_count, mappings_) ||
       !take(body, manifest_->protection_count, protections_) ||
       !take(body, manifest_->call_count, calls_) || !take(body, manifest_->strings_size, strings) ||
-      !take(body, manifest_->fixup_count, fixups_) || mappings_.empty() != is_menu())
+      !take(body, manifest_->fixup_count, fixups_) || mappings_.empty() != is_program_list())
     return false;
   Text rest(strings.data(), strings.size());
   name_ = take_piece(rest, 0).data();

@@ -19,7 +19,7 @@ class ImageMapper {
 
   const launch::Manifest& manifest() const { return *manifest_; }
   std::span<const launch::Mapping> mappings() const { return mappings_; }
-  bool is_menu() const { return (manifest_->flags & launch::menu) != 0; }
+  bool is_program_list() const { return (manifest_->flags & launch::program_list) != 0; }
   const char* name() const { return name_; }
   const char* executed_path() const { return executed_path_; }
 

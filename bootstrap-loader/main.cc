@@ -145,7 +145,7 @@ class LaunchAttempt {
   // A build may take any time, but a daemon that does not even read is hung.
   void await_answer() {
     while (!connection_.wait(time_budget_)) {
-      if (waits_ ? !connection_.is_heard() : may_fall_back())
+      if (waits_ ? !connection_.request_was_read() : may_fall_back())
         give_up(Reason::no_daemon, "the daemon does not answer; if it hangs, kill it");
       wait_for_image();
     }
@@ -206,7 +206,7 @@ class LaunchAttempt {
     }
     ImageMapper image;
     const bool is_sound = image.parse(answer.body);
-    if (is_sound && image.is_menu())
+    if (is_sound && image.is_program_list())
       choose_program(image.name());
     else if (is_sound && !declare_set_variables(process_, image.unset_variables(), request_))
       run_image(image, answer);
@@ -218,16 +218,16 @@ class LaunchAttempt {
 
   // Picks one program of a multiplex: by the name that it was started by, or else by its first
   // argument, which is then not passed on.
-  void choose_program(Text menu) {
+  void choose_program(Text names) {
     Text name = last_part(invocation_.name ? invocation_.name : invocation_.script);
-    if (!is_listed(name, menu) && invocation_.first_argument < process_.argument_count) {
+    if (!is_listed(name, names) && invocation_.first_argument < process_.argument_count) {
       name = chosen_ = join({process_.arguments[invocation_.first_argument++]});
       invocation_.name = nullptr;
     }
-    if (!is_listed(name, menu))
+    if (!is_listed(name, names))
       fail(not_found,
            {invocation_.script,
-            ": start it by one of these names, or give one as its first argument: ", menu});
+            ": start it by one of these names, or give one as its first argument: ", names});
     invocation_.called = nullptr;
     add_variable(launch::program_variable, name, request_);
   }

@@ -3,7 +3,7 @@
 // The loader sends `launch`. Without a valid image the daemon starts a build and answers `miss` at
 // once, unless the request says `wait`. After a miss the loader either sends `fell_back`, which
 // gets no answer, and runs the original; or sends `launch` again with `wait`. The daemon hangs up
-// after an image, unless its manifest is a `menu` or `assumes_unset`.
+// after an image, unless its manifest is a `program_list` or `assumes_unset`.
 //
 // The client, not the daemon, checks an image's inputs (proto/input_list.h), since only it has its
 // own groups, working folder, mounts and sandbox. At a difference it asks again with `recheck`.

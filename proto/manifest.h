@@ -13,7 +13,7 @@ constexpr uint32_t max_regions = 250;
 enum ManifestFlag : uint32_t {
   executable_stack = 1,  // the loader makes the stack executable
   // No image: the first string lists programs, between spaces. The loader picks one and asks again.
-  menu = 2,
+  program_list = 2,
   assumes_unset = 4,  // the strings name such variables
 };
 

@@ -8,7 +8,7 @@ namespace omos::launch {
 // it exists, so that callers with different homes share their images.
 constexpr char user_root_variable[] = "OMOS_USER_ROOT";
 
-// Which of a multiplex's programs to build, in answer to a manifest that is a `menu`.
+// Which of a multiplex's programs to build, in answer to a manifest that is a `program_list`.
 constexpr char program_variable[] = "OMOS_PROGRAM";
 
 // From libomos: the text of a blueprint, which stands in for the request's file. The image's

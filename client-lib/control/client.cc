@@ -64,10 +64,10 @@ void start_daemon() {
 }  // namespace
 
 std::optional<ControlClient> ControlClient::connect(const std::string& socket,
-                                                    std::chrono::milliseconds patience) {
+                                                    std::chrono::milliseconds timeout) {
   const std::string path = control_socket_path(socket);
   Fd connection(::socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const timeval limit{patience.count() / 1000, patience.count() % 1000 * 1000};
+  const timeval limit{timeout.count() / 1000, timeout.count() % 1000 * 1000};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
     ::setsockopt(connection.get(), SOL_SOCKET, option, &limit, sizeof limit);
   const SocketAddress address(path);
@@ -79,12 +79,12 @@ std::optional<ControlClient> ControlClient::connect(const std::string& socket,
   return ControlClient(std::move(connection));
 }
 
-ControlClient ControlClient::connect_or_start(std::chrono::milliseconds patience) {
+ControlClient ControlClient::connect_or_start(std::chrono::milliseconds timeout) {
   for (int attempt = 0; attempt < 4; ++attempt) {
     if (attempt > 0) start_daemon();
     try {
       if (std::optional<ControlClient> client =
-              connect(launch_socket_path(), attempt == 0 ? patience : usual_patience)) {
+              connect(launch_socket_path(), attempt == 0 ? timeout : usual_timeout)) {
         client->status();
         return std::move(*client);
       }
@@ -173,7 +173,7 @@ pid_t ControlClient::stop() {
   } catch (const DaemonOfOtherVersion&) {  // NOLINT(bugprone-empty-catch): it is leaving already
   }
   pollfd gone{process ? process.get() : socket_.get(), POLLIN, 0};
-  if (::poll(&gone, 1, usual_patience.count()) == 0) give_up("the daemon does not exit");
+  if (::poll(&gone, 1, usual_timeout.count()) == 0) give_up("the daemon does not exit");
   return pid;
 }
 

@@ -36,15 +36,15 @@ class ControlClient {
   using OnStage = std::function<void(std::string_view stage)>;
 
   // The daemon reports progress on long commands every few seconds, so silence means that it hangs.
-  static constexpr std::chrono::milliseconds usual_patience{60'000};
+  static constexpr std::chrono::milliseconds usual_timeout{60'000};
 
   explicit ControlClient(Fd socket) : socket_(std::move(socket)) {}
   // Nothing if no daemon listens. Throws if the socket is another user's.
   static std::optional<ControlClient> connect(const std::string& socket = launch_socket_path(),
-                                              std::chrono::milliseconds patience = usual_patience);
+                                              std::chrono::milliseconds timeout = usual_timeout);
   // Also replaces a daemon of another version. One that is running already must answer within
-  // `patience`.
-  static ControlClient connect_or_start(std::chrono::milliseconds patience = usual_patience);
+  // `timeout`.
+  static ControlClient connect_or_start(std::chrono::milliseconds timeout = usual_timeout);
 
   control::DaemonStatus status();
   control::DaemonStats stats();

@@ -119,7 +119,7 @@ int run_job(const Job& job) {
   try {
     constexpr std::chrono::milliseconds brief{200};
     if (follows_children(job))
-      ControlClient::connect_or_start(needs_images(job) ? ControlClient::usual_patience : brief);
+      ControlClient::connect_or_start(needs_images(job) ? ControlClient::usual_timeout : brief);
     settings = settings_for(job);
   } catch (const Error& error) {
     warn_or_fail(job, error);

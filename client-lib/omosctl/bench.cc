@@ -117,7 +117,7 @@ int bench_command(const CommandCall& call) {
     image.command[0] = native.path;
   }
 
-  if (const control::BuildReport build = build_image(launch.file); build.has_refusal())
+  if (const control::BuildReport build = request_build(launch.file); build.has_refusal())
     throw_refusal(build.refusal());
   ::setenv("OMOS_STRICT", "1", 1);
   ::unsetenv("OMOS_DISABLE");

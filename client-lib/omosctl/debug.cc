@@ -81,7 +81,7 @@ int debug_command(const CommandCall& call) {
   command.insert(command.end(),
                  {"-iex", "set exec-wrapper " + exec_wrapper_for(launch), "-iex",
                   shell.empty() ? "unset environment SHELL" : "set environment SHELL=" + shell,
-                  "--args", describe_image(launch.file).report().map().executable()});
+                  "--args", request_description(launch.file).report().map().executable()});
   command.insert(command.end(), launch.command.begin() + 1, launch.command.end());
   ::setenv("SHELL", "/bin/sh", 1);
   ::setenv("OMOS_STRICT", "1", 1);

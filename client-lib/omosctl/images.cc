@@ -66,7 +66,7 @@ std::string file_of(const CommandCall& call, const std::string& operand) {
   return file_with(find_file(operand), call.blueprints());
 }
 
-control::BuildReport build_image(const std::string& file) {
+control::BuildReport request_build(const std::string& file) {
   control::BuildReport reply;
   {
     ProgressLine progress(name_of(file));
@@ -77,7 +77,7 @@ control::BuildReport build_image(const std::string& file) {
   return reply;
 }
 
-control::ImageDescription describe_image(const std::string& file) {
+control::ImageDescription request_description(const std::string& file) {
   ProgressLine progress(name_of(file));
   return ControlClient::connect_or_start().show(LaunchSettings::current(file), std::ref(progress));
 }
@@ -92,7 +92,7 @@ int build_command(const CommandCall& call) {
   for (const std::string& operand : call.operands) {
     control::BuildReport& reply = *reports.add_builds();
     try {
-      reply = build_image(file_of(call, operand));
+      reply = request_build(file_of(call, operand));
     } catch (const Error& error) {
       reply.set_file(operand);
       reply.set_state(control::ENTRY_REFUSED);
@@ -131,7 +131,7 @@ int ls_command(const CommandCall& call) {
 }
 
 int show_command(const CommandCall& call) {
-  const control::ImageDescription image = describe_image(file_of(call, call.operands[0]));
+  const control::ImageDescription image = request_description(file_of(call, call.operands[0]));
   for (const std::string& warning : image.cache().warnings()) warn(warning);
   if (call.json()) return print_json(image), 0;
   print_modules(image.report().map());

@@ -11,8 +11,8 @@ namespace omos {
 // The file that a launch would name, with the call's --with applied.
 std::string file_of(const CommandCall& call, const std::string& operand);
 // These two build the image if need be, with progress. The first also prints the warnings.
-control::BuildReport build_image(const std::string& file);
-control::ImageDescription describe_image(const std::string& file);
+control::BuildReport request_build(const std::string& file);
+control::ImageDescription request_description(const std::string& file);
 [[noreturn]] void throw_refusal(const control::ReportedRefusal& refusal);
 
 }  // namespace omos

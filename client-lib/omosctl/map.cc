@@ -172,7 +172,7 @@ int map_command(const CommandCall& call) {
   const std::string out = call.value("--svg");
   if (call.json() && out == "-")
     throw Error(Status::failed, "map: --json and '--svg -' both want standard output");
-  const control::ImageDescription image = describe_image(file_of(call, call.operands[0]));
+  const control::ImageDescription image = request_description(file_of(call, call.operands[0]));
   const control::AddressMap& map = image.report().map();
   const std::vector<MappedSpan> mappings = spans_of(map.mappings());
   if (call.has("--svg")) {

@@ -82,7 +82,7 @@ LoaderCall launch_through_scripts(const std::vector<std::string>& command) {
 // pattern that matches nothing.
 void print_warnings(const std::string& file) {
   try {
-    build_image(file);
+    request_build(file);
   } catch (const Error&) {
     return;  // the loader meets the same failure, and knows whether to fall back
   }

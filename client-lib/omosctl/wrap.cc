@@ -106,7 +106,7 @@ void check_graph(const std::string& wrapper) {
 void build_for(const std::string& wrapper, bool can_fall_back, control::WrappedProgram& result) {
   control::ReportedRefusal refusal;
   try {
-    const control::BuildReport reply = build_image(wrapper);
+    const control::BuildReport reply = request_build(wrapper);
     if (!reply.has_refusal()) return result.set_image(true);
     refusal = reply.refusal();
   } catch (const Error& error) {

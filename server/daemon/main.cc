@@ -41,7 +41,7 @@ void make_paths_absolute(const std::string& socket, const std::string& cache,
 }
 
 int serve(char** arguments, bool foreground) {
-  shed_inheritance(arguments);
+  reset_inherited_state(arguments);
   const std::string socket = launch_socket_path();
   const std::string cache = cache_folder();
   // The default may lie in /tmp, where another user can have made its parent.

@@ -50,7 +50,7 @@ void LoadedEntry::close_regions() {
 
 bool LoadedEntry::has_alternatives() const {
   const uint32_t flags = load<launch::Manifest>(bytes_of(entry.manifest)).flags;
-  return (flags & (launch::menu | launch::assumes_unset)) != 0;
+  return (flags & (launch::program_list | launch::assumes_unset)) != 0;
 }
 
 bool LoadedEntry::compose_reply() {

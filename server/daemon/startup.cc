@@ -159,7 +159,7 @@ Fd open_lock(const std::string& path) {
 
 }  // namespace
 
-void shed_inheritance(char** arguments) {
+void reset_inherited_state(char** arguments) {
   reset_signals();
   reset_limits();
   close_inherited_descriptors();

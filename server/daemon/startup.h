@@ -11,7 +11,7 @@ namespace omos::daemon {
 
 // Drops the starter's variables, descriptors, signal settings, limits and processor mask. If a
 // variable has already acted on ld.so, this starts the program again and does not return.
-void shed_inheritance(char** arguments);
+void reset_inherited_state(char** arguments);
 
 struct Sockets {
   std::string path;  // of the launch socket

@@ -39,7 +39,7 @@ int main(int argc, char** argv, char** envp) {
     }
   }
   dprintf(2, "%s: start it by one of these names, or give one as its first argument: %s\n",
-          argc ? argv[0] : "", menu);
+          argc ? argv[0] : "", names);
   return 127;
 }
 )";
@@ -187,7 +187,7 @@ Module multiplex(const Node& node, Evaluator& evaluator) {
     table += fmt::format("{{\"{1}\", {0}_init, {0}_fini, {0}_main}},\n", prefix, member.name);
   }
   const std::string source = fmt::format(R"({}
-static const char menu[] = "{}";
+static const char names[] = "{}";
 static const struct member {{
   const char* name;
   void (*init)(void), (*fini)(void);

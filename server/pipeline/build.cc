@@ -176,7 +176,7 @@ BuildResult build_image(const BuildRequest& request) {
     }
   } catch (const SeveralPrograms& several) {
     if (!several.is_expected) result.warnings = {several.what()};
-    result.image = menu_image(several.names);
+    result.image = program_list_image(several.names);
   } catch (const Error& error) {
     record_failure(result, error);
   } catch (const std::exception& error) {

@@ -19,8 +19,8 @@ BuiltImage without_mappings(uint32_t flags, std::string name) {
 
 }  // namespace
 
-BuiltImage menu_image(const std::vector<std::string>& names) {
-  return without_mappings(launch::menu, join(names, " "));
+BuiltImage program_list_image(const std::vector<std::string>& names) {
+  return without_mappings(launch::program_list, join(names, " "));
 }
 
 BuiltImage loadable_image(const Loadable& loadable, const std::string& output_folder) {

@@ -7,7 +7,7 @@
 namespace omos {
 
 // Has the loader pick one of a multiplex's programs, and ask again.
-BuiltImage menu_image(const std::vector<std::string>& names);
+BuiltImage program_list_image(const std::vector<std::string>& names);
 // For libomos: each file is a region.
 BuiltImage loadable_image(const Loadable& loadable, const std::string& output_folder);
 

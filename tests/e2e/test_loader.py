@@ -119,6 +119,11 @@ def test_recognises_a_harmless_blueprint(alone, text):
     assert alone.launch(alone.write("marked", "\ufeff" + text), "a").stdout == "a\n"
 
 
+def test_recognises_a_name_with_a_backslash_and_a_zero(alone):
+    (alone.dir / "echo\\0").symlink_to("/bin/echo")
+    assert alone.run(alone.blueprint(r'"echo\\0"'), "a").stdout == "a\n"
+
+
 @pytest.mark.parametrize(
     "text",
     [

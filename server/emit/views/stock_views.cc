@@ -159,13 +159,13 @@ class ViewCompiler {
     const SymbolRole role = part.unit->roles()[index];
     if (original.binding == STB_LOCAL) return;
     const Binding binding = part.binding(index);
-    const Residue residue = resolver_.residue(part, index);
+    const KeptDefinition kept = resolver_.kept_definition(part, index);
 
     // The entries that define it. The first is the original one, if that stays.
     std::vector<DynamicSymbol> entries;
-    if (residue != Residue::none) {
+    if (kept != KeptDefinition::none) {
       entries.push_back(original);
-      entries[0].version_hidden |= residue == Residue::for_ld_so;
+      entries[0].version_hidden |= kept == KeptDefinition::for_ld_so;
     }
     for (const Alias& alias : binding.names) {
       DynamicSymbol entry = original;

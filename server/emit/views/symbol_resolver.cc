@@ -28,10 +28,10 @@ SymbolResolver::SymbolResolver(const Module& module) {
   std::stable_sort(order_.begin(), order_.end(),
                    [](const Part* a, const Part* b) { return search_rank(a) < search_rank(b); });
   for (const Part* part : order_) {
-    if (part->unit->is_stock()) add_residues(*part);
+    if (part->unit->is_stock()) add_kept_definitions(*part);
     add_exports(*part);
   }
-  find_rivals();
+  find_other_instances();
 }
 
 void SymbolResolver::add_exports(const Part& part) {
@@ -55,7 +55,7 @@ void SymbolResolver::add_exports(const Part& part) {
 }
 
 // Called when only the parts before this one have their exports.
-void SymbolResolver::add_residues(const Part& part) {
+void SymbolResolver::add_kept_definitions(const Part& part) {
   if (part.changes.empty()) return;
   const std::vector<DynamicSymbol>& symbols = part.unit->elf().symbols();
   for (size_t i = 1; i < symbols.size(); ++i) {
@@ -64,7 +64,7 @@ void SymbolResolver::add_residues(const Part& part) {
     if (!role.definition || role.prebound || part.binding(i).shows(symbol.name)) continue;
     const bool shadowed = look_up(symbol.name, {symbol.version}).has_value();
     if (!shadowed && !is_wanted_by_ld_so(*part.unit, symbol.name)) continue;
-    residues_[{&part, i}] = shadowed ? Residue::shadowed : Residue::for_ld_so;
+    kept_definitions_[{&part, i}] = shadowed ? KeptDefinition::shadowed : KeptDefinition::for_ld_so;
     exports_[symbol.name].push_back({{&part, symbol.name, i},
                                      symbol.version,
                                      symbol.version_index,
@@ -73,7 +73,7 @@ void SymbolResolver::add_residues(const Part& part) {
   }
 }
 
-void SymbolResolver::find_rivals() {
+void SymbolResolver::find_other_instances() {
   std::map<std::string, std::vector<const Part*>> by_soname;
   for (const Part* part : order_) {
     if (part->unit->kind != FileKind::shared_library) continue;
@@ -94,7 +94,7 @@ void SymbolResolver::find_rivals() {
           reached.push_back(needed);
     for (const Part* own : reached)
       for (const Part* instance : by_soname[own->unit->soname()])
-        if (!is_reached(instance)) rivals_[part].insert(instance);
+        if (!is_reached(instance)) other_instances_[part].insert(instance);
   }
 }
 
@@ -121,7 +121,7 @@ std::optional<Definition> SymbolResolver::look_up(const std::string& name,
     VersionChoice choice({.name = query.version, .newest = query.newest});
     for (; at < exports.size() && exports[at].definition.part == part; ++at) {
       const Export& entry = exports[at];
-      if (skipped || (entry.residual && !query.residual)) continue;
+      if (skipped || (entry.is_kept && !query.is_kept)) continue;
       if (choice.offer(at, entry.version, entry.version_index, entry.hidden)) break;
     }
     if (const auto chosen = choice.chosen()) return exports[*chosen].definition;
@@ -140,8 +140,8 @@ std::optional<Definition> SymbolResolver::target(const Part& part, size_t index)
       found = look_up(binding.reference, {symbol.version, false, false, skipped});
     return found ? found : look_up(binding.reference, {"", true, false, skipped});
   };
-  if (const auto rivals = rivals_.find(&part); rivals != rivals_.end())
-    if (auto found = search(&rivals->second)) return found;
+  if (const auto others = other_instances_.find(&part); others != other_instances_.end())
+    if (auto found = search(&others->second)) return found;
   return search(nullptr);
 }
 
@@ -151,12 +151,12 @@ std::optional<Definition> SymbolResolver::target(const std::string& name) const 
 
 std::optional<Definition> SymbolResolver::loaded(const std::string& name,
                                                  const std::string& version) const {
-  return look_up(name, {.version = version, .residual = true});
+  return look_up(name, {.version = version, .is_kept = true});
 }
 
-Residue SymbolResolver::residue(const Part& part, size_t index) const {
-  const auto found = residues_.find({&part, index});
-  return found == residues_.end() ? Residue::none : found->second;
+KeptDefinition SymbolResolver::kept_definition(const Part& part, size_t index) const {
+  const auto found = kept_definitions_.find({&part, index});
+  return found == kept_definitions_.end() ? KeptDefinition::none : found->second;
 }
 
 }  // namespace omos::modules
