@@ -6,16 +6,13 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
-#include <tuple>
 
 #include "base/files.h"
 #include "proto/script_line.h"
+#include "server/blueprint/node_maker.h"
 
 namespace omos {
 namespace {
-
-constexpr size_t max_graph_text = 256 << 20;
 
 struct LetScope {
   std::shared_ptr<const Inclusion> inclusion;
@@ -70,12 +67,6 @@ void refuse_cycle(const Node& use, const std::string& path) {
           "name its interpreter instead, and pass the script as an argument");
 }
 
-size_t count_of(const std::vector<Form>& forms) {
-  size_t count = forms.size();
-  for (const Form& form : forms) count += count_of(form.items);
-  return count;
-}
-
 std::map<std::string, size_t> index_programs(const Node& multiplex) {
   std::map<std::string, size_t> programs;
   for (const NodePtr& operand : multiplex.operands) {
@@ -92,52 +83,6 @@ std::map<std::string, size_t> index_programs(const Node& multiplex) {
   return programs;
 }
 
-// Orders nodes by all that their values, and the messages about them, depend on.
-struct ByExpression {
-  static auto fields(const Node& node) {
-    static const Inclusion nowhere;
-    const Inclusion& in = node.inclusion ? *node.inclusion : nowhere;
-    return std::tuple_cat(std::tuple(node.where.offset, node.where.source.get(), node.op,
-                                     node.number, node.is_whole_file, in.parent != nullptr),
-                          std::tie(node.text, node.path, in.path, in.used_as));
-  }
-
-  bool operator()(const NodePtr& one, const NodePtr& other) const {
-    if (const auto order = fields(*one) <=> fields(*other); order != 0) return order < 0;
-    return std::ranges::lexicographical_compare(one->operands, other->operands, {}, &Node::key,
-                                                &Node::key);
-  }
-};
-
-std::vector<uint64_t> free_its_of(const Node& node) {
-  std::set<uint64_t> its;
-  for (const NodePtr& operand : node.operands)
-    its.insert(operand->free_its.begin(), operand->free_its.end());
-  if (node.op == Op::it) its.insert(node.number);
-  if (node.op == Op::within) its.erase(node.number);
-  return {its.begin(), its.end()};
-}
-
-// Each use of an expression gets its own copy of that expression's objects, and lets or blueprints
-// that use each other twice double the uses at every level.
-class UseCounter {
- public:
-  void count(const Node& node, size_t written) {
-    if (++uses_[{node.where.source.get(), node.where.offset, node.op, node.path}] >
-        max_repeats + written)
-      fail_at(node.where, fmt::format("this is used more than {} times", max_repeats + written),
-              "lets and operators that use an operand twice double its uses; nest fewer of them");
-  }
-
-  void count_all(const Node& node, size_t written) {
-    if (node.op >= Op::file && node.op != Op::it) count(node, written);
-    for (const NodePtr& operand : node.operands) count_all(*operand, written);
-  }
-
- private:
-  std::map<std::tuple<const SourceText*, size_t, Op, std::string>, size_t> uses_;
-};
-
 void refuse_source_file(const Node& use) {
   for (const char* suffix : {".c", ".cc", ".cpp", ".cxx", ".s", ".S", ".ll"})
     if (use.path.ends_with(suffix))
@@ -151,13 +96,13 @@ class GraphBuilder {
       : names_(names), judge_(judge), inputs_(inputs) {}
 
   NodePtr finish(NodePtr graph) const {
-    UseCounter().count_all(*graph, written_);
+    maker_.check_uses(*graph);
     return graph;
   }
 
   // `use` has its path set.
   NodePtr open(Node use, const std::vector<NodePtr>& operands = {}) {
-    openings_.count(use, written_);
+    maker_.count_opening(use);
     const mode_t mode = inputs_.note(InputKind::content, use.path).stamp.mode;
     if (S_ISDIR(mode) && operands.empty()) return open_folder(std::move(use));
     const std::vector<Form>* forms = forms_of(use);
@@ -178,34 +123,11 @@ class GraphBuilder {
   }
 
  private:
-  NodePtr make(Node node) {
-    for (const NodePtr& operand : node.operands) {
-      node.tree_size += operand->tree_size;
-      node.height = std::max(node.height, operand->height + 1);
-    }
-    if (std::max(++node_count_, node.tree_size) > max_nodes)
-      fail_at(node.where, "the m-graph has more than a million nodes",
-              "use each operand less often");
-    text_size_ += node.text.size();
-    if (text_size_ > max_graph_text)
-      fail_at(node.where, "the m-graph holds more than 256 MiB of text", "put the text in a file");
-    refuse_depth(node.height, node.where);
-    node.free_its = free_its_of(node);
-    const auto made = std::make_shared<Node>(std::move(node));
-    made->key = expressions_.size();
-    made->key = (*expressions_.insert(made).first)->key;
-    return made;
-  }
-
-  // The file that holds the outermost expression takes one level.
-  static void refuse_depth(size_t depth, const Location& where) {
-    if (depth > max_nesting + 1)
-      fail_at(where, "more than 1000 levels of nesting", "merge takes any number of operands");
-  }
+  NodePtr make(Node node) { return maker_.make(std::move(node)); }
 
   std::vector<Form> read(const std::string& path, std::string_view text) {
     std::vector<Form> forms = read_forms(path, text);
-    written_ += count_of(forms);
+    maker_.allow_for(forms);
     return forms;
   }
 
@@ -457,14 +379,10 @@ class GraphBuilder {
   FileJudge judge_;
   InputLog& inputs_;
   std::map<std::string, std::optional<std::vector<Form>>> files_;
-  std::set<NodePtr, ByExpression> expressions_;  // the first node with each key
-  size_t node_count_ = 0;
   uint64_t bound_its_ = 0;
   size_t depth_ = 0;
   size_t concatenated_ = 0;
-  size_t text_size_ = 0;
-  size_t written_ = 0;  // expressions in the files read so far
-  UseCounter openings_;
+  NodeMaker maker_;
 };
 
 }  // namespace
