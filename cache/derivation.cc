@@ -19,6 +19,12 @@ std::string input_for(std::string path) {
   return path.starts_with("/usr/") ? folder_of(path) : path;
 }
 
+// A time in the future comes from another machine's clock, and says nothing.
+bool was_written_since(int64_t tick_ns, ReadKind kind, const FileStamp& stamp) {
+  return (kind == ReadKind::bytes || kind == ReadKind::identity) && S_ISREG(stamp.mode) &&
+         stamp.changed_ns >= tick_ns && stamp.changed_ns <= wall_clock_ns();
+}
+
 }  // namespace
 
 Derivation::Derivation(DerivedFiles store, DerivedKey key, InputLog& inputs)
@@ -68,7 +74,7 @@ std::optional<DerivedResult> Derivation::find() const {
 
 void Derivation::begin(const std::vector<Read>& known) {
   known_.clear();
-  for (const Read& read : known) known_.emplace_back(read, state_of(read));
+  for (const Read& read : known) known_.emplace(read, state_of(read));
   began_ns_ = wall_clock_ns();
   first_tick_ns_ = file_clock_ns();
 }
@@ -86,8 +92,7 @@ bool Derivation::save(const std::vector<Read>& reads, const DerivedResult& resul
     if (read.kind == ReadKind::identity)
       identities_hold &= stamp == inputs_.note(InputKind::content, read.path).stamp &&
                          is_settled(stamp, began_ns_);
-    const bool has_content = read.kind == ReadKind::bytes || read.kind == ReadKind::identity;
-    if (has_content && S_ISREG(stamp.mode) && stamp.changed_ns >= first_tick_ns_) return false;
+    if (!known_.contains(read) && was_written_since(first_tick_ns_, read.kind, stamp)) return false;
   }
   if (!identities_hold) return true;
   store_.save(key, join({name_of(result.file), std::to_string(stamp_of(result.file).size),

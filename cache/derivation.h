@@ -6,6 +6,7 @@
 // takes their present state, and a result for any other state is simply not found.
 #pragma once
 
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,6 +25,8 @@ enum class ReadKind : char {
 struct Read {
   ReadKind kind = ReadKind::bytes;
   std::string path;
+
+  auto operator<=>(const Read&) const = default;
 };
 
 struct DerivedResult {
@@ -50,7 +53,7 @@ class Derivation {
   DerivedFiles store_;
   DerivedKey key_;
   InputLog& inputs_;
-  std::vector<std::pair<Read, std::string>> known_;  // with their states at begin()
+  std::map<Read, std::string> known_;  // with their states at begin()
   int64_t began_ns_ = 0;
   int64_t first_tick_ns_ = 0;  // of the file systems' coarser clock
 };

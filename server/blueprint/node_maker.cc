@@ -2,6 +2,7 @@
 #include "server/blueprint/node_maker.h"
 
 #include <algorithm>
+#include <set>
 
 namespace omos {
 namespace {
@@ -33,11 +34,16 @@ void refuse_depth(size_t depth, const Location& where) {
     fail_at(where, "more than 1000 levels of nesting", "merge takes any number of operands");
 }
 
+size_t NodeMaker::ByExpression::operator()(const NodePtr& node) const {
+  size_t hash = std::hash<std::string>()(node->text) + node->where.offset +
+                std::hash<const SourceText*>()(node->where.source.get());
+  for (const NodePtr& operand : node->operands) hash = hash * 31 + operand->key;
+  return hash;
+}
+
 bool NodeMaker::ByExpression::operator()(const NodePtr& one, const NodePtr& other) const {
-  if (const auto order = expression_of(*one) <=> expression_of(*other); order != 0)
-    return order < 0;
-  return std::ranges::lexicographical_compare(one->operands, other->operands, {}, &Node::key,
-                                              &Node::key);
+  return expression_of(*one) == expression_of(*other) &&
+         std::ranges::equal(one->operands, other->operands, {}, &Node::key, &Node::key);
 }
 
 NodePtr NodeMaker::make(Node node) {

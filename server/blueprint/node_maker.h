@@ -2,8 +2,8 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <tuple>
+#include <unordered_set>
 
 #include "server/blueprint/graph.h"
 
@@ -25,15 +25,17 @@ class NodeMaker {
 
  private:
   using UseCounts = std::map<std::tuple<const SourceText*, size_t, Op, std::string>, size_t>;
-  // Orders nodes by all that their values, and the messages about them, depend on.
+  // Hashes and compares nodes by all that their values, and the messages about them, depend on.
   struct ByExpression {
+    size_t operator()(const NodePtr& node) const;
     bool operator()(const NodePtr& one, const NodePtr& other) const;
   };
 
   void count_use(const Node& node, UseCounts& counts) const;
   void count_all_uses(const Node& node, UseCounts& counts) const;
 
-  std::set<NodePtr, ByExpression> expressions_;  // the first node with each key
+  std::unordered_set<NodePtr, ByExpression, ByExpression>
+      expressions_;  // the first node with each key
   size_t node_count_ = 0;
   size_t text_size_ = 0;
   size_t allowed_uses_ = max_repeats;

@@ -59,8 +59,8 @@ class Emitter {
   StockViews views_;
 };
 
-// What evaluate_program makes of a file with this graph.
-Program program_of(const NodePtr& graph, const Evaluation& evaluation);
+// The program that `module`, the value of `graph`, stands for.
+Program program_of(Module module, const Node& graph, Evaluator& evaluator);
 
 // Copies the parts' switches, plugin passes and constraints. `linked` holds the objects.
 void add_wishes(const Module& module, const std::string& linked, const Evaluator& evaluator,

@@ -39,12 +39,13 @@ void name_after(const Part& part, InputLog& inputs, Program& program) {
 }  // namespace
 
 Program evaluate_program(const std::string& file, const Evaluation& evaluation) {
-  return modules::program_of(graph_of(file, evaluation), evaluation);
+  const NodePtr graph = graph_of(file, evaluation);
+  Evaluator evaluator(evaluation);
+  return program_of(evaluator.evaluate(*graph), *graph, evaluator);
 }
 
-Program modules::program_of(const NodePtr& graph, const Evaluation& evaluation) {
-  Evaluator evaluator(evaluation);
-  Module module = evaluator.evaluate(*graph);
+Program modules::program_of(Module module, const Node& graph, Evaluator& evaluator) {
+  const Evaluation& evaluation = evaluator.evaluation();
   Program program;
   if (runs_as_it_is(module)) {
     name_after(module.parts[0], *evaluation.inputs, program);
@@ -54,8 +55,8 @@ Program modules::program_of(const NodePtr& graph, const Evaluation& evaluation) 
   } else {
     evaluator.store().add_needed(module);
     const Part* stock = module.executable();
-    program = Emitter(module, *graph, evaluator).program();
-    program.identity = real_path(graph->path);
+    program = Emitter(module, graph, evaluator).program();
+    program.identity = real_path(graph.path);
     if (stock != nullptr) name_after(*stock, *evaluation.inputs, program);
   }
   program.changes_behaviour |= evaluator.verified_a_file() || !program.plugin_passes.empty();

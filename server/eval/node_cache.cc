@@ -5,8 +5,11 @@ namespace omos::modules {
 
 void NodeCache::plan(const Node& root) {
   if (!planned_.insert(root.key).second) return;
+  if (root.programs && root.programs->contains(chosen_program_))
+    return plan(*root.operands[root.programs->at(chosen_program_)]);
   for (size_t i = 0; i < root.operands.size(); ++i) {
     const Node& operand = *root.operands[i];
+    if (operand.op <= Op::integer) continue;  // text is not evaluated
     // `within` evaluates its second operand for each library, but not all of that uses `it`.
     const size_t its_around = root.free_its.size() + (root.op == Op::within && i == 1 ? 1 : 0);
     if (planned_.contains(operand.key) || operand.free_its.size() < its_around) keep(operand);

@@ -36,6 +36,9 @@ struct NodeValue {
 
 class NodeCache {
  public:
+  // Of a multiplex that has `chosen_program`, only that one is evaluated.
+  explicit NodeCache(std::string chosen_program) : chosen_program_(std::move(chosen_program)) {}
+
   // Finds the nodes under `root` that will be asked for more than once.
   void plan(const Node& root);
   bool keeps(const Node& node) const { return kept_.contains(node.key); }
@@ -47,6 +50,7 @@ class NodeCache {
  private:
   void keep(const Node& node);
 
+  std::string chosen_program_;
   std::set<size_t> planned_;
   std::set<size_t> kept_;
   std::map<ValueKey, NodeValue> values_;

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "proto/pseudo_variables.h"
 #include "server/eval/compiler.h"
 #include "server/eval/node_cache.h"
 #include "server/eval/unit_store.h"
@@ -23,7 +24,9 @@ namespace omos::modules {
 class NodeEvaluator {
  public:
   explicit NodeEvaluator(const Evaluation& evaluation)
-      : evaluation_(evaluation), store_(evaluation) {}
+      : evaluation_(evaluation),
+        store_(evaluation),
+        cache_(evaluation.variable(launch::program_variable)) {}
   NodeEvaluator(const NodeEvaluator&) = delete;
   NodeEvaluator& operator=(const NodeEvaluator&) = delete;
   virtual ~NodeEvaluator() = default;

@@ -25,13 +25,13 @@ std::vector<std::string> check_graph(const NodePtr& graph, const Evaluation& eva
       return evaluator.warnings();
     }
   }
-  return program_of(graph, evaluation).warnings;
+  return program_of(std::move(module), *graph, evaluator).warnings;
 } catch (const SeveralPrograms& several) {
   std::vector<std::string> warnings;
   if (!several.is_expected) warnings = {several.what()};
+  Evaluation choice = evaluation;
   for (const std::string& name : several.names) {
-    Evaluation choice = evaluation;
-    choice.variables.push_back(fmt::format("{}={}", launch::program_variable, name));
+    set_in(choice.variables, launch::program_variable, name);
     for (std::string& warning : check_graph(graph, choice)) warnings.push_back(std::move(warning));
   }
   return warnings;
