@@ -49,19 +49,20 @@ struct LinkRun {
 
 // Links again if an input changed meanwhile, since the linker maps its files and may have seen both
 // versions of it.
-LinkRun run_linker(LinkRequest request, const Evaluation& evaluation) {
+LinkRun run_linker(LinkRequest request, const Evaluation& evaluation, int runs_left = 40) {
   const cache::DerivedFiles store(evaluation.derived_folder);
   InputLog log(store.folder());
   request.log = &log;
   request.derived_folder = [&] { return store.folder(); };
   LinkRun run;
-  bool is_steady = true;
+  std::string changed;
   const auto note_reads = [&] {
     for (const Input& input : log.all()) {
       if (store.holds(input.path)) continue;
       evaluation.inputs->note(input.kind, input.path);
       run.reads.push_back({read_kind_of(input.kind), input.path});
-      is_steady &= input.kind != InputKind::content || stamp_of(input.path) == input.stamp;
+      if (input.kind == InputKind::content && stamp_of(input.path) != input.stamp)
+        changed = input.path;
     }
   };
   try {
@@ -71,7 +72,9 @@ LinkRun run_linker(LinkRequest request, const Evaluation& evaluation) {
     throw;
   }
   note_reads();
-  return is_steady ? run : run_linker(std::move(request), evaluation);
+  if (changed.empty()) return run;
+  if (runs_left == 1) throw Error(Status::failed, changed + " keeps changing while it is linked");
+  return run_linker(std::move(request), evaluation, runs_left - 1);
 }
 
 }  // namespace
