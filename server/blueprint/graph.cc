@@ -349,22 +349,29 @@ class GraphBuilder {
       bound_its_ += binds_it;
       const NodePtr value = expand(form, binds_it ? with_it : scope);
       bound_its_ -= binds_it;
-      if ((kinds[i] == 't' || kinds[i] == 'f') && !is_text(*value))
-        fail_at(form.where, "a string is expected here", fmt::format("write {}", entry.usage));
-      if (entry.op == Op::multiplex)
-        node.operands.push_back(as_named_program(value));
-      else if (kinds[i] == 'f')
-        node.operands.push_back(as_file_name(*value));
-      else
-        node.operands.push_back(kinds[i] == 'm' ? as_module(value) : value);
+      node.operands.push_back(as_operand(entry, kinds[i], form, value));
     }
-    if (entry.op == Op::multiplex)
+    return finish_call(node);
+  }
+
+  // This and the next are not inlined, to keep them off the stack of each of 1,000 levels.
+  [[gnu::noinline]] NodePtr as_operand(const Operator& entry, char kind, const Form& form,
+                                       const NodePtr& value) {
+    if ((kind == 't' || kind == 'f') && !is_text(*value))
+      fail_at(form.where, "a string is expected here", fmt::format("write {}", entry.usage));
+    if (entry.op == Op::multiplex) return as_named_program(value);
+    if (kind == 'f') return as_file_name(*value);
+    return kind == 'm' ? as_module(value) : value;
+  }
+
+  [[gnu::noinline]] NodePtr finish_call(Node& node) {
+    if (node.op == Op::multiplex)
       node.programs = std::make_shared<std::map<std::string, size_t>>(index_programs(node));
-    if (entry.op == Op::concat) {
+    if (node.op == Op::concat) {
       for (const NodePtr& piece : std::exchange(node.operands, {})) {
         concatenated_ += piece->text.size();
         if (concatenated_ > max_blueprint_size)
-          fail_at(call.where, "concat makes more than 16 MiB of text", "put the text in a file");
+          fail_at(node.where, "concat makes more than 16 MiB of text", "put the text in a file");
         // A compiler would take a leading zero for octal.
         const bool is_decimal =
             piece->op == Op::integer && piece->text.find_first_of("xX") == std::string::npos;

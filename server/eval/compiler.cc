@@ -82,6 +82,7 @@ std::vector<cache::Read> run_compiler(std::vector<std::string> command, bool use
     return run_compiler(command, true, compilation, source, scratch);
   }
   std::vector<cache::Read> reads;
+  reads.reserve(found.files.size() + found.programs.size());
   for (const std::string& path : found.files) reads.push_back({cache::ReadKind::bytes, path});
   for (const std::string& path : found.programs) reads.push_back({cache::ReadKind::identity, path});
   return reads;

@@ -62,6 +62,7 @@ class PassProcess {
     if (id_ < 0) fail_errno("cannot start it");
     if (id_ != 0) return;
     isolate(their_channel.get(), their_output.get());
+    ::signal(SIGSEGV, SIG_DFL);  // a sanitizer's handler would take the pass's crash for ours
     host_pass(pass, editor, child_channel);
   }
   PassProcess(const PassProcess&) = delete;
