@@ -25,6 +25,10 @@ bool was_written_since(int64_t tick_ns, ReadKind kind, const FileStamp& stamp) {
          stamp.changed_ns >= tick_ns && stamp.changed_ns <= wall_clock_ns();
 }
 
+void add_read(DerivedKey& key, const Read& read, const std::string& state) {
+  key.add(static_cast<char>(read.kind), read.path, state);
+}
+
 }  // namespace
 
 Derivation::Derivation(DerivedFiles store, DerivedKey key, InputLog& inputs)
@@ -51,19 +55,15 @@ std::string Derivation::state_of(const Read& read) const {
   return {};
 }
 
-DerivedKey Derivation::result_key(const std::vector<Read>& reads) const {
-  DerivedKey key = key_.of_kind("result");
-  for (const Read& read : reads) key.add(static_cast<char>(read.kind), read.path, state_of(read));
-  return key;
-}
-
 std::optional<DerivedResult> Derivation::find() const {
   const std::optional<std::string> list = store_.find(key_);
   if (!list) return std::nullopt;
-  std::vector<Read> reads;
-  for (const std::string& item : split(*list, end_of_text))
-    reads.push_back({static_cast<ReadKind>(item[0]), item.substr(1)});
-  const std::optional<std::string> record = store_.find(result_key(reads));
+  DerivedKey key = key_.of_kind("result");
+  for (const std::string& item : split(*list, end_of_text)) {
+    const Read read{static_cast<ReadKind>(item[0]), item.substr(1)};
+    add_read(key, read, state_of(read));
+  }
+  const std::optional<std::string> record = store_.find(key);
   if (!record) return std::nullopt;
   const std::vector<std::string> texts = split(*record, end_of_text);
   DerivedResult result{path_from(store_.folder(), texts.at(0)), {texts.begin() + 2, texts.end()}};
@@ -80,20 +80,24 @@ void Derivation::begin(const std::vector<Read>& known) {
 }
 
 bool Derivation::save(const std::vector<Read>& reads, const DerivedResult& result) const {
-  const DerivedKey key = result_key(reads);
-  // Times do not show that a link on the way now leads to another file.
-  for (const auto& [read, state] : known_)
-    if (state_of(read) != state) return false;
+  DerivedKey key = key_.of_kind("result");
   std::string list;
+  bool is_unchanged = true;
   bool identities_hold = true;
   for (const Read& read : reads) {
+    const std::string state = state_of(read);
+    add_read(key, read, state);
     list.append(1, static_cast<char>(read.kind)).append(read.path).append(end_of_text);
     const FileStamp stamp = stamp_of(read.path);
+    // Unlike times, the state also shows that a link on the way now leads to another file.
+    const auto known = known_.find(read);
+    is_unchanged &= known != known_.end() ? known->second == state
+                                          : !was_written_since(first_tick_ns_, read.kind, stamp);
     if (read.kind == ReadKind::identity)
       identities_hold &= stamp == inputs_.note(InputKind::content, read.path).stamp &&
                          is_settled(stamp, began_ns_);
-    if (!known_.contains(read) && was_written_since(first_tick_ns_, read.kind, stamp)) return false;
   }
+  if (!is_unchanged) return false;
   if (!identities_hold) return true;
   store_.save(key, join({name_of(result.file), std::to_string(stamp_of(result.file).size),
                          join(result.warnings, end_of_text)},

@@ -48,7 +48,6 @@ class Derivation {
 
  private:
   std::string state_of(const Read& read) const;
-  DerivedKey result_key(const std::vector<Read>& reads) const;
 
   DerivedFiles store_;
   DerivedKey key_;

@@ -42,8 +42,8 @@ struct Node {
   // The same for two nodes of a graph if they are the same expression with the same operands, as
   // when a blueprint is used twice.
   size_t key = 0;
-  std::vector<uint64_t>
-      free_its;  // the numbers of the `it`s that it uses and does not bind; sorted
+  // The numbers of the `it`s that it uses and does not bind, sorted.
+  std::vector<uint64_t> free_its;
 
   const std::string& text_at(size_t operand) const { return operands.at(operand)->text; }
 };

@@ -37,6 +37,7 @@ void refuse_depth(size_t depth, const Location& where) {
 size_t NodeMaker::ByExpression::operator()(const NodePtr& node) const {
   size_t hash = std::hash<std::string>()(node->text) + node->where.offset +
                 std::hash<const SourceText*>()(node->where.source.get());
+  if (node->inclusion) hash += std::hash<std::string>()(node->inclusion->path);
   for (const NodePtr& operand : node->operands) hash = hash * 31 + operand->key;
   return hash;
 }

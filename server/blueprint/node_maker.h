@@ -34,8 +34,8 @@ class NodeMaker {
   void count_use(const Node& node, UseCounts& counts) const;
   void count_all_uses(const Node& node, UseCounts& counts) const;
 
-  std::unordered_set<NodePtr, ByExpression, ByExpression>
-      expressions_;  // the first node with each key
+  // The first node with each key.
+  std::unordered_set<NodePtr, ByExpression, ByExpression> expressions_;
   size_t node_count_ = 0;
   size_t text_size_ = 0;
   size_t allowed_uses_ = max_repeats;
