@@ -5,6 +5,7 @@
 #include <cstring>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "base/error.h"
 
@@ -30,8 +31,12 @@ inline std::string_view text_of(Bytes bytes) {
   return {reinterpret_cast<const char*>(bytes.data()), bytes.size()};
 }
 
+inline bool lies_in(Bytes bytes, uint64_t offset, uint64_t size) {
+  return offset <= bytes.size() && size <= bytes.size() - offset;
+}
+
 inline Bytes slice(Bytes bytes, uint64_t offset, uint64_t size) {
-  if (offset > bytes.size() || size > bytes.size() - offset)
+  if (!lies_in(bytes, offset, size))
     fail("truncated or damaged: {} bytes at offset {} lie outside {}", size, offset, bytes.size());
   return bytes.subspan(offset, size);
 }
@@ -47,6 +52,12 @@ T load(Bytes bytes, uint64_t offset = 0) {
 template <typename T>
 std::string_view record_text(const T& record) {
   return {reinterpret_cast<const char*>(&record), sizeof(T)};
+}
+
+// The bytes of a table of fixed-size records, such as symbols, relocations or program headers.
+template <typename T>
+std::string_view records_text(const std::vector<T>& records) {
+  return {reinterpret_cast<const char*>(records.data()), records.size() * sizeof(T)};
 }
 
 }  // namespace omos

@@ -85,7 +85,9 @@ bool peer_is_this_user(int socket) {
   return peer_of(socket).uid == user;
 }
 
-bool SocketAddress::bind(int socket) const { return use_address(SYS_bind, socket, path_); }
-bool SocketAddress::connect(int socket) const { return use_address(SYS_connect, socket, path_); }
+bool bind_to(int socket, const std::string& path) { return use_address(SYS_bind, socket, path); }
+bool connect_to(int socket, const std::string& path) {
+  return use_address(SYS_connect, socket, path);
+}
 
 }  // namespace omos

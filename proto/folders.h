@@ -49,16 +49,9 @@ void make_own_folder(const std::string& path);
 ucred peer_of(int socket);
 bool peer_is_this_user(int socket);
 
-// A path as bind and connect take it. One that is too long goes through its folder's descriptor.
-class SocketAddress {
- public:
-  explicit SocketAddress(std::string path) : path_(std::move(path)) {}
-  // Both set errno if they return false.
-  bool bind(int socket) const;
-  bool connect(int socket) const;
-
- private:
-  std::string path_;
-};
+// As bind and connect, but a path that is too long goes through its folder's descriptor. Both set
+// errno if they return false.
+bool bind_to(int socket, const std::string& path);
+bool connect_to(int socket, const std::string& path);
 
 }  // namespace omos

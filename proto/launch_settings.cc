@@ -3,13 +3,12 @@
 
 #include <sys/resource.h>
 
-#include <algorithm>
 #include <array>
 #include <climits>
 
 #include "base/files.h"
-#include "base/text.h"
 #include "base/variables.h"
+#include "proto/bare_text.h"
 #include "proto/folders.h"
 #include "proto/launch.h"
 
@@ -23,10 +22,9 @@ LaunchSettings LaunchSettings::current(const std::string& file) {
   else if (!file.starts_with('/'))
     fail_errno("{}: the working folder", file);
   launch.file = path_from(launch.working_folder, file);
-  const std::vector<std::string> keyed = split(launch::keyed_names, " ");
   for (const std::string& entry : own_variables())
     if (const std::string_view name = variable_name(entry);
-        name != entry && std::ranges::count(keyed, name) != 0)
+        name != entry && bare::is_listed(name, launch::keyed_names))
       launch.variables.push_back(entry);
   for (std::string& variable : user_root_variables())
     launch.variables.push_back(std::move(variable));

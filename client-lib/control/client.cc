@@ -70,8 +70,7 @@ std::optional<ControlClient> ControlClient::connect(const std::string& socket,
   const timeval limit{timeout.count() / 1000, timeout.count() % 1000 * 1000};
   for (const int option : {SO_RCVTIMEO, SO_SNDTIMEO})
     ::setsockopt(connection.get(), SOL_SOCKET, option, &limit, sizeof limit);
-  const SocketAddress address(path);
-  if (!address.connect(connection.get())) {
+  if (!connect_to(connection.get(), path)) {
     if (errno == ENOENT || errno == ECONNREFUSED) return std::nullopt;
     fail_errno("cannot reach the daemon at {}", path);
   }

@@ -121,7 +121,7 @@ std::string find_file(const std::string& name) {
 }
 
 bool is_same_file(const std::string& one, const std::string& other) {
-  return bare::same_file(bare::status_of(one.c_str()), bare::status_of(other.c_str()));
+  return bare::is_same_file(one.c_str(), other.c_str());
 }
 
 void refuse_if_input(const std::string& output, const std::vector<std::string>& inputs,

@@ -63,6 +63,14 @@ Range relro_pages(const ElfModule& elf) {
           {align_down(relro->p_vaddr + relro->p_memsz, page_size)}};
 }
 
+Address first_writable_page(const ElfModule& elf, Address base, Range span) {
+  Address first = span.end;
+  for (const Elf64_Phdr& segment : loaded_segments(elf))
+    if ((segment.p_flags & PF_W) != 0)
+      first = std::min(first, moved(pages_of(segment), base).start);
+  return first;
+}
+
 uint64_t read_only_size(const ModuleFile& file) {
   uint64_t size = 0;
   for (const Elf64_Phdr& segment : loaded_segments(*file.elf)) {

@@ -53,6 +53,8 @@ struct LoadedModules {
 
 // The size of the segments in front of the first writable one.
 uint64_t read_only_size(const ModuleFile& file);
+// No relocation changes what lies in front of this address. `span.end` if nothing is writable.
+Address first_writable_page(const ElfModule& elf, Address base, Range span);
 
 // Opens each file once, through its view, and logs all that a capture looks at.
 class ModuleFiles {

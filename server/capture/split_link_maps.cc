@@ -74,8 +74,7 @@ class LinkMapEditor {
     std::ranges::sort(rows, {}, &ObjectRow::start);
     if (rows.size() * sizeof(ObjectRow) > room.size())
       give_up("_dl_find_object's table is too long");
-    tracee_.write(room.start,
-                  {reinterpret_cast<const char*>(rows.data()), rows.size() * sizeof(ObjectRow)});
+    tracee_.write(room.start, records_text(rows));
     tracee_.write(pointer, record_text(room.start.value));
     tracee_.write(count, record_text(uint64_t{rows.size()}));
   }

@@ -129,9 +129,8 @@ void remove_dead_socket(const std::string& path) {
 Fd listen_at(const std::string& path, int type) {
   remove_dead_socket(path);
   Fd socket(::socket(AF_UNIX, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  const SocketAddress address(path);
   const mode_t mask = ::umask(0177);
-  const bool bound = address.bind(socket.get());
+  const bool bound = bind_to(socket.get(), path);
   ::umask(mask);
   if (!bound || ::listen(socket.get(), SOMAXCONN) != 0) fail_errno("cannot listen at {}", path);
   return socket;
@@ -140,8 +139,7 @@ Fd listen_at(const std::string& path, int type) {
 // A full queue also means that somebody listens.
 bool someone_listens(const std::string& path) {
   const Fd socket(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  const SocketAddress address(path);
-  if (!address.connect(socket.get())) {
+  if (!connect_to(socket.get(), path)) {
     if (errno == EPROTOTYPE) fail("{} is another program's socket; set OMOS_SOCKET", path);
     return errno == EAGAIN;
   }

@@ -85,4 +85,8 @@ void for_each_gnu_note(Bytes notes, uint32_t type, const std::function<void(Byte
 // The addresses that a DT_RELR table relocates, in its order.
 std::vector<uint64_t> read_packed_relocations(Bytes table);
 
+class ElfModule;
+// A program runs without section headers, so a file with damaged ones is taken to have none.
+ElfFile sections_of(const ElfModule& elf);
+
 }  // namespace omos

@@ -8,10 +8,6 @@
 namespace omos {
 namespace {
 
-bool lies_in(Bytes file, uint64_t offset, uint64_t size) {
-  return offset <= file.size() && size <= file.size() - offset;
-}
-
 ElfProbe refusal(ElfKind kind, std::string problem, uint16_t type = ET_NONE) {
   return {.kind = kind, .type = type, .problem = std::move(problem)};
 }

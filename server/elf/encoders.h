@@ -12,12 +12,6 @@
 
 namespace omos {
 
-// The bytes of a table of fixed-size records, such as symbols, relocations or program headers.
-template <typename T>
-std::string_view records_text(const std::vector<T>& records) {
-  return {reinterpret_cast<const char*>(records.data()), records.size() * sizeof(T)};
-}
-
 // What the file header and the two header tables say.
 struct ElfHeaders {
   std::string file_start() const;  // the file header, then the program headers

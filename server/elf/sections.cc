@@ -49,4 +49,8 @@ std::string ElfModule::build_id() const {
   return id;
 }
 
+ElfFile sections_of(const ElfModule& elf) {
+  return elf.sections().empty() ? ElfFile() : ElfFile::with_sections(elf.bytes());
+}
+
 }  // namespace omos

@@ -35,8 +35,8 @@ std::shared_ptr<const ElfModule> open_client(const Evaluation& evaluation) {
 // Those of the `wanted` names that only the client's full symbol table defines.
 Values unexported_symbols(const ElfModule& client, std::set<std::string> wanted) {
   for (const DynamicSymbol& symbol : client.definitions()) wanted.erase(symbol.name);
-  if (wanted.empty() || client.sections().empty()) return {};
-  const SymbolSection table = ElfFile::with_sections(client.bytes()).symbols(SHT_SYMTAB);
+  if (wanted.empty()) return {};
+  const SymbolSection table = sections_of(client).symbols(SHT_SYMTAB);
 
   Values values;
   std::set<std::string> ambiguous;

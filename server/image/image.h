@@ -38,7 +38,6 @@ struct ImageModule {
   Address base;                          // added to the file's virtual addresses
   Range span;                            // its pages, but for split_data
   Range split_data;                      // of a split library: what remains writable, to the byte
-  bool shares_data_pages = false;        // with other split libraries
   Range huge_code;  // the huge pages that its code lies on, with padding; not for a split library
   bool is_interpreter = false;
   Address entry_pointers;  // see routines.h; zero if they were not found

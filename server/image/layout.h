@@ -39,6 +39,7 @@ struct PlannedMapping {
   uint64_t offset = 0;
 
   bool is_huge() const { return backing == Backing::huge_code || backing == Backing::huge_zeros; }
+  std::string module_text() const { return module != nullptr ? module->path : "(split libraries)"; }
   std::string protection_text() const {  // as in /proc/PID/maps
     const auto letter = [&](int bit, char yes) { return (protection & bit) != 0 ? yes : '-'; };
     return {letter(PROT_READ, 'r'), letter(PROT_WRITE, 'w'), letter(PROT_EXEC, 'x')};

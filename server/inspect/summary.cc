@@ -30,9 +30,9 @@ using SectionType = lief::Section::TYPE;
 constexpr size_t header_size = 64;
 
 // LIEF returns what it could read of a truncated file, which would give counts that are too low.
-bool is_whole(const lief::Binary& file, uint64_t file_size) {
+bool is_whole(const lief::Binary& file, Bytes bytes) {
   const auto fits = [&](uint64_t offset, uint64_t size) {
-    return size == 0 || (offset <= file_size && size <= file_size - offset);
+    return size == 0 || lies_in(bytes, offset, size);
   };
   for (const lief::Segment& segment : file.segments())
     if (!fits(segment.file_offset(), segment.physical_size())) return false;
@@ -53,7 +53,7 @@ std::unique_ptr<const lief::Binary> parse(const std::string& path, Bytes bytes) 
   LIEF::logging::disable();
   std::unique_ptr<const lief::Binary> file =
       lief::Parser::parse(std::make_unique<LIEF::SpanStream>(bytes.data(), bytes.size()));
-  if (!file || !is_whole(*file, bytes.size())) fail("{}: truncated or damaged", path);
+  if (!file || !is_whole(*file, bytes)) fail("{}: truncated or damaged", path);
   const lief::Header& header = file->header();
   if (header.machine_type() != static_cast<lief::ARCH>(arch::machine.elf_number) ||
       header.identity_class() != lief::Header::CLASS::ELF64)

@@ -30,7 +30,7 @@ void fail_damaged(std::string_view file, std::string_view cause) {
 ElfFile open_elf(Bytes bytes, std::string_view file) {
   if (const std::string other = foreign_architecture(bytes); !other.empty())
     throw FileError(fmt::format("{0} is for {1}, not {2}\n  rebuild it for {2}", file, other,
-                                target::machine_name));
+                                arch::machine.name));
   return reading(file, [&] { return ElfFile::with_sections(bytes); });
 }
 

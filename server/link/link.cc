@@ -67,8 +67,6 @@ void run(Linker& linker) {
 }  // namespace
 }  // namespace linker
 
-std::string default_interpreter() { return linker::target::interpreter; }
-
 LinkResult link(const LinkRequest& request) {
   auto state = std::make_unique<linker::Linker>(request);
   linker::run(*state);

@@ -15,6 +15,7 @@
 #include "base/bytes.h"
 #include "base/error.h"
 #include "base/inputs.h"
+#include "server/arch/machine.h"
 
 namespace omos {
 
@@ -82,8 +83,6 @@ struct ExportScript {
   bool binds_others = true;  // a shared library binds to itself what its dynamic list leaves out
 };
 
-std::string default_interpreter();  // the machine's ld.so
-
 struct LinkRequest {
   // Archives are searched whatever their position; of two that define a name, the first wins.
   std::vector<LinkInput> inputs;
@@ -96,7 +95,7 @@ struct LinkRequest {
   std::optional<uint64_t> data_address;  // of the writable segment; by default after the code
   std::map<std::string, uint64_t, std::less<>> section_addresses;
   std::string entry;  // by default _start
-  std::string interpreter = default_interpreter();
+  std::string interpreter{arch::machine.interpreter_path};
   std::string soname;
   std::vector<std::string> run_paths;
   std::vector<std::pair<int64_t, std::string>> dynamic_names;  // such as DT_FILTER and DT_AUDIT

@@ -98,7 +98,7 @@ class SectionReader {
   bool belongs_in_output(const Elf64_Shdr& header) {
     if (is_table(header.sh_type)) return false;
     if (header.sh_type == SHT_REL)
-      fail("it has REL relocations, which {} does not use", target::machine_name);
+      fail("it has REL relocations, which {} does not use", arch::machine.name);
     if ((header.sh_flags & SHF_EXCLUDE) != 0) return false;
     if ((header.sh_flags & SHF_LINK_ORDER) != 0 && header.sh_link >= dropped_.size())
       fail("a section is linked to section {}, which does not exist", header.sh_link);

@@ -49,8 +49,8 @@ class ScriptExpander {
         reader.expect(")");
       } else if (reader.accept("OUTPUT_FORMAT") || reader.accept("OUTPUT_ARCH")) {
         reader.expect("(");
-        if (!reader.word().ends_with(target::machine_name))
-          reader.complain(fmt::format("the script is not for {}", target::machine_name));
+        if (!reader.word().ends_with(arch::machine.name))
+          reader.complain(fmt::format("the script is not for {}", arch::machine.name));
         while (!reader.accept(")")) reader.word();
       } else if (settings_ == nullptr || !read_setting(reader, input.path)) {
         reader.complain(fmt::format(

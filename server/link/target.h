@@ -1,5 +1,6 @@
-// Everything that the linker knows about the machine that it links for. One folder, today x86_64/,
-// defines all that is declared in namespace `target`, and no file outside it includes its headers.
+// What the linker knows about the machine that it links for, beyond arch::machine. One folder,
+// today x86_64/, defines all that is declared in namespace `target`, and no file outside it
+// includes its headers.
 #pragma once
 
 #include <optional>
@@ -11,14 +12,12 @@ namespace omos::linker::target {
 
 // Names and paths.
 
-extern const char* const machine_name;        // in messages, and at the end of a script's formats
 extern const char* const name_of_32_bit_abi;  // of ELF32 files for the same machine
 extern const char* const emulation;           // the value of ld's -m
 extern const char* const output_format;       // the value of ld's --oformat
 // The keywords of ld's -z for the bits of LinkRequest::needed_isa_levels, separated by spaces. Each
 // opens with the machine's name.
 extern const char* const isa_levels;
-extern const char* const interpreter;
 extern const std::span<const char* const> library_folders;
 extern const std::span<const char* const> gcc_folders;  // with a folder in them for each version
 

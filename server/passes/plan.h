@@ -19,11 +19,10 @@ constexpr uint64_t least_huge_code = 1 << 20;
 
 struct PlannedModule {
   const ModuleFile* file = nullptr;
-  // These four are handed on to the ImageModule.
+  // These three are handed on to the ImageModule.
   PassSet passes;
   std::map<std::string, uint64_t> counts;
   std::map<std::string, std::string> left_out;
-  bool shares_data_pages = false;
 
   std::optional<uint64_t> split_offset;  // of a split library's code, within their block
 };

@@ -13,15 +13,6 @@ namespace {
 // The rest of launch::max_regions is left to large libraries.
 constexpr size_t max_small_regions = 150;
 
-// No relocation changes what lies in front of this address.
-Address first_writable_page(const ImageModule& module) {
-  Address first = module.span.end;
-  for (const Elf64_Phdr& segment : loaded_segments(*module.elf))
-    if ((segment.p_flags & PF_W) != 0)
-      first = std::min(first, moved(pages_of(segment), module.base).start);
-  return first;
-}
-
 }  // namespace
 
 // Chooses the modules, so that later passes write nothing into them that belongs to one program.
@@ -42,7 +33,7 @@ void share_code(const RegionsStage& stage) {
   for (PlannedMapping& mapping : stage.layout.mappings) {
     const ImageModule* module = mapping.module;
     if (module != nullptr && module->shares_code && module != &stage.capture.image.executable() &&
-        mapping.range.end <= first_writable_page(*module))
+        mapping.range.end <= first_writable_page(*module->elf, module->base, module->span))
       mapping.backing = Backing::own_code;
   }
 }

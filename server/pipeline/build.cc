@@ -109,7 +109,6 @@ class ProgramBuild {
       module.passes = planned.passes;
       module.counts = planned.counts;
       module.left_out = planned.left_out;
-      module.shares_data_pages = planned.shares_data_pages;
       if (const auto block = std::ranges::find(plan.blocks, &planned, &PlannedBlock::module);
           block != plan.blocks.end())
         module.huge_code = block->huge_code;

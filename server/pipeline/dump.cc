@@ -26,12 +26,10 @@ class AddressNames {
     for (const ImageModule& module : image.modules) {
       for (const DynamicSymbol& symbol : module.elf->definitions())
         add(module.base + symbol.value, symbol.name, symbol.size, symbol.type);
-      if (!module.elf->sections().empty()) {
-        const SymbolSection all = ElfFile::with_sections(module.elf->bytes()).symbols(SHT_SYMTAB);
-        for (const Elf64_Sym symbol : all.entries)
-          add(module.base + symbol.st_value, all.names.at(symbol.st_name), symbol.st_size,
-              ELF64_ST_TYPE(symbol.st_info));
-      }
+      const SymbolSection all = sections_of(*module.elf).symbols(SHT_SYMTAB);
+      for (const Elf64_Sym symbol : all.entries)
+        add(module.base + symbol.st_value, all.names.at(symbol.st_name), symbol.st_size,
+            ELF64_ST_TYPE(symbol.st_info));
       for (const auto table : {module.elf->relocations(), module.elf->plt_relocations()})
         for (const Elf64_Rela& relocation : table)
           if (const size_t index = ELF64_R_SYM(relocation.r_info); index != 0)
@@ -159,10 +157,9 @@ std::string_view backing_name(Backing backing) {
 std::string layout_text(const Layout& layout) {
   std::string text;
   for (const PlannedMapping& mapping : layout.mappings)
-    text +=
-        fmt::format("mapping {} {} {}{} {}\n", range_text(mapping.range), mapping.protection_text(),
-                    backing_name(mapping.backing), mapping.is_overlay ? " overlay" : "",
-                    mapping.module != nullptr ? mapping.module->path : "(split libraries)");
+    text += fmt::format("mapping {} {} {}{} {}\n", range_text(mapping.range),
+                        mapping.protection_text(), backing_name(mapping.backing),
+                        mapping.is_overlay ? " overlay" : "", mapping.module_text());
   return text;
 }
 

@@ -8,13 +8,6 @@
 namespace omos {
 namespace {
 
-// The distance from a module's first page to its first writable one.
-uint64_t data_offset(const ModuleFile& file) {
-  for (const Elf64_Phdr& segment : loaded_segments(*file.elf))
-    if ((segment.p_flags & PF_W) != 0) return pages_of(segment).start - file.span.start;
-  return file.span.size();
-}
-
 // The whole huge pages between the start of a block's padding and its data.
 Range huge_pages_of(const Block& block, Address start) {
   uint64_t first = align_down(start.value, huge_page_size);
@@ -41,7 +34,7 @@ Block block_for(const Program& program, const ModuleFile& file, const LoadedFile
   Block block{.name = file.real_path,
               .size = file.span.size(),
               .alignment = file.alignment,
-              .data_offset = data_offset(file),
+              .data_offset = first_writable_page(*file.elf, {}, file.span) - file.span.start,
               .shared = &file != files.executable};
   if (file.elf->header().e_type == ET_EXEC) block.fixed = file.span.start;
   if (const auto wishes = program.constraints.find(block.name); wishes != program.constraints.end())
@@ -78,7 +71,7 @@ Bases place_blocks(Plan& plan, const std::string& state_file) {
     if (planned.module != nullptr && planned.module->file == plan.files.interpreter)
       stay_near_libc(plan.blocks, blocks.back());
   }
-  const std::vector<Address> starts = place_units(blocks, state_file);
+  const std::vector<Address> starts = choose_starts(blocks, state_file);
 
   Bases bases;
   for (size_t index = 0; index < starts.size(); ++index) {

@@ -16,7 +16,7 @@ inline std::string placement_file(const std::string& state_folder) {
 // Sets Plan::blocks: one for each whole module, and one for all split libraries.
 void make_blocks(const Program& program, Plan& plan);
 
-// Gives each block its start. `state_file` is as for place_units.
+// Gives each block its start. `state_file` is as for choose_starts.
 Bases place_blocks(Plan& plan, const std::string& state_file);
 
 }  // namespace omos

@@ -20,7 +20,7 @@ void describe(const PlannedMapping& mapping, control::ReportedMapping& reported)
   set_range(reported, mapping.range);
   reported.set_protection(mapping.protection_text());
   reported.set_huge(mapping.is_huge());
-  reported.set_module(mapping.module != nullptr ? mapping.module->path : "(split libraries)");
+  reported.set_module(mapping.module_text());
 }
 
 void describe(const ImageModule& module, Range huge, control::ReportedModule& reported) {

@@ -264,7 +264,8 @@ Fd lock_state(const std::string& state_file) {
 
 }  // namespace
 
-std::vector<Address> place_units(const std::vector<Block>& blocks, const std::string& state_file) {
+std::vector<Address> choose_starts(const std::vector<Block>& blocks,
+                                   const std::string& state_file) {
   const Fd lock = lock_state(state_file);
   Window window = read_window(state_file);
   std::vector<Address> starts = Placer(blocks, window).run();

@@ -28,7 +28,7 @@ struct Block {
 // addresses under a lock, and is drawn afresh if absent or damaged. Throws Error if requirements
 // collide. A fixed or required address is met to the page, whatever the block's alignment and
 // phase.
-std::vector<Address> place_units(const std::vector<Block>& blocks, const std::string& state_file);
+std::vector<Address> choose_starts(const std::vector<Block>& blocks, const std::string& state_file);
 
 // A module that could not have its usual or preferred address, and so has another version.
 struct Conflict {

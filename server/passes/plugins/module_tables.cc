@@ -38,11 +38,6 @@ uint64_t address_in(const ImageModule& module, uint8_t type, uint64_t value) {
   return type == STT_TLS ? 0 : (module.base + value).value;
 }
 
-// A program runs without section headers, so a file with damaged ones is taken to have none.
-ElfFile sections_of(const ElfModule& elf) {
-  return elf.sections().empty() ? ElfFile() : ElfFile::with_sections(elf.bytes());
-}
-
 }  // namespace
 
 std::vector<AddressSlot> address_slots(const ElfModule& elf) {

@@ -137,11 +137,11 @@ void pack(std::vector<ChosenLibrary>& libraries, Plan& plan) {
   for (ChosenLibrary& library : libraries) {
     PlannedModule& module = *library.module;
     const Cut& cut = library.analysis.cut;
-    module.shares_data_pages = !uses_preinit || !has_own_constructors(*module.file->elf);
-    const uint64_t alignment = module.shares_data_pages ? cut.alignment : page_size;
+    const bool shares_data_pages = !uses_preinit || !has_own_constructors(*module.file->elf);
+    const uint64_t alignment = shares_data_pages ? cut.alignment : page_size;
     library.data_offset = align_up(top, alignment) + cut.data.start.value % alignment;
     top = library.data_offset + cut.data.size();
-    if (!module.shares_data_pages) top = align_up(top, page_size);
+    if (!shares_data_pages) top = align_up(top, page_size);
     module.split_offset = library.code_offset;
     module.passes.set(Pass::split, true);
     module.counts["references_moved"] = library.analysis.references.size();

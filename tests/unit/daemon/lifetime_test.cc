@@ -6,9 +6,9 @@
 namespace omos::daemon {
 namespace {
 
-Fd connect_to(const std::string& path) {
+Fd client_at(const std::string& path) {
   Fd client(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
-  REQUIRE(SocketAddress(path).connect(client.get()));
+  REQUIRE(connect_to(client.get(), path));
   return client;
 }
 
@@ -36,7 +36,7 @@ TEST_CASE_METHOD(TestDaemon, "the daemon exits after idle-exit without a request
   SECTION("from its start") { pass(0s); }
   SECTION("from the last request") {
     build_image_of("a");
-    const Fd client = connect_to(path("socket"));
+    const Fd client = client_at(path("socket"));
     send_waiting_request(client, *daemon, path("a"));
     pass(0s);
     pass(99s);
@@ -65,8 +65,8 @@ TEST_CASE_METHOD(
     TestDaemon,
     "a silent connection is closed after a minute, but not one that waits for a build") {
   write("a", "a");
-  const Fd silent = connect_to(path("socket"));
-  const Fd waiting = connect_to(path("socket"));
+  const Fd silent = client_at(path("socket"));
+  const Fd waiting = client_at(path("socket"));
   send_waiting_request(waiting, *daemon, path("a"));
   pass(0s);
   pass(59s);
@@ -79,10 +79,10 @@ TEST_CASE_METHOD(
 }
 
 TEST_CASE_METHOD(TestDaemon, "the connection that has been silent longest makes room") {
-  const Fd first = connect_to(path("socket"));
-  const Fd second = connect_to(path("socket"));
+  const Fd first = client_at(path("socket"));
+  const Fd second = client_at(path("socket"));
   pass(0s);
-  const Fd third = connect_to(path("socket"));
+  const Fd third = client_at(path("socket"));
   SECTION("at max-connections") {
     config().max_connections = 2;
     pass(0s);

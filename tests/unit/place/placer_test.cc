@@ -20,7 +20,7 @@ struct Fixture {
   std::string state = folder.path() + "/placement";
 
   std::vector<Address> place(const std::vector<Block>& blocks) const {
-    return place_units(blocks, state);
+    return choose_starts(blocks, state);
   }
 
   std::string complaint(const std::vector<Block>& blocks) const {

@@ -13,7 +13,7 @@ int main(int argc, char** argv) try {
     blocks[index] = {.name = fmt::format("/lib/{}", index), .size = (1 + index % 37) * page_size};
   const auto milliseconds = [&] {
     const std::clock_t start = std::clock();
-    place_units(blocks, folder.path() + "/placement");
+    choose_starts(blocks, folder.path() + "/placement");
     return 1e3 * static_cast<double>(std::clock() - start) / CLOCKS_PER_SEC;
   };
   const double fresh = milliseconds();

@@ -38,7 +38,7 @@ Fd new_socket() { return Fd(::socket(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0))
 
 Fd listener_at(const std::string& path) {
   Fd socket = new_socket();
-  REQUIRE(SocketAddress(path).bind(socket.get()));
+  REQUIRE(bind_to(socket.get(), path));
   REQUIRE(::listen(socket.get(), 8) == 0);
   return socket;
 }
@@ -95,10 +95,10 @@ TEST_CASE("a socket's folder may be long, but not its name") {
   const std::string folder = scratch.path() + "/" + std::string(200, 'f');
   make_folders(folder);
   const std::string path = folder + "/" + std::string(80, 'n');
-  CHECK_FALSE(SocketAddress(path).connect(new_socket().get()));
+  CHECK_FALSE(connect_to(new_socket().get(), path));
   const Fd listener = listener_at(path);
   CHECK(bare::connect_to_own(FakeCaller(), new_socket().get(), path.c_str()) == 0);
-  CHECK_THROWS_AS(SocketAddress(path + std::string(20, 'n')).bind(new_socket().get()), Error);
+  CHECK_THROWS_AS(bind_to(new_socket().get(), path + std::string(20, 'n')), Error);
 }
 
 }  // namespace
