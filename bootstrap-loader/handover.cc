@@ -39,7 +39,7 @@ Process make_room(const Process& process, const char* limit) {
 // The heap of a program that is not position-independent follows it, below 4 GiB, and old code that
 // keeps pointers in 32 bits relies on that. Its random offset is taken from the heap that the
 // kernel chose for the loader.
-void describe_layout(const ImageMapper& image, prctl_mm_map& map) {
+void describe_layout(const ImageMapper& image, bool is_loaders_heap, prctl_mm_map& map) {
   constexpr uint64_t low_limit = uint64_t{1} << 32;
   constexpr uint64_t heap_spread = 32 << 20;
   const uint64_t entry = image.manifest().entry;
@@ -53,7 +53,8 @@ void describe_layout(const ImageMapper& image, prctl_mm_map& map) {
     if (end < low_limit && end > low_end) low_end = end;
   }
   const uint64_t heap = sys(SYS_brk, 0);
-  map.start_brk = map.brk = entry < low_limit ? low_end + heap % heap_spread : heap;
+  map.start_brk = map.brk =
+      is_loaders_heap && entry < low_limit ? low_end + heap % heap_spread : heap;
   // Older kernels want the data to end before the heap.
   map.start_data = map.end_data = map.end_code < map.brk ? map.end_code : map.brk - 1;
 }
@@ -79,23 +80,24 @@ Process replace_arguments(const Process& process, size_t first_argument, const c
 
 void assume_identity(const Process& process, const ImageMapper& image, const char* executed_path) {
   const launch::Manifest& manifest = image.manifest();
-  // The environment's strings end where the kernel put its own AT_EXECFN.
-  const uint64_t strings_end = process.auxiliary_value(AT_EXECFN);
   set_auxiliary(process, AT_PHDR, manifest.program_headers);
   set_auxiliary(process, AT_PHNUM, manifest.program_header_count);
   set_auxiliary(process, AT_BASE, manifest.interpreter_base);
   set_auxiliary(process, AT_ENTRY, manifest.entry);
-  set_auxiliary(process, AT_EXECFN, address_of(executed_path));
-  sys(SYS_prctl, PR_SET_NAME, c_string(last_part(executed_path)));
+  if (executed_path) {
+    set_auxiliary(process, AT_EXECFN, address_of(executed_path));
+    sys(SYS_prctl, PR_SET_NAME, c_string(last_part(executed_path)));
+  }
 
   // This call sets all fields or none. It needs no privilege while the executable stays as it is,
   // and fails harmlessly on a kernel without checkpoint and restore.
   prctl_mm_map map = {};
-  describe_layout(image, map);
+  describe_layout(image, executed_path != nullptr, map);
   map.start_stack = address_of(process.stack);
   map.arg_start = address_of(process.arguments[0]);
   map.arg_end = map.env_start = address_of(end_of(process.arguments[process.argument_count - 1]));
-  map.env_end = strings_end;
+  const auto* const last_variable = reinterpret_cast<const char**>(process.auxiliary) - 2;
+  map.env_end = *process.environment ? address_of(end_of(*last_variable)) : map.env_start;
   map.auxv = reinterpret_cast<__u64*>(process.auxiliary);
   map.auxv_size = address_of(end_of(process.auxiliary)) - address_of(process.auxiliary);
   map.exe_fd = -1;

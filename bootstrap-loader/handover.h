@@ -12,6 +12,7 @@ constexpr size_t stack_room = 4352;
 // than PATH_MAX. Returns the new state of the stack.
 Process replace_arguments(const Process& process, size_t first_argument, const char* name);
 // Sets the auxiliary vector, the start of the heap, and what /proc shows of the process.
+// `executed_path` is null if the kernel has executed the program itself, whose name and heap stay.
 void assume_identity(const Process& process, const ImageMapper& image, const char* executed_path);
 [[noreturn]] void enter(const Process& process, const launch::Manifest& manifest, bool traps);
 

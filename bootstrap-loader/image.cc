@@ -3,6 +3,8 @@
 
 #include <sys/mman.h>
 
+#include "bootstrap-loader/arena.h"
+
 namespace omos::bare {
 namespace {
 
@@ -92,10 +94,15 @@ bool ImageMapper::has_sound_regions(const DaemonReply& answer, uint64_t user) co
   return true;
 }
 
-bool ImageMapper::map(const DaemonReply& answer) const {
+// Makes either the mappings that start below the end of `occupied`, or the others.
+bool ImageMapper::map(const DaemonReply& answer, AddressRange occupied, bool maps_inside) const {
+  const auto is_wanted = [&](size_t index) {
+    return (mappings_[index].address < occupied.end) == maps_inside;
+  };
   for (size_t index = 0; index < mappings_.size(); ++index) {
-    if (map_one(mappings_[index], answer)) continue;
-    while (index-- > 0) sys(SYS_munmap, mappings_[index].address, mappings_[index].size);
+    if (!is_wanted(index) || map_one(mappings_[index], answer)) continue;
+    while (index-- > 0)
+      if (is_wanted(index)) sys(SYS_munmap, mappings_[index].address, mappings_[index].size);
     return false;
   }
   return true;
@@ -112,11 +119,16 @@ bool ImageMapper::repeat_calls() {
   return true;
 }
 
-const char* ImageMapper::load(const DaemonReply& answer, uint64_t user) {
-  if (!has_sound_regions(answer, user))
+const char* ImageMapper::load(const DaemonReply& answer, const Process& process,
+                              AddressRange occupied) {
+  constexpr const char* cannot_map = "its image cannot be mapped in this process";
+  if (!has_sound_regions(answer, process.user()))
     return "the cache is damaged, or belongs to another user; omosctl verify checks it";
-  if (!map(answer)) return "its image cannot be mapped in this process";
+  if (!map(answer, occupied, false)) return cannot_map;
   if (!repeat_calls()) return "a system call of ld.so's fails in this process";
+  if (occupied.end == 0) return nullptr;
+  sys(SYS_munmap, occupied.start, occupied.end - occupied.start);
+  if (!map(answer, occupied, true)) fail(failed, {executed_path_, ": ", cannot_map});
   return nullptr;
 }
 
@@ -150,7 +162,7 @@ uint64_t ImageMapper::value_of(const launch::Fixup& fixup, const Process& proces
   return 0;
 }
 
-void ImageMapper::repair(const Process& process, const char* job) const {
+void ImageMapper::repair(const Process& process) const {
   for (const launch::Fixup& fixup : fixups_) {
     const uint64_t value = value_of(fixup, process) + fixup.addend;
     auto* const word = reinterpret_cast<void*>(fixup.address);
@@ -163,8 +175,6 @@ void ImageMapper::repair(const Process& process, const char* job) const {
   for (uint64_t* word : std::span(reinterpret_cast<uint64_t* const*>(manifest_->mangled_table),
                                   manifest_->mangled_count))
     *word = mangle_pointer(*word, guard);
-  if (job && manifest_->runtime_state)
-    *reinterpret_cast<const char**>(manifest_->runtime_state) = job;
 }
 
 bool ImageMapper::protect(const Process& process) const {

@@ -7,14 +7,21 @@
 
 namespace omos::bare {
 
+struct AddressRange {
+  uint64_t start = 0;
+  uint64_t end = 0;
+};
+
 class ImageMapper {
  public:
   // False if the manifest is damaged.
   bool parse(Text body);
   // Maps the image and repeats ld.so's system calls. Returns what went wrong, or null.
-  const char* load(const DaemonReply& answer, uint64_t user);
+  // `occupied` is an executable that the kernel has mapped where the image has its own copy. It is
+  // replaced last, so that it is still whole after a failure.
+  const char* load(const DaemonReply& answer, const Process& process, AddressRange occupied = {});
   // Writes the words that belong to this process, whose stack is now the program's.
-  void repair(const Process& process, const char* job) const;
+  void repair(const Process& process) const;
   bool protect(const Process& process) const;
 
   const launch::Manifest& manifest() const { return *manifest_; }
@@ -27,7 +34,7 @@ class ImageMapper {
 
  private:
   bool has_sound_regions(const DaemonReply& answer, uint64_t user) const;
-  bool map(const DaemonReply& answer) const;
+  bool map(const DaemonReply& answer, AddressRange occupied, bool maps_inside) const;
   bool repeat_calls();
   uint64_t value_of(const launch::Fixup& fixup, const Process& process) const;
 

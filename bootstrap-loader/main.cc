@@ -233,7 +233,7 @@ class LaunchAttempt {
   }
 
   [[noreturn]] void run_image(ImageMapper& image, const DaemonReply& answer) {
-    if (const char* problem = image.load(answer, process_.user()))
+    if (const char* problem = image.load(answer, process_))
       reject_image(answer, Reason::address_in_use, problem);
     answer.close_descriptors();
     connection_.close();
@@ -248,7 +248,9 @@ class LaunchAttempt {
     process_ = replace_arguments(process_, invocation_.first_argument, name);
     invocation_.first_argument = 1;
     invocation_.name = process_.arguments[0];
-    image.repair(process_, invocation_.job);
+    image.repair(process_);
+    if (invocation_.job && image.manifest().runtime_state)
+      *reinterpret_cast<const char**>(image.manifest().runtime_state) = invocation_.job;
     if (!image.protect(process_)) give_up(Reason::address_in_use, "its image cannot be protected");
     assume_identity(process_, image,
                     invocation_.executed_path ? invocation_.executed_path : program.executable);

@@ -42,6 +42,7 @@ enum RequestFlag : uint32_t {
   wait = 1,     // answer when the build has ended
   in_job = 2,   // a descendant under --children: a program gets an image only once it runs again
   recheck = 4,  // an input differs from the last answer's list: the daemon is to look for itself
+  counted = 8,  // the loader got this answer already, and then executed the program
 };
 
 // The folder /. It is another in another mount namespace, and after chroot.

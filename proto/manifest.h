@@ -15,6 +15,9 @@ enum ManifestFlag : uint32_t {
   // No image: the first string lists programs, between spaces. The loader picks one and asks again.
   program_list = 2,
   assumes_unset = 4,  // the strings name such variables
+  // The program could tell that the kernel executed the loader, or the kernel may have a rule for
+  // its file. So the loader executes that file, and the audit module maps the image.
+  needs_kernel_exec = 8,
 };
 
 struct Manifest {

@@ -11,6 +11,9 @@ constexpr char user_root_variable[] = "OMOS_USER_ROOT";
 // Which of a multiplex's programs to build, in answer to a manifest that is a `program_list`.
 constexpr char program_variable[] = "OMOS_PROGRAM";
 
+// A pattern of a job's --except; there may be several. It is the one that is no part of the key.
+constexpr char except_variable[] = "OMOS_EXCEPT";
+
 // From libomos: the text of a blueprint, which stands in for the request's file. The image's
 // regions are then shared libraries, to be given to dlopen in order.
 constexpr char text_variable[] = "OMOS_TEXT";

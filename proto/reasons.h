@@ -25,7 +25,8 @@
   X(rarely_run,       "rarely-run",       "the program has not run often enough to get an image") \
   X(over_budget,      "over-budget",      "disk-budget cannot hold all the images that are in use") \
   X(hidden_writes,    "hidden-writes",    "large inputs would have to be read at each launch") \
-  X(no_folder,        "no-folder",        "the daemon cannot reach the working folder")
+  X(no_folder,        "no-folder",        "the daemon cannot reach the working folder") \
+  X(excepted,         "excepted",         "the program matches a pattern of --except")
 // clang-format on
 
 namespace omos {
