@@ -2,6 +2,7 @@
 #include "bootstrap-loader/image.h"
 
 #include <sys/mman.h>
+#include <sys/resource.h>
 
 #include "bootstrap-loader/arena.h"
 
@@ -15,6 +16,12 @@ bool take(Text& rest, size_t count, std::span<const Record>& records) {
   records = {reinterpret_cast<const Record*>(rest.data()), count};
   rest.remove_prefix(records.size_bytes());
   return true;
+}
+
+[[gnu::noinline]] uint64_t limit_of(int resource) {
+  rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+  sys(SYS_prlimit64, 0, resource, 0, &limit);
+  return limit.rlim_cur;
 }
 
 bool map_one(const launch::Mapping& mapping, const DaemonReply& answer) {
@@ -74,6 +81,16 @@ bool ImageMapper::parse(Text body) {
   take_piece(rest, 0);
   unset_variables_ = rest;
   return is_complete;
+}
+
+// What a program will allocate is unknown, so only a limit that leaves much room counts as
+// harmless.
+bool ImageMapper::strains_limits() const {
+  constexpr uint64_t room = 256 << 20;
+  const uint64_t size = manifest_->native_size;
+  if (limit_of(RLIMIT_AS) < size + room || limit_of(RLIMIT_DATA) < size + room) return true;
+  // Below the modules' own size, the difference wraps around: mlockall fails under ld.so too.
+  return (manifest_->flags & launch::may_lock_memory) && limit_of(RLIMIT_MEMLOCK) - size < room;
 }
 
 // A region that ends early would kill the program with SIGBUS, long after we could fall back.

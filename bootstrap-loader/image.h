@@ -16,6 +16,9 @@ class ImageMapper {
  public:
   // False if the manifest is damaged.
   bool parse(Text body);
+  // Whether a limit on memory is so low that the program might meet it from the image, which takes
+  // a little more, and not under ld.so.
+  bool strains_limits() const;
   // Maps the image and repeats ld.so's system calls. Returns what went wrong, or null.
   // `occupied` is an executable that the kernel has mapped where the image has its own copy. It is
   // replaced last, so that it is still whole after a failure.

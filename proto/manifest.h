@@ -18,6 +18,7 @@ enum ManifestFlag : uint32_t {
   // The program could tell that the kernel executed the loader, or the kernel may have a rule for
   // its file. So the loader executes that file, and the audit module maps the image.
   needs_kernel_exec = 8,
+  may_lock_memory = 16,  // a module imports mlockall
 };
 
 struct Manifest {
@@ -41,6 +42,7 @@ struct Manifest {
   // loader mangles each as glibc does: rol(word ^ pointer guard, 17).
   uint64_t mangled_table;
   uint64_t mangled_count;
+  uint64_t native_size;  // the address space that the modules take under ld.so
 };
 
 constexpr uint16_t anonymous_region = 0xffff;

@@ -31,6 +31,12 @@ bool defines_any(const ElfModule& module, std::span<const std::string_view> name
   return false;
 }
 
+bool imports_any(const ElfModule& module, std::initializer_list<std::string_view> names) {
+  return std::ranges::any_of(module.imports(), [&](const DynamicSymbol& symbol) {
+    return std::ranges::count(names, symbol.name) != 0;
+  });
+}
+
 bool segments_hold(const ElfModule& module, bool writable, std::string_view text) {
   return std::ranges::any_of(module.segments(), [&](const Elf64_Phdr& segment) {
     if (segment.p_type != PT_LOAD || ((segment.p_flags & PF_W) != 0) != writable) return false;
@@ -49,6 +55,8 @@ std::optional<std::string> why_code_must_not_change(const ElfModule& module) {
     return "it checks its own code (FIPS)";
   return std::nullopt;
 }
+
+bool may_lock_memory(const ElfModule& module) { return imports_any(module, {"mlockall"}); }
 
 bool patches_got_slots(const ElfModule& module) { return defines_any(module, got_patcher_symbols); }
 

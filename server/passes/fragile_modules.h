@@ -16,4 +16,7 @@ std::optional<std::string> why_code_must_not_change(const ElfModule& module);
 // Whether it is a known hooking library, which expects every module's calls to follow the GOT.
 bool patches_got_slots(const ElfModule& module);
 
+// mlockall counts all of the address space against RLIMIT_MEMLOCK, padding too.
+bool may_lock_memory(const ElfModule& module);
+
 }  // namespace omos

@@ -3,6 +3,7 @@
 
 #include "proto/launch.h"
 #include "server/image/refusal.h"
+#include "server/passes/fragile_modules.h"
 
 namespace omos {
 
@@ -13,8 +14,13 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
   strings.resize(align_up(strings.size(), 8));
 
   const auto count = [](const auto& items) { return static_cast<uint32_t>(items.size()); };
-  const uint32_t flags = (capture.executable_stack ? uint32_t{launch::executable_stack} : 0) |
-                         (capture.unset_variables.empty() ? 0 : uint32_t{launch::assumes_unset});
+  uint32_t flags = (capture.executable_stack ? uint32_t{launch::executable_stack} : 0) |
+                   (capture.unset_variables.empty() ? 0 : uint32_t{launch::assumes_unset});
+  uint64_t native_size = 0;
+  for (const ImageModule& module : capture.image.modules) {
+    native_size += module.span.size() + module.split_data.size();
+    if (may_lock_memory(*module.elf)) flags |= launch::may_lock_memory;
+  }
   std::string manifest(
       record_text(launch::Manifest{.flags = flags,
                                    .mapping_count = count(layout.mappings),
@@ -29,7 +35,8 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
                                    .interpreter_base = capture.start.interpreter_base.value,
                                    .runtime_state = capture.image.runtime_state.value,
                                    .mangled_table = capture.mangled_table.start.value,
-                                   .mangled_count = capture.mangled_table.size() / 8}));
+                                   .mangled_count = capture.mangled_table.size() / 8,
+                                   .native_size = native_size}));
   for (const PlannedMapping& mapping : layout.mappings) {
     const uint8_t flags = (mapping.is_huge() ? launch::huge : 0) |
                           (mapping.backing == Backing::copy ? launch::copied : 0) |
