@@ -72,16 +72,16 @@ std::vector<std::string> user_root_variables() {
 
 void make_own_folder(const std::string& path) {
   make_folders(path);
-  struct stat status{};
-  if (::stat(path.c_str(), &status) != 0) fail_errno("{}", path);
-  if (status.st_uid != ::geteuid() && status.st_uid != 0)
+  const struct stat status = bare::status_for<bare::LibcCalls>(path.c_str());
+  if (status.st_mode == 0) fail_errno("{}", path);
+  if (status.st_uid != bare::LibcCaller::user() && status.st_uid != 0)
     throw Error(Status::failed, path + " belongs to another user");
 }
 
 ucred peer_of(int socket) { return bare::peer_for<bare::LibcCaller>(socket); }
 
 bool peer_is_this_user(int socket) {
-  static const uid_t user = ::geteuid();
+  static const uid_t user = bare::LibcCaller::user();
   return peer_of(socket).uid == user;
 }
 

@@ -12,6 +12,7 @@
 //   - Repeated messages with the two fields `key` and `value` make one object. Unlike the keys of a
 //     protobuf map, these may be bytes.
 //   - A message whose json_name starts with "..." adds its fields to the enclosing object.
+//   - A message whose only field is `items` appears as that list.
 #include <fmt/core.h>
 #include <google/protobuf/descriptor.h>
 #include <google/protobuf/descriptor.pb.h>
@@ -84,10 +85,12 @@ struct GeneratedCode {
       body += "  " + statement_for(*type.field(i)) + "\n";
     add_function(fmt::format("void add_fields(const {}& message, Json::Value& json)", type.name()),
                  body);
+    const bool is_list = type.field_count() == 1 && type.field(0)->name() == "items";
     add_function(fmt::format("Json::Value to_json(const {}& message)", type.name()),
-                 "  Json::Value json = Json::objectValue;\n"
-                 "  add_fields(message, json);\n"
-                 "  return json;\n");
+                 fmt::format("  Json::Value json = Json::objectValue;\n"
+                             "  add_fields(message, json);\n"
+                             "  return json{};\n",
+                             is_list ? "[\"items\"]" : ""));
   }
 };
 

@@ -43,6 +43,7 @@ enum RequestFlag : uint32_t {
   in_job = 2,   // a descendant under --children: a program gets an image only once it runs again
   recheck = 4,  // an input differs from the last answer's list: the daemon is to look for itself
   counted = 8,  // the loader got this answer already, and then executed the program
+  changes_behaviour = 16,  // under --follow --with, from which the setting `except` exempts nothing
 };
 
 // The folder /. It is another in another mount namespace, and after chroot.

@@ -36,7 +36,8 @@ struct LibcCaller {
     const char* value = std::getenv(name);
     return value != nullptr ? value : "";
   }
-  static uid_t user() { return ::geteuid(); }
+  // Not geteuid(), which says 0 under fakeroot, while the kernel goes by the true user.
+  static uid_t user() { return Calls::system_call(SYS_geteuid); }
 };
 
 // All zero where the call fails.

@@ -13,7 +13,7 @@ shared_module(
 client_jobs = declare_dependency(
   link_with: static_library(
     'jobs',
-    files('profile.cc', 'run.cc', 'start.cc'),
+    files('private_daemon.cc', 'profile.cc', 'run.cc', 'start.cc'),
     dependencies: [headers['client-lib/jobs'], freestanding, client_control],
   ),
   dependencies: [headers['client-lib/jobs'], freestanding, client_control],

@@ -1,17 +1,12 @@
 // Runs a job with the user's daemon, or with one of its own.
-#include <sys/wait.h>
-#include <unistd.h>
-
-#include <csignal>
 #include <cstdio>
 #include <cstdlib>
 
 #include "base/error.h"
 #include "base/files.h"
-#include "base/process.h"
-#include "base/text.h"
 #include "base/variables.h"
 #include "client-lib/control/client.h"
+#include "client-lib/jobs/private_daemon.h"
 #include "client-lib/jobs/start.h"
 #include "proto/job.h"
 
@@ -37,60 +32,6 @@ std::string settings_for(const Job& job) {
   return job_settings(job, is_strict ? job::mode_strict : job::mode_default, socket);
 }
 
-// A daemon on a socket of its own, with the usual cache. It ends with this object or this process.
-class PrivateDaemon {
- public:
-  PrivateDaemon() { ::setenv("OMOS_SOCKET", socket().c_str(), 1); }
-  PrivateDaemon(const PrivateDaemon&) = delete;
-  PrivateDaemon& operator=(const PrivateDaemon&) = delete;
-  ~PrivateDaemon() {
-    if (!is_running()) return;
-    ::kill(pid_, SIGTERM);
-    ::kill(pid_, SIGCONT);
-    ::waitpid(pid_, nullptr, 0);
-  }
-
-  // Returns once it answers.
-  void start(const std::string& program) {
-    std::vector<std::string> environment = own_variables();
-    std::erase_if(environment, launch::affects_startup);
-    set_in(environment, "OMOS_IDLE_EXIT", "0");  // the job may be silent for a long time
-    pid_ = spawn({program, "--child-of", std::to_string(::getpid())},
-                 {.environment = environment,
-                  .descriptors = {{0, null_device}, {1, null_device}, {2, null_device}},
-                  .closes_other_descriptors = true,
-                  .new_session = true});
-    connect();
-  }
-
-  ControlClient connect() {
-    constexpr int pause_us = 2000;
-    for (int left_us = 60'000'000; left_us > 0 && is_running(); left_us -= pause_us) {
-      if (auto client = ControlClient::connect(socket())) return std::move(*client);
-      ::usleep(pause_us);
-    }
-    throw Error(Status::failed, "the private daemon is not running; omosctl doctor may say why");
-  }
-
- private:
-  std::string socket() const { return path_from(folder_.path(), "socket"); }
-  bool is_running() {
-    if (pid_ > 0 && ::waitpid(pid_, nullptr, WNOHANG) != 0) pid_ = 0;
-    return pid_ > 0;
-  }
-
-  ScratchFolder folder_;
-  pid_t pid_ = 0;
-};
-
-void print_summary(const control::DaemonStats& stats) {
-  std::vector<std::string> reasons;
-  for (const control::NamedCount& reason : stats.fallbacks_by_reason())
-    reasons.push_back(fmt::format("{} {}", reason.value(), reason.key()));
-  fmt::print(stderr, "omosctl: {} hits, {} builds, {} fallbacks{}\n", stats.hits(), stats.builds(),
-             stats.fallbacks(), reasons.empty() ? "" : " (" + join(reasons, ", ") + ")");
-}
-
 int run_privately(const Job& job) {
   PrivateDaemon daemon;
   bool has_daemon = true;
@@ -103,11 +44,7 @@ int run_privately(const Job& job) {
   }
   const std::string settings = settings_for(job);
   const int status = wait_for_child([&] { become_job(job, settings); });
-  try {
-    if (has_daemon) print_summary(daemon.connect().stats());
-  } catch (const Error& error) {
-    fmt::print(stderr, "omosctl: no summary: {}\n", error.what());
-  }
+  if (has_daemon) daemon.finish(status);
   return status;
 }
 

@@ -124,8 +124,8 @@ const std::vector<Subcommand>& all_commands() {
       {"--relocatable", "", "Write a relocatable object"}, json},
      {"export server.omos -o server"}},
 
-    {"stats", none, "Count hits, builds and fallbacks, and the space held", stats_command, {json},
-     {"stats --json"}},
+    {"stats", none, "Count hits, builds, fallbacks and the space held, and estimate the time saved",
+     stats_command, {{"--zero", "", "First set the counts to zero"}, json}, {"stats --json", "stats --zero"}},
     {"evict", any_files, "Drop the images of these files, or with these ids", evict_command,
      {{"--all", "", "Drop every image"}, with, fastest, json}, {"evict clang", "evict --all"}},
     {"pin", any_files, "Exempt these files' images from the disk budget, and list those exempt",

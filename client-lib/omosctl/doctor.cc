@@ -4,6 +4,7 @@
 #include <sys/statvfs.h>
 #include <sys/utsname.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <set>
@@ -83,10 +84,18 @@ void check_ptrace(Findings& findings) {
                        : "allow ptrace in the container's seccomp profile, or leave the debugger");
 }
 
+// A job names its audit module in LD_AUDIT, and ld.so expands the $PLATFORM.
+bool names_only_own_module(const std::string& audit_modules) {
+  return std::ranges::all_of(split(audit_modules, ":"), [](const std::string& path) {
+    return path.ends_with("/omos/$PLATFORM/audit.so");
+  });
+}
+
 void check_variables(Findings& findings) {
   const std::set<std::string> keyed{"LD_LIBRARY_PATH", "LD_PRELOAD", "LD_BIND_NOW", "LD_RUN_PATH"};
   for (const std::string& entry : own_variables()) {
     const std::string name(variable_name(entry));
+    if (name == "LD_AUDIT" && names_only_own_module(variable(name))) continue;
     if (name.starts_with("LD_") && !keyed.contains(name))
       findings.warning("environment",
                        name + " is set; if ld.so reads it, programs fall back (loader-variable)",
@@ -163,7 +172,8 @@ void check_fallbacks(Findings& findings, const control::DaemonStats& stats) {
   const auto check = [&](Reason reason, const char* name, const char* meaning) {
     if (counts[name] == 0) return;
     const std::string detail = fmt::format("{} for {}: {}", counts[name], name, meaning);
-    if (reason == Reason::first_launch || reason == Reason::stale || reason == Reason::rarely_run)
+    if (reason == Reason::first_launch || reason == Reason::stale || reason == Reason::rarely_run ||
+        reason == Reason::excepted)
       findings.ok("fallbacks", detail);
     else
       findings.warning("fallbacks", detail, "see 'omosctl explain PROGRAM' and 'omosctl log'");

@@ -9,6 +9,7 @@
 
 #include "proto/folders.h"
 #include "server/daemon/connections.h"
+#include "server/daemon/excepted_programs.h"
 #include "server/daemon/image_provider.h"
 #include "server/daemon/startup.h"
 #include "server/daemon/watcher.h"
@@ -53,6 +54,7 @@ class Daemon {
   CacheManager cache_manager;
   ImageProvider provider;
   LaunchRecords launches;
+  ExceptedPrograms excepted;
   Listener launch_listener;
   Listener control_listener;
 

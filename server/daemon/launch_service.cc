@@ -64,12 +64,13 @@ uint64_t& record_answer(LaunchRecords& records, const ImageQuery& query, const A
   return ++records.misses;
 }
 
-// The launch found that the image was not for it after all.
-void retract_hit(LaunchRecords& records, const std::string& file) {
+// The launch found that the image was not for it after all. False if it had no hit.
+bool retract_hit(LaunchRecords& records, const std::string& file) {
   const LoadedEntryPtr loaded = std::exchange(last_launch_of(records, file).served, {}).lock();
-  if (!loaded) return;
+  if (!loaded) return false;
   --loaded->entry.hits;
   --records.hits;
+  return true;
 }
 
 // The loader sends only a reason. If the daemon gave that reason itself, its message is kept.
@@ -122,6 +123,7 @@ class LaunchConnection : public Connection {
                            "a loader of another version has called");
     const auto request = load<launch::Request>(bytes_of(message));
     LaunchSettings settings = parse_settings(request, message.substr(sizeof request));
+    const std::vector<std::string> patterns = take_except_patterns(settings);
     if (request.verb == launch::Verb::fell_back) {
       if (static_cast<size_t>(request.reason) >= reason_names.size()) fail("unknown reason");
       record_fallback(daemon_.launches, settings.file, request.reason);
@@ -129,10 +131,21 @@ class LaunchConnection : public Connection {
     }
     if (request.verb != launch::Verb::launch) fail("unknown verb");
     if (busy()) fail("the last request has not been answered yet");
-    start_launch(request, std::move(settings));
+    const std::string pattern = excepting_pattern(request, settings.file, patterns);
+    start_launch(request, std::move(settings), pattern);
   }
 
-  void start_launch(const launch::Request& request, LaunchSettings settings) {
+  // The configuration must not let a program dodge a blueprint that changes its behaviour.
+  std::string excepting_pattern(const launch::Request& request, const std::string& file,
+                                const std::vector<std::string>& requested) {
+    if ((request.flags & launch::in_job) == 0) return "";
+    std::span<const PathPattern> configured = daemon_.config.except;
+    if ((request.flags & launch::changes_behaviour) != 0) configured = {};
+    return daemon_.excepted.matching_pattern(file, requested, configured);
+  }
+
+  void start_launch(const launch::Request& request, LaunchSettings settings,
+                    const std::string& excepting_pattern) {
     const bool waits = (request.flags & launch::wait) != 0;
     const bool in_job = (request.flags & launch::in_job) != 0;
     const bool rechecks = (request.flags & launch::recheck) != 0;
@@ -142,7 +155,8 @@ class LaunchConnection : public Connection {
         compare_limits(watch_.fd()).client_is_freer)
       return daemon_.leave(Daemon::Departure::replaceable,
                            "a client without its inherited limits has called");
-    if (rechecks) retract_hit(daemon_.launches, settings.file);
+    const bool lost_its_hit = rechecks && retract_hit(daemon_.launches, settings.file);
+    is_counted_here_ |= lost_its_hit || (request.flags & launch::counted) == 0;
 
     const ImageQueryPtr query =
         std::make_shared<ImageQuery>(ImageQuery{.launch = std::move(settings),
@@ -162,7 +176,7 @@ class LaunchConnection : public Connection {
       set_busy(false);
       // A loader that asks again, to wait or for a variant, is still the same launch.
       if (counted_ != nullptr) --*counted_;
-      counted_ = &record_answer(daemon_.launches, answered, answer);
+      if (is_counted_here_) counted_ = &record_answer(daemon_.launches, answered, answer);
       // Left open, the connection would cost the loader a wake-up of this process when it closes.
       if (answer.outcome == launch::Outcome::image && !answer.loaded->has_alternatives()) close();
     };
@@ -172,6 +186,9 @@ class LaunchConnection : public Connection {
       query->refuse(Reason::other_root,
                     "the daemon runs in another mount namespace or root folder; "
                     "unset OMOS_SOCKET, or give this one a socket of its own");
+    else if (!excepting_pattern.empty())
+      query->refuse(Reason::excepted,
+                    fmt::format("it matches the pattern '{}'", excepting_pattern));
     else
       daemon_.provider.resolve(query);
   }
@@ -228,7 +245,8 @@ class LaunchConnection : public Connection {
   }
 
   Daemon& daemon_;
-  uint64_t* counted_ = nullptr;  // the counter that its last answer raised
+  bool is_counted_here_ = false;  // and not on an earlier connection; see launch::counted
+  uint64_t* counted_ = nullptr;   // the counter that its last answer raised
 };
 
 }  // namespace

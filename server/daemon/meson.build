@@ -7,6 +7,7 @@ sources = files(
   'daemon.cc',
   'diagnosis.cc',
   'event_loop.cc',
+  'excepted_programs.cc',
   'image_provider.cc',
   'image_provider_builds.cc',
   'inherited_limits.cc',

@@ -35,7 +35,8 @@ bool starts_with_any(std::string_view text, std::initializer_list<std::string_vi
 
 // Builds run compilers, whose output must not depend on who happened to start the daemon.
 bool is_kept(std::string_view variable) {
-  if (starts_with_any(variable, {"OMOS_STRICT=", "OMOS_DISABLE=", "OMOS_PATH="})) return false;
+  if (starts_with_any(variable, {"OMOS_STRICT=", "OMOS_DISABLE=", "OMOS_PATH=", "OMOS_JOB="}))
+    return false;
   return starts_with_any(variable, {"OMOS_", "XDG_", "HOME=", "PATH=", "USER=", "LOGNAME=",
                                     "LISTEN_", "ASAN_OPTIONS=", "LSAN_OPTIONS=", "UBSAN_OPTIONS="});
 }

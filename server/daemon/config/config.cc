@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "base/inputs.h"
+#include "base/text.h"
 #include "base/variables.h"
 #include "proto/control.pb.h"
 #include "proto/folders.h"
@@ -41,6 +42,9 @@ constexpr Setting settings[] = {
   {"rebuild-on-change",  &Config::rebuild_on_change,  std::nullopt,    0, "rebuild an image as soon as an input changes"},
 };
 // clang-format on
+
+// The one setting that is a list of texts.
+constexpr char except_name[] = "except";
 
 constexpr uint64_t max_file_size = 1 << 20;
 
@@ -90,18 +94,49 @@ std::string spell_value(const Setting& setting, uint64_t value) {
                                              : spell_quantity(*setting.quantity, value);
 }
 
-void assign(Config& config, const Setting& setting, std::string_view text,
-            const std::string& origin) {
+std::string_view without_comment(std::string_view text) {
+  return trimmed(text.substr(0, text.find_first_of("#;")));
+}
+
+// A pattern may hold `#` and `;`, so after one they start a comment only behind a blank, and not
+// within quotes.
+std::string parse_pattern(std::string_view text) {
+  if (text.starts_with('"') || text.starts_with('\'')) {
+    const size_t end = text.find(text[0], 1);
+    if (end == std::string_view::npos || !without_comment(text.substr(end + 1)).empty())
+      fail("expected one pattern between two quotes; give each a line of its own");
+    return std::string(text.substr(1, end - 1));
+  }
+  size_t end = text.find_first_of("#;");
+  while (end != 0 && end < text.size() && std::isblank(static_cast<uint8_t>(text[end - 1])) == 0)
+    end = text.find_first_of("#;", end + 1);
+  return std::string(trimmed(text.substr(0, end)));
+}
+
+std::string spell_pattern(const std::string& text) {
+  if (text.find_first_of(" \t#;\"'") == std::string::npos) return text;
+  return fmt::format("{0}{1}{0}", text.find('\'') == std::string::npos ? '\'' : '"', text);
+}
+
+// Records the origin if `change` succeeds, and else the problem.
+template <typename Change>
+void apply_change(Config& config, std::string_view name, const std::string& origin, Change change) {
   try {
-    config.*setting.field = parse_value(setting, trimmed(text));
-    config.origins[std::string(setting.name)] = origin;
+    change();
+    config.origins[std::string(name)] = origin;
   } catch (const Error& error) {
-    config.problems.push_back(fmt::format("{}: {}: {}", origin, setting.name, error.what()));
+    config.problems.push_back(fmt::format("{}: {}: {}", origin, name, error.what()));
   }
 }
 
-void read_line(Config& config, std::string_view line, const std::string& origin) {
-  line = trimmed(line.substr(0, line.find_first_of("#;")));
+void assign(Config& config, const Setting& setting, std::string_view text,
+            const std::string& origin) {
+  apply_change(config, setting.name, origin,
+               [&] { config.*setting.field = parse_value(setting, trimmed(text)); });
+}
+
+void read_line(Config& config, std::string_view whole_line, const std::string& origin) {
+  const std::string_view line = without_comment(whole_line);
   if (line.empty()) return;
   const size_t equals = line.find('=');
   if (equals == std::string_view::npos) {
@@ -109,6 +144,11 @@ void read_line(Config& config, std::string_view line, const std::string& origin)
     return;
   }
   const std::string name = folded(trimmed(line.substr(0, equals)));
+  if (name == except_name)
+    return apply_change(config, name, origin, [&] {
+      config.except.emplace_back(
+          parse_pattern(trimmed(whole_line.substr(whole_line.find('=') + 1))));
+    });
   for (const Setting& setting : settings)
     if (setting.name == name) return assign(config, setting, line.substr(equals + 1), origin);
   config.problems.push_back(
@@ -164,6 +204,23 @@ void add_path(control::ConfigDescription& description, std::string_view name,
       .set_path(path);
 }
 
+std::string origin_of(const Config& config, std::string_view name) {
+  const auto origin = config.origins.find(std::string(name));
+  return origin != config.origins.end() ? origin->second : "default";
+}
+
+void add_patterns(control::ConfigDescription& description, const Config& config) {
+  control::TextList patterns;
+  std::vector<std::string> spelled;
+  for (const PathPattern& pattern : config.except) {
+    patterns.add_items(pattern.text());
+    spelled.push_back(spell_pattern(pattern.text()));
+  }
+  *add_setting(description, except_name, join(spelled, " "), origin_of(config, except_name),
+               "patterns for the programs that a job runs natively")
+       .mutable_patterns() = patterns;
+}
+
 }  // namespace
 
 Config load_config() {
@@ -179,6 +236,12 @@ Config load_config() {
     if (const std::string value = variable(source); !value.empty())
       assign(config, setting, value, source);
   }
+  const std::string source = variable_for(except_name);
+  if (const std::string value = variable(source); !value.empty())
+    apply_change(config, except_name, source, [&] {
+      const std::vector<std::string> lines = split(value, "\n");
+      config.except = std::vector<PathPattern>(lines.begin(), lines.end());
+    });
   return config;
 }
 
@@ -188,15 +251,15 @@ control::ConfigDescription describe_config(const Config& config) {
   assign_all(*description.mutable_problems(), config.problems);
   for (const Setting& setting : settings) {
     const uint64_t value = config.*setting.field;
-    const auto origin = config.origins.find(std::string(setting.name));
     control::ReportedSetting& reported =
         add_setting(description, setting.name, spell_value(setting, value),
-                    origin != config.origins.end() ? origin->second : "default", setting.meaning);
+                    origin_of(config, setting.name), setting.meaning);
     if (setting.quantity)
       reported.set_number(value);
     else
       reported.set_flag(value != 0);
   }
+  add_patterns(description, config);
   add_path(description, "socket", launch_socket_path(),
            "the daemon's socket; set only by variable");
   add_path(description, "cache-dir", cache_folder(), "the cache folder; set only by variable");

@@ -6,6 +6,8 @@
 #include <string>
 #include <vector>
 
+#include "server/daemon/config/path_pattern.h"
+
 namespace omos {
 
 namespace control {
@@ -25,6 +27,7 @@ struct Config {
   uint64_t job_threshold = 2;
   uint64_t log_size = 1ULL << 20;
   uint64_t rebuild_on_change = 1;
+  std::vector<PathPattern> except;
 
   std::string file;                            // which need not exist
   std::map<std::string, std::string> origins;  // by setting, for those not at their default
