@@ -5,6 +5,7 @@
 #include <linux/magic.h>
 #include <poll.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <sys/vfs.h>
 
 #include <fstream>
@@ -61,6 +62,11 @@ bool may_be_shared_with_other_machines(const std::string& folder) {
   const Fd opened(::open(nearest_existing(folder).c_str(), O_PATH | O_CLOEXEC));
   const FileSystem kind = file_system_of(opened.get());
   return opened && (kind == FileSystem::fuse || kind == FileSystem::network);
+}
+
+bool is_on_noexec_mount(const std::string& path) {
+  struct statvfs system{};
+  return ::statvfs(path.c_str(), &system) == 0 && (system.f_flag & ST_NOEXEC) != 0;
 }
 
 // The kernel reports each change to the table once, as an exceptional condition on this file.

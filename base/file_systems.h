@@ -17,8 +17,11 @@ enum class FileSystem {
 FileSystem file_system_of(int fd);
 // Whether another machine may change files in `folder`, or in the nearest folder above that exists.
 bool may_be_shared_with_other_machines(const std::string& folder);
+// Neither the kernel nor ld.so runs code from a file there.
+bool is_on_noexec_mount(const std::string& path);
 
-// Never 0. Changes whenever this mount namespace gains or loses a mount, and in each process.
+// Never 0. Changes whenever this mount namespace gains, loses or changes a mount, and in each
+// process.
 uint64_t mount_table_version();
 // Never 0. Changes when the file's file system is mounted again. Before Linux 6.8, which numbers
 // mounts uniquely, this is mount_table_version().

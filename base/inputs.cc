@@ -64,7 +64,8 @@ Fd open_without_waiting(const std::string& path) {
 FileStamp stamp_of(const std::string& path) { return stamp_at(AT_FDCWD, path.c_str(), 0); }
 
 FileTraits traits_of(const std::string& path) {
-  FileTraits traits{.is_executable = ::access(path.c_str(), X_OK) == 0};
+  FileTraits traits{.is_executable = ::access(path.c_str(), X_OK) == 0,
+                    .is_noexec = is_on_noexec_mount(path)};
   const Fd file = open_without_waiting(path);
   traits.is_readable = static_cast<bool>(file);
   traits.needs_open = true;

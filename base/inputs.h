@@ -39,6 +39,8 @@ struct FileTraits {
   // Not 0 if the times may come from a file system image, whose next version can repeat them with
   // other content. Then the stamp holds for this mount_version_of() only.
   uint64_t mount = 0;
+  // A remount changes this and nothing of the stamp.
+  bool is_noexec = false;
 
   bool operator==(const FileTraits&) const = default;
 };

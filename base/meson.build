@@ -6,6 +6,7 @@ sources = files(
   'file_systems.cc',
   'files.cc',
   'inputs.cc',
+  'loading_time.cc',
   'process.cc',
   'text.cc',
   'variables.cc',

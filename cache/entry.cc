@@ -24,6 +24,7 @@ void encode(const Dependency& dependency, records::Dependency& record) {
   record.set_is_executable(dependency.traits.is_executable);
   record.set_hides_writes(dependency.traits.hides_writes);
   record.set_mount(dependency.traits.mount);
+  record.set_is_noexec(dependency.traits.is_noexec);
 }
 
 Dependency decode(const records::Dependency& record) {
@@ -35,7 +36,7 @@ Dependency decode(const records::Dependency& record) {
           record.settled(),
           static_cast<Dependency::Role>(record.role()),
           {record.needs_open(), record.is_readable(), record.is_executable(), record.hides_writes(),
-           record.mount()}};
+           record.mount(), record.is_noexec()}};
 }
 
 void encode(const RecordedRefusal& refusal, records::Refusal& record) {
@@ -112,6 +113,8 @@ std::string encode_entry(const Entry& entry) {
   for (const std::string& file : entry.derived_files) record.add_derived_files(file);
   record.set_built_ns(entry.built_ns);
   record.set_build_seconds(entry.build_seconds);
+  record.set_saving_ns(entry.saving_ns);
+  record.set_saving_in_job_ns(entry.saving_in_job_ns);
   record.set_rebuilt_for(entry.rebuilt_for);
   return record.SerializeAsString();
 }
@@ -137,6 +140,8 @@ std::optional<Entry> decode_entry(const std::string& bytes) {
   for (const std::string& file : record.derived_files()) entry.derived_files.push_back(file);
   entry.built_ns = record.built_ns();
   entry.build_seconds = record.build_seconds();
+  entry.saving_ns = record.saving_ns();
+  entry.saving_in_job_ns = record.saving_in_job_ns();
   entry.rebuilt_for = record.rebuilt_for();
   return entry;
 }

@@ -51,6 +51,9 @@ struct Entry {
   int64_t built_ns = 0;
   double build_seconds = 0;
   std::string rebuilt_for;  // the input whose change made its predecessor stale
+  // What one hit saves, by base/loading_time.h; 0 if no native launch does the same.
+  int64_t saving_ns = 0;
+  int64_t saving_in_job_ns = 0;
 
   // Kept in columns of the index, and not encoded.
   std::string id;

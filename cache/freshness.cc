@@ -9,6 +9,7 @@
 #include <map>
 #include <set>
 
+#include "base/file_systems.h"
 #include "base/files.h"
 #include "cache/link_walker.h"
 
@@ -46,7 +47,8 @@ bool still_holds(const Dependency& dependency) {
 }
 
 bool same_access(const FileTraits& a, const FileTraits& b) {
-  return a.is_readable == b.is_readable && a.is_executable == b.is_executable;
+  return a.is_readable == b.is_readable && a.is_executable == b.is_executable &&
+         a.is_noexec == b.is_noexec;
 }
 
 // setcap changes how a file runs, but neither its bytes nor its mode.
@@ -244,7 +246,16 @@ QuickCheck check_quickly(const std::vector<Dependency>& dependencies) {
   return quick_check;
 }
 
+std::string find_remounted(const std::vector<Dependency>& dependencies) {
+  for (const Dependency& dependency : dependencies)
+    if (dependency.kind == Kind::content && S_ISREG(dependency.stamp.mode) &&
+        dependency.traits.is_noexec != is_on_noexec_mount(dependency.path))
+      return dependency.path;
+  return "";
+}
+
 std::string compare_contents(std::vector<Dependency>& dependencies) {
+  if (std::string remounted = find_remounted(dependencies); !remounted.empty()) return remounted;
   Aliases aliases;
   std::vector<Dependency> current;
   for (const Dependency& before : dependencies) {

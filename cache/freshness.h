@@ -70,6 +70,10 @@ struct QuickCheck {
 // The quick check: it compares stamps, and reads only small files that hide their writes.
 QuickCheck check_quickly(const std::vector<Dependency>& dependencies);
 
+// The first file whose mount has become noexec, or has ceased to be; else "". The quick check does
+// not notice that, so call this whenever mount_table_version() has changed.
+std::string find_remounted(const std::vector<Dependency>& dependencies);
+
 // Returns the first changed input. If there is none, the stamps have been brought up to date.
 std::string compare_contents(std::vector<Dependency>& dependencies);
 

@@ -1,6 +1,7 @@
 // The schema and every SQL statement of the cache.
 #include "cache/index.h"
 
+#include "base/clock.h"
 #include "base/digest.h"
 
 namespace omos::cache {
@@ -31,6 +32,15 @@ constexpr const char* schema = R"(
   CREATE TABLE address_window (drawn_ns INTEGER);
   INSERT INTO address_window VALUES (0);
 )";
+
+// Made when something is first counted. An index is valid with or without them, so that it opens on
+// a full disk, and daemons of several versions can share it.
+constexpr const char* count_schema = R"(
+  CREATE TABLE counters (name BLOB PRIMARY KEY, value INTEGER) WITHOUT ROWID;
+  CREATE TABLE counted_since (time_ns INTEGER);
+  CREATE TABLE launch_counts (id BLOB UNIQUE, version BLOB, count INTEGER);
+)";
+constexpr int64_t max_launch_counts = 8192;
 
 std::vector<std::string> first_column(Statement rows) {
   std::vector<std::string> values;
@@ -183,5 +193,57 @@ void Index::set_drawn_ns(int64_t time) {
 }
 
 void Index::shrink() { database_.run_script("PRAGMA incremental_vacuum"); }
+
+bool Index::has_counts() {
+  return database_.number("SELECT count(*) FROM sqlite_master WHERE name = 'counters'") != 0;
+}
+
+void Index::prepare_counts() {
+  if (has_counts()) return;
+  database_.run_script(count_schema);
+  database_.run("INSERT INTO counted_since VALUES (?)", wall_clock_ns());
+}
+
+Counters Index::counters() {
+  Counters counters;
+  if (!has_counts()) return counters;
+  Statement rows = database_.query("SELECT name, value FROM counters");
+  while (rows.step()) counters[rows.text(0)] = rows.number(1);
+  return counters;
+}
+
+void Index::add_to_counters(const Counters& changes) {
+  prepare_counts();
+  for (const auto& [name, change] : changes)
+    database_.run(
+        "INSERT INTO counters VALUES (?1, ?2) ON CONFLICT (name) DO UPDATE SET value = value + ?2",
+        name, change);
+}
+
+int64_t Index::counted_since_ns() {
+  return has_counts() ? database_.number("SELECT time_ns FROM counted_since") : 0;
+}
+
+void Index::zero_counters() {
+  prepare_counts();
+  database_.run("DELETE FROM counters");
+  database_.run("UPDATE counted_since SET time_ns = ?", wall_clock_ns());
+}
+
+int64_t Index::launch_count(const std::string& id, const std::string& version) {
+  if (!has_counts()) return 0;
+  Statement row =
+      database_.query("SELECT count FROM launch_counts WHERE id = ? AND version = ?", id, version);
+  return row.step() ? row.number(0) : 0;
+}
+
+// A row that is replaced gets the highest rowid, so the lowest are the oldest.
+void Index::add_launches(const std::string& id, const std::string& version, int64_t count) {
+  prepare_counts();
+  database_.run("INSERT OR REPLACE INTO launch_counts VALUES (?, ?, ?)", id, version,
+                launch_count(id, version) + count);
+  database_.run("DELETE FROM launch_counts WHERE rowid <= last_insert_rowid() - ?",
+                max_launch_counts);
+}
 
 }  // namespace omos::cache

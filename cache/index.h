@@ -3,6 +3,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -24,6 +25,9 @@ struct IndexTotals {
   uint64_t refusals = 0;
   uint64_t bytes = 0;  // of the regions, each once, and of the entries' own records
 };
+
+// The numbers behind `omosctl stats`, by name.
+using Counters = std::map<std::string, int64_t>;
 
 class Index {
  public:
@@ -60,7 +64,20 @@ class Index {
   void set_drawn_ns(int64_t time);
   void shrink();
 
+  // Each daemon adds what it has counted, within a transaction.
+  Counters counters();
+  void add_to_counters(const Counters& changes);
+  int64_t counted_since_ns();  // 0 if nothing has been counted yet
+  void zero_counters();
+  // How often a program has run without an image. Another `version` of its file starts at 0 again.
+  // Only the latest few thousand programs are remembered.
+  int64_t launch_count(const std::string& id, const std::string& version);
+  void add_launches(const std::string& id, const std::string& version, int64_t count);
+
  private:
+  bool has_counts();
+  void prepare_counts();
+
   Database database_;
   std::string platform_;
 };

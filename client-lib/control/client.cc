@@ -119,6 +119,12 @@ control::DaemonStatus ControlClient::status() {
 control::DaemonStats ControlClient::stats() {
   return call(request_for(control::COMMAND_STATS), ControlReply::kStats).stats();
 }
+control::DaemonStats ControlClient::zero_stats() {
+  return call(request_for(control::COMMAND_ZERO_STATS), ControlReply::kStats).stats();
+}
+control::DaemonStatus ControlClient::finish_builds() {
+  return call(request_for(control::COMMAND_FINISH_BUILDS), ControlReply::kStatus).status();
+}
 control::ImageList ControlClient::list() {
   return call(request_for(control::COMMAND_LIST), ControlReply::kList).list();
 }

@@ -48,6 +48,9 @@ class ControlClient {
 
   control::DaemonStatus status();
   control::DaemonStats stats();
+  control::DaemonStats zero_stats();
+  // Has the daemon hurry the builds that were ordered, and order no more in the background.
+  control::DaemonStatus finish_builds();
   control::ImageList list();
   control::ConfigDescription config();
   control::LaunchExplanation explain(const LaunchSettings& launch);

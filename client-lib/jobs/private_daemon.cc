@@ -4,6 +4,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <array>
 #include <csignal>
 #include <cstdio>
 #include <cstdlib>
@@ -17,7 +19,49 @@ namespace {
 
 constexpr int pause_us = 2000;
 
-void print_summary(const control::DaemonStats& stats) {
+constexpr std::array interrupts{SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+
+// A shell that is interrupted may exit with 128 plus the signal's number, instead of dying of it.
+bool was_interrupted(int wait_status) {
+  return std::ranges::count(interrupts, exit_status_of(wait_status) - 128) != 0;
+}
+
+// While this exists, the first interrupt is only noted, so that the job's status is not lost.
+class InterruptNote {
+ public:
+  InterruptNote() {
+    struct sigaction note{};
+    note.sa_handler = [](int) { has_come_ = 1; };
+    note.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+    for (size_t index = 0; index < interrupts.size(); ++index) {
+      ::sigaction(interrupts[index], nullptr, &before_[index]);
+      if (before_[index].sa_handler != SIG_IGN) ::sigaction(interrupts[index], &note, nullptr);
+    }
+  }
+  InterruptNote(const InterruptNote&) = delete;
+  InterruptNote& operator=(const InterruptNote&) = delete;
+  ~InterruptNote() {
+    for (size_t index = 0; index < interrupts.size(); ++index)
+      ::sigaction(interrupts[index], &before_[index], nullptr);
+  }
+
+  static bool has_come() { return has_come_ != 0; }
+
+ private:
+  static inline volatile std::sig_atomic_t has_come_ = 0;
+  std::array<struct sigaction, interrupts.size()> before_{};
+};
+
+void await_builds(ControlClient& client) {
+  const InterruptNote interrupt;
+  while (!InterruptNote::has_come()) {
+    const control::DaemonStatus status = client.finish_builds();
+    if (status.builds_running() + status.builds_queued() == 0) return;
+    ::usleep(4 * pause_us);
+  }
+}
+
+void print_summary(const control::EventCounts& stats) {
   std::vector<std::string> reasons;
   for (const control::NamedCount& reason : stats.fallbacks_by_reason())
     reasons.push_back(fmt::format("{} {}", reason.value(), reason.key()));
@@ -48,9 +92,11 @@ void PrivateDaemon::start(const std::string& program) {
   connect();
 }
 
-void PrivateDaemon::finish(int) {
+void PrivateDaemon::finish(int wait_status) {
   try {
-    print_summary(connect().stats());
+    ControlClient client = connect();
+    if (!was_interrupted(wait_status)) await_builds(client);
+    print_summary(client.stats().this_daemon());
   } catch (const Error& error) {
     fmt::print(stderr, "omosctl: no summary: {}\n", error.what());
   }

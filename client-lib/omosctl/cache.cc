@@ -27,10 +27,16 @@ std::string evicted_text(const control::SpaceFreed& freed) {
                      size_text(freed.freed_bytes()));
 }
 
+std::string saving_text(double seconds) {
+  if (seconds < 1) return fmt::format("{:.0f} ms", seconds * 1e3);
+  return seconds < 10 ? fmt::format("{:.1f} s", seconds) : duration_text(seconds);
+}
+
 }  // namespace
 
 int stats_command(const CommandCall& call) {
-  const control::DaemonStats stats = ControlClient::connect_or_start().stats();
+  ControlClient client = ControlClient::connect_or_start();
+  const control::DaemonStats stats = call.has("--zero") ? client.zero_stats() : client.stats();
   if (call.json()) return print_json(stats), 0;
   TextTable table("lrl");
   const auto add = [&](const std::string& name, uint64_t count) {
@@ -47,6 +53,8 @@ int stats_command(const CommandCall& call) {
   add("fallbacks", stats.fallbacks());
   for (const control::NamedCount& reason : stats.fallbacks_by_reason())
     add("  " + reason.key(), reason.value());
+  table.add({"time saved", saving_text(stats.saved_seconds()), "by estimate"});
+  table.add({"counted since", age_text(stats.counted_since())});
   table.add({"disk", size_text(stats.disk_bytes()), "of " + size_text(stats.disk_budget())});
   table.add({"memory", size_text(stats.memory_bytes()), "of " + size_text(stats.memory_budget())});
   table.print();

@@ -165,7 +165,7 @@ void check_huge_pages(Findings& findings, const control::DaemonStatus& status) {
   findings.warning("huge pages", "not to be had, so large programs gain less", remedy);
 }
 
-void check_fallbacks(Findings& findings, const control::DaemonStats& stats) {
+void check_fallbacks(Findings& findings, const control::EventCounts& stats) {
   std::map<std::string, uint64_t> counts;
   for (const control::NamedCount& count : stats.fallbacks_by_reason())
     counts[count.key()] = count.value();
@@ -196,7 +196,7 @@ void check_launch(Findings& findings) {
 void check_daemon(Findings& findings) {
   try {
     ControlClient client = ControlClient::connect_or_start();
-    check_fallbacks(findings, client.stats());
+    check_fallbacks(findings, client.stats().this_daemon());
     check_launch(findings);
     const control::DaemonStatus status = ControlClient::connect_or_start().status();
     findings.ok("daemon", fmt::format("process {}, on {}", status.pid(), status.socket()));

@@ -41,6 +41,8 @@ std::optional<cache::RecordedRefusal> Backoff::why_not_build(const BuildCandidat
   Launches& launches = launches_[candidate.key];
   // configure runs many different programs that are all called conftest.
   if (launches.stamp != candidate.stamp) launches = {candidate.stamp};
+  launches.count =
+      std::max(launches.count, std::min(candidate.earlier_launches, candidate.least_launches - 1));
   const uint64_t needed = launches_needed(candidate.file, now);
   if (++launches.count < std::max(needed, candidate.least_launches))
     return cache::RecordedRefusal{

@@ -19,9 +19,10 @@ class Backoff {
   struct BuildCandidate {
     std::string key;
     std::string file;
-    FileStamp stamp;               // of the file; a new one starts the count of launches again
-    uint64_t least_launches = 1;   // of this key, whatever else is known
-    std::vector<std::string> ids;  // that its image may have had in the cache
+    FileStamp stamp;                // of the file; a new one starts the count of launches again
+    uint64_t least_launches = 1;    // of this key, whatever else is known
+    uint64_t earlier_launches = 0;  // that count towards those, as other daemons saw them too
+    std::vector<std::string> ids;   // that its image may have had in the cache
   };
 
   // Counts the launch. If it returns nothing the caller orders a build, which counts as unused

@@ -60,6 +60,7 @@ bool Builds::order(const LaunchSettings& launch, const std::string& changed_inpu
   const std::string key = key_for(launch);
   auto found = by_key_.find(key);
   if (found == by_key_.end()) {
+    if (is_winding_down_ && !waiter && attempt == 0) return false;
     if (builds_.size() >= max_queued + (waiter ? config_.max_connections : 0)) return false;
     found =
         by_key_.emplace(key, builds_.insert(builds_.end(), {launch, changed_input, attempt})).first;
@@ -90,11 +91,11 @@ void Builds::schedule() {
   supervise();
   finish_ended();
   size_t awaited = 0;
-  for (const Build& build : builds_) awaited += build.worker && build.awaited();
+  for (const Build& build : builds_) awaited += build.worker && is_urgent(build);
   for (const bool urgent : {true, false}) {
     for (auto next = builds_.begin(); next != builds_.end();) {
       const BuildIterator position = next++;
-      if (position->worker || position->awaited() != urgent) continue;
+      if (position->worker || is_urgent(*position) != urgent) continue;
       if (urgent ? awaited++ >= config_.max_builds
                  : !has_room_in_background() || Clock::now() < position->ordered + background_delay)
         break;
@@ -123,7 +124,7 @@ void Builds::supervise() {
     const BuildIterator position = next++;
     Build& build = *position;
     if (!build.worker || build.end) continue;
-    if (build.low_priority && (build.awaited() || is_overdue(build)) && is_starved(build)) {
+    if (build.low_priority && (is_urgent(build) || is_overdue(build)) && is_starved(build)) {
       stop_worker(build);
     } else if (is_out_of_time(build)) {
       stop_worker(build);
@@ -150,7 +151,7 @@ void Builds::start(Build& build) {
   const cache::DerivedFiles derived = cache_manager_.store().derived();
   if (build.attempt > 0) build.trim_lock = derived.lock_against_trimming();
   build.last_trim = derived.last_trim();
-  build.low_priority = !build.awaited() && !is_overdue(build);
+  build.low_priority = !is_urgent(build) && !is_overdue(build);
   build.stage = "starting";
   BuildTask task{build.launch, cache_manager_.store().state_folder(), build.folder->path(),
                  config_.build_memory_limit, build.low_priority};
@@ -230,6 +231,10 @@ void Builds::finish(BuildIterator position, BuildEnd end) {
 void Builds::discard(std::shared_ptr<cache::WorkFolder> folder) {
   if (folder)
     loop_.in_background([folder = std::move(folder)]() mutable { folder.reset(); }, [] {});
+}
+
+void Builds::wind_down() {
+  if (!std::exchange(is_winding_down_, true)) schedule();
 }
 
 void Builds::shut_down() {

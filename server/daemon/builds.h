@@ -68,11 +68,15 @@ class Builds {
   bool under_way(const LaunchSettings& launch) const;
   size_t running() const;
   size_t queued() const { return builds_.size() - running(); }
+  // For a daemon that is about to be stopped. The builds that were ordered run as if somebody
+  // waited for them, and no more are taken that nobody waits for.
+  void wind_down();
   void shut_down();
 
  private:
   using BuildIterator = std::list<Build>::iterator;
 
+  bool is_urgent(const Build& build) const { return is_winding_down_ || build.awaited(); }
   void schedule();
   bool has_room_in_background() const;
   void supervise();
@@ -91,6 +95,7 @@ class Builds {
   StartWorker start_worker_;
   OnBuildEnd on_end_;
   Timer timer_;
+  bool is_winding_down_ = false;
   std::list<Build> builds_;  // oldest first
   std::unordered_map<std::string, BuildIterator> by_key_;
   // Until they are reaped, since they may still write in their folders.

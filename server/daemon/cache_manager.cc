@@ -179,6 +179,21 @@ void CacheManager::save_uses() {
   }
 }
 
+bool CacheManager::try_to_save(const std::function<void(cache::Index&)>& write) {
+  cache::Index* index = lasting_index();
+  if (index == nullptr || index->is_locked()) return false;
+  try {
+    cache::Transaction transaction = index->transaction();
+    write(*index);
+    transaction.commit();
+    return true;
+  } catch (const cache::DamagedIndex&) {
+    throw;
+  } catch (const Error&) {
+    return false;
+  }
+}
+
 void CacheManager::evict(const std::vector<std::string>& ids) {
   memory_cache_.remove(ids);
   store().remove(ids);

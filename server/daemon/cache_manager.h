@@ -40,6 +40,12 @@ class CacheManager {
   void load_recent(size_t count);
   // Hits are counted in memory. This writes the counts and times to the index.
   void save_uses();
+  // The index of the cache's own folder, if that is open. The spare one does not outlast the
+  // daemon.
+  cache::Index* lasting_index() { return store_ && !on_spare_ ? &store_->index() : nullptr; }
+  // Calls `write` in a transaction on that index. False if there is none, or if it is locked or
+  // cannot be written: what was to be saved should then be kept for another try.
+  bool try_to_save(const std::function<void(cache::Index&)>& write);
 
   void evict(const std::vector<std::string>& ids);
   void enforce_budgets();

@@ -69,6 +69,11 @@ void Daemon::run() {
   loop.run();
 
   provider.builds().shut_down();
+  try {
+    save_counts();
+  } catch (const Error& error) {
+    cache_manager.recover(error);
+  }
   cache_manager.shut_down();
   sockets.withdraw();
   // What is queued at a service manager's socket is left for the next daemon.
@@ -98,6 +103,25 @@ void Daemon::reload_config() {
   cache_manager.enforce_budgets();
 }
 
+cache::Counters Daemon::counters() const {
+  const BuildCounts& builds = provider.counts();
+  cache::Counters counters{{"hits", launches.hits},
+                           {"misses", launches.misses},
+                           {"saved_ns", launches.saved_ns},
+                           {"builds", builds.completed},
+                           {"failed_builds", builds.failed},
+                           {"discarded_builds", builds.discarded},
+                           {"evictions", cache_manager.evictions()}};
+  for (size_t reason = 0; reason < reason_names.size(); ++reason)
+    counters[reason_names[reason]] = static_cast<int64_t>(launches.fallbacks[reason]);
+  return counters;
+}
+
+void Daemon::save_counts() {
+  provider.launch_counts().save();
+  totals.save(counters());
+}
+
 // After an upgrade, the files that builds use no longer go with this program.
 bool Daemon::still_installed() {
   const FileStamp stamp = stamp_of(program_);
@@ -123,7 +147,12 @@ void Daemon::maintain_cache() {
     cache_manager.load_recent(watched_at_start);
     cache_manager.enforce_budgets();
   }
-  if (rounds_ % rounds_between_saves == 0) cache_manager.save_uses();
+  // At once, since a CI run may archive the cache or kill the daemon as soon as its job has ended.
+  provider.launch_counts().save();
+  if (rounds_ % rounds_between_saves == 0) {
+    cache_manager.save_uses();
+    totals.save(counters());
+  }
   // Failed builds leave derived files too.
   const BuildCounts& counts = provider.counts();
   const uint64_t builds = counts.completed + counts.failed + counts.discarded;

@@ -12,6 +12,7 @@
 #include "server/daemon/excepted_programs.h"
 #include "server/daemon/image_provider.h"
 #include "server/daemon/startup.h"
+#include "server/daemon/totals.h"
 #include "server/daemon/watcher.h"
 
 namespace omos::daemon {
@@ -23,11 +24,13 @@ struct LastLaunch {
   std::string message;
   std::string changed_input;
   std::weak_ptr<LoadedEntry> served;  // by a hit
+  int64_t saving_ns = 0;
 };
 
 struct LaunchRecords {
   uint64_t hits = 0;
   uint64_t misses = 0;
+  int64_t saved_ns = 0;
   std::array<uint64_t, reason_names.size()> fallbacks{};
   std::unordered_map<std::string, LastLaunch> last;  // by file
 };
@@ -43,6 +46,9 @@ class Daemon {
   enum class Departure { stopped, replaceable };
   void leave(Departure departure, std::string_view why);
   void reload_config();
+  // All that it has counted since it started. Each reason for a fallback has a counter of its name.
+  cache::Counters counters() const;
+  void save_counts();
 
   Config config;
   Sockets sockets;
@@ -54,6 +60,7 @@ class Daemon {
   CacheManager cache_manager;
   ImageProvider provider;
   LaunchRecords launches;
+  Totals totals{cache_manager};
   ExceptedPrograms excepted;
   Listener launch_listener;
   Listener control_listener;

@@ -1,11 +1,13 @@
 // Probes the disk, the children's use of memory, and the inputs' permissions.
 #include "server/daemon/diagnosis.h"
 
+#include <elf.h>
 #include <fcntl.h>
 #include <sys/resource.h>
 
 #include <algorithm>
 #include <climits>
+#include <cstring>
 
 #include "base/files.h"
 
@@ -36,7 +38,29 @@ bool can_stand_for_the_folder(const std::string& path, const std::vector<Input>&
                              [](const Input& input) { return input.path.size() < PATH_MAX; });
 }
 
+bool is_program_or_library(const std::string& path) {
+  const Fd file(::open(path.c_str(), O_RDONLY | O_NONBLOCK | O_CLOEXEC));
+  Elf64_Ehdr header{};
+  return ::pread(file.get(), &header, sizeof header, 0) == sizeof header &&
+         std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 &&
+         header.e_ident[EI_CLASS] == ELFCLASS64 &&
+         (header.e_type == ET_EXEC || header.e_type == ET_DYN);
+}
+
 }  // namespace
+
+void refuse_noexec_code(BuildResult& result) {
+  if (!result.image && result.reason != Reason::load_failed && result.reason != Reason::unsupported)
+    return;
+  const auto code = std::ranges::find_if(result.inputs, [](const Input& input) {
+    return input.traits.is_noexec && is_program_or_library(input.path);
+  });
+  if (code == result.inputs.end()) return;
+  const std::string cause = code->path + " lies on a file system that is mounted noexec";
+  result.message = result.image ? cause : fmt::format("{}; {}", result.message, cause);
+  if (result.image) result.reason = Reason::load_failed;
+  result.image.reset();
+}
 
 void refuse_other_files(const LaunchSettings& launch, const std::string& per_process_input,
                         BuildResult& result) {

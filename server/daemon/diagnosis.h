@@ -17,4 +17,9 @@ void refuse_other_files(const LaunchSettings& launch, const std::string& per_pro
 // limit or a permission that is the likely cause.
 void diagnose_failure(const std::string& work_folder, uint64_t memory_limit, BuildResult& result);
 
+// An image holds copies of code, which would run where the kernel and ld.so refuse the originals.
+// So one whose program or library lies on a noexec mount becomes a refusal. Objects, archives and
+// sources may lie there, as they may for a native link.
+void refuse_noexec_code(BuildResult& result);
+
 }  // namespace omos::daemon

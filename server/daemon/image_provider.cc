@@ -107,7 +107,10 @@ void ImageProvider::look_up(const ImageQueryPtr& query) {
 }
 
 cache::QuickCheck ImageProvider::check_inputs(LoadedEntry& loaded, const ImageQuery& query) {
-  const uint64_t mount_table = loaded.depends_on_mounts ? mount_table_version() : 0;
+  const uint64_t mount_table = mount_table_version();
+  if (std::exchange(loaded.mount_table_of_options, mount_table) != mount_table)
+    if (std::string remounted = find_remounted(loaded.entry.dependencies); !remounted.empty())
+      return {std::move(remounted)};
   if (query.checks_inputs && !loaded.entry.refusal &&
       (!loaded.depends_on_mounts || mount_table == loaded.mount_table) &&
       check_quickly(loaded.inputs_to_read).fresh())

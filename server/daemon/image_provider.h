@@ -12,6 +12,7 @@
 #include <unordered_set>
 
 #include "server/daemon/builds.h"
+#include "server/daemon/launch_counts.h"
 
 namespace omos::daemon {
 
@@ -30,6 +31,7 @@ class ImageProvider {
   void resolve(const ImageQueryPtr& query);
 
   Builds& builds() { return builds_; }
+  LaunchCounts& launch_counts() { return launch_counts_; }
   const BuildCounts& counts() const { return counts_; }
   const char* huge_page_source() const { return opener_.huge_page_source(); }
   // The last failure that was not worth caching, if any.
@@ -72,6 +74,7 @@ class ImageProvider {
   cache::RegionOpener opener_;
   Builds builds_;
   BuildCounts counts_;
+  LaunchCounts launch_counts_{cache_manager_};
   std::deque<ImageQueryPtr> prompt_queries_;  // that wait for a full check, oldest first
   Timer prompt_timer_;
   std::unordered_map<std::string, RecentFailure> recent_failures_;

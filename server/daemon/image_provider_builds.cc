@@ -42,13 +42,15 @@ std::optional<cache::RecordedRefusal> ImageProvider::why_not_build(const ImageQu
   const cache::Index& index = cache_manager_.store().index();
   // The working folder may turn out to be part of the key.
   const std::string local_key = key_of(launch, cache::KeyScope::this_folder);
-  return cache_manager_.backoff().why_not_build(
-      {.key = depends_on_folder_.contains(key) ? local_key : key,
-       .file = launch.file,
-       .stamp = query.in_job ? stamp_of(launch.file) : FileStamp(),
-       .least_launches = query.in_job ? config_.job_threshold : 1,
-       .ids = {index.id_of(key), index.id_of(local_key)}},
-      Clock::now());
+  Backoff::BuildCandidate candidate{.key = depends_on_folder_.contains(key) ? local_key : key,
+                                    .file = launch.file,
+                                    .ids = {index.id_of(key), index.id_of(local_key)}};
+  if (query.in_job) {
+    candidate.stamp = stamp_of(launch.file);
+    candidate.least_launches = config_.job_threshold;
+    candidate.earlier_launches = launch_counts_.count(candidate.key, candidate.stamp);
+  }
+  return cache_manager_.backoff().why_not_build(candidate, Clock::now());
 }
 
 const cache::RecordedRefusal* ImageProvider::recent_failure(const LaunchSettings& launch) const {

@@ -1,6 +1,6 @@
 // Serves the loader: proto/launch.h. A program's start waits for this code, so a hit's reply is
-// preceded only by a recv, the look-up in memory, an fstat for each region, and for some inputs a
-// poll of the mount table. The counters are updated afterwards.
+// preceded only by a recv, the look-up in memory, an fstat for each region, and a poll of the
+// mount table. The counters are updated afterwards.
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -40,8 +40,18 @@ LastLaunch& last_launch_of(LaunchRecords& records, const std::string& file) {
   return last[file];
 }
 
-// Returns the counter that it raised.
-uint64_t& record_answer(LaunchRecords& records, const ImageQuery& query, const Answer& answer) {
+// What an answer has added to the records.
+struct Counted {
+  uint64_t* counter = nullptr;
+  int64_t saving_ns = 0;
+};
+
+void take_back(LaunchRecords& records, const Counted& counted) {
+  if (counted.counter != nullptr) --*counted.counter;
+  records.saved_ns -= counted.saving_ns;
+}
+
+Counted record_answer(LaunchRecords& records, const ImageQuery& query, const Answer& answer) {
   const int64_t now = wall_clock_ns();
   LastLaunch& last = last_launch_of(records, query.launch.file);
   if (answer.loaded) {
@@ -49,9 +59,12 @@ uint64_t& record_answer(LaunchRecords& records, const ImageQuery& query, const A
     answer.loaded->use_unsaved = true;
   }
   if (answer.outcome == launch::Outcome::image && query.builds_awaited == 0) {
-    ++answer.loaded->entry.hits;
-    last = {.outcome = "hit", .at_ns = now, .served = answer.loaded};
-    return ++records.hits;
+    cache::Entry& entry = answer.loaded->entry;
+    const int64_t saving_ns = query.in_job ? entry.saving_in_job_ns : entry.saving_ns;
+    ++entry.hits;
+    last = {.outcome = "hit", .at_ns = now, .served = answer.loaded, .saving_ns = saving_ns};
+    records.saved_ns += saving_ns;
+    return {&++records.hits, saving_ns};
   }
 
   if (answer.outcome != launch::Outcome::image)
@@ -61,15 +74,16 @@ uint64_t& record_answer(LaunchRecords& records, const ImageQuery& query, const A
     last = {"miss", now, Reason::first_launch, "it waited for its image to be built"};
   else
     last = {"miss", now, Reason::stale, query.changed_input + " has changed", query.changed_input};
-  return ++records.misses;
+  return {&++records.misses};
 }
 
 // The launch found that the image was not for it after all. False if it had no hit.
 bool retract_hit(LaunchRecords& records, const std::string& file) {
-  const LoadedEntryPtr loaded = std::exchange(last_launch_of(records, file).served, {}).lock();
+  LastLaunch& last = last_launch_of(records, file);
+  const LoadedEntryPtr loaded = std::exchange(last.served, {}).lock();
   if (!loaded) return false;
   --loaded->entry.hits;
-  --records.hits;
+  take_back(records, {&records.hits, last.saving_ns});
   return true;
 }
 
@@ -144,18 +158,27 @@ class LaunchConnection : public Connection {
     return daemon_.excepted.matching_pattern(file, requested, configured);
   }
 
+  // Leaves if this client would start a daemon with fewer limits. The client is then told to do so.
+  bool makes_way_for(const launch::RootIdentity& root) {
+    if (!daemon_.starts_on_demand || root != daemon_.root ||
+        !compare_limits(watch_.fd()).client_is_freer)
+      return false;
+    daemon_.leave(Daemon::Departure::replaceable,
+                  "a client without its inherited limits has called");
+    return true;
+  }
+
   void start_launch(const launch::Request& request, LaunchSettings settings,
                     const std::string& excepting_pattern) {
     const bool waits = (request.flags & launch::wait) != 0;
     const bool in_job = (request.flags & launch::in_job) != 0;
     const bool rechecks = (request.flags & launch::recheck) != 0;
     const bool has_no_room_to_wait = waits && !may_wait();
-    // Not for a job's programs, which would start no other daemon.
-    if (daemon_.starts_on_demand && !in_job && request.root == daemon_.root &&
-        compare_limits(watch_.fd()).client_is_freer)
-      return daemon_.leave(Daemon::Departure::replaceable,
-                           "a client without its inherited limits has called");
+    // The limits bear on builds. So a job's program, of which there are many, is spared the
+    // comparison if it has a hit.
+    if (!in_job && makes_way_for(request.root)) return;
     const bool lost_its_hit = rechecks && retract_hit(daemon_.launches, settings.file);
+    if (lost_its_hit && counted_.counter == &daemon_.launches.hits) counted_ = {};
     is_counted_here_ |= lost_its_hit || (request.flags & launch::counted) == 0;
 
     const ImageQueryPtr query =
@@ -164,8 +187,10 @@ class LaunchConnection : public Connection {
                                                 .wants_prompt_answer = !waits,
                                                 .in_job = in_job,
                                                 .checks_inputs = !rechecks});
-    query->on_answer = [this, has_no_room_to_wait](const ImageQuery& answered, Answer answer) {
+    query->on_answer = [this, has_no_room_to_wait, root = request.root](const ImageQuery& answered,
+                                                                        Answer answer) {
       const auto self = shared_from_this();
+      if (answered.in_job && !answer.loaded && makes_way_for(root)) return;
       add_hint(answer.refusal);
       if (answer.outcome == launch::Outcome::image)
         send_image(*answer.loaded);
@@ -175,8 +200,8 @@ class LaunchConnection : public Connection {
         send_refusal(answer.outcome, answer.refusal);
       set_busy(false);
       // A loader that asks again, to wait or for a variant, is still the same launch.
-      if (counted_ != nullptr) --*counted_;
-      if (is_counted_here_) counted_ = &record_answer(daemon_.launches, answered, answer);
+      take_back(daemon_.launches, counted_);
+      if (is_counted_here_) counted_ = record_answer(daemon_.launches, answered, answer);
       // Left open, the connection would cost the loader a wake-up of this process when it closes.
       if (answer.outcome == launch::Outcome::image && !answer.loaded->has_alternatives()) close();
     };
@@ -246,7 +271,7 @@ class LaunchConnection : public Connection {
 
   Daemon& daemon_;
   bool is_counted_here_ = false;  // and not on an earlier connection; see launch::counted
-  uint64_t* counted_ = nullptr;   // the counter that its last answer raised
+  Counted counted_;               // by its last answer
 };
 
 }  // namespace

@@ -29,7 +29,8 @@ struct LoadedEntry {
   // What a launching process cannot check by stamps, and so the daemon must.
   std::vector<cache::Dependency> inputs_to_read;
   bool depends_on_mounts = false;
-  uint64_t mount_table = 0;  // its version when all was last found fresh
+  uint64_t mount_table = 0;             // its version when all was last found fresh
+  uint64_t mount_table_of_options = 0;  // and when no input was found remounted
 
   bool in_full_check = false;
   std::vector<ImageQueryPtr> awaiting_full_check;

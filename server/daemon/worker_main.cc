@@ -12,6 +12,7 @@
 #include <tuple>
 
 #include "base/files.h"
+#include "base/loading_time.h"
 #include "proto/frames.h"
 #include "proto/records.pb.h"
 #include "server/daemon/diagnosis.h"
@@ -72,6 +73,18 @@ std::vector<std::string> take_own_files(std::vector<Input>& inputs, const std::s
   return names;
 }
 
+// Only an image with a fallback has a native launch to be compared with.
+void estimate_saving(const BuildResult& result, cache::Entry& entry) {
+  if (result.fallback_executable.empty()) return;
+  const LaunchSettings& launch = entry.launch;
+  if (const std::optional<LoadingTime> time = measure_loading(
+          path_from(launch.working_folder, result.fallback_executable), launch.variables,
+          result.depends_on_working_folder ? launch.working_folder : "")) {
+    entry.saving_ns = time->saving().count();
+    entry.saving_in_job_ns = time->saving_in_job().count();
+  }
+}
+
 void build(const records::BuildTask& task, cache::Entry& entry, records::WorkerEvent& outcome) {
   const auto progress = [](std::string_view stage) {
     records::WorkerEvent event;
@@ -100,10 +113,12 @@ void build(const records::BuildTask& task, cache::Entry& entry, records::WorkerE
   entry.depends_on_working_folder = result.depends_on_working_folder;
   entry.warnings = std::move(result.warnings);
   refuse_other_files(launch, recorded.per_process_input, result);
+  refuse_noexec_code(result);
   if (!result.image) diagnose_failure(task.work_folder(), task.memory_limit(), result);
   if (result.image) {
     take_image(*result.image, task.work_folder(), entry);
     outcome.set_report(result.image->report);
+    if (recorded.changed_input.empty()) estimate_saving(result, entry);
   } else {
     entry.refusal = {result.reason, result.status, result.message, result.fallback_executable,
                      result.fallback_name};

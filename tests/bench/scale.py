@@ -65,7 +65,8 @@ def fill(box, count):
     for launch in launches:
         launch()
     stats = box.ctl_json("stats")
-    assert (stats["images"], stats["hits"], stats["builds"]) == (count, count, 0)
+    own = stats["this_daemon"]
+    assert (stats["images"], own["hits"], own["builds"]) == (count, count, 0)
     turns = itertools.cycle(launches)
     return launches[0], lambda: next(turns)()
 

@@ -16,7 +16,7 @@ from harness import is_running, skip, wait_until
 
 MAGIC, VERSION = 0x534F4D4F, 2
 LAUNCH, FELL_BACK = range(2)
-WAIT, IN_JOB = 1, 2
+WAIT, IN_JOB, RECHECK, COUNTED, CHANGES_BEHAVIOUR = 1, 2, 4, 8, 16
 IMAGE, MISS, REFUSED, OTHER_VERSION = range(4)
 LENIENT = {"OMOS_STRICT": None}
 
@@ -167,6 +167,10 @@ HARMS = [truncate_region, overwrite_regions, delete_cache, overwrite_index]
 
 def is_sanitized(pid):
     return "libasan" in Path(f"/proc/{pid}/maps").read_text()
+
+
+def is_sanitized_program(path):
+    return b"libasan.so" in path.read_bytes()
 
 
 def descriptor_count(pid):

@@ -105,7 +105,7 @@ def test_an_idle_daemon_exits_and_its_cache_survives(box):
     wait_until(lambda: not box.daemon_pids(), "the daemon to exit")
     config.unlink()
     box.launch(TRUE)
-    stats = box.ctl_json("stats")
+    stats = box.ctl_json("stats")["this_daemon"]
     assert (stats["builds"], stats["hits"]) == (0, 1)
 
 

@@ -13,7 +13,7 @@ from harness import require, skip, wait_until
 
 
 def builds(box):
-    return box.ctl_json("stats")["builds"]
+    return box.ctl_json("stats")["this_daemon"]["builds"]
 
 
 @pytest.mark.parametrize("in_place", [False, True])
@@ -189,7 +189,7 @@ def test_two_daemons_share_a_cache(box):
     other = {"OMOS_SOCKET": box.socket.with_name("other")}
     subject.launch()
     assert subject.launch(env=other) == 0
-    assert box.ctl_json("stats", env=other)["builds"] == 0
+    assert box.ctl_json("stats", env=other)["this_daemon"]["builds"] == 0
     subject.replace(1)
     assert (subject.launch(env=other), subject.launch()) == (1, 1)
 

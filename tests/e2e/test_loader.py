@@ -352,7 +352,7 @@ def test_finds_the_default_socket_and_a_long_one(box):
     ):
         box.launch("/bin/true", env=place)
         box.launch("/bin/true", env=place)
-        assert box.ctl_json("stats", env=place)["hits"] >= 1
+        assert box.ctl_json("stats", env=place)["this_daemon"]["hits"] >= 1
         box.ctl("stop", env=place)
 
 

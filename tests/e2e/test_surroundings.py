@@ -33,7 +33,8 @@ def test_a_bare_container_gets_its_own_daemon(box):
           {report("", "stats")}
           env -i {CTL} stop >/dev/null
         done"""
-    first, second = map(json.loads, in_container(box, script).splitlines())
+    lines = in_container(box, script).splitlines()
+    first, second = (json.loads(line)["this_daemon"] for line in lines)
     assert (first["builds"], second["builds"], second["hits"]) == (2, 0, 2)
     assert list(box.dir.glob("tmp/omos-0/*.log"))
 

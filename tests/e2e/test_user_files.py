@@ -57,7 +57,7 @@ def test_a_cache_without_its_marker_is_still_used(box):
     box.ctl("stop")
     (box.cache / "omos-cache.tag").unlink()
     box.launch(TRUE)
-    assert box.ctl_json("stats")["builds"] == 0
+    assert box.ctl_json("stats")["this_daemon"]["builds"] == 0
 
 
 def test_another_programs_socket_is_left_alone(box):
@@ -159,7 +159,7 @@ def test_machines_that_share_a_folder_keep_their_caches_apart(box):
         export OMOS_CACHE_DIR=$PWD/client
         for machine in one two one; do
           unshare --uts sh -ec "hostname $machine; omos {TRUE}"
-          omosctl stats --json | jq .builds; omosctl stop >/dev/null
+          omosctl stats --json | jq .this_daemon.builds; omosctl stop >/dev/null
         done
         ls server/*/index.sqlite | wc -l
         env -u OMOS_CACHE_DIR HOME=$PWD/client omosctl config cache-dir"""

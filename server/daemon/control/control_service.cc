@@ -94,9 +94,15 @@ class ControlConnection : public Connection {
         return collect_garbage(daemon_, responder());
       case control::COMMAND_VERIFY:
         return verify(daemon_, responder());
+      case control::COMMAND_FINISH_BUILDS:
+        daemon_.provider.builds().wind_down();
+        [[fallthrough]];
       case control::COMMAND_STATUS:
         *reply.mutable_status() = report_status(daemon_);
         break;
+      case control::COMMAND_ZERO_STATS:
+        daemon_.totals.zero(daemon_.counters());
+        [[fallthrough]];
       case control::COMMAND_STATS:
         *reply.mutable_stats() = report_stats(daemon_);
         break;

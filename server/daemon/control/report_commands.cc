@@ -1,7 +1,6 @@
 // The control commands that describe the daemon, its cache and its images.
 #include <algorithm>
-#include <map>
-#include <numeric>
+#include <set>
 
 #include "proto/repeated_fields.h"
 #include "server/daemon/control/commands.h"
@@ -110,6 +109,22 @@ control::LaunchExplanation explanation(Daemon& daemon, const LaunchSettings& lau
   return reply;
 }
 
+template <typename Message>
+void set_counts(Message& message, cache::Counters counters) {
+  message.set_hits(counters["hits"]);
+  message.set_misses(counters["misses"]);
+  message.set_saved_seconds(static_cast<double>(counters["saved_ns"]) / 1e9);
+  message.set_builds(counters["builds"]);
+  message.set_failed_builds(counters["failed_builds"]);
+  message.set_discarded_builds(counters["discarded_builds"]);
+  message.set_evictions(counters["evictions"]);
+  for (const std::string& name : std::set<std::string>(reason_names.begin(), reason_names.end())) {
+    if (counters[name] == 0) continue;
+    add_pair(*message.mutable_fallbacks_by_reason(), name, counters[name]);
+    message.set_fallbacks(message.fallbacks() + counters[name]);
+  }
+}
+
 control::HugePages huge_pages_of(std::string_view source) {
   if (source == "file") return control::HUGE_PAGES_FILE;
   if (source == "memory") return control::HUGE_PAGES_MEMORY;
@@ -142,21 +157,11 @@ control::DaemonStatus report_status(Daemon& daemon) {
 
 control::DaemonStats report_stats(Daemon& daemon) {
   cache::Store* store = usable_store(daemon.cache_manager);
-  const LaunchRecords& launches = daemon.launches;
+  daemon.save_counts();
   control::DaemonStats reply;
-  reply.set_hits(launches.hits);
-  reply.set_misses(launches.misses);
-  reply.set_builds(daemon.provider.counts().completed);
-  reply.set_failed_builds(daemon.provider.counts().failed);
-  reply.set_discarded_builds(daemon.provider.counts().discarded);
-  reply.set_evictions(daemon.cache_manager.evictions());
-  reply.set_fallbacks(
-      std::accumulate(launches.fallbacks.begin(), launches.fallbacks.end(), uint64_t{0}));
-  std::map<std::string, uint64_t> by_name;
-  for (size_t reason = 0; reason < reason_names.size(); ++reason)
-    by_name[reason_names[reason]] = launches.fallbacks[reason];
-  for (const auto& [name, count] : by_name)
-    if (count != 0) add_pair(*reply.mutable_fallbacks_by_reason(), name, count);
+  set_counts(*reply.mutable_this_daemon(), daemon.counters());
+  set_counts(reply, daemon.totals.read(daemon.counters()));
+  reply.set_counted_since(seconds_of(daemon.totals.counted_since_ns()));
   const cache::IndexTotals totals = store ? store->index().totals() : cache::IndexTotals();
   reply.set_images(totals.images);
   reply.set_refusals(totals.refusals);
