@@ -15,12 +15,14 @@ boost = dependency('boost', version: '>=1.74', include_type: 'system')
 capstone = dependency('capstone', version: '>=5', include_type: 'system')
 crypto = dependency('libcrypto')
 fmt = dependency('fmt')
-jsoncpp = dependency('jsoncpp', include_type: 'system')
+jsoncpp = dependency('jsoncpp', include_type: 'system', static: false)
 lief = dependency('LIEF', version: '>=0.17', include_type: 'system')
 protobuf = dependency('protobuf')
+protobuf_lite = dependency('protobuf-lite', include_type: 'system')
 re2 = dependency('re2')
 sqlite = dependency('sqlite3')
 threads = dependency('threads')
+subdir('packaging/static')
 
 # A folder may use only those above it. The source tree is on no include path: each folder's headers
 # are on a path of their own, which a target gets by depending on that folder, and Meson lets it

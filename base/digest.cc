@@ -1,11 +1,12 @@
-// SHA-256 through OpenSSL.
+// SHA-256 through OpenSSL's plain functions. Its EVP interface first sets up providers, and would
+// draw most of the library into a static program.
 #include "base/digest.h"
 
 #include <fcntl.h>
-#include <openssl/evp.h>
+#define OPENSSL_API_COMPAT 10101
+#include <openssl/sha.h>
 
 #include <array>
-#include <memory>
 
 #include "base/files.h"
 
@@ -14,13 +15,11 @@ namespace {
 
 class Sha256 {
  public:
-  Sha256() { check(context_ && EVP_DigestInit_ex(context_.get(), EVP_sha256(), nullptr) == 1); }
-  void add(Bytes bytes) {
-    check(EVP_DigestUpdate(context_.get(), bytes.data(), bytes.size()) == 1);
-  }
+  Sha256() { check(SHA256_Init(&context_) == 1); }
+  void add(Bytes bytes) { check(SHA256_Update(&context_, bytes.data(), bytes.size()) == 1); }
   std::string finish() {
     std::array<uint8_t, 32> digest{};
-    check(EVP_DigestFinal_ex(context_.get(), digest.data(), nullptr) == 1);
+    check(SHA256_Final(digest.data(), &context_) == 1);
     std::string digits;
     for (const uint8_t byte : digest) digits += fmt::format("{:02x}", byte);
     return digits;
@@ -31,7 +30,7 @@ class Sha256 {
     if (!succeeded) throw Error(Status::failed, "OpenSSL cannot compute SHA-256");
   }
 
-  std::unique_ptr<EVP_MD_CTX, void (*)(EVP_MD_CTX*)> context_{EVP_MD_CTX_new(), EVP_MD_CTX_free};
+  SHA256_CTX context_{};
 };
 
 }  // namespace

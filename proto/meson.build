@@ -1,4 +1,3 @@
-protobuf_lite = dependency('protobuf-lite', include_type: 'system')
 protoc = find_program('protoc')
 
 # Only this program, which runs during the build, uses the full protobuf runtime.

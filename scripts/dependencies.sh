@@ -3,8 +3,9 @@
 # Python's into build/venv.
 
 # Debian's LIEF and capstone are too old, and newer builds of Catch2 need a newer libstdc++.
+# Debian's JsonCpp cannot be linked statically.
 conda_libraries=(liblief=0.17.6=hecca717_0 mbedtls=3.6.3.1=h5888daf_0 libcapstone=5.0.9=hb03c661_0
-  catch2=3.8.0=h84d6215_0)
+  catch2=3.8.0=h84d6215_0 jsoncpp=1.9.5=h4bd325d_1)
 rattler=py_rattler==0.30.0 # a conda client that pip can install
 venv=$root/build/venv
 

@@ -1,4 +1,5 @@
 cli11 = dependency('CLI11', include_type: 'system')
+static_link_args = ['-static', '-Wl,--gc-sections,--wrap=OPENSSL_cpuid_setup']
 omosctl = executable(
   'omosctl',
   files(
@@ -15,6 +16,7 @@ omosctl = executable(
     'images.cc',
     'main.cc',
     'map.cc',
+    'no_cpu_probe.cc',
     'output.cc',
     'programs.cc',
     'run.cc',
@@ -24,9 +26,10 @@ omosctl = executable(
     'wrapper.cc',
   ),
   cpp_pch: base_pch,
-  cpp_args: version_args,
-  # libcrypto comes first because most of the symbols that ld.so looks up at a start are its own.
-  dependencies: [crypto, headers['client-lib/omosctl'], boost, client_jobs, daemon_config, cli11],
-  link_args: program_link_args,
+  # Its start costs little but page faults, so it is kept small, and has no relocations.
+  cpp_args: [version_args, '-ffunction-sections'],
+  override_options: ['optimization=s'],
+  dependencies: [headers['client-lib/omosctl'], boost, client_jobs, daemon_config, cli11],
+  link_args: [program_link_args, links_statically ? static_link_args : []],
   install: true,
 )

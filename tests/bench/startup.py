@@ -28,6 +28,7 @@ WAYS = [
     ("--fastest", "#e08a2c", {MEAN: 3.3, FFMPEG: 12.0, CLANG: 8.0}),
 ]
 STATIC_ALLOWANCE = 0.05e-3  # seconds
+RUN_ALLOWANCE = 0.6e-3
 
 
 def add_arguments(parser):
@@ -115,6 +116,33 @@ def compare_with_static(box, runs):
     print_goal(f"within 0.05 ms of static (it is {lag * 1e3:.3f})", lag <= STATIC_ALLOWANCE)
 
 
+def compare_with_run(box, runs):
+    true = require("true")
+    ways = [
+        command(box, box.omos, true),
+        command(box, box.omosctl, "run", true),
+        command(box, box.omosctl, "run", "--children", true),
+    ]
+    samples = interleave(ways, runs)
+    print()
+    print_table(["`omos true`, ms", "`omosctl run`", "`omosctl run --children`"], [samples])
+    lag = samples[1].median - samples[0].median
+    print_goal(f"`run` adds at most 0.6 ms (it adds {lag * 1e3:.3f})", lag <= RUN_ALLOWANCE)
+
+
+def compare_with_estimate(box, ways, results):
+    """What `omosctl stats` credits to one hit, beside what the timed runs gained."""
+    rows = []
+    for label, (native, image, *_) in results.items():
+        box.ctl("stats", "--zero")
+        ways[label][1]()
+        estimate = box.ctl_json("stats")["saved_seconds"]
+        savings = (native.median - image.median, estimate)
+        rows.append([f"`{label}`", *(f"{seconds * 1e3:.2f}" for seconds in savings)])
+    print()
+    print_table(["Command", "Saved, ms", "Estimate of `stats`, ms"], rows)
+
+
 def main():
     options = parse_options(__doc__, runs=100, add_arguments=add_arguments)
     only = options.only or (["true", "ls", "git"] if options.quick else None)
@@ -132,6 +160,8 @@ def main():
         }
         report(results, speedups)
         compare_with_static(box, options.runs * 5)
+        compare_with_run(box, options.runs * 5)
+        compare_with_estimate(box, ways, results)
     if options.svg:
         options.svg.write_text(chart(speedups))
 

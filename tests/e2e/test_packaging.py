@@ -6,6 +6,7 @@ import socket
 import sys
 
 import pytest
+from daemon_rig import is_sanitized_program
 from harness import PREFIX, ROOT, Sandbox, require
 from linking import needed
 
@@ -20,6 +21,8 @@ def assert_stands_alone(prefix):
         inspect = user.prefix / "libexec/omos/inspect"
         assert "libc.so.6" in user.run(inspect, user.omosd).stdout
         for program in (user.omosd, user.omosctl, user.ld, inspect):
+            if not needed(user, program):
+                continue
             for library in re.findall(r"=> (\S+)", user.run("ldd", program).stdout):
                 assert library.startswith((f"{user.prefix}/", "/lib/", "/usr/lib/")), library
         user.ctl("wrap", "echo", "--into", "bin")
@@ -48,6 +51,7 @@ def without_notice(prefix):
     # How each shows in the names of C++ types.
     marks = {"Boost": b"N5boost", "CLI11": b"N3CLI", "spdlog": b"6spdlog"}
     marks |= {"nlohmann-json": b"8nlohmann", "tcb-span": b"N3tcb"}
+    marks |= {"JsonCpp": b"N4Json", "protobuf": b"N6google8protobuf", "RE2": b"N3re2"}
     for path in [
         *prefix.glob("bin/*"),
         *prefix.glob("libexec/omos/*"),
@@ -79,6 +83,12 @@ def test_an_installed_copy_stands_alone(box):
 def test_only_inspect_loads_lief(box):
     programs = [*PREFIX.glob("bin/*"), *PREFIX.glob("libexec/omos/*")]
     assert [p.name for p in programs if "libLIEF.so" in needed(box, p)] == ["inspect"]
+
+
+def test_omosctl_loads_no_library_and_so_no_audit_module(box):
+    if is_sanitized_program(box.omosctl):
+        pytest.skip("sanitizers need ld.so")
+    assert box.ctl("--version", env={"LD_AUDIT": "/absent.so"}).stderr == ""
 
 
 def test_every_listed_notice_has_its_text():
