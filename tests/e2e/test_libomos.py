@@ -161,3 +161,18 @@ def test_a_clients_symbol_beats_an_obsolete_one_of_libc(shared_box):
     source = """int step(void) { return 123; }
         int main() { return call(need(omos_load("plugin.o", NULL, &error)), "run"); }"""
     shared_box.run(client(shared_box, source), status=123)
+
+
+@pytest.mark.parametrize("has_default_socket", [False, True])
+def test_it_works_under_fakeroot(user_box, has_default_socket):
+    box = user_box
+    if has_default_socket:
+        del box.env["OMOS_SOCKET"]
+        box.env["XDG_RUNTIME_DIR"] = str(box.socket.parent)
+    example = (box.prefix / "share/omos/examples/example.c").read_text()
+    library = box.prefix / "lib"
+    options = f"-I{box.prefix}/include", f"-L{library}", "-lomos", f"-Wl,-rpath,{library}"
+    plot = box.compile(example, "plot", *options)
+    faked = [box.run(require("fakeroot"), plot, "x").stdout for _ in range(2)]
+    assert box.ctl_json("stats")["hits"] == 1
+    assert faked == [box.run(plot, "x").stdout] * 2
