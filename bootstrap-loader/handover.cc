@@ -37,11 +37,20 @@ Process make_room(const Process& process, const char* limit) {
 }
 
 // The heap of a program that is not position-independent follows it, below 4 GiB, and old code that
-// keeps pointers in 32 bits relies on that. Its random offset is taken from the heap that the
-// kernel chose for the loader.
+// keeps pointers in 32 bits relies on that. `low_end` is the end of what the image has down there.
+uint64_t low_heap_start(uint64_t heap, bool is_loaders_heap, uint64_t low_end) {
+  constexpr uint64_t widest_spread = 1 << 30;
+  // The kernel knows nothing of what operators have put behind the executable.
+  if (!is_loaders_heap) return heap < low_end ? low_end + heap % widest_spread : heap;
+  // The kernel starts a static PIE's heap at a fixed address plus the random offset that it would
+  // have given the program's. Without randomisation, older kernels leave it far from there.
+  constexpr uint64_t static_pie_heap = 0x5555'5555'5000;
+  const uint64_t offset = heap - static_pie_heap;
+  return low_end + (offset <= widest_spread ? offset : 0);
+}
+
 void describe_layout(const ImageMapper& image, bool is_loaders_heap, prctl_mm_map& map) {
   constexpr uint64_t low_limit = uint64_t{1} << 32;
-  constexpr uint64_t heap_spread = 32 << 20;
   const uint64_t entry = image.manifest().entry;
   uint64_t low_end = 0;
   for (const launch::Mapping& mapping : image.mappings()) {
@@ -54,7 +63,7 @@ void describe_layout(const ImageMapper& image, bool is_loaders_heap, prctl_mm_ma
   }
   const uint64_t heap = sys(SYS_brk, 0);
   map.start_brk = map.brk =
-      is_loaders_heap && entry < low_limit ? low_end + heap % heap_spread : heap;
+      entry < low_limit ? low_heap_start(heap, is_loaders_heap, low_end) : heap;
   // Older kernels want the data to end before the heap.
   map.start_data = map.end_data = map.end_code < map.brk ? map.end_code : map.brk - 1;
 }

@@ -24,15 +24,17 @@ bool take(Text& rest, size_t count, std::span<const Record>& records) {
   return limit.rlim_cur;
 }
 
-bool map_one(const launch::Mapping& mapping, const DaemonReply& answer) {
+constexpr const char* cannot_map = "its image cannot be mapped in this process";
+
+bool map_one(const launch::Mapping& mapping, const int* sources) {
   if (mapping.flags & launch::copied)
-    return sys(SYS_pread64, answer.descriptors[mapping.region], mapping.address, mapping.size,
+    return sys(SYS_pread64, sources[mapping.region], mapping.address, mapping.size,
                mapping.page_offset * page_size) == static_cast<long>(mapping.size);
   const bool is_anonymous = mapping.region == launch::anonymous_region;
   const int flags = MAP_PRIVATE | (is_anonymous ? MAP_ANONYMOUS : 0) |
                     (mapping.flags & launch::overlay ? MAP_FIXED : MAP_FIXED_NOREPLACE);
   const long address = sys(SYS_mmap, mapping.address, mapping.size, mapping.protection, flags,
-                           is_anonymous ? -1 : answer.descriptors[mapping.region],
+                           is_anonymous ? -1 : sources[mapping.region],
                            is_anonymous ? 0 : mapping.page_offset * page_size);
   if (static_cast<uint64_t>(address) != mapping.address) {
     // Before Linux 4.17 the address is only a hint.
@@ -41,6 +43,17 @@ bool map_one(const launch::Mapping& mapping, const DaemonReply& answer) {
   }
   if (mapping.flags & launch::huge) sys(SYS_madvise, address, mapping.size, MADV_HUGEPAGE);
   return true;
+}
+
+// Writes one byte as it is. The last page is the likeliest to be used anyway.
+void mark_for_core(const launch::Protection& range) {
+  const bool is_writable = range.protection & PROT_WRITE;
+  if (!is_writable &&
+      sys(SYS_mprotect, range.address, range.size, range.protection | PROT_WRITE) != 0)
+    return;
+  __atomic_fetch_or(reinterpret_cast<volatile char*>(range.address + range.size - 1), 0,
+                    __ATOMIC_RELAXED);
+  if (!is_writable) sys(SYS_mprotect, range.address, range.size, range.protection);
 }
 
 uint64_t keyed_variable(const Process& process, size_t index) {
@@ -71,7 +84,9 @@ bool ImageMapper::parse(Text body) {
   manifest_ = manifest.data();
   if (!take(body, manifest_->mapping_count, mappings_) ||
       !take(body, manifest_->protection_count, protections_) ||
-      !take(body, manifest_->call_count, calls_) || !take(body, manifest_->strings_size, strings) ||
+      !take(body, manifest_->core_range_count, core_ranges_) ||
+      !take(body, manifest_->call_count, calls_) || !take(body, manifest_->file_count, files_) ||
+      files_.size() > launch::max_mapped_files || !take(body, manifest_->strings_size, strings) ||
       !take(body, manifest_->fixup_count, fixups_) || mappings_.empty() != is_program_list())
     return false;
   Text rest(strings.data(), strings.size());
@@ -103,7 +118,9 @@ bool ImageMapper::has_sound_regions(const DaemonReply& answer, uint64_t user) co
     pages[index] = (status.st_size + page_size - 1) / page_size;
   }
   for (const launch::Mapping& mapping : mappings_) {
-    if (mapping.region == launch::anonymous_region) continue;
+    if (mapping.region == launch::anonymous_region ||
+        mapping.region - answer.reply.region_count < files_.size())
+      continue;
     if (mapping.region >= answer.reply.region_count ||
         mapping.page_offset + mapping.size / page_size > pages[mapping.region])
       return false;
@@ -112,12 +129,12 @@ bool ImageMapper::has_sound_regions(const DaemonReply& answer, uint64_t user) co
 }
 
 // Makes either the mappings that start below the end of `occupied`, or the others.
-bool ImageMapper::map(const DaemonReply& answer, AddressRange occupied, bool maps_inside) const {
+bool ImageMapper::map(const int* sources, AddressRange occupied, bool maps_inside) const {
   const auto is_wanted = [&](size_t index) {
     return (mappings_[index].address < occupied.end) == maps_inside;
   };
   for (size_t index = 0; index < mappings_.size(); ++index) {
-    if (!is_wanted(index) || map_one(mappings_[index], answer)) continue;
+    if (!is_wanted(index) || map_one(mappings_[index], sources)) continue;
     while (index-- > 0)
       if (is_wanted(index)) sys(SYS_munmap, mappings_[index].address, mappings_[index].size);
     return false;
@@ -131,22 +148,53 @@ bool ImageMapper::repeat_calls() {
     const uint64_t* words = call.arguments;
     const long result = sys(static_cast<long>(call.number), words[0], words[1], words[2], words[3]);
     if (call.number == SYS_set_tid_address) thread_id_ = result;
-    if (result < 0 && call.number != SYS_rseq) return false;
+    if (call.number == SYS_rseq)
+      has_rseq_ = result == 0;
+    else if (result < 0)
+      return false;
   }
   return true;
 }
 
-const char* ImageMapper::load(const DaemonReply& answer, const Process& process,
-                              AddressRange occupied) {
-  constexpr const char* cannot_map = "its image cannot be mapped in this process";
-  if (!has_sound_regions(answer, process.user()))
-    return "the cache is damaged, or belongs to another user; omosctl verify checks it";
-  if (!map(answer, occupied, false)) return cannot_map;
+// Negative unless the path still leads to the file that was checked with the other inputs.
+long ImageMapper::open_file(const launch::MappedFile& file) const {
+  uint64_t identity[] = {file.device, file.inode};
+  for (const launch::Fixup& fixup : fixups_) {
+    const uint64_t offset = fixup.address - (address_of(&file) - address_of(files_.data()));
+    if (offset < sizeof identity) identity[offset / 8] = fixup.addend;
+  }
+  const long descriptor = sys(SYS_open, name_ + file.path, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  const struct stat status = status_of(descriptor);
+  if (status.st_dev == identity[0] && status.st_ino == identity[1]) return descriptor;
+  sys(SYS_close, descriptor);
+  return -1;
+}
+
+// `sources` are the descriptors of the regions and the mapped files.
+const char* ImageMapper::load_from(const int* sources, AddressRange occupied) {
+  if (!map(sources, occupied, false)) return cannot_map;
   if (!repeat_calls()) return "a system call of ld.so's fails in this process";
   if (occupied.end == 0) return nullptr;
   sys(SYS_munmap, occupied.start, occupied.end - occupied.start);
-  if (!map(answer, occupied, true)) fail(failed, {executed_path_, ": ", cannot_map});
+  if (!map(sources, occupied, true)) fail(failed, {executed_path_, ": ", cannot_map});
   return nullptr;
+}
+
+const char* ImageMapper::load(const DaemonReply& answer, const Process& process,
+                              AddressRange occupied) {
+  if (manifest_->machine && manifest_->machine != launch::machine_signature(process.auxiliary))
+    return "this process has another processor or vDSO than the daemon, as under valgrind or qemu";
+  if (!has_sound_regions(answer, process.user()))
+    return "the cache is damaged, or belongs to another user; omosctl verify checks it";
+  int sources[launch::max_regions + launch::max_mapped_files];
+  std::memcpy(sources, answer.descriptors, answer.reply.region_count * sizeof(int));
+  int* const opened = sources + answer.reply.region_count;
+  const char* problem = nullptr;
+  for (size_t index = 0; index < files_.size(); ++index)
+    if ((opened[index] = static_cast<int>(open_file(files_[index]))) < 0) problem = cannot_map;
+  if (!problem) problem = load_from(sources, occupied);
+  for (const int descriptor : std::span(opened, files_.size())) sys(SYS_close, descriptor);
+  return problem;
 }
 
 uint64_t ImageMapper::value_of(const launch::Fixup& fixup, const Process& process) const {
@@ -175,12 +223,15 @@ uint64_t ImageMapper::value_of(const launch::Fixup& fixup, const Process& proces
       return random_word(process, 1);
     case launch::Source::random:
       return fresh_random_word();
+    case launch::Source::rseq_size:
+      return has_rseq_ ? fixup.index : 0;
   }
   return 0;
 }
 
 void ImageMapper::repair(const Process& process) const {
   for (const launch::Fixup& fixup : fixups_) {
+    if (fixup.address < files_.size_bytes()) continue;  // open_file has used it
     const uint64_t value = value_of(fixup, process) + fixup.addend;
     auto* const word = reinterpret_cast<void*>(fixup.address);
     if (fixup.size == 4)
@@ -197,6 +248,9 @@ void ImageMapper::repair(const Process& process) const {
 bool ImageMapper::protect(const Process& process) const {
   for (const launch::Protection& range : protections_)
     if (sys(SYS_mprotect, range.address, range.size, range.protection) != 0) return false;
+  const size_t count =
+      limit_of(RLIMIT_CORE) ? core_ranges_.size() : manifest_->early_core_range_count;
+  for (const launch::Protection& range : core_ranges_.first(count)) mark_for_core(range);
   return !(manifest_->flags & launch::executable_stack) ||
          sys(SYS_mprotect, address_of(process.stack) & ~(page_size - 1), page_size,
              PROT_READ | PROT_WRITE | PROT_EXEC | PROT_GROWSDOWN) == 0;

@@ -1,14 +1,18 @@
 // The manifest: all that the loader needs to turn region descriptors into a running program.
 //
-// Layout: Manifest, Mapping[mapping_count], Protection[protection_count], Call[call_count],
-// strings[strings_size], Fixup[fixup_count]. Fixups come last so that the daemon can add some.
+// Layout: Manifest, Mapping[mapping_count], Protection[protection_count],
+// Protection[core_range_count], Call[call_count], MappedFile[file_count], strings[strings_size],
+// Fixup[fixup_count]. Fixups come last so that the daemon can add some.
 #pragma once
+
+#include <elf.h>
 
 #include <cstdint>
 
 namespace omos::launch {
 
 constexpr uint32_t max_regions = 250;
+constexpr uint32_t max_mapped_files = 250;
 
 enum ManifestFlag : uint32_t {
   executable_stack = 1,  // the loader makes the stack executable
@@ -25,10 +29,17 @@ struct Manifest {
   uint32_t flags;
   uint32_t mapping_count;
   uint32_t protection_count;
+  // The kernel puts a private mapping of a file into a core only if it was written. So where a core
+  // is allowed, the loader writes to each of these ranges, which has the protection that it names.
+  uint32_t core_range_count;
+  uint32_t early_core_range_count;  // the first so many, also where a core is not allowed yet
   uint32_t call_count;
+  uint32_t file_count;
+  uint32_t reserved;
   // Two NUL-terminated strings, padded to 8 bytes: argv[0], and the path for AT_EXECFN, whose last
   // part is the process's name. An empty one stands for the script as the caller named it.
   // After them, up to an empty string, come the names of variables that the image assumes unset.
+  // Last come the paths of the mapped files.
   uint32_t strings_size;
   uint32_t fixup_count;
   // The loader jumps to `resume` with %rsp at argc, %rax = entry and %rdx = 0.
@@ -43,7 +54,26 @@ struct Manifest {
   uint64_t mangled_table;
   uint64_t mangled_count;
   uint64_t native_size;  // the address space that the modules take under ld.so
+  uint64_t machine;      // what machine_signature gave in the build; 0 if any machine will do
 };
+
+// Sums up what the kernel tells a process about the processor and about itself. It differs under an
+// emulator such as valgrind or qemu, and unlike cpuid it needs no trap in a virtual machine.
+inline uint64_t machine_signature(const Elf64_auxv_t* entry) {
+  // 27 and 28 are the size and alignment of rseq's area.
+  constexpr uint64_t types = 1L << AT_PAGESZ | 1L << AT_HWCAP | 1L << AT_CLKTCK | 1L << AT_HWCAP2 |
+                             1L << 27 | 1L << 28 | 1L << AT_SYSINFO_EHDR | 1L << AT_MINSIGSTKSZ;
+  uint64_t signature = 1;
+  for (; entry->a_type != AT_NULL; ++entry) {
+    if (entry->a_type >= 64 || (types >> entry->a_type & 1) == 0) continue;
+    uint64_t value = entry->a_un.a_val;
+    // The vDSO's address varies. The place of its section headers stands for its size.
+    if (entry->a_type == AT_SYSINFO_EHDR && value != 0)
+      value = reinterpret_cast<const Elf64_Ehdr*>(value)->e_shoff;
+    signature = signature * 1'000'003 + value;
+  }
+  return signature;
+}
 
 constexpr uint16_t anonymous_region = 0xffff;
 
@@ -58,9 +88,19 @@ struct Mapping {
   uint64_t address;
   uint64_t size;
   uint32_t page_offset;  // in the region, in 4 KiB pages
-  uint16_t region;       // index into the reply's descriptors
+  uint16_t region;       // index into the reply's regions, followed by the mapped files
   uint8_t protection;
   uint8_t flags;
+};
+
+// A file that mappings take their pages from, in place of a region. It must be an input of the
+// image. If it is replaced by one with the same content, the daemon corrects the first two words as
+// it does ld.so's copies of them: by fixups, whose address is here the offset in the table of
+// files.
+struct MappedFile {
+  uint64_t device;
+  uint64_t inode;
+  uint64_t path;  // an offset in the strings
 };
 
 // An mprotect, after the fixups.
@@ -91,6 +131,7 @@ enum class Source : uint8_t {
   canary,           // AT_RANDOM's first word, low byte cleared
   pointer_guard,    // AT_RANDOM's second word
   random,           // fresh from getrandom
+  rseq_size,        // `index`, or 0 if rseq's registration has failed
 };
 
 struct Fixup {

@@ -42,6 +42,9 @@
   X(direct_calls, "direct-calls", "no-direct-calls", true,   false,  false,                        \
     on_image, make_calls_direct,                                                                   \
     "Sends calls straight to their functions, past the PLT and the GOT")                           \
+  X(own_files,    "own-files",    "",                true,   false,  false,                        \
+    on_files | on_mappings, map_own_files,                                                         \
+    "Maps modules from their own files, for code that looks for them in /proc/self/maps")          \
   X(split,        "split",        "split",           false,  true,   true,                         \
     on_files | on_regions, split_libraries,                                                        \
     "Packs the code of small libraries into one mapping, and their data into another")             \

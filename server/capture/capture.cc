@@ -89,10 +89,21 @@ std::vector<LoadedModule> in_search_order(const LoaderRun& run) {
   return ordered;
 }
 
+// With __rseq_size, which ld.so sets only in the run whose registration succeeds.
+std::vector<ProcessValue> process_values_of(const LoaderRun& run) {
+  const LoadedModule& interpreter = run.modules().interpreter();
+  std::vector<ProcessValue> values = run.initial_stack().process_values();
+  if (const auto symbol = interpreter.file->elf->find_definition("__rseq_size")) {
+    const auto size = run.tracee().read_record<uint16_t>(interpreter.base + symbol->value);
+    values.push_back({launch::Source::rseq_size, size, size, 4});
+  }
+  return values;
+}
+
 class MemoryReader {
  public:
   MemoryReader(const LoaderRun& first, const LoaderRun& second, Image& image)
-      : difference(first.initial_stack().process_values(), second.initial_stack().process_values()),
+      : difference(process_values_of(first), process_values_of(second)),
         first_(first.tracee()),
         second_(second.tracee()),
         image_(image) {}
@@ -187,6 +198,7 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint6
                   first->made_stack_executable() || wants_executable_stack(*subject.executable),
                   first->used_heap().end,
                   addresses.heap.end};
+  capture.machine = launch::machine_signature(own_auxiliary_vector().data());
   Image& image = capture.image;
   MemoryReader reader(*first, *second, image);
   if (split.code.size() != 0) {

@@ -53,6 +53,7 @@ struct Capture {
   bool has_early_heap = false;            // constructors have allocated there
   Range mangled_table;                    // the addresses of pointers that the loader mangles
   std::set<std::string> unset_variables;  // that the image takes to be unset
+  uint64_t machine = 0;                   // for Manifest::machine
   std::array<std::shared_ptr<LoaderRun>, 2> runs;  // stopped at the capture point
 };
 

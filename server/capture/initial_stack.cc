@@ -53,6 +53,14 @@ Bytes own_vdso() {
   return {start, header.e_shoff + header.e_shnum * sizeof(Elf64_Shdr)};  // they come last
 }
 
+std::vector<Elf64_auxv_t> own_auxiliary_vector() {
+  const std::string content = read_file("/proc/self/auxv");
+  std::vector<Elf64_auxv_t> entries;
+  for (size_t offset = 0; offset < content.size(); offset += sizeof(Elf64_auxv_t))
+    entries.push_back(load<Elf64_auxv_t>(bytes_of(content), offset));
+  return entries;
+}
+
 InitialStack::InitialStack(int variant, const ProgramStart& start,
                            const std::vector<std::string>& variables, size_t keyed_count)
     : variant_(variant) {
@@ -127,10 +135,8 @@ uint64_t InitialStack::place_platform(std::string_view name) {
 }
 
 std::vector<uint64_t> InitialStack::auxiliary_vector(const ProgramStart& start) {
-  const std::string own = read_file("/proc/self/auxv");
   std::vector<uint64_t> words;
-  for (size_t offset = 0; offset < own.size(); offset += sizeof(Elf64_auxv_t)) {
-    const auto [type, given] = load<Elf64_auxv_t>(bytes_of(own), offset);
+  for (const auto [type, given] : own_auxiliary_vector()) {
     const auto record = [&, type = type](uint64_t address) {
       process_values_.push_back(
           {Source::auxiliary_value, static_cast<uint16_t>(type), address, 8, false});

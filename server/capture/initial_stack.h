@@ -35,6 +35,8 @@ struct ProgramStart {
 
 // The running kernel's vDSO; empty if it has none.
 Bytes own_vdso();
+// As the kernel gave it, with its AT_NULL; getauxval shows glibc's own AT_HWCAP.
+std::vector<Elf64_auxv_t> own_auxiliary_vector();
 
 // Lives in this process's memory, which a tracee inherits by fork.
 class InitialStack {

@@ -258,12 +258,12 @@ void LoaderRun::serve_thread_setup(const SystemCall& call) {
     repeated.arguments[1] = argument[1];
     tracee_.answer(0);
   } else {
-    if (__rseq_size == 0) return tracee_.answer(-ENOSYS);
     // The kernel overwrites this if the launch can register; otherwise libc sees that it could not.
     const int32_t unregistered = RSEQ_CPU_ID_REGISTRATION_FAILED;
     tracee_.write({argument[0] + offsetof(struct rseq, cpu_id)}, record_text(unregistered));
     repeated = {call.number, {argument[0], argument[1], argument[2], argument[3]}};
-    tracee_.answer(0);
+    // It fails in the second run, so the words that depend on its success show as differences.
+    tracee_.answer(initial_stack_.variant() == 0 ? 0 : -ENOSYS);
   }
   calls_.push_back(repeated);
 }

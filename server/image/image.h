@@ -46,6 +46,7 @@ struct ImageModule {
   PassSet passes;
   std::map<std::string, uint64_t> counts;       // what the passes did, for omosctl show
   std::map<std::string, std::string> left_out;  // pass -> why it left this module alone
+  std::string why_mapped_from_file;             // empty if its pages come from regions
 
   void leave_out(Pass pass, std::string reason) {
     left_out[std::string(row_of(pass).name)] = std::move(reason);

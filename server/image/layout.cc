@@ -6,6 +6,17 @@
 
 namespace omos {
 
+std::vector<Range> runs_of_pages(Range range, uint64_t gap,
+                                 const std::function<bool(Address)>& is_wanted) {
+  std::vector<Range> runs;
+  for (Address page = range.start; page < range.end; page = page + page_size) {
+    if (!is_wanted(page)) continue;
+    if (runs.empty() || page - runs.back().end > gap) runs.push_back({page, page});
+    runs.back().end = page + page_size;
+  }
+  return runs;
+}
+
 void Layout::add(PlannedMapping mapping) {
   if (mapping.range.end <= mapping.range.start) return;
   const auto behind =
@@ -23,9 +34,19 @@ void Layout::replace(PlannedMapping mapping) {
   std::erase_if(mappings, is_hit);
   for (const PlannedMapping& old : hit) {
     for (const Range rest : {Range{old.range.start, taken.start}, Range{taken.end, old.range.end}})
-      add({rest, old.protection, old.backing, old.module, rest});
+      add({.range = rest,
+           .protection = old.protection,
+           .backing = old.backing,
+           .module = old.module,
+           .content = rest,
+           .offset =
+               old.backing == Backing::file ? old.offset + (rest.start - old.range.start) : 0});
   }
   add(std::move(mapping));
+}
+
+void Layout::add_copy(const ImageModule& module, Range pages) {
+  add({pages, PROT_READ | PROT_WRITE, Backing::copy, &module, pages});
 }
 
 void Layout::merge(
@@ -33,7 +54,8 @@ void Layout::merge(
   for (PlannedMapping& mapping : std::exchange(mappings, {})) {
     PlannedMapping* last = mappings.empty() ? nullptr : &mappings.back();
     if (last != nullptr && mapping.module != nullptr && last->module == mapping.module &&
-        last->backing == mapping.backing && should_merge(*last, mapping)) {
+        last->backing == mapping.backing && mapping.backing != Backing::file &&
+        should_merge(*last, mapping)) {
       last->range.end = last->content.end = mapping.range.end;
       last->protection |= mapping.protection;
     } else {

@@ -22,6 +22,7 @@ enum class Backing {
   zeros,  // anonymous memory
   huge_zeros,  // likewise, on a huge page
   copy,        // no mapping: stored with the data, and read into the mapping in front
+  file,        // the module's original file, from PlannedMapping::offset
 };
 
 // One mapping that the loader will make.
@@ -34,7 +35,7 @@ struct PlannedMapping {
   bool is_overlay = false;              // replaces pages of the mapping in front
   std::string base;                     // for Backing::base
 
-  // Set when the regions are written.
+  // Set when the regions are written, but for the offset in an original file.
   uint16_t region = launch::anonymous_region;
   uint64_t offset = 0;
 
@@ -50,16 +51,25 @@ struct PlannedMapping {
 // Padding or zeros up to this size cost a launch less than another mapping.
 constexpr uint64_t cheap_filler = 64 << 10;
 
+// The pages of `range` that `is_wanted`, as runs. Those at most `gap` apart are joined.
+std::vector<Range> runs_of_pages(Range range, uint64_t gap,
+                                 const std::function<bool(Address page)>& is_wanted);
+
 struct Layout {
   std::vector<PlannedMapping> mappings;         // by address; an overlay follows what it covers
   std::vector<launch::Protection> protections;  // RELRO that the loader repairs first
+  std::vector<launch::Protection> core_ranges;  // these two as in proto/manifest.h
+  uint32_t early_core_range_count = 0;
 
   // Adds a mapping behind those that start at or below its address.
   void add(PlannedMapping mapping);
   // Likewise, after taking its range out of the others, which must have no padding.
   void replace(PlannedMapping mapping);
+  // Has the loader read the image's bytes over these pages of a writable mapping.
+  void add_copy(const ImageModule& module, Range pages);
   // Makes one mapping of each two neighbours that have the same module and backing, if
-  // `should_merge` agrees. It covers the gap between them, and allows what either allowed.
+  // `should_merge` agrees. It covers the gap between them, and allows what either allowed. Mappings
+  // of original files stay apart.
   void merge(const std::function<bool(const PlannedMapping& first, const PlannedMapping& second)>&
                  should_merge);
 };

@@ -45,6 +45,23 @@ bool segments_hold(const ElfModule& module, bool writable, std::string_view text
   });
 }
 
+// What stands in front of each "/maps" in its constants and code, up to 8 bytes of it.
+std::vector<std::string_view> texts_before_maps(const ElfModule& module) {
+  constexpr std::string_view name = "/maps";
+  std::vector<std::string_view> found;
+  for (const Elf64_Phdr& segment : module.segments()) {
+    if (segment.p_type != PT_LOAD || segment.p_filesz == 0) continue;
+    std::string_view rest = text_of(module.bytes_at(segment.p_vaddr, segment.p_filesz));
+    while (const void* match = ::memmem(rest.data(), rest.size(), name.data(), name.size())) {
+      const size_t offset = static_cast<const char*>(match) - rest.data();
+      const size_t size = std::min<size_t>(offset, 8);
+      found.push_back(rest.substr(offset - size, size));
+      rest.remove_prefix(offset + name.size());
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 bool is_go_program(const ElfModule& module) { return segments_hold(module, true, go_build_info); }
@@ -57,6 +74,29 @@ std::optional<std::string> why_code_must_not_change(const ElfModule& module) {
 }
 
 bool may_lock_memory(const ElfModule& module) { return imports_any(module, {"mlockall"}); }
+
+bool may_advise_on_memory(const ElfModule& module) {
+  return imports_any(module, {"madvise", "posix_madvise", "process_madvise", "syscall"});
+}
+
+bool may_raise_limits(const ElfModule& module) {
+  return imports_any(module, {"setrlimit", "setrlimit64", "prlimit", "prlimit64"});
+}
+
+bool reads_own_maps(const ElfModule& module) {
+  // libc, and gnulib's report of a stack overflow, as in grep and diff, look only for the stack.
+  if (module.soname() == "libc.so.6") return false;
+  const std::vector<std::string_view> texts = texts_before_maps(module);
+  if (texts.empty() || (texts.size() == 1 && imports_any(module, {"sigaltstack"}) &&
+                        segments_hold(module, false, "program error\0"sv)))
+    return false;
+  // A compiler may copy "/proc/self/maps" as two words, of which the second is "elf/maps".
+  if (std::ranges::any_of(texts, [](std::string_view text) { return text.ends_with("elf"); }))
+    return true;
+  // The path is put together, as from "/proc/%d/maps". A debugger does so for other processes.
+  return !imports_any(module, {"ptrace"}) && segments_hold(module, false, "/proc/") &&
+         (imports_any(module, {"getpid", "gettid"}) || segments_hold(module, false, "self\0"sv));
+}
 
 bool patches_got_slots(const ElfModule& module) { return defines_any(module, got_patcher_symbols); }
 

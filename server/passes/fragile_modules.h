@@ -1,4 +1,4 @@
-// Recognises modules that would notice rewritten calls.
+// Recognises modules that would notice rewritten calls, or how an image is mapped.
 #pragma once
 
 #include <optional>
@@ -18,5 +18,13 @@ bool patches_got_slots(const ElfModule& module);
 
 // mlockall counts all of the address space against RLIMIT_MEMLOCK, padding too.
 bool may_lock_memory(const ElfModule& module);
+
+// Whether it may give advice that only anonymous memory takes, such as MADV_WIPEONFORK.
+bool may_advise_on_memory(const ElfModule& module);
+// Whether it imports a function that can raise RLIMIT_CORE.
+bool may_raise_limits(const ElfModule& module);
+
+// Whether it seems to read its own process's /proc/PID/maps for the names of files.
+bool reads_own_maps(const ElfModule& module);
 
 }  // namespace omos

@@ -4,6 +4,7 @@
 // and later maps all that lies in front of the data as one run of huge pages.
 #include <algorithm>
 
+#include "server/passes/fragile_modules.h"
 #include "server/passes/stages.h"
 
 namespace omos {
@@ -36,6 +37,20 @@ bool wants_huge_pages(const Plan& plan, const PlannedBlock& planned) {
          });
 }
 
+// Empty unless padding might make mlockall exceed its limit. A larger program exceeds the usual
+// limits anyway, and one of its many libraries may import the function without ever calling it.
+std::string why_nothing_is_padded(const Plan& plan) {
+  constexpr uint64_t highest_usual_limit = 64 << 20;
+  uint64_t size = 0;
+  for (const PlannedModule& module : plan.modules) size += module.file->span.size();
+  for (const PlannedModule& module : plan.modules)
+    if ((size <= highest_usual_limit || module.file == plan.files.executable) &&
+        may_lock_memory(*module.file->elf))
+      return name_of(module.file->path) +
+             " may call mlockall, which counts padding against its limit";
+  return "";
+}
+
 bool has_given_address(const Block& block) {
   const auto names_address = [](const Wish& wish) { return wish.text || wish.data; };
   return block.fixed || names_address(block.constraints.preferred) ||
@@ -57,20 +72,32 @@ void add_huge_heap(const ImageModule& interpreter, const Capture& capture, Layou
       page.start, capture.image.end_of_content({page.start, std::min(page.end, capture.heap_end)})};
   if (content.size() < least_huge_heap) return;
   layout.replace({page, PROT_READ | PROT_WRITE, Backing::huge_zeros, &interpreter});
-  layout.add({content, PROT_READ | PROT_WRITE, Backing::copy, &interpreter, content});
+  layout.add_copy(interpreter, content);
 }
 
 }  // namespace
 
 void use_huge_pages(const PlacementStage& stage) {
+  const std::string common_obstacle = why_nothing_is_padded(stage.plan);
   for (PlannedBlock& planned : stage.plan.blocks) {
     Block& block = planned.block;
     if (planned.module != nullptr && planned.module->file == stage.plan.files.interpreter) {
-      if (planned.module->passes.has(Pass::preinit) && !has_given_address(block))
+      if (planned.module->passes.has(Pass::preinit) && common_obstacle.empty() &&
+          !has_given_address(block))
         end_huge_page_at(block.size, block);  // for add_huge_heap
       continue;
     }
-    planned.wants_huge_pages = wants_huge_pages(stage.plan, planned);
+    const bool is_large = wants_huge_pages(stage.plan, planned);
+    planned.wants_huge_pages = is_large;
+    for (PlannedModule& module : stage.plan.modules) {
+      const bool is_in_block =
+          planned.module != nullptr ? planned.module == &module : module.split_offset.has_value();
+      const std::string& obstacle =
+          common_obstacle.empty() ? module.why_mapped_from_file : common_obstacle;
+      if (!is_in_block || !is_large || obstacle.empty()) continue;
+      module.leave_out(Pass::hugepages, obstacle);
+      planned.wants_huge_pages = false;
+    }
     if (!planned.wants_huge_pages || has_given_address(block)) continue;
     end_huge_page_at(block.data_offset, block);
     block.before = block.phase;  // the padding, back to the start of the first huge page

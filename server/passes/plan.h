@@ -19,12 +19,17 @@ constexpr uint64_t least_huge_code = 1 << 20;
 
 struct PlannedModule {
   const ModuleFile* file = nullptr;
-  // These three are handed on to the ImageModule.
+  // These four are handed on to the ImageModule.
   PassSet passes;
   std::map<std::string, uint64_t> counts;
   std::map<std::string, std::string> left_out;
+  std::string why_mapped_from_file;
 
   std::optional<uint64_t> split_offset;  // of a split library's code, within their block
+
+  void leave_out(Pass pass, std::string reason) {
+    left_out[std::string(row_of(pass).name)] = std::move(reason);
+  }
 };
 
 // The split libraries lie in one block: the headers, code, constants and RELRO of each, then a

@@ -17,14 +17,9 @@ constexpr uint64_t cheap_gap = 64 << 10;
 constexpr size_t max_overlays = 24;
 
 std::vector<Range> differences(Range range, std::string_view ours, std::string_view base) {
-  std::vector<Range> runs;
-  for (uint64_t offset = 0; offset < range.size(); offset += page_size) {
-    if (ours.substr(offset, page_size) == base.substr(offset, page_size)) continue;
-    const Address page = range.start + offset;
-    if (runs.empty() || page - runs.back().end > cheap_gap) runs.push_back({page, page});
-    runs.back().end = page + page_size;
-  }
-  return runs;
+  return runs_of_pages(range, cheap_gap, [&](Address page) {
+    return ours.substr(page - range.start, page_size) != base.substr(page - range.start, page_size);
+  });
 }
 
 bool are_few(const std::vector<Range>& runs, Range whole) {

@@ -8,6 +8,7 @@
 #include "server/eval/context.h"
 #include "server/passes/pass_table.h"
 #include "server/passes/split/split.h"
+#include "server/pipeline/core_ranges.h"
 #include "server/pipeline/eligibility.h"
 #include "server/pipeline/layout.h"
 #include "server/pipeline/manifest.h"
@@ -47,13 +48,18 @@ class ProgramBuild {
     state_.layout = &layout;
     finish_step("segments");
     run_stage(RegionsStage{plan, capture, layout});
+    make_bss_anonymous(image, layout);
     simplify_layout(image, layout);
     finish_step("simplify");
     run_stage(MappingsStage{image, layout});
+    if (!is_static()) choose_core_ranges(capture, layout);
 
     std::vector<BuiltRegion> regions = write_regions(image, layout, request_.output_folder);
-    return {encode_manifest(program_, capture, layout), std::move(regions),
-            identities_in(capture, plan), report_image(program_, image, layout)};
+    std::vector<FileIdentity> identities = number_mapped_files(plan, regions.size(), layout);
+    std::string manifest = encode_manifest(program_, capture, layout, identities);
+    std::ranges::copy(identities_in(capture, plan), std::back_inserter(identities));
+    return {std::move(manifest), std::move(regions), std::move(identities),
+            report_image(program_, image, layout)};
   }
 
  private:
@@ -109,11 +115,33 @@ class ProgramBuild {
       module.passes = planned.passes;
       module.counts = planned.counts;
       module.left_out = planned.left_out;
+      module.why_mapped_from_file = planned.why_mapped_from_file;
       if (const auto block = std::ranges::find(plan.blocks, &planned, &PlannedBlock::module);
           block != plan.blocks.end())
         module.huge_code = block->huge_code;
       if (!is_static()) note_switched_off(module);
     }
+  }
+
+  // Lists the original files that mappings use, and gives those mappings their index.
+  std::vector<FileIdentity> number_mapped_files(const Plan& plan, size_t region_count,
+                                                Layout& layout) const {
+    std::vector<FileIdentity> files;
+    for (const PlannedModule& module : plan.modules) {
+      bool is_used = false;
+      for (PlannedMapping& mapping : layout.mappings) {
+        if (mapping.backing != Backing::file || mapping.module->real_path != module.file->real_path)
+          continue;
+        mapping.region = region_count + files.size();
+        is_used = true;
+      }
+      if (is_used)
+        files.push_back({path_from(request_.working_folder, module.file->path),
+                         {files.size() * sizeof(launch::MappedFile)},
+                         module.file->stamp.device,
+                         module.file->stamp.inode});
+    }
+    return files;
   }
 
   std::vector<FileIdentity> identities_in(const Capture& capture, const Plan& plan) const {

@@ -48,6 +48,7 @@ struct BuiltRegion {
 
 // Where ld.so recorded a library's device and, in the next word, its inode. If the file's stamp has
 // changed but its content has not, the daemon adds Source::constant fixups for both.
+// For a launch::MappedFile, the address is its offset in the manifest's table.
 struct FileIdentity {
   std::string path;
   Address address;
@@ -86,5 +87,7 @@ BuildResult build_image(const BuildRequest& request);
 
 // Sums up the CPU, kernel and vDSO. An image is valid only where this is the same.
 std::string platform_key();
+// valgrind's machine is made up, so nothing can be built there for other processes.
+bool runs_under_valgrind();
 
 }  // namespace omos

@@ -118,6 +118,7 @@ std::string_view source_name(launch::Source source) {
     case canary:          return "canary";
     case pointer_guard:   return "pointer-guard";
     case random:          return "random";
+    case rseq_size:       return "rseq-size";
   }
   // clang-format on
   return "?";
@@ -149,6 +150,7 @@ std::string_view backing_name(Backing backing) {
     case Backing::zeros:      return "zeros";
     case Backing::huge_zeros: return "huge-zeros";
     case Backing::copy:       return "copy";
+    case Backing::file:       return "file";
   }
   // clang-format on
   return "?";

@@ -1,6 +1,8 @@
 // Derives mappings from the modules' program headers.
 #include "server/pipeline/layout.h"
 
+#include "server/passes/fragile_modules.h"
+
 namespace omos {
 namespace {
 
@@ -40,6 +42,34 @@ Layout map_segments(const Capture& capture) {
     for (const launch::Protection& relro : own.protections) layout.protections.push_back(relro);
   }
   return layout;
+}
+
+void make_bss_anonymous(const Image& image, Layout& layout) {
+  const ImageModule& executable = image.executable();
+  const bool executable_advises = may_advise_on_memory(*executable.elf);
+  for (const ImageModule& module : image.modules) {
+    const bool is_exposed = executable_advises && !module.is_interpreter && &module != image.libc();
+    if (&module != &executable && !is_exposed && !may_advise_on_memory(*module.elf) &&
+        module.why_mapped_from_file.empty())
+      continue;
+    const Range relro = moved(relro_pages(*module.elf), module.base);
+    for (const Elf64_Phdr& segment : loaded_segments(*module.elf)) {
+      if ((segment.p_flags & PF_W) == 0) continue;
+      const uint64_t start = module.base.value + segment.p_vaddr;
+      const uint64_t end = start + segment.p_memsz;
+      // A split library shares its last page with the next one.
+      Range pages{
+          {align_up(start + segment.p_filesz, page_size)},
+          {module.split_data.size() != 0 ? align_down(end, page_size) : align_up(end, page_size)}};
+      if (pages.overlaps(relro)) pages.start = relro.end;
+      layout.replace({pages, read_write, Backing::zeros, &module});
+      // Copy relocations and constructors that ran early have left something there.
+      const auto has_content = [&](Address page) {
+        return image.end_of_content({page, page + page_size}) != page;
+      };
+      for (const Range run : runs_of_pages(pages, 0, has_content)) layout.add_copy(module, run);
+    }
+  }
 }
 
 void simplify_layout(const Image& image, Layout& layout) {

@@ -7,10 +7,17 @@
 
 namespace omos {
 
-std::string encode_manifest(const Program& program, const Capture& capture, const Layout& layout) {
+std::string encode_manifest(const Program& program, const Capture& capture, const Layout& layout,
+                            const std::vector<FileIdentity>& mapped_files) {
   const std::string started_as = program.name.empty() ? "" : program.executable;
   std::string strings = program.name + '\0' + started_as + '\0';
   for (const std::string& name : capture.unset_variables) strings += name + '\0';
+  std::string files;
+  for (const FileIdentity& file : mapped_files) {
+    strings += '\0';  // ends the names of the variables
+    files += record_text(launch::MappedFile{file.device, file.inode, strings.size()});
+    strings += file.path + '\0';
+  }
   strings.resize(align_up(strings.size(), 8));
 
   const auto count = [](const auto& items) { return static_cast<uint32_t>(items.size()); };
@@ -25,7 +32,10 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
       record_text(launch::Manifest{.flags = flags,
                                    .mapping_count = count(layout.mappings),
                                    .protection_count = count(layout.protections),
+                                   .core_range_count = count(layout.core_ranges),
+                                   .early_core_range_count = layout.early_core_range_count,
                                    .call_count = count(capture.calls),
+                                   .file_count = count(mapped_files),
                                    .strings_size = count(strings),
                                    .fixup_count = count(capture.image.fixups),
                                    .resume = capture.resume.value,
@@ -36,7 +46,8 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
                                    .runtime_state = capture.image.runtime_state.value,
                                    .mangled_table = capture.mangled_table.start.value,
                                    .mangled_count = capture.mangled_table.size() / 8,
-                                   .native_size = native_size}));
+                                   .native_size = native_size,
+                                   .machine = capture.machine}));
   for (const PlannedMapping& mapping : layout.mappings) {
     const uint8_t flags = (mapping.is_huge() ? launch::huge : 0) |
                           (mapping.backing == Backing::copy ? launch::copied : 0) |
@@ -48,12 +59,14 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
   }
   for (const launch::Protection& protection : layout.protections)
     manifest += record_text(protection);
+  for (const launch::Protection& range : layout.core_ranges) manifest += record_text(range);
   for (const launch::Call& call : capture.calls) manifest += record_text(call);
-  manifest += strings;
+  manifest += files + strings;
   for (const auto& [address, fixup] : capture.image.fixups) manifest += record_text(fixup);
 
   const uint64_t daemon_share =
-      sizeof(launch::Reply) + 2 * capture.identities.size() * sizeof(launch::Fixup);
+      sizeof(launch::Reply) +
+      2 * (capture.identities.size() + mapped_files.size()) * sizeof(launch::Fixup);
   if (manifest.size() + daemon_share > launch::max_reply_size)
     refuse(Reason::unsupported, "{} has too many modules for one message", program.executable);
   return manifest;

@@ -1,5 +1,6 @@
 sources = files(
   'build.cc',
+  'core_ranges.cc',
   'dump.cc',
   'eligibility.cc',
   'layout.cc',

@@ -1,7 +1,8 @@
 // What ld.so learns about the machine without a system call.
 #include <sys/auxv.h>
-#include <sys/rseq.h>
 #include <sys/utsname.h>
+
+#include <algorithm>
 
 #include "base/digest.h"
 #include "server/arch/processor.h"
@@ -10,11 +11,17 @@
 
 namespace omos {
 
+// valgrind blanks out the vDSO's entry, and the kernel has no use for AT_IGNORE.
+bool runs_under_valgrind() {
+  return own_vdso().empty() &&
+         std::ranges::count(own_auxiliary_vector(), AT_IGNORE, &Elf64_auxv_t::a_type) != 0;
+}
+
 std::string platform_key() {
   utsname system{};
   ::uname(&system);
-  return digest_of(fmt::format("{} {} {} {} {} {} {}", system.release, ::getauxval(AT_HWCAP2),
-                               ::getauxval(AT_MINSIGSTKSZ), ::getauxval(AT_CLKTCK), __rseq_size,
+  return digest_of(fmt::format("{} {} {} {} {} {}", system.release, ::getauxval(AT_HWCAP2),
+                               ::getauxval(AT_MINSIGSTKSZ), ::getauxval(AT_CLKTCK),
                                text_of(own_vdso()), arch::processor_features()));
 }
 

@@ -71,11 +71,16 @@ def test_gdb_attaches(shared_box, program):
     assert_backtrace(shared_box.ctl("debug", "--batch", "--ex", "backtrace", "--pid", pid).stdout)
 
 
-def test_core_file_opens(shared_box, program):
+def highest_core_limit():
     pattern = Path("/proc/sys/kernel/core_pattern").read_text()
     limit = resource.getrlimit(resource.RLIMIT_CORE)[1]
     if not pattern.startswith("core") or limit == 0:
         skip("core files are not written to the working folder here")
+    return limit
+
+
+def test_core_file_opens(shared_box, program):
+    limit = highest_core_limit()
     shared_box.launch(
         program,
         "crash",
@@ -83,6 +88,46 @@ def test_core_file_opens(shared_box, program):
         preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (limit, limit)),
     )
     assert_backtrace(gdb(shared_box, ["backtrace"], program, *shared_box.dir.glob("core*")))
+
+
+POINTERS = """
+const char *const NAME_constant = "NAME in RELRO";
+const char *NAME_variable = "NAME in data";
+const char NAME_filler[SIZE] = {1};
+"""
+RAISE_LIMIT = """
+__attribute__((constructor)) static void allow_core(void) {
+  struct rlimit limit;
+  getrlimit(RLIMIT_CORE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  setrlimit(RLIMIT_CORE, &limit);
+}
+"""
+
+
+@pytest.mark.parametrize("raises_limit", [False, True])
+@pytest.mark.parametrize(("kind", "size"), [("-pie", 1), ("-no-pie", 1), ("-pie", 3 << 20)])
+def test_core_file_opens_after_its_image_is_evicted(box, kind, size, raises_limit):
+    limit = highest_core_limit()
+    flags = ("-g", f"-DSIZE={size}")
+    library = probe(box, LIBRARY + POINTERS.replace("NAME", "library"), "libwork.so", *flags)
+    source = PROGRAM + POINTERS.replace("NAME", "program") + (RAISE_LIMIT if raises_limit else "")
+    program = probe(box, source, "program", kind, library, *flags)
+    limits = (0 if raises_limit else limit, limit)
+    box.launch(
+        program,
+        "crash",
+        status=-signal.SIGABRT,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, limits),
+    )
+    box.ctl("evict", "--all")
+    assert not any((box.cache / "regions").iterdir())
+    names = ("library", "program")
+    prints = [f"print {name}_{part}" for name in names for part in ("constant", "variable")]
+    output = gdb(box, ["backtrace", *prints], program, *box.dir.glob("core*"))
+    assert_backtrace(output)
+    for name in names:
+        assert f'"{name} in RELRO"' in output and f'"{name} in data"' in output
 
 
 def test_perf_names_a_library_function(shared_box):

@@ -117,7 +117,9 @@ void leave_fragile_modules_out(Image& image) {
       image.modules, [](const ImageModule& module) { return patches_got_slots(*module.elf); });
   for (ImageModule& module : image.modules) {
     if (module.is_left_out(Pass::direct_calls)) continue;
-    if (patcher != image.modules.end())
+    if (!module.why_mapped_from_file.empty())
+      module.leave_out(Pass::direct_calls, module.why_mapped_from_file);
+    else if (patcher != image.modules.end())
       module.leave_out(Pass::direct_calls,
                        name_of(patcher->path) + " patches GOT slots at run time");
     else if (const auto reason = why_code_must_not_change(*module.elf))

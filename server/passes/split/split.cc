@@ -30,7 +30,7 @@ struct ChosenLibrary {
 };
 
 void leave_whole(PlannedModule& module, std::string reason) {
-  module.left_out[std::string(row_of(Pass::split).name)] = std::move(reason);
+  module.leave_out(Pass::split, std::move(reason));
 }
 
 bool has_wishes(const Program& program, const ModuleFile& file) {
@@ -78,6 +78,7 @@ std::optional<std::string> why_it_stays_whole(const Program& program, const Plan
                                               uint64_t taken) {
   const ModuleFile& file = *library.file;
   if (!library.passes.has(Pass::concatenate)) return "switched off by the blueprint";
+  if (!library.why_mapped_from_file.empty()) return library.why_mapped_from_file;
   if (has_wishes(program, file)) return "the blueprint constrains its address";
   if (read_only_size(file) >= least_huge_code)
     return "it is large enough for huge pages of its own";
