@@ -47,6 +47,7 @@ struct ImageModule {
   std::map<std::string, uint64_t> counts;       // what the passes did, for omosctl show
   std::map<std::string, std::string> left_out;  // pass -> why it left this module alone
   std::string why_mapped_from_file;             // empty if its pages come from regions
+  bool has_header_from_file = false;            // only its first page is mapped from its own file
 
   void leave_out(Pass pass, std::string reason) {
     left_out[std::string(row_of(pass).name)] = std::move(reason);

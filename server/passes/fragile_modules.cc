@@ -79,23 +79,32 @@ bool may_advise_on_memory(const ElfModule& module) {
   return imports_any(module, {"madvise", "posix_madvise", "process_madvise", "syscall"});
 }
 
+// A shell, which is known by its job control, sets limits for its children.
 bool may_raise_limits(const ElfModule& module) {
-  return imports_any(module, {"setrlimit", "setrlimit64", "prlimit", "prlimit64"});
+  return imports_any(module, {"setrlimit", "setrlimit64", "prlimit", "prlimit64"}) &&
+         !imports_any(module, {"tcsetpgrp"});
 }
 
-bool reads_own_maps(const ElfModule& module) {
-  // libc, and gnulib's report of a stack overflow, as in grep and diff, look only for the stack.
-  if (module.soname() == "libc.so.6") return false;
+MapsUse use_of_own_maps(const ElfModule& module) {
+  if (module.soname() == "libc.so.6") return MapsUse::nothing;  // but the stack
   const std::vector<std::string_view> texts = texts_before_maps(module);
-  if (texts.empty() || (texts.size() == 1 && imports_any(module, {"sigaltstack"}) &&
-                        segments_hold(module, false, "program error\0"sv)))
-    return false;
+  if (texts.empty()) return MapsUse::nothing;
+  // gnulib's report of a stack overflow, as in grep and diff, too looks only for the stack.
+  if (texts.size() == 1 && imports_any(module, {"sigaltstack"}) &&
+      segments_hold(module, false, "program error\0"sv))
+    return MapsUse::nothing;
   // A compiler may copy "/proc/self/maps" as two words, of which the second is "elf/maps".
-  if (std::ranges::any_of(texts, [](std::string_view text) { return text.ends_with("elf"); }))
-    return true;
+  const auto names_self = [](std::string_view text) { return text.ends_with("elf"); };
+  // Rust's standard library is compiled so, and looks up only the executable's base address.
+  if (texts.size() == 1 && names_self(texts[0]) && !texts[0].ends_with("self") &&
+      segments_hold(module, false, "RUST_BACKTRACE"))
+    return MapsUse::executable_header;
+  if (std::ranges::any_of(texts, names_self)) return MapsUse::files;
   // The path is put together, as from "/proc/%d/maps". A debugger does so for other processes.
-  return !imports_any(module, {"ptrace"}) && segments_hold(module, false, "/proc/") &&
-         (imports_any(module, {"getpid", "gettid"}) || segments_hold(module, false, "self\0"sv));
+  const bool is_own =
+      !imports_any(module, {"ptrace"}) && segments_hold(module, false, "/proc/") &&
+      (imports_any(module, {"getpid", "gettid"}) || segments_hold(module, false, "self\0"sv));
+  return is_own ? MapsUse::files : MapsUse::nothing;
 }
 
 bool patches_got_slots(const ElfModule& module) { return defines_any(module, got_patcher_symbols); }

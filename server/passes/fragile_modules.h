@@ -21,10 +21,11 @@ bool may_lock_memory(const ElfModule& module);
 
 // Whether it may give advice that only anonymous memory takes, such as MADV_WIPEONFORK.
 bool may_advise_on_memory(const ElfModule& module);
-// Whether it imports a function that can raise RLIMIT_CORE.
+// Whether it may raise RLIMIT_CORE for its own sake.
 bool may_raise_limits(const ElfModule& module);
 
-// Whether it seems to read its own process's /proc/PID/maps for the names of files.
-bool reads_own_maps(const ElfModule& module);
+// What a module seems to look for in its own process's /proc/PID/maps.
+enum class MapsUse { nothing, executable_header, files };
+MapsUse use_of_own_maps(const ElfModule& module);
 
 }  // namespace omos

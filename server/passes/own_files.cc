@@ -64,22 +64,53 @@ void map_module(const Image& image, const ImageModule& module, Layout& layout) {
     layout.protections.push_back({relro.start.value, relro.size(), PROT_READ});
 }
 
+// Whether its first page holds no code and no view has changed it, so that the file's will do.
+bool has_plain_header(const ModuleFile& file) {
+  const Elf64_Phdr first = loaded_segments(*file.elf).front();
+  return file.elf->path() == file.real_path && first.p_offset == 0 && first.p_flags == PF_R;
+}
+
+void map_header(const Image& image, const ImageModule& module, Layout& layout) {
+  const Range page{module.span.start, module.span.start + page_size};
+  if (!text_of(module.elf->bytes()).starts_with(text_of(image.bytes(page.start, page_size))))
+    return;  // a plugin pass has written there
+  PlannedMapping mapping{page,    PROT_READ, Backing::file,
+                         &module, page,      module.huge_code.overlaps(page)};
+  if (mapping.is_overlay)
+    layout.add(std::move(mapping));
+  else
+    layout.replace(std::move(mapping));
+}
+
 }  // namespace
 
 // A library may look for itself or for the executable, and the executable for any library, unless
 // the blueprint asks to split that.
 void map_own_files(const FilesStage& stage) {
   std::vector<PlannedModule>& modules = stage.plan.modules;
+  PlannedModule* executable = &modules.front();
   std::vector<const PlannedModule*> readers;
-  for (const PlannedModule& module : modules)
-    if (reads_own_maps(*module.file->elf)) readers.push_back(&module);
-  if (readers.empty()) return;
-  const PlannedModule* executable = &modules.front();
+  const PlannedModule* header_reader = nullptr;
+  for (const PlannedModule& module : modules) {
+    const MapsUse use = use_of_own_maps(*module.file->elf);
+    if (use == MapsUse::files) readers.push_back(&module);
+    // A fixed executable's base address is 0, which is not in the list.
+    if (use == MapsUse::executable_header && executable->file->elf->header().e_type == ET_DYN)
+      header_reader = &module;
+  }
+  if (readers.empty() && header_reader == nullptr) return;
+  if (readers.empty() && has_plain_header(*executable->file) &&
+      can_be_mapped(*executable->file, stage.derived_folder)) {
+    executable->has_header_from_file = true;
+    return;
+  }
+  const PlannedModule* first_reader = readers.empty() ? header_reader : readers.front();
+  const bool seeks_libraries = !readers.empty() && first_reader == executable;
   size_t count = 0;
   for (PlannedModule& module : modules) {
     const bool is_reader = std::ranges::count(readers, &module) != 0;
-    const bool is_sought = is_reader || &module == executable ||
-                           (readers.front() == executable && !module.passes.has(Pass::split));
+    const bool is_sought =
+        is_reader || &module == executable || (seeks_libraries && !module.passes.has(Pass::split));
     if (!is_sought) continue;
     if (!can_be_mapped(*module.file, stage.derived_folder))
       module.leave_out(Pass::own_files, "its file is in the cache, or on a noexec mount");
@@ -88,13 +119,15 @@ void map_own_files(const FilesStage& stage) {
     else
       module.why_mapped_from_file =
           fmt::format("it is mapped from its own file, since {} reads /proc/self/maps",
-                      name_of((is_reader ? &module : readers.front())->file->path));
+                      name_of((is_reader ? &module : first_reader)->file->path));
   }
 }
 
 void map_own_files(const MappingsStage& stage) {
-  for (const ImageModule& module : stage.image.modules)
+  for (const ImageModule& module : stage.image.modules) {
+    if (module.has_header_from_file) map_header(stage.image, module, stage.layout);
     if (!module.why_mapped_from_file.empty()) map_module(stage.image, module, stage.layout);
+  }
 }
 
 }  // namespace omos

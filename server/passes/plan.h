@@ -19,11 +19,12 @@ constexpr uint64_t least_huge_code = 1 << 20;
 
 struct PlannedModule {
   const ModuleFile* file = nullptr;
-  // These four are handed on to the ImageModule.
+  // These five are handed on to the ImageModule.
   PassSet passes;
   std::map<std::string, uint64_t> counts;
   std::map<std::string, std::string> left_out;
   std::string why_mapped_from_file;
+  bool has_header_from_file = false;
 
   std::optional<uint64_t> split_offset;  // of a split library's code, within their block
 

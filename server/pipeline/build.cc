@@ -116,6 +116,7 @@ class ProgramBuild {
       module.counts = planned.counts;
       module.left_out = planned.left_out;
       module.why_mapped_from_file = planned.why_mapped_from_file;
+      module.has_header_from_file = planned.has_header_from_file;
       if (const auto block = std::ranges::find(plan.blocks, &planned, &PlannedBlock::module);
           block != plan.blocks.end())
         module.huge_code = block->huge_code;

@@ -53,9 +53,12 @@ void add_ranges(const Image& image, const ImageModule& module, const Layout& fla
 }
 
 // gdb believes a PIE's address only if the program headers in memory are those of its file.
+// The kernel dumps them unasked where an ELF file is mapped from its start.
 void add_program_headers(const Capture& capture, Layout& layout) {
   const ImageModule& executable = capture.image.executable();
-  if (executable.elf->header().e_type != ET_DYN || !executable.why_mapped_from_file.empty()) return;
+  if (executable.elf->header().e_type != ET_DYN || executable.has_header_from_file ||
+      !executable.why_mapped_from_file.empty())
+    return;
   const Address headers = capture.start.program_headers;
   const uint64_t start = align_down(headers.value, page_size);
   const uint64_t end =

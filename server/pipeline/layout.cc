@@ -1,6 +1,8 @@
 // Derives mappings from the modules' program headers.
 #include "server/pipeline/layout.h"
 
+#include <algorithm>
+
 #include "server/passes/fragile_modules.h"
 
 namespace omos {
@@ -31,6 +33,30 @@ Layout map_module(const ImageModule& module, const Capture& capture) {
   return layout;
 }
 
+// A buffer for madvise is aligned to a page, or is cut from a larger one by a module that advises,
+// or is passed between the executable and such a module.
+std::vector<std::reference_wrapper<const ImageModule>> modules_with_exposed_bss(
+    const Image& image) {
+  const auto advises = [](const ImageModule& module) { return may_advise_on_memory(*module.elf); };
+  const auto has_aligned_bss = [](const ImageModule& module) {
+    const Section* bss = module.elf->section(".bss");
+    return bss == nullptr || bss->header.sh_addralign >= page_size;
+  };
+  const ImageModule& executable = image.executable();
+  const bool executable_advises = advises(executable);
+  std::vector<std::reference_wrapper<const ImageModule>> exposed;
+  for (const ImageModule& module : image.modules) {
+    const bool is_passed =
+        &module == &executable
+            ? module.elf->interpreter().empty() || std::ranges::any_of(image.modules, advises)
+            : executable_advises && !module.is_interpreter && &module != image.libc();
+    if (is_passed || advises(module) || has_aligned_bss(module) ||
+        !module.why_mapped_from_file.empty())
+      exposed.emplace_back(module);
+  }
+  return exposed;
+}
+
 }  // namespace
 
 Layout map_segments(const Capture& capture) {
@@ -45,13 +71,7 @@ Layout map_segments(const Capture& capture) {
 }
 
 void make_bss_anonymous(const Image& image, Layout& layout) {
-  const ImageModule& executable = image.executable();
-  const bool executable_advises = may_advise_on_memory(*executable.elf);
-  for (const ImageModule& module : image.modules) {
-    const bool is_exposed = executable_advises && !module.is_interpreter && &module != image.libc();
-    if (&module != &executable && !is_exposed && !may_advise_on_memory(*module.elf) &&
-        module.why_mapped_from_file.empty())
-      continue;
+  for (const ImageModule& module : modules_with_exposed_bss(image)) {
     const Range relro = moved(relro_pages(*module.elf), module.base);
     for (const Elf64_Phdr& segment : loaded_segments(*module.elf)) {
       if ((segment.p_flags & PF_W) == 0) continue;

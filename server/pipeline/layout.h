@@ -16,9 +16,8 @@ Layout map_segments(const Capture& capture);
 // many zeros. Refuses an image that has a fixup in memory which the loader cannot write.
 void simplify_layout(const Image& image, Layout& layout);
 
-// ld.so gives .bss anonymous pages, and madvise can tell them from a file's. They cost a mapping,
-// so only the executable gets them, the libraries that may call madvise, and all if the executable
-// may.
+// ld.so gives .bss anonymous pages, and madvise can tell them from a file's. They cost a mapping
+// and more faults, so only the modules where that may matter get them.
 void make_bss_anonymous(const Image& image, Layout& layout);
 
 }  // namespace omos

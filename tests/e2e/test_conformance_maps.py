@@ -105,23 +105,52 @@ def test_a_program_that_reads_the_maps_of_others_keeps_its_passes(shared_box):
     assert reasons(shared_box, program, "direct-calls")["program"] == ""
 
 
-@pytest.mark.parametrize("level", ["0", "3"])
-def test_a_rust_backtrace_names_its_functions(shared_box, level):
+def test_a_path_that_the_compiler_copies_in_words_is_noticed(shared_box):
+    source = """#include <fstream>
+        #include <iostream>
+        int main() {
+          std::string path = "/proc/self/maps", line;
+          for (std::ifstream maps(path); std::getline(maps, line);)
+            if (line.find("libstdc++") != line.npos) return std::cout << "found", 0;
+        }"""
+    program = shared_box.compile(source, "program", "-O2", lang="c++")
+    assert shared_box.same_as_native(program).stdout == "found"
+
+
+def rust_program(box, source, *flags):
     rustc = shutil.which("rustc") or skip("rustc is not installed")
-    source = """#[inline(never)] fn deepest(count: usize) { assert!(count == 0); }
-        fn main() { deepest(std::env::args().count()); println!("not reached"); }"""
     home = {"RUSTUP_HOME": os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup"))}
-    if shared_box.run(rustc, "-V", env=home, status=None).returncode:
+    if box.run(rustc, "-V", env=home, status=None).returncode:
         skip("rustc has no toolchain")
-    shared_box.run(
-        rustc, "-g", f"-Copt-level={level}", shared_box.write("panics.rs", source), env=home
-    )
-    program = shared_box.dir / "panics"
+    box.run(rustc, "-g", *flags, box.write("main.rs", source), env=home)
+    return box.dir / "main"
+
+
+@pytest.mark.parametrize(
+    ("size", "flag", "text"),
+    [
+        (1, "-Copt-level=0", "{}"),
+        (3 << 20, "-Copt-level=3", "{}"),
+        (1, "-Crelocation-model=static", "{}"),
+        (1, "-Copt-level=0", '(count-calls "^write$" {})'),
+    ],
+    ids=["small", "large", "fixed", "interposed"],
+)
+def test_a_rust_backtrace_names_its_functions(shared_box, size, flag, text):
+    source = """static FILLER: [u8; SIZE] = [1; SIZE];
+        #[inline(never)] fn deepest(index: usize) { assert!(FILLER[index] == 0); }
+        fn main() { deepest(std::env::args().count() - 1); println!("{:p}", &FILLER); }"""
+    program = rust_program(shared_box, source.replace("SIZE", str(size)), flag)
     native, image = (
-        shared_box.run(*command, status=101, env={"RUST_BACKTRACE": "1"}).stderr.partition(
-            "backtrace:"
-        )[2]
-        for command in ([program], [shared_box.omos, program])
+        shared_box.run(file, status=101, env={"RUST_BACKTRACE": "1"}).stderr.partition("backtrace:")
+        for file in (program, shared_box.blueprint(text.format(quoted(program))))
     )
-    assert "panics::deepest" in native
-    assert image == native
+    assert "main::deepest" in native[2]
+    assert image[2] == native[2]
+
+
+def test_a_rust_program_finds_its_libraries(shared_box):
+    source = """fn main() {
+        print!("{}", std::fs::read_to_string("/proc/self/maps").unwrap().contains("libgcc_s"));
+    }"""
+    assert shared_box.same_as_native(rust_program(shared_box, source, "-O")).stdout == "true"

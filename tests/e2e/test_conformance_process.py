@@ -154,9 +154,9 @@ def test_without_randomisation_the_heap_adjoins_a_fixed_program(shared_box):
 
 
 SECRET = """
-static char secret[8192] __attribute__((aligned(4096)));
-__attribute__((constructor)) static void fill(void) { secret[4100] = 7; }
-char *page(void) { return secret + 4096; }
+static char secret[3 * 4096];
+char *page(void) { return (char *)((long)secret + 8191 & -4096); }
+__attribute__((constructor)) static void fill(void) { page()[4] = 7; }
 """
 WIPE = """
 char *page(void);
@@ -187,3 +187,10 @@ def test_a_small_bss_is_anonymous_memory(shared_box, in_program, in_library, swi
     for switch in switches:
         text = f'(specialize "{switch}" {text})'
     assert shared_box.run(shared_box.blueprint(text)).stdout == "wiped\n"
+
+
+def test_an_aligned_bss_is_anonymous_whatever_is_imported(shared_box):
+    source = "static char secret[4096] __attribute__((aligned(4096)));" + main_of("""
+        int (*advise)(void *, size_t, int) = dlsym(RTLD_DEFAULT, "madvise");
+        SHOW("%d", advise(secret, sizeof secret, MADV_WIPEONFORK));""")
+    assert shared_box.same_as_native(probe(shared_box, source)).stdout.endswith("= 0\n")
