@@ -190,8 +190,10 @@ const char* ImageMapper::load(const DaemonReply& answer, const Process& process,
   std::memcpy(sources, answer.descriptors, answer.reply.region_count * sizeof(int));
   int* const opened = sources + answer.reply.region_count;
   const char* problem = nullptr;
-  for (size_t index = 0; index < files_.size(); ++index)
-    if ((opened[index] = static_cast<int>(open_file(files_[index]))) < 0) problem = cannot_map;
+  for (size_t index = 0; index < files_.size(); ++index) {
+    opened[index] = static_cast<int>(open_file(files_[index]));
+    if (opened[index] < 0) problem = cannot_map;
+  }
   if (!problem) problem = load_from(sources, occupied);
   for (const int descriptor : std::span(opened, files_.size())) sys(SYS_close, descriptor);
   return problem;
