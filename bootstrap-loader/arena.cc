@@ -1,16 +1,25 @@
 // The loader's memory, and its way to fail.
 #include "bootstrap-loader/arena.h"
 
+#include <sys/mman.h>
 #include <sys/uio.h>
 
 namespace omos::bare {
 namespace {
 
-// One object, so that the counter shares its page with the first allocations.
+// A large .bss would count against `ulimit -d` before any code could fall back.
+constexpr size_t later_block_size = 64 << 10;
+
+// One object, so that the counters share their page with the first allocations.
 struct {
+  char* block;  // null while the first one serves
+  size_t size;
   size_t used;
-  char bytes[512 << 10];
+  alignas(8) char first_block[OMOS_FIRST_BLOCK_SIZE];
 } arena;
+
+char* current_block() { return arena.block ? arena.block : arena.first_block; }
+size_t current_size() { return arena.block ? arena.size : sizeof arena.first_block; }
 
 }  // namespace
 
@@ -19,13 +28,29 @@ struct {
 TextPiece::TextPiece(const Digits& digits) : TextPiece(digits.operator Text()) {}
 
 char* allocate(size_t size) {
-  const size_t start = (arena.used + 7) & ~size_t{7};
-  if (size > sizeof arena.bytes - start) fail(failed, {"a name or variable is too long"});
+  size_t start = (arena.used + 7) & ~size_t{7};
+  if (size > current_size() - start) {
+    arena.size = (size + later_block_size) & ~(page_size - 1);
+    const long address =
+        sys(SYS_mmap, 0, arena.size, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (address < 0) fail(failed, {error_text(-ENOMEM)});
+    arena.block = reinterpret_cast<char*>(address);
+    start = 0;
+  }
   arena.used = start + size;
-  return arena.bytes + start;
+  return current_block() + start;
 }
 
-void release_from(const char* end) { arena.used = end - arena.bytes; }
+void release_from(const char* end) {
+  if (const size_t used = address_of(end) - address_of(current_block()); used <= current_size())
+    arena.used = used;
+}
+
+void release_all() {
+  if (arena.block) sys(SYS_munmap, arena.block, arena.size);
+  arena.block = nullptr;
+  arena.used = 0;
+}
 
 const char* join(std::initializer_list<TextPiece> pieces) {
   size_t size = 1;

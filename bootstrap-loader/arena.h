@@ -1,4 +1,4 @@
-// The loader's memory: handed out in order, so that a hit touches few pages, and never freed.
+// The loader's memory: handed out in order, so that a hit touches few pages.
 #pragma once
 
 #include <initializer_list>
@@ -19,6 +19,7 @@ struct TextPiece : Text {
 char* allocate(size_t size);  // aligned to 8 bytes
 // Gives back all that was allocated from `end` on.
 void release_from(const char* end);
+void release_all();
 // The pieces as one NUL-terminated string.
 const char* join(std::initializer_list<TextPiece> pieces);
 const char* joined(const SplitPath& path);

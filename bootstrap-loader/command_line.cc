@@ -51,12 +51,6 @@ ScriptForm inspect_script_line(const Process& process) {
   return {};
 }
 
-size_t number_in(Text digits) {
-  size_t number = 0;
-  for (const char digit : digits) number = number * 10 + (digit - '0');
-  return number;
-}
-
 // Returns the index of FILE.
 size_t read_options(const Process& process, LoaderArguments& invocation) {
   size_t index = 1;
@@ -78,16 +72,9 @@ size_t read_options(const Process& process, LoaderArguments& invocation) {
       invocation.is_launcher = true;
     } else if (option == "--called") {
       invocation.called = join({value()});
-    } else if (option == "--job") {
-      invocation.job = join({value()});
-    } else if (option == "--exec" && invocation.job) {
-      invocation.is_exec = true;
-      invocation.script_index = number_in(value());
-      invocation.descriptor = static_cast<long>(number_in(value()));
     } else {
       fail(failed, {"unknown option ", option, "\n", usage});
     }
-    if (invocation.is_exec) break;
   }
   return index;
 }
@@ -121,14 +108,6 @@ LoaderArguments read_command_line(const Process& process) {
     if (invocation.called || *invocation.name == 0) invocation.name = nullptr;
   }
   if (line.is_nested) invocation.executed_path = process.executed_path();
-  if (invocation.is_exec) {
-    if (invocation.script_index >= process.argument_count - index)
-      fail(failed, {"--exec lacks the program's arguments"});
-    invocation.executed_path = invocation.script_index == 0
-                                   ? invocation.file
-                                   : join({process.arguments[index + invocation.script_index]});
-    invocation.name = process.arguments[index++];
-  }
   invocation.first_argument = index;
   return invocation;
 }

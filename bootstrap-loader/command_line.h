@@ -15,11 +15,6 @@ struct LoaderArguments {
   size_t first_argument = 0;  // the index of the program's argv[1] among the loader's arguments
   bool is_launcher = false;   // `file` is an ELF launcher, and `name` was its argv[0]
   bool traps = false;
-
-  const char* job = nullptr;  // proto/job.h
-  bool is_exec = false;       // a job's execve of `file`, with nothing changed
-  size_t script_index = 0;
-  long descriptor = -1;  // open on `file`, and ours to close
 };
 
 // Exits after --help, --version or a mistake.

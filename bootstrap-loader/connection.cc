@@ -62,8 +62,10 @@ bool DaemonConnection::request_was_read() const {
 bool DaemonConnection::receive(DaemonReply& answer) const {
   constexpr size_t control_size = CMSG_SPACE((launch::max_regions + 1) * sizeof(int));
   auto* const control = reinterpret_cast<cmsghdr*>(allocate(control_size));
-  char* const buffer = allocate(launch::max_reply_size + 1);
-  iovec part = {buffer, launch::max_reply_size};
+  uint32_t room = launch::max_reply_size;
+  sys(SYS_ioctl, socket_, SIOCINQ, &room);
+  char* const buffer = allocate(room + 1);
+  iovec part = {buffer, room};
   msghdr message = {nullptr, 0, &part, 1, control, control_size, 0};
   long size = sys(SYS_recvmsg, socket_, &message, MSG_CMSG_CLOEXEC);
   // A daemon that answers and hangs up without reading leaves this error ahead of its answer.

@@ -1,4 +1,4 @@
-// Runs the original program by plain execve.
+// Runs the original program by execve.
 #pragma once
 
 #include "bootstrap-loader/blueprint.h"
@@ -6,8 +6,9 @@
 
 namespace omos::bare {
 
-// With `follows_job`, a program in a job gets the shim, so that its children stay in the job.
-[[noreturn]] void fall_back(const Process& process, const LoaderArguments& invocation,
-                            const Original& original, bool follows_job);
+// The two variables, if given, are added at the end of its environment.
+[[noreturn]] void exec_original(const Process& process, const LoaderArguments& invocation,
+                                const Original& original, const char* variable = nullptr,
+                                const char* last_variable = nullptr);
 
 }  // namespace omos::bare

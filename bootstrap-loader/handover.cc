@@ -9,18 +9,6 @@
 namespace omos::bare {
 namespace {
 
-const char* end_of(const char* text) { return text + std::strlen(text) + 1; }
-
-const Elf64_auxv_t* end_of(const Elf64_auxv_t* entry) {
-  while (entry->a_type != AT_NULL) ++entry;
-  return entry + 1;
-}
-
-void set_auxiliary(const Process& process, uint64_t type, uint64_t value) {
-  for (Elf64_auxv_t* entry = process.auxiliary; entry->a_type != AT_NULL; ++entry)
-    if (entry->a_type == type) entry->a_un.a_val = value;
-}
-
 // Moves all that lies below the argument strings down, if need be, so that it ends before `limit`.
 Process make_room(const Process& process, const char* limit) {
   const uint64_t platform = process.auxiliary_value(AT_PLATFORM);
@@ -29,8 +17,8 @@ Process make_room(const Process& process, const char* limit) {
       platform ? address_of(end_of(reinterpret_cast<const char*>(platform))) : random + 16;
   if (end <= address_of(limit)) return process;
   const uint64_t distance = (end - address_of(limit) + 15) & ~uint64_t{15};
-  set_auxiliary(process, AT_PLATFORM, platform - distance);
-  set_auxiliary(process, AT_RANDOM, random - distance);
+  process.set_auxiliary(AT_PLATFORM, platform - distance);
+  process.set_auxiliary(AT_RANDOM, random - distance);
   uint64_t* const stack = process.stack - distance / sizeof(uint64_t);
   std::memmove(stack, process.stack, end - address_of(process.stack));
   return Process(stack);
@@ -81,7 +69,7 @@ Process replace_arguments(const Process& process, size_t first_argument, const c
   // The vectors close up towards argc, which so keeps its 16-byte alignment.
   const char** const kept = moved.arguments + first_argument;
   std::memmove(static_cast<void*>(moved.arguments + 1), static_cast<const void*>(kept),
-               address_of(end_of(moved.auxiliary)) - address_of(static_cast<const void*>(kept)));
+               moved.end_of_vectors() - address_of(static_cast<const void*>(kept)));
   moved.arguments[0] = new_name;
   *moved.stack = moved.argument_count - first_argument + 1;
   return Process(moved.stack);
@@ -89,12 +77,12 @@ Process replace_arguments(const Process& process, size_t first_argument, const c
 
 void assume_identity(const Process& process, const ImageMapper& image, const char* executed_path) {
   const launch::Manifest& manifest = image.manifest();
-  set_auxiliary(process, AT_PHDR, manifest.program_headers);
-  set_auxiliary(process, AT_PHNUM, manifest.program_header_count);
-  set_auxiliary(process, AT_BASE, manifest.interpreter_base);
-  set_auxiliary(process, AT_ENTRY, manifest.entry);
+  process.set_auxiliary(AT_PHDR, manifest.program_headers);
+  process.set_auxiliary(AT_PHNUM, manifest.program_header_count);
+  process.set_auxiliary(AT_BASE, manifest.interpreter_base);
+  process.set_auxiliary(AT_ENTRY, manifest.entry);
   if (executed_path) {
-    set_auxiliary(process, AT_EXECFN, address_of(executed_path));
+    process.set_auxiliary(AT_EXECFN, address_of(executed_path));
     sys(SYS_prctl, PR_SET_NAME, c_string(last_part(executed_path)));
   }
 
@@ -105,10 +93,10 @@ void assume_identity(const Process& process, const ImageMapper& image, const cha
   map.start_stack = address_of(process.stack);
   map.arg_start = address_of(process.arguments[0]);
   map.arg_end = map.env_start = address_of(end_of(process.arguments[process.argument_count - 1]));
-  const auto* const last_variable = reinterpret_cast<const char**>(process.auxiliary) - 2;
-  map.env_end = *process.environment ? address_of(end_of(*last_variable)) : map.env_start;
+  map.env_end =
+      *process.environment ? address_of(end_of(process.end_of_environment()[-1])) : map.env_start;
   map.auxv = reinterpret_cast<__u64*>(process.auxiliary);
-  map.auxv_size = address_of(end_of(process.auxiliary)) - address_of(process.auxiliary);
+  map.auxv_size = process.end_of_vectors() - address_of(process.auxiliary);
   map.exe_fd = -1;
   sys(SYS_prctl, PR_SET_MM, PR_SET_MM_MAP, &map, sizeof map);
 }

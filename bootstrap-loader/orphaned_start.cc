@@ -7,17 +7,17 @@
 #include <sys/wait.h>
 
 #include "bootstrap-loader/freestanding/daemon_start.h"
-#include "bootstrap-loader/names.h"
 
 namespace omos::bare {
 namespace {
 
-[[noreturn]] void run_helpers(const Process& process, const char* daemon, int pipe) {
+[[noreturn]] void run_helpers(const char* daemon, const char* const* environment,
+                              const char* marker, int pipe) {
   sys(SYS_setsid);
   // Only the pipe stays open, or whoever reads the program's output would wait for the helper too.
   if (pipe != 0) sys(SYS_dup3, pipe, 0, 0);
   close_from(1);
-  if (sys(SYS_fork) == 0) start_daemon(daemon, process.environment);
+  if (sys(SYS_fork) == 0 && start_daemon(daemon, environment) == 0) sys(SYS_unlink, marker);
   leave(0);
 }
 
@@ -29,13 +29,13 @@ bool adopts_orphans() {
   return is_subreaper != 0 || sys(SYS_getpid) == 1;
 }
 
-void start_daemon_as_orphan(const Process& process, TimeBudget& budget) {
-  const char* daemon = beside_loader(process, "omosd");
+void start_daemon_as_orphan(const char* daemon, const char* const* environment, TimeBudget& budget,
+                            const char* marker) {
   int pipe[2] = {};
   if (sys(SYS_pipe2, pipe, O_CLOEXEC) != 0) return;
   // With no exit signal among the flags, this child's end raises no SIGCHLD.
   const long helper = sys(SYS_clone, 0, nullptr);
-  if (helper == 0) run_helpers(process, daemon, pipe[1]);
+  if (helper == 0) run_helpers(daemon, environment, marker, pipe[1]);
   sys(SYS_close, pipe[1]);
   if (helper > 0) {
     sys(SYS_wait4, helper, nullptr, __WALL, nullptr);

@@ -7,6 +7,9 @@
 
 namespace omos::bare {
 
+// Behind its NUL.
+inline const char* end_of(const char* text) { return text + std::strlen(text) + 1; }
+
 // It is also the loader's Caller, for the rules of proto/user_paths.h.
 struct Process {
   using Calls = BareCalls;
@@ -26,6 +29,17 @@ struct Process {
     for (const Elf64_auxv_t* entry = auxiliary; entry->a_type != AT_NULL; ++entry)
       if (entry->a_type == type) return entry->a_un.a_val;
     return 0;
+  }
+  void set_auxiliary(uint64_t type, uint64_t value) const {
+    for (Elf64_auxv_t* entry = auxiliary; entry->a_type != AT_NULL; ++entry)
+      if (entry->a_type == type) entry->a_un.a_val = value;
+  }
+  // The null pointer behind the last variable.
+  const char** end_of_environment() const { return reinterpret_cast<const char**>(auxiliary) - 1; }
+  uint64_t end_of_vectors() const {
+    const Elf64_auxv_t* entry = auxiliary;
+    while (entry->a_type != AT_NULL) ++entry;
+    return address_of(entry + 1);
   }
   uid_t user() const { return auxiliary_value(AT_EUID); }
   const char* executed_path() const {

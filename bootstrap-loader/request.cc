@@ -4,6 +4,7 @@
 #include <sys/resource.h>
 
 #include "bootstrap-loader/arena.h"
+#include "bootstrap-loader/job_settings.h"
 #include "bootstrap-loader/names.h"
 #include "proto/pseudo_variables.h"
 
@@ -76,7 +77,7 @@ LaunchRequest make_request(const Process& process, const char* file) {
     if (is_keyed(*entry)) {
       size += std::strlen(*entry) + 1;
     } else if ((*entry)[0] == 'L' && (*entry)[1] == 'D' &&
-               is_listed(name_of(*entry), loader_names)) {
+               is_listed(name_of(*entry), loader_names) && !is_own_audit_entry(*entry)) {
       obstruct(Reason::loader_variable, join({name_of(*entry), " asks for ld.so's own work"}));
     }
   }
@@ -113,24 +114,13 @@ void add_variable(Text name, Text value, LaunchRequest& request) {
 }
 
 bool declare_set_variables(const Process& process, Text names, LaunchRequest& request) {
-  constexpr char prefix[] = "OMOS_SET=";
-  char* message = nullptr;
+  bool is_any_set = false;
   for (Text name = take_piece(names, 0); !name.empty(); name = take_piece(names, 0)) {
     if (!process.find_variable(name)) continue;
-    if (request.size + sizeof prefix + name.size() > launch::max_request_size) {
-      request.obstacle = "too many variables select its image";
-      return true;
-    }
-    if (!message) {
-      message = allocate(launch::max_request_size);
-      request.message =
-          static_cast<launch::Request*>(std::memcpy(message, request.message, request.size));
-    }
-    request.size = append(append(message + request.size, prefix), name) + 1 - message;
-    ++request.message->variable_count;
+    add_variable("OMOS_SET", name, request);
+    is_any_set = true;
   }
-  if (message) release_from(message + request.size);
-  return message != nullptr;
+  return is_any_set;
 }
 
 }  // namespace omos::bare

@@ -15,6 +15,7 @@ class TimeBudget {
 
   // Whether the descriptor became readable, or was closed by its peer, in time.
   bool wait_for(long descriptor) { return wait(descriptor, left_ns_); }
+  bool is_spent() const { return left_ns_ <= 0; }
   // Sleeps for a moment. False if no time is left.
   bool pause() {
     wait(-1, left_ns_ < pause_ns ? left_ns_ : pause_ns);

@@ -54,6 +54,12 @@ class Digits {
   size_t start_ = sizeof digits_;
 };
 
+constexpr uint64_t number_in(Text digits) {
+  uint64_t number = 0;
+  for (const char digit : digits) number = number * 10 + (digit - '0');
+  return number;
+}
+
 // Writes `text` and a NUL, and returns the address of the NUL.
 inline char* append(char* end, Text text) {
   std::memcpy(end, text.data(), text.size());

@@ -1,38 +1,62 @@
-// How a job under `omosctl run --children` passes from process to process.
+// How a job passes from process to process: by two variables, which each child inherits.
 //
-// A hook on libc's execve turns `execve(PATH, ARGV)` into
-//   omos --job SETTINGS --exec N FD PROGRAM ARGV...
-// N is 0 if PATH is PROGRAM. If PATH is a script, then PROGRAM is its interpreter, ARGV is what the
-// kernel would pass to that, and ARGV[N] is PATH. A wrapper gets its usual command, with --job.
-// FD is open on PROGRAM: the parent may delete that file as soon as it sees the exec succeed.
+//   LD_AUDIT=PREFIX/lib/omos/$PLATFORM/libomos-audit.so
+//   OMOS_JOB=1,MODE,NAME=VALUE,NAME=VALUE...
 //
-// In an image, the loader stores the address of SETTINGS in the word at Manifest::runtime_state.
-// A program that falls back gets the shim in LD_PRELOAD and SETTINGS in OMOS_JOB; the shim takes
-// both out of the environment again. So no change of the environment ends a job.
+// The kernel executes the real program, and its ld.so loads the audit module before any library.
+// ld.so expands $PLATFORM, so that a 32-bit program finds a module that it can load.
+//
+// A shell keeps both variables across an upgrade of OMOS, so the path and the format must last.
+// Settings that start with another number are no job, and unknown names are skipped.
 #pragma once
 
 #include "proto/bare_text.h"
 
 namespace omos::job {
 
-constexpr char variable_prefix[] = "OMOS_JOB=";
-constexpr char preload_prefix[] = "LD_PRELOAD=";
-constexpr char shim_path[] = "lib/omos/libomos-job.so";  // under the prefix
-constexpr size_t max_settings_size = 16384;
-
-// SETTINGS holds these fields, separated by newlines. The loader is last, so that it ends in NUL.
-// `blueprint` is empty, or the text of one that is applied to every program, as its $1.
-enum class Field { mode, address, blueprint, shim, loader };
-
-// The modes, and what the address is in each.
-constexpr char mode_default[] = "default";  // the daemon's socket
-constexpr char mode_strict[] = "strict";    // likewise, as if OMOS_STRICT were set
-constexpr char mode_changed[] = "changed";  // strict, and OMOS_DISABLE does not count
-constexpr char mode_profile[] = "profile";  // a log: each PROGRAM is added, with a NUL
-
-constexpr std::string_view field(std::string_view settings, Field wanted) {
-  for (int index = 0; index < static_cast<int>(wanted); ++index) bare::take_piece(settings, '\n');
-  return bare::take_piece(settings, '\n');
+constexpr char audit_variable[] = "LD_AUDIT";
+constexpr char settings_variable[] = "OMOS_JOB";
+// Whether an entry of LD_AUDIT is the module, of any installation.
+constexpr char module_suffix[] = "/omos/$PLATFORM/libomos-audit.so";
+constexpr bool is_own_module(std::string_view entry) {
+  return entry.ends_with(module_suffix) && entry.find(':') == std::string_view::npos;
 }
+
+// The settings start with one of these.
+constexpr char mode_faster[] = "1,faster,";
+constexpr char mode_changed[] = "1,changed,";  // no program may run without its blueprint
+constexpr char mode_profile[] = "1,profile,";  // no images: each program is added to a log
+
+// The settings' names. In a value, %XX stands for any byte.
+constexpr char address[] = "at=";        // the daemon's socket, or the log
+constexpr char blueprint[] = "with=";    // the text of one for every program, which is its $1
+constexpr char exception[] = "except=";  // a pattern; there may be several
+constexpr char filters[] = "filters=";   // the number of seccomp filters that the job began with
+// If there is one, a process with these surroundings may start the daemon; see surroundings().
+constexpr char origin[] = "origin=";
+constexpr char daemon_variable[] = "set=";  // NAME=VALUE for that daemon; there may be several
+
+// Removes the next setting of that name from `settings`, with all before it, and returns its value
+// as it is spelled. Empty if there is none.
+constexpr std::string_view take_setting(std::string_view& settings, std::string_view name) {
+  while (!settings.empty())
+    if (const std::string_view item = bare::take_piece(settings, ','); item.starts_with(name))
+      return bare::from(item, name.size());
+  return {};
+}
+constexpr std::string_view setting(std::string_view settings, std::string_view name) {
+  return take_setting(settings, name);
+}
+
+// A wrapper's program that the kernel must execute gets two more variables, at the very end of its
+// environment: LD_AUDIT, and OMOS_LAUNCH=KIND/PROGRAM/FILE. The module takes both out again.
+// FILE is the wrapper's absolute path without its first slash, and PROGRAM the choice among a
+// multiplex's, or empty.
+constexpr char launch_prefix[] = "OMOS_LAUNCH=";
+constexpr char launch_faster = 'f';
+constexpr char launch_changed = 'c';
+
+// After a call of one of these, ld.so may no longer find the audit module, and would complain.
+constexpr char functions_that_hide_files[] = "chroot pivot_root setns unshare setgroups initgroups";
 
 }  // namespace omos::job

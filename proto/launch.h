@@ -33,14 +33,14 @@ constexpr char keyed_names[] =
 // programs, so it must not run under the settings of the one that started it.
 constexpr bool affects_startup(std::string_view variable) {
   return variable.starts_with("LD_") || variable.starts_with("MALLOC_") ||
-         variable.starts_with("GLIBC_TUNABLES=");
+         variable.starts_with("GLIBC_TUNABLES=") || variable.starts_with("OMOS_JOB=");
 }
 
 enum class Verb : uint32_t { launch, fell_back };
 
 enum RequestFlag : uint32_t {
   wait = 1,     // answer when the build has ended
-  in_job = 2,   // a descendant under --children: a program gets an image only once it runs again
+  in_job = 2,   // a job's program, which gets an image only once it runs again
   recheck = 4,  // an input differs from the last answer's list: the daemon is to look for itself
   counted = 8,  // the loader got this answer already, and then executed the program
   changes_behaviour = 16,  // under --follow --with, from which the setting `except` exempts nothing

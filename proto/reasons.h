@@ -13,7 +13,7 @@
   X(privileged,       "privileged",       "the program gains privileges")            \
   X(not_dynamic,      "not-dynamic",      "not a dynamically linked x86-64 glibc program") \
   X(sanitizer,        "sanitizer",        "sanitizers need their own address layout") \
-  X(needs_identity,   "needs-identity",   "the program reads /proc/self/exe without libc") \
+  X(needs_identity,   "needs-identity",   "the program needs the audit module, which cannot be read") \
   X(no_ptrace,        "no-ptrace",        "ptrace is denied")                        \
   X(load_failed,      "load-failed",      "ld.so reports an error or a warning")     \
   X(unexplained,      "unexplained",      "ld.so did something that OMOS cannot repeat") \

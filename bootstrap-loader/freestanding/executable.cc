@@ -6,38 +6,6 @@
 namespace omos::bare {
 namespace {
 
-class Segments {
- public:
-  // Holds none if the file is not a program for this processor, or has too many.
-  Segments(const File& file, const Elf64_Ehdr& elf) {
-    const long size = elf.e_phnum * sizeof(Elf64_Phdr);
-    if (std::memcmp(elf.e_ident, ELFMAG, SELFMAG) == 0 && elf.e_ident[EI_CLASS] == ELFCLASS64 &&
-        elf.e_machine == elf_machine && (elf.e_type == ET_EXEC || elf.e_type == ET_DYN) &&
-        elf.e_phentsize == sizeof(Elf64_Phdr) && elf.e_phnum <= std::size(headers_) &&
-        file.read(headers_, size, elf.e_phoff) == size)
-      count_ = elf.e_phnum;
-  }
-
-  const Elf64_Phdr* find(uint32_t type) const {
-    for (size_t index = 0; index < count_; ++index)
-      if (headers_[index].p_type == type) return &headers_[index];
-    return nullptr;
-  }
-
-  uint64_t offset_of(uint64_t address) const {
-    for (size_t index = 0; index < count_; ++index) {
-      const Elf64_Phdr& header = headers_[index];
-      if (header.p_type == PT_LOAD && address - header.p_vaddr < header.p_filesz)
-        return header.p_offset + address - header.p_vaddr;
-    }
-    return 0;
-  }
-
- private:
-  Elf64_Phdr headers_[24];
-  size_t count_ = 0;
-};
-
 bool is_blank(char character) { return character == ' ' || character == '\t'; }
 
 }  // namespace
@@ -83,40 +51,31 @@ bool find_on_path(Text folders, Text name, char* found) {
   return false;
 }
 
-bool is_ordinary_program(const File& file, const FileHead& head) {
-  const Segments segments(file, head.elf);
-  const Elf64_Phdr* interpreter = segments.find(PT_INTERP);
-  char path[sizeof glibc_interpreter] = {};
-  if (!interpreter || file.read(path, sizeof path, interpreter->p_offset) != sizeof path ||
-      std::memcmp(path, glibc_interpreter, sizeof path) != 0)
-    return false;
-  return (status_of(file.number()).st_mode & (S_ISUID | S_ISGID)) == 0 &&
-         sys(SYS_fgetxattr, file.number(), "security.capability", nullptr, 0) <= 0;
+ProgramKind kind_of_program(const File& file, FileHead& head) {
+  if (!file) return ProgramKind::other;  // it may be executable without being readable
+  if (!Text(head.bytes, SELFMAG).starts_with(ELFMAG)) return ProgramKind::unloadable;
+  if (head.elf.e_ident[EI_CLASS] != ELFCLASS64 || head.elf.e_machine != elf_machine)
+    return ProgramKind::other;
+  Elf64_Phdr header = {};
+  for (size_t index = 0; index < head.elf.e_phnum && header.p_type != PT_INTERP; ++index)
+    if (file.read(&header, sizeof header, head.elf.e_phoff + index * sizeof header) !=
+        sizeof header)
+      return ProgramKind::unloadable;
+  if (header.p_type != PT_INTERP || header.p_filesz > FileHead::capacity) return ProgramKind::other;
+  file.read(head.bytes, header.p_filesz, header.p_offset);
+  head.bytes[FileHead::capacity - 1] = 0;
+  if (!exists(head.bytes)) return ProgramKind::unloadable;
+  const bool is_ordinary =
+      last_part(head.bytes) == last_part(glibc_interpreter) &&
+      (status_of(file.number()).st_mode & (S_ISUID | S_ISGID)) == 0 &&
+      sys(SYS_fgetxattr, file.number(), "security.capability", nullptr, 0) <= 0;
+  return is_ordinary ? ProgramKind::ordinary : ProgramKind::other;
 }
 
 bool is_launcher(const File& file) {
   launcher::Footer footer = {0, 0, 0, 0};
   file.read(&footer, sizeof footer, status_of(file.number()).st_size - sizeof footer);
   return footer.magic == launcher::magic && footer.version == launcher::version;
-}
-
-bool needs_sanitizer_first(const File& file, const FileHead& head) {
-  const Segments segments(file, head.elf);
-  const Elf64_Phdr* dynamic = segments.find(PT_DYNAMIC);
-  if (!dynamic) return false;
-  Elf64_Dyn entries[256] = {};
-  file.read(entries, sizeof entries, dynamic->p_offset);
-  const Elf64_Dyn* needed = nullptr;
-  uint64_t strings = 0;
-  for (const Elf64_Dyn& entry : entries) {
-    if (entry.d_tag == DT_NULL) break;
-    if (entry.d_tag == DT_NEEDED && !needed) needed = &entry;
-    if (entry.d_tag == DT_STRTAB) strings = entry.d_un.d_ptr;
-  }
-  if (!needed) return false;
-  char name[24] = {};
-  file.read(name, sizeof name - 1, segments.offset_of(strings + needed->d_un.d_val));
-  return Text(name).starts_with("libasan.") || Text(name).starts_with("libclang_rt.asan");
 }
 
 }  // namespace omos::bare

@@ -30,12 +30,14 @@ struct FileHead {
 // PATH. False if there is none. `found` has room for both texts and 3 more bytes.
 bool find_on_path(Text folders, Text name, char* found);
 
-// Whether this is a program for this processor and the system's own glibc, and starts without
-// privileges.
-bool is_ordinary_program(const File& file, const FileHead& head);
+enum class ProgramKind {
+  unloadable,  // execve will fail
+  ordinary,    // for this processor and glibc, and it starts without privileges
+  other,
+};
+// `head` is the file's, and is overwritten.
+ProgramKind kind_of_program(const File& file, FileHead& head);
 // Whether it was written by `omosctl wrap --elf`.
 bool is_launcher(const File& file);
-// Whether the first library that it needs is AddressSanitizer's, which allows none before it.
-bool needs_sanitizer_first(const File& file, const FileHead& head);
 
 }  // namespace omos::bare

@@ -46,6 +46,7 @@ bool InputChecker::has_stamp(const InputRecord& record) {
   }
   if (status.st_mode == 0)
     status = status_of(path_ + (folder_ >= 0 ? record.name_offset : 0), 0, folder_);
+  has_found_ |= sought_ && same_file(status, *sought_);
   return status.st_mode == record.mode && status.st_dev == record.device &&
          status.st_ino == record.inode && static_cast<uint64_t>(status.st_size) == record.size &&
          nanoseconds(status.st_mtim) == record.modified_ns &&
@@ -99,6 +100,7 @@ void InputChecker::close_folder() {
 InputChecker::Verdict InputChecker::check(long list, char* buffer) {
   // Landlock needs this flag, and shows itself in no other way.
   is_sandboxed_ = sys(SYS_prctl, PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 0;
+  has_found_ = false;
   const Verdict verdict = check_records(list, buffer);
   close_folder();
   return verdict;

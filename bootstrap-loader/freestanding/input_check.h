@@ -22,6 +22,12 @@ class InputChecker {
   // `buffer` has buffer_size bytes, aligned to 8, and must last while path() is used.
   Verdict check(long list, char* buffer);
 
+  // Has check() look for this file among the inputs.
+  void seek(const struct stat& file) { sought_ = &file; }
+  bool has_found() const { return has_found_; }
+
+  bool is_sandboxed() const { return is_sandboxed_; }
+
   // After a difference: a message in two parts.
   const char* path() const { return path_; }
   const char* problem() const { return problem_; }
@@ -35,6 +41,8 @@ class InputChecker {
 
   bool is_sandboxed_ = false;
   bool lacks_descriptors_ = false;
+  bool has_found_ = false;
+  const struct stat* sought_ = nullptr;
   long folder_ = -1;
   const char* path_ = nullptr;
   const char* problem_ = nullptr;

@@ -1,9 +1,8 @@
-// Decides whether an `exec` in a job goes through the loader, and builds that command.
+// Compares an `exec`'s environment and target with what the job needs.
 #include "bootstrap-loader/freestanding/job_exec.h"
 
+#include <sys/uio.h>
 #include <unistd.h>
-
-#include <climits>
 
 #include "bootstrap-loader/freestanding/executable.h"
 #include "proto/job.h"
@@ -12,143 +11,114 @@ namespace omos::bare {
 namespace {
 
 // The new vector lies on the caller's stack, which may be a small one.
-constexpr size_t max_arguments = 4096;
-constexpr int at_execve_check = 0x10000;  // Linux 6.14: only says whether execve may go ahead
+constexpr size_t max_variables = 4096;
+constexpr char blueprints[] = "the job's blueprints";
 
-bool may_execute(const char* path) {
-  const char* const arguments[] = {"", nullptr};
-  const long result = sys(SYS_execveat, AT_FDCWD, path, arguments, arguments + 1, at_execve_check);
-  if (result != -EINVAL) return result == 0;
-  return S_ISREG(status_of(path).st_mode) && sys(SYS_access, path, X_OK) == 0;
+// Empty unless `entry` is NAME=VALUE.
+Text value_of(Text entry, Text name) {
+  return entry.starts_with(name) && from(entry, name.size()).starts_with('=')
+             ? from(entry, name.size() + 1)
+             : Text();
 }
 
-// Follows a path through its interpreters to the program that the kernel would load.
-struct ExecTarget {
-  enum class Kind { none, other, program, launcher, loader };
+enum class Target { fails, reached, unreached };
 
-  Kind follow(const char* path, const char* loader) {
-    for (program = path; depth <= max_script_depth; program = heads[depth++].interpreter) {
-      if (!may_execute(program)) return Kind::none;
-      if (is_of_this_process(program)) break;
-      const File file(program);
-      heads[depth].read(file);
-      if (heads[depth].parse_script_line()) continue;
-      if (is_ordinary_program(file, heads[depth])) return Kind::program;
-      if (is_launcher(file)) return Kind::launcher;
-      // Only its AT_EXECFN could tell the loader that the first line has an argument.
-      const bool names_blueprint = depth > 0 && heads[depth - 1].argument;
-      if (!names_blueprint && same_file(status_of(file.number()), status_of(loader)))
-        return Kind::loader;
-      // A shell runs plain text itself. An unreadable file may be anything.
-      if (file && !Text(heads[depth].bytes, SELFMAG).starts_with(ELFMAG)) return Kind::none;
-      break;
-    }
-    return Kind::other;
-  }
-
-  const char* program = nullptr;
-  int depth = 0;  // the number of scripts on the way
-  FileHead heads[max_script_depth + 1];
-};
-
-// Returns 0 where the kernel would treat the vector specially, or it is too long.
-size_t count_arguments(const char* const* arguments) {
-  size_t count = 0;
-  if (arguments)
-    while (arguments[count]) ++count;
-  return count <= max_arguments ? count : 0;
-}
-
-void warn_if_unchanged(const char* settings, const char* path) {
-  if (job::field(settings, job::Field::mode) != job::mode_changed) return;
-  for (const char* text : {"omos: ", path, " runs without the job's blueprints\n"})
-    sys(SYS_write, STDERR_FILENO, text, std::strlen(text));
-}
-
-// Apart from its caller, so that only this rare case pays for the buffer.
-[[gnu::noinline]] void exec_by_real_path(const char* settings, const File& file,
-                                         const char* const* arguments,
-                                         const char* const* environment) {
-  char link[40];
-  append(append(link, "/proc/self/fd/"), Digits(file.number()));
-  char path[PATH_MAX] = {};
-  sys(SYS_readlink, link, path, sizeof path - 1);
+// Follows `#!` lines to the program that the kernel would load. Not inlined, so that its buffers
+// and the new environment are not on the stack together.
+[[gnu::noinline]] Target judge_target(const char* loader, long folder, const char* path) {
   FileHead head;
-  head.read(file);
-  // A script's interpreter would be given /dev/fd/N, so scripts are left alone.
-  if (!head.parse_script_line() && same_file(status_of(path), status_of(file.number())))
-    exec_in_job(settings, path, arguments, environment);
-  else
-    warn_if_unchanged(settings, path);
+  for (int depth = 0; depth <= max_script_depth; ++depth) {
+    const struct stat status = status_of(path, 0, folder);
+    if (!S_ISREG(status.st_mode) || sys(SYS_faccessat, folder, path, X_OK) != 0) break;
+    const File file(path, O_RDONLY, folder);
+    head.read(file);
+    if (head.parse_script_line()) {
+      folder = AT_FDCWD;
+      path = head.interpreter;
+      continue;
+    }
+    const ProgramKind kind = kind_of_program(file, head);
+    if (kind == ProgramKind::unloadable) break;
+    // Under ld.so as a command, the module speaks for itself.
+    const bool is_reached = kind == ProgramKind::ordinary || is_launcher(file) ||
+                            same_file(status, status_of(loader)) ||
+                            same_file(status, status_of(glibc_interpreter));
+    return is_reached ? Target::reached : Target::unreached;
+  }
+  return Target::fails;
+}
+
+// Makes the call without the job's variables, or with this process's copy of them.
+[[gnu::noinline]] long exec_with(const launch::JobCopy* job, const ExecCall& call, size_t count) {
+  if (count > max_variables) return -E2BIG;
+  auto* const environment = static_cast<const char**>(__builtin_alloca((count + 3) * 8));
+  const char** end = environment;
+  for (size_t index = 0; index < count; ++index) {
+    const char* entry = call.environment[index];
+    if (!job::is_own_module(value_of(entry, job::audit_variable)) &&
+        value_of(entry, job::settings_variable).empty())
+      *end++ = entry;
+  }
+  if (job) {
+    *end++ = job->audit_entry;
+    *end++ = job->settings_entry;
+  }
+  *end = nullptr;
+  if (call.folder == AT_FDCWD && call.flags == 0)
+    return sys(SYS_execve, call.path, call.arguments, environment);
+  return sys(SYS_execveat, call.folder, call.path, call.arguments, environment, call.flags);
 }
 
 }  // namespace
 
-void exec_in_job(const char* settings, const char* path, const char* const* arguments,
-                 const char* const* environment) {
-  const char* const loader = job::field(settings, job::Field::loader).data();
-  ExecTarget target;
-  const ExecTarget::Kind kind = target.follow(path, loader);
-  if (kind == ExecTarget::Kind::none) return;
-  const size_t count = count_arguments(arguments);
-  // With unequal ids the program starts in secure mode.
-  if (kind == ExecTarget::Kind::other || count == 0 || sys(SYS_getuid) != sys(SYS_geteuid) ||
-      sys(SYS_getgid) != sys(SYS_getegid))
-    return warn_if_unchanged(settings, path);
-
-  constexpr size_t max_added = 9 + 2 * max_script_depth;
-  auto* const command = static_cast<const char**>(__builtin_alloca((count + max_added) * 8));
-  const char** next = command;
-  *next++ = loader;
-  *next++ = "--job";
-  *next++ = settings;
-  char script_index[21] = "0";
-  char descriptor_number[21];
-  long descriptor = -1;
-  if (kind == ExecTarget::Kind::program) {
-    descriptor = sys(SYS_open, target.program, O_PATH);
-    if (descriptor < 0) return warn_if_unchanged(settings, path);
-    append(descriptor_number, Digits(descriptor));
-    *next++ = "--exec";
-    *next++ = script_index;
-    *next++ = descriptor_number;
-    *next++ = target.program;
-  } else if (kind == ExecTarget::Kind::launcher) {
-    *next++ = "--launched-as";
-    *next++ = target.depth == 0 ? arguments[0] : target.program;
-    *next++ = "--";
-  } else if (target.depth == 0) {
-    path = nullptr;  // the arguments are the loader's already
-  } else {
-    *next++ = "--";
-    --target.depth;  // the loader is the innermost interpreter
-  }
-  const char** const first = next;
-  for (int level = target.depth - 1; level >= 0; --level) {
-    *next++ = target.heads[level].interpreter;
-    if (target.heads[level].argument) *next++ = target.heads[level].argument;
-  }
-  append(script_index, Digits(next - first));
-  if (path) *next++ = kind == ExecTarget::Kind::program && target.depth == 0 ? arguments[0] : path;
-  std::memcpy(static_cast<void*>(next), static_cast<const void*>(arguments + 1), count * 8);
-  sys(SYS_execve, loader, command, environment);
-  if (descriptor >= 0) sys(SYS_close, descriptor);
-  warn_if_unchanged(settings, target.program);
+void report_unreached(const char* program, const char* what) {
+  iovec parts[5];
+  size_t count = 0;
+  const auto add = [&](const char* text) {
+    parts[count++] = {const_cast<char*>(text), std::strlen(text)};
+  };
+  add("omos: ");
+  add(program);
+  add(" runs without ");
+  add(what);
+  add("\n");
+  sys(SYS_writev, STDERR_FILENO, parts, count);
 }
 
-void exec_in_job_at(const char* settings, int folder, const char* path,
-                    const char* const* arguments, const char* const* environment, int flags) {
-  if (!path || (flags & ~AT_EMPTY_PATH) != 0) return;
-  if (*path == '/' || (*path != 0 && folder == AT_FDCWD))
-    return exec_in_job(settings, path, arguments, environment);
+void report_if_unreached(const char* loader, const ExecCall& call, bool has_module) {
   char link[40];
-  if (*path == 0 && flags != 0 && folder >= 0) {
-    append(append(link, "/proc/self/fd/"), Digits(folder));
+  const char* path = call.path;
+  if (*path == 0 && (call.flags & AT_EMPTY_PATH) != 0) {
+    append(append(link, "/proc/self/fd/"), Digits(call.folder));
     path = link;
   }
-  if (!S_ISREG(status_of(path, 0, folder).st_mode)) return;
-  if (const File file(path, O_RDONLY, folder); file)
-    exec_by_real_path(settings, file, arguments, environment);
+  const Target target = judge_target(loader, call.folder, path);
+  // With unequal ids the program starts in secure mode, where ld.so ignores the module.
+  const bool is_secure = sys(SYS_getuid) != sys(SYS_geteuid) || sys(SYS_getgid) != sys(SYS_getegid);
+  if (target == Target::unreached || (target == Target::reached && (is_secure || !has_module)))
+    report_unreached(path, blueprints);
+}
+
+void exec_in_job(const launch::JobCopy& job, const ExecCall& call) {
+  size_t count = 0;
+  bool names_module = false;
+  bool has_changed_job = false;  // this one, or one that was started inside it
+  for (; call.environment && call.environment[count]; ++count) {
+    const Text entry = call.environment[count];
+    names_module |= job::is_own_module(value_of(entry, job::audit_variable));
+    has_changed_job |= value_of(entry, job::settings_variable).starts_with(job::mode_changed);
+  }
+  if (!names_module && !job.changes_behaviour) return;
+
+  // `exec` frees descriptors, so the lack of one now says nothing.
+  const long opened = File(job.module).number();
+  const bool has_module = opened >= 0 || opened == -EMFILE;
+  if (job.changes_behaviour) report_if_unreached(job.loader, call, has_module);
+  if (!has_module) {
+    if (names_module) exec_with(nullptr, call, count);
+  } else if (job.changes_behaviour && !(names_module && has_changed_job)) {
+    if (exec_with(&job, call, count) == -E2BIG) report_unreached(call.path, blueprints);
+  }
 }
 
 }  // namespace omos::bare

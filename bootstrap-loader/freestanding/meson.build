@@ -17,13 +17,14 @@ bare_args = [
 bare_options = ['optimization=s', 'b_sanitize=none', 'b_coverage=false', 'b_lto=false']
 bare_link_args = ['-nostdlib', '-static-pie', '-Wl,--gc-sections,--build-id=none']
 
-# The library that the loader shares with the hooks in images, the shim for jobs, libomos and
+# The library that the loader shares with the audit module, the hooks in images, libomos and
 # omosctl. The loader compiles these sources itself, to optimise them together with its own.
 freestanding_sources = files('daemon_start.cc', 'executable.cc', 'input_check.cc')
 freestanding_library = static_library(
   'freestanding',
   freestanding_sources,
   'job_exec.cc',
+  'restrictions.cc',
   dependencies: bare_headers,
   cpp_args: bare_args,
   override_options: bare_options,

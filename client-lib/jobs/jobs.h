@@ -1,4 +1,5 @@
-// Whole jobs: `omosctl run --children`, `omosctl run --private` and `omosctl profile`.
+// Whole jobs: `omosctl run --children`, `omosctl run --private`, `omosctl env` and `omosctl
+// profile`.
 #pragma once
 
 #include <string>
@@ -16,6 +17,7 @@ struct Job {
   std::string followed;              // blueprint text that is applied to every program, as its $1
   bool changes_behaviour = false;    // `followed` may, so that no program can fall back
   std::vector<std::string> naming_options;  // the loader's, for the first program's argv[0]
+  std::vector<std::string> exceptions;      // patterns of programs that run natively
 };
 
 // Replaces this process by the job, unless it has a private daemon: then it returns the job's exit

@@ -5,15 +5,14 @@
 #include <csignal>
 #include <ctime>
 #include <map>
-#include <optional>
 
 #include "base/escapes.h"
 #include "base/files.h"
+#include "base/loading_time.h"
 #include "base/process.h"
 #include "base/text.h"
 #include "base/variables.h"
 #include "client-lib/jobs/start.h"
-#include "proto/job.h"
 #include "proto/omosctl.json.h"
 
 namespace omos {
@@ -25,44 +24,18 @@ double now_ms() {
   return static_cast<double>(time.tv_sec) * 1e3 + static_cast<double>(time.tv_nsec) / 1e6;
 }
 
-// The best of a few runs. None if the command fails.
-std::optional<double> time_ms(const std::vector<std::string>& command,
-                              const std::vector<std::string>& variables) {
-  constexpr int runs = 5;
-  const SpawnOptions options{
-      .environment = variables,
-      .descriptors = {{STDOUT_FILENO, null_device}, {STDERR_FILENO, null_device}}};
-  std::optional<double> best;
-  for (int run = 0; run < runs && ::access(command[0].c_str(), X_OK) == 0; ++run) {
-    const double start = now_ms();
-    if (wait_for_exit(spawn(command, options)) != 0) break;
-    const double elapsed = now_ms() - start;
-    best = std::min(best.value_or(elapsed), elapsed);
-  }
-  return best;
-}
-
-// With these variables ld.so loads and relocates a program, and exits without running any of it.
-std::optional<double> time_loading_ms(const std::string& program) {
-  std::vector<std::string> variables{"LD_TRACE_LOADED_OBJECTS=1", "LD_WARN=1"};
-  set_in(variables, "LD_LIBRARY_PATH", variable("LD_LIBRARY_PATH"));
-  return time_ms({"/lib64/ld-linux-x86-64.so.2", program}, variables);
-}
-
-control::JobProfile summarize(const Job& job, std::string_view log, double job_ms) {
+control::JobProfile summarize(std::string_view log, double job_ms) {
   std::map<std::string, uint64_t> counts;
   for (const std::string& path : split(log, {"\0", 1}))
     ++counts[exists(path) ? real_path(path) : path];
-  // What any process costs, image or not.
-  const double bare_ms = time_ms({path_from(job.prefix, "bin/omos"), "--version"}, {}).value_or(0);
   control::JobProfile profile;
   profile.set_job_ms(job_ms);
   for (const auto& [path, count] : counts) {
     control::ProfiledProgram& program = *profile.add_programs();
     program.set_path(path);
     program.set_starts(count);
-    if (const std::optional<double> load_ms = time_loading_ms(path))
-      program.set_measured_ms(std::max(*load_ms - bare_ms, 0.0));
+    if (const auto time = measure_loading(path, {"LD_LIBRARY_PATH=" + variable("LD_LIBRARY_PATH")}))
+      program.set_measured_ms(std::chrono::duration<double, std::milli>(time->saving()).count());
     program.set_saving_ms(static_cast<double>(count) * program.measured_ms());
     profile.set_starts(profile.starts() + count);
     profile.set_saving_ms(profile.saving_ms() + program.saving_ms());
@@ -95,15 +68,15 @@ int profile_job(const Job& job, bool json) {
   const ScratchFolder folder;
   const std::string log = path_from(folder.path(), "starts");
   replace_file(log, "");
-  const std::string settings = job_settings(job, job::mode_profile, log);
+  const VariableChanges variables = profile_variables(job, log);
   const double start = now_ms();
   const int ended = wait_for_child([&] {
     if (json) ::dup2(STDERR_FILENO, STDOUT_FILENO);
-    become_job(job, settings);
+    become_job(job, variables);
   });
   const double job_ms = now_ms() - start;
   std::signal(SIGCHLD, SIG_DFL);  // if it is ignored, the timed runs cannot be waited for
-  control::JobProfile profile = summarize(job, read_file(log), job_ms);
+  control::JobProfile profile = summarize(read_file(log), job_ms);
   profile.set_status(exit_status_of(ended));
   if (json)
     fmt::print("{}", json_document(to_json(profile)));

@@ -8,7 +8,6 @@
 #include "client-lib/control/client.h"
 #include "client-lib/jobs/private_daemon.h"
 #include "client-lib/jobs/start.h"
-#include "proto/job.h"
 
 namespace omos {
 namespace {
@@ -24,12 +23,8 @@ bool follows_children(const Job& job) {
   return job.children && (job.changes_behaviour || !is_switched_on("OMOS_DISABLE"));
 }
 
-std::string settings_for(const Job& job) {
-  if (!follows_children(job)) return "";
-  const std::string socket = launch_socket_path();
-  if (job.changes_behaviour) return job_settings(job, job::mode_changed, socket);
-  const bool is_strict = is_switched_on("OMOS_STRICT");
-  return job_settings(job, is_strict ? job::mode_strict : job::mode_default, socket);
+VariableChanges variables_for(const Job& job) {
+  return follows_children(job) ? job_variables(job) : VariableChanges();
 }
 
 int run_privately(const Job& job) {
@@ -42,8 +37,8 @@ int run_privately(const Job& job) {
     has_daemon = false;
     ::setenv("OMOS_DISABLE", "1", 1);
   }
-  const std::string settings = settings_for(job);
-  const int status = wait_for_child([&] { become_job(job, settings); });
+  const VariableChanges variables = variables_for(job);
+  const int status = wait_for_child([&] { become_job(job, variables); });
   if (has_daemon) daemon.finish(status);
   return status;
 }
@@ -52,16 +47,16 @@ int run_privately(const Job& job) {
 
 int run_job(const Job& job) {
   if (job.private_daemon) return end_like_child(run_privately(job));
-  std::string settings;
+  VariableChanges variables;
   try {
     constexpr std::chrono::milliseconds brief{200};
     if (follows_children(job))
       ControlClient::connect_or_start(needs_images(job) ? ControlClient::usual_timeout : brief);
-    settings = settings_for(job);
+    variables = variables_for(job);
   } catch (const Error& error) {
     warn_or_fail(job, error);
   }
-  become_job(job, settings);
+  become_job(job, variables);
 }
 
 }  // namespace omos

@@ -1,8 +1,8 @@
 // Starts a job's first process, and waits for it.
 #include "client-lib/jobs/start.h"
 
+#include <fcntl.h>
 #include <sys/resource.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -12,33 +12,13 @@
 #include "base/error.h"
 #include "base/files.h"
 #include "base/process.h"
-#include "base/text.h"
 #include "bootstrap-loader/freestanding/job_exec.h"
-#include "proto/job.h"
 
 namespace omos {
 namespace {
 
-std::string loader_of(const Job& job) { return path_from(job.prefix, "bin/omos"); }
-
-// ld.so splits LD_PRELOAD at spaces and colons and knows no quoting, so under such a prefix the
-// shim goes by a link beside `address`, in a folder of the user's own.
-std::string shim_of(const Job& job, const std::string& address) {
-  std::string shim = path_from(job.prefix, job::shim_path);
-  if (shim.find_first_of(" :") == std::string::npos) return shim;
-  std::string link = address + ".so";
-  if (struct stat status{}; ::lstat(link.c_str(), &status) == 0 && !S_ISLNK(status.st_mode))
-    return shim;  // the user's own file
-  const std::string fresh = fmt::format("{}.{}", link, ::getpid());
-  if (::symlink(shim.c_str(), fresh.c_str()) != 0) return shim;
-  if (::rename(fresh.c_str(), link.c_str()) == 0) return link;
-  ::unlink(fresh.c_str());
-  return shim;
-}
-
-[[noreturn]] void exec_loader(const Job& job, const std::string& settings) {
-  std::vector<std::string> command{loader_of(job)};
-  if (!settings.empty()) command.insert(command.end(), {"--job", settings});
+[[noreturn]] void exec_loader(const Job& job) {
+  std::vector<std::string> command{path_from(job.prefix, "bin/omos")};
   command.insert(command.end(), job.naming_options.begin(), job.naming_options.end());
   command.insert(command.end(), {"--", job.blueprint.empty() ? job.program : job.blueprint});
   command.insert(command.end(), job.command.begin() + 1, job.command.end());
@@ -58,23 +38,17 @@ std::string shim_of(const Job& job, const std::string& address) {
 
 }  // namespace
 
-std::string job_settings(const Job& job, std::string_view mode, const std::string& address) {
-  const std::vector<std::string> fields{std::string(mode), address, job.followed,
-                                        shim_of(job, address), loader_of(job)};
-  for (const std::string& field : fields)
-    if (field.find('\n') != std::string::npos)
-      throw Error(Status::failed, fmt::format("a job cannot use a path with a newline: {}", field));
-  return join(fields, "\n");
-}
-
-void become_job(const Job& job, const std::string& settings) {
-  if (!job.blueprint.empty() || (settings.empty() && !job.children)) exec_loader(job, settings);
+void become_job(const Job& job, const VariableChanges& variables) {
+  for (const auto& [name, value] : variables)
+    value ? ::setenv(name.c_str(), value->c_str(), 1) : ::unsetenv(name.c_str());
+  if (!job.blueprint.empty() || (variables.empty() && !job.children)) exec_loader(job);
   const std::vector<char*> arguments = exec_array(job.command);
   // A script sees the path as $0.
   const std::string& path =
       job.command[0].find('/') != std::string::npos ? job.command[0] : job.program;
-  if (!settings.empty())
-    bare::exec_in_job(settings.c_str(), path.c_str(), arguments.data(), environ);
+  if (job.changes_behaviour)
+    bare::report_if_unreached(path_from(job.prefix, "bin/omos").c_str(),
+                              {AT_FDCWD, path.c_str(), arguments.data(), environ, 0}, true);
   ::execv(path.c_str(), arguments.data());
   const int error = errno;
   if (error == ENOENT)

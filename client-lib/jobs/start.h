@@ -2,18 +2,13 @@
 #pragma once
 
 #include <functional>
-#include <string>
-#include <string_view>
 
-#include "client-lib/jobs/jobs.h"
+#include "client-lib/jobs/variables.h"
 
 namespace omos {
 
-// See proto/job.h.
-std::string job_settings(const Job& job, std::string_view mode, const std::string& address);
-
-// Empty `settings` leave the descendants alone.
-[[noreturn]] void become_job(const Job& job, const std::string& settings);
+// Executes the first program, after changing these variables.
+[[noreturn]] void become_job(const Job& job, const VariableChanges& variables);
 
 // Runs `body`, which must exec or throw, in a child, and passes signals on to it. Returns its wait
 // status.

@@ -49,6 +49,10 @@ constexpr SubcommandOption with{
     "--with", "NAME",
     "Apply a blueprint: a name, a file, or a call without its last operand. "
     "Repeat it to stack several; the first lies nearest the program"};
+constexpr SubcommandOption except{
+    "--except", "PATTERN",
+    "Run the programs whose path matches natively; their children stay in the job. "
+    "It is a regular expression, or a shell pattern if it starts with *. May be repeated"};
 constexpr SubcommandOption into{"--into", "DIR",
                                 "The folder of wrappers (default ~/.local/share/omos/bin)"};
 
@@ -80,10 +84,15 @@ const std::vector<Subcommand>& all_commands() {
      {"unwrap clang --into ~/bin"}},
     {"run", command_line, "Run a program from an image", run_command,
      {with, fastest, {"--children", "", "Start its descendants from images too"},
-      {"--follow", "", "As --children, and apply --with and --fastest to each of them"},
+      {"--follow", "", "As --children, and apply --with and --fastest to each of them"}, except,
       {"--private", "", "Give it a daemon of its own, and sum up its launches at the end"}},
      {"run ffmpeg -version", "run --with '(trace-calls \"^SSL_\")' curl --version",
       "run --children --private make -j8"}},
+    {"env", none, "Print what makes the shell, and all that it starts, a job: eval \"$(omosctl env)\"",
+     env_command,
+     {{"--shell", "SHELL", "Print it for sh (the default), fish or csh"}, except,
+      {"--off", "", "Print what ends the job"}},
+     {"env", "env --except /firefox --shell fish", "env --off"}},
     {"profile", command_line, "List the programs that a job starts, and what images would save",
      profile_command, {json}, {"profile make"}},
     {"bench", command_line, "Time a program from an image against plain execve", bench_command,

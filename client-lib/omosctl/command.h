@@ -55,6 +55,8 @@ int unwrap_command(const CommandCall& call);
 // run.cc
 int run_command(const CommandCall& call);
 int profile_command(const CommandCall& call);
+// shell.cc
+int env_command(const CommandCall& call);
 // tools.cc
 int tool_command(const CommandCall& call);  // those of server/tools
 int inspect_command(const CommandCall& call);

@@ -10,16 +10,11 @@
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
 #include "client-lib/omosctl/run.h"
+#include "client-lib/omosctl/shell.h"
 #include "client-lib/omosctl/wrapper.h"
 
 namespace omos {
 namespace {
-
-std::string shell_quoted(std::string_view text) {
-  std::string result = "'";
-  for (const char letter : text) result += letter == '\'' ? "'\\''" : std::string(1, letter);
-  return result + "'";
-}
 
 // The kernel names the loader as the process's executable, but AT_EXECFN names the program.
 std::string program_of(int pid) {

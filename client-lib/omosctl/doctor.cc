@@ -19,6 +19,7 @@
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
 #include "client-lib/omosctl/wrapper.h"
+#include "proto/job.h"
 #include "proto/omosctl.json.h"
 #include "proto/reasons.h"
 #include "server/daemon/config/config.h"
@@ -59,7 +60,7 @@ void check_system(Findings& findings) {
   ::uname(&system);
   findings.ok("system", fmt::format("Linux {}, glibc {}", system.release, gnu_get_libc_version()));
   for (const char* part :
-       {"/bin/omos", "/bin/omosd", "/libexec/omos/launcher", "/lib/omos/libomos-job.so"})
+       {"/bin/omos", "/bin/omosd", "/libexec/omos/launcher", "/lib/omos/libomos-audit.so"})
     if (!exists(installation_folder() + part))
       findings.problem("installation", installation_folder() + part + " is missing",
                        "install OMOS again");
@@ -84,18 +85,11 @@ void check_ptrace(Findings& findings) {
                        : "allow ptrace in the container's seccomp profile, or leave the debugger");
 }
 
-// A job names its audit module in LD_AUDIT, and ld.so expands the $PLATFORM.
-bool names_only_own_module(const std::string& audit_modules) {
-  return std::ranges::all_of(split(audit_modules, ":"), [](const std::string& path) {
-    return path.ends_with("/omos/$PLATFORM/audit.so");
-  });
-}
-
 void check_variables(Findings& findings) {
   const std::set<std::string> keyed{"LD_LIBRARY_PATH", "LD_PRELOAD", "LD_BIND_NOW", "LD_RUN_PATH"};
   for (const std::string& entry : own_variables()) {
     const std::string name(variable_name(entry));
-    if (name == "LD_AUDIT" && names_only_own_module(variable(name))) continue;
+    if (name == "LD_AUDIT" && job::is_own_module(variable(name))) continue;
     if (name.starts_with("LD_") && !keyed.contains(name))
       findings.warning("environment",
                        name + " is set; if ld.so reads it, programs fall back (loader-variable)",

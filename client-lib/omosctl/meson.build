@@ -20,6 +20,7 @@ omosctl = executable(
     'output.cc',
     'programs.cc',
     'run.cc',
+    'shell.cc',
     'tools.cc',
     'with.cc',
     'wrap.cc',

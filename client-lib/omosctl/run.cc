@@ -11,6 +11,7 @@
 #include "client-lib/omosctl/programs.h"
 #include "client-lib/omosctl/with.h"
 #include "client-lib/omosctl/wrapper.h"
+#include "server/daemon/config/path_pattern.h"
 
 namespace omos {
 namespace {
@@ -115,6 +116,12 @@ LoaderCall launch_of(const CommandCall& call) {
   return launch;
 }
 
+std::vector<std::string> exceptions_of(const CommandCall& call) {
+  std::vector<std::string> patterns = call.values("--except");
+  for (const std::string& pattern : patterns) check_path_pattern(pattern);
+  return patterns;
+}
+
 int run_command(const CommandCall& call) {
   if (call.has("--with") && !call.has("--private") && !is_switched_on("OMOS_DISABLE"))
     print_warnings(launch_of(call).file);
@@ -122,10 +129,13 @@ int run_command(const CommandCall& call) {
   if (follows && call.blueprints().empty())
     throw Error(Status::failed, "--follow needs a blueprint: add --with or --fastest");
   const bool children = follows || call.has("--children");
+  if (!children && call.has("--except"))
+    throw Error(Status::failed, "--except is for a job: add --children or --follow");
   if (!children && !call.has("--private"))
     replace_process(loader_path(), launch_of(call).loader_command());
   Job job{installation_folder(), find_program(call.operands[0]), "", call.operands, children,
           call.has("--private")};
+  job.exceptions = exceptions_of(call);
   if (follows) {
     job.followed = call_of_all(call.blueprints());
     job.changes_behaviour = call.has("--with");

@@ -20,4 +20,7 @@ struct LoaderCall {
 // For a script, this is the launch of its interpreter.
 LoaderCall launch_of(const CommandCall& call);
 
+// The patterns of --except. Throws an Error for a bad one.
+std::vector<std::string> exceptions_of(const CommandCall& call);
+
 }  // namespace omos

@@ -9,6 +9,7 @@
 #include "base/variables.h"
 #include "server/daemon/daemon.h"
 #include "server/daemon/log.h"
+#include "server/pipeline/build.h"
 #include "server/tools/tools.h"
 
 namespace omos::daemon {
@@ -41,6 +42,8 @@ void make_paths_absolute(const std::string& socket, const std::string& cache,
 }
 
 int serve(char** arguments, bool foreground) {
+  // valgrind follows exec into a daemon that its program starts, and sets LD_PRELOAD each time.
+  if (runs_under_valgrind()) fail("the daemon cannot run under valgrind; use omosctl start");
   reset_inherited_state(arguments);
   const std::string socket = launch_socket_path();
   const std::string cache = cache_folder();

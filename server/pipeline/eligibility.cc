@@ -1,4 +1,4 @@
-// Refuses programs that only the kernel can start, or that would notice the difference.
+// Refuses programs that only the kernel can start.
 #include "server/pipeline/eligibility.h"
 
 #include <sys/stat.h>
@@ -6,7 +6,6 @@
 
 #include "server/arch/machine.h"
 #include "server/image/refusal.h"
-#include "server/passes/fragile_modules.h"
 
 namespace omos {
 namespace {
@@ -34,9 +33,6 @@ const ModuleFile& open_executable(const Program& program, ModuleFiles& files) {
     refuse(Reason::not_dynamic, "{}: {}", path, ElfModule::probe(input.path).problem);
   if (is_stock && file->elf->interpreter().empty())
     refuse(Reason::not_dynamic, "{} is not a dynamically linked executable", path);
-  // Go's os.Executable makes the system call itself.
-  if (is_go_program(*file->elf) && !program.changes_behaviour)
-    refuse(Reason::needs_identity, "{} is a Go program, which reads /proc/self/exe itself", path);
   if (file->elf->dynamic_value(DT_AUDIT) || file->elf->dynamic_value(DT_DEPAUDIT))
     refuse(Reason::unsupported, "{} has an audit library, which must see ld.so at work", path);
   refuse_sanitizer_runtime(*file);

@@ -27,6 +27,7 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
   for (const ImageModule& module : capture.image.modules) {
     native_size += module.span.size() + module.split_data.size();
     if (may_lock_memory(*module.elf)) flags |= launch::may_lock_memory;
+    if (module.is_left_out(Pass::identity)) flags |= launch::needs_kernel_exec;
   }
   std::string manifest(
       record_text(launch::Manifest{.flags = flags,

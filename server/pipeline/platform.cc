@@ -7,6 +7,7 @@
 #include "base/digest.h"
 #include "server/arch/processor.h"
 #include "server/capture/initial_stack.h"
+#include "server/passes/identity/signs.h"
 #include "server/pipeline/build.h"
 
 namespace omos {
@@ -20,9 +21,10 @@ bool runs_under_valgrind() {
 std::string platform_key() {
   utsname system{};
   ::uname(&system);
-  return digest_of(fmt::format("{} {} {} {} {} {}", system.release, ::getauxval(AT_HWCAP2),
-                               ::getauxval(AT_MINSIGSTKSZ), ::getauxval(AT_CLKTCK),
-                               text_of(own_vdso()), arch::processor_features()));
+  return digest_of(fmt::format("{} {} {} {} {} {} {}", system.release, active_security_module(),
+                               ::getauxval(AT_HWCAP2), ::getauxval(AT_MINSIGSTKSZ),
+                               ::getauxval(AT_CLKTCK), text_of(own_vdso()),
+                               arch::processor_features()));
 }
 
 }  // namespace omos

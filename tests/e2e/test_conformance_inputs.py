@@ -6,6 +6,7 @@ import struct
 
 import pytest
 from harness import quoted, require, skip
+from probes import go_build, rust_compiler
 
 LENIENT = {"OMOS_STRICT": None}
 HELLO = '#include <stdio.h>\nint main() { puts("hello"); return 3; }'
@@ -157,11 +158,6 @@ def test_variables_for_the_dynamic_loader_take_effect(shared_box, variable):
     shared_box.same_as_native(program, status=None, env=LENIENT | {name: value})
 
 
-def toolchain(name):
-    """Go and Rust are usually installed outside the system's folders."""
-    return shutil.which(name) or skip(f"{name} is not installed")
-
-
 def test_go(shared_box):
     source = """
         package main
@@ -171,13 +167,7 @@ def test_go(shared_box):
           go func() { path, _ := os.Executable(); done <- path }()
           println(<-done)
         }"""
-    go = toolchain("go")
-    env = {"GOTOOLCHAIN": "local", "GOPROXY": "off", "GOCACHE": shared_box.dir / "cache"}
-    main = shared_box.write("main.go", source)
-    shared_box.run(go, "build", "-buildmode=pie", main, env=env)
-    for _ in range(2):
-        shared_box.launch(shared_box.dir / "main", status=None)
-        shared_box.same_as_native(shared_box.dir / "main", env=LENIENT)
+    shared_box.same_as_native(go_build(shared_box, source, "main", "-buildmode=pie"))
 
 
 def test_rust(shared_box):
@@ -187,8 +177,5 @@ def test_rust(shared_box):
           std::panic::set_hook(Box::new(|_| ()));
           println!("{}", std::thread::spawn(|| panic!()).join().is_err());
         }"""
-    home = {"RUSTUP_HOME": os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup"))}
-    if shared_box.run(toolchain("rustc"), "-V", env=home, status=None).returncode:
-        skip("rustc has no toolchain")
-    shared_box.run(toolchain("rustc"), shared_box.write("main.rs", source), env=home)
+    shared_box.run(rust_compiler(shared_box), shared_box.write("main.rs", source))
     assert shared_box.same_as_native(shared_box.dir / "main").stdout.endswith("true\n")

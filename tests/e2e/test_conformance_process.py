@@ -194,3 +194,30 @@ def test_an_aligned_bss_is_anonymous_whatever_is_imported(shared_box):
         int (*advise)(void *, size_t, int) = dlsym(RTLD_DEFAULT, "madvise");
         SHOW("%d", advise(secret, sizeof secret, MADV_WIPEONFORK));""")
     assert shared_box.same_as_native(probe(shared_box, source)).stdout.endswith("= 0\n")
+
+
+@pytest.mark.parametrize("name", ["valgrind", "qemu-x86_64"])
+def test_an_emulated_first_launch_leaves_no_useless_daemon(box, name):
+    program = probe(box, CLOCK)
+    result = box.run(*emulator(name), box.omos, program, "four", env=LENIENT, timeout=60)
+    assert result.stderr == ""
+    assert box.same_as_native(program, "four").stdout == result.stdout
+
+
+# Prints "image" or "native". The path is an argument, so that OMOS maps the program as usual.
+ORIGIN = r"""
+static void print_origin(const char *maps) {
+  static char text[1 << 18];
+  fread(text, 1, sizeof text - 1, fopen(maps, "r"));
+  puts(strstr(text, "libc.so.6") ? "native" : "image");
+}
+"""
+MAPS = "/proc/self/maps"
+
+
+@pytest.mark.parametrize("which", [resource.RLIMIT_AS, resource.RLIMIT_DATA], ids=["as", "data"])
+def test_only_a_tight_limit_on_memory_gives_up_the_image(box, which):
+    program = probe(box, ORIGIN + main_of("print_origin(argv[1]);"))
+    box.launch(program, MAPS)
+    for size, origin in ((8 * MIB, "native\n"), (1024 * MIB, "image\n")):
+        assert box.launch(program, MAPS, env=LENIENT, **limited(which, size)).stdout == origin

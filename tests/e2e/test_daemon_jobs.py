@@ -157,7 +157,7 @@ def test_doctor_takes_no_offence_at_a_job_s_variables(box):
         checks = box.ctl_json("doctor", env=env, status=None)["checks"]
         return [check["detail"] for check in checks if check["name"] == "environment"]
 
-    module = "/absent/lib/omos/$PLATFORM/audit.so"
+    module = "/absent/lib/omos/$PLATFORM/libomos-audit.so"
     assert complaints(module) == []
     assert "LD_AUDIT is set" in complaints(f"/absent/other.so:{module}")[0]
 

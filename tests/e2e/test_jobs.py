@@ -9,28 +9,19 @@ import signal
 
 import pytest
 from harness import Sandbox, require, skip, wait_until
+from probes import witness
 
 LAX = {"OMOS_STRICT": None}
 
-# Only a raw system call sees the loader behind an image.
-WITNESS = r"""
-#define _GNU_SOURCE
-#include <stdio.h>
-#include <string.h>
-#include <sys/auxv.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-int main(int argc, char** argv) {
-  char file[4096] = "", name[16];
-  syscall(SYS_readlink, "/proc/self/exe", file, sizeof file);
-  fputs(strcmp(strrchr(file, '/'), "/omos") ? "native\n" : "image\n", stderr);
-  prctl(PR_GET_NAME, name);
-  if (strcmp(argv[0], "by-descriptor")) printf("%s %s", name, (char*)getauxval(AT_EXECFN));
+NAMES = r"""
+  int prctl(int, ...);
+  char name[16];
+  prctl(16 /* PR_GET_NAME */, name);
+  printf("%s %s %s", name, (char*)getauxval(AT_EXECFN), realpath("/proc/self/exe", 0));
   while (*argv) printf(" [%s]", *argv++);
-  for (char** entry = environ; *entry; entry++) printf(" %s", *entry);
-  puts("");
-}"""
+  for (; *envp; envp++)
+    if (strncmp(*envp, "LD_AUDIT=", 9) && strncmp(*envp, "OMOS_JOB=", 9)) printf(" %s", *envp);
+  puts("");"""
 
 STARTER = r"""
 #define _GNU_SOURCE
@@ -39,6 +30,7 @@ STARTER = r"""
 #include <spawn.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 #define CHILD(fork, call) if (fork() == 0) { call; _exit(1); } wait(0)
@@ -57,6 +49,8 @@ int main(int argc, char** argv) {
   }
   CHILD(fork, execve("./witness", words, none));
   CHILD(fork, execve("./witness", words, preload));
+  CHILD(fork, syscall(SYS_execve, "./witness", words, environ));
+  CHILD(fork, fexecve(open("witness", O_RDONLY | O_CLOEXEC), named, environ));
   CHILD(vfork, execv("./witness", words));
   CHILD(fork, execlp("witness", "x", NULL));
   CHILD(fork, execv("./outer", words));
@@ -69,13 +63,15 @@ int main(int argc, char** argv) {
   fputs(fgets(line, sizeof line, popen("witness popen", "r")), stdout);
   wait(0);
 }"""
-STARTS = 11
+STARTS = 13
+WITH_OWN_ENVIRONMENT = 5
+FOLLOW = "run", "--follow", "--with", "(fake-time 1000000000)"
 
 
 @pytest.fixture(scope="module")
 def job(session_box):
     with Sandbox(daemon_of=session_box) as box:
-        box.compile(WITNESS, "witness")
+        witness(box, body=NAMES)
         box.compile(STARTER, "starter", "-w")
         box.write("inner", "#! ./witness  one argument \n", 0o755)
         box.write("outer", "#!./inner\n", 0o755)
@@ -95,14 +91,21 @@ def test_every_way_to_exec_reaches_an_image(job):
     native = job.run("./starter")
     served = job.ctl("run", "--children", "./starter")
     assert native.stderr == "native\n" * STARTS
-    assert served.stderr == "image\n" * STARTS
+    assert served.stderr.count("image\n") == STARTS - WITH_OWN_ENVIRONMENT
     assert served.stdout == native.stdout
 
 
-def test_the_shim_follows_every_way_and_leaves_no_variable(job):
+def test_a_job_that_changes_behaviour_outlasts_any_environment(job):
+    served = job.ctl(*FOLLOW, "./starter")
+    assert served.stderr == "image\n" * STARTS
+    assert served.stdout == job.run("./starter").stdout
+
+
+def test_profile_counts_every_way_to_exec(job):
     output, starts = profile(job, "./starter")
     assert output.replace("native\n", "") == job.run("./starter").stdout
-    assert (starts["starter"], starts["witness"], starts["env"]) == (1, STARTS, 2)
+    assert starts["witness"] == STARTS - WITH_OWN_ENVIRONMENT
+    assert (starts["starter"], starts["env"]) == (1, 1)
 
 
 def test_without_the_flag_children_are_left_alone(job):
@@ -121,12 +124,42 @@ def test_blueprints_follow_only_where_asked(job):
 
 
 def test_a_program_that_blueprints_cannot_follow_is_named(job):
-    job.compile("int main() { return 7; }", "static", "-static")
-    command = "run", "--follow", "--with", "(fake-time 0)", "sh", "-c", "./static"
-    assert (
-        job.ctl(*command, status=7).stderr == "omos: ./static runs without the job's blueprints\n"
-    )
+    job.compile('int main() { return system("date -u +%Y") + 7; }', "static", "-static", "-w")
+    job.write("script", "#!./static\n", 0o755)
+    job.write("setuid", (job.dir / "witness").read_bytes(), 0o4755)
+    for program in ("./static", "./script"):
+        for command in ([program], ["sh", "-c", program], ["env", "-i", program]):
+            result = job.ctl(*FOLLOW, *command, status=7)
+            assert result.stderr == f"omos: {program} runs without the job's blueprints\n"
+            assert result.stdout == "2001\n"
+    assert "omos: ./setuid runs without" in job.ctl(*FOLLOW, "env", "./setuid").stderr
+    by_hand = job.ctl(*FOLLOW, "env", "/lib64/ld-linux-x86-64.so.2", "/bin/true").stderr
+    assert by_hand == "omos: /bin/true runs without the job's blueprints\n"
     assert "--with" in job.ctl("run", "--follow", "true", status=125).stderr
+
+
+def test_a_job_that_changes_behaviour_is_not_ended_by_a_profile_script(job):
+    for options in ("", "--off"):
+        script = f'eval "$(omosctl env {options})"; date -u +%Y'
+        assert job.ctl(*FOLLOW, "sh", "-c", script).stdout == "2001\n"
+
+
+def test_excepted_programs_run_natively_and_pass_the_job_on(job):
+    witness(job, "parent", body='system("./witness >/dev/null");')
+    for pattern in ("/parent$", "*/pa?ent"):
+        result = job.ctl("run", "--children", "--except", pattern, "./parent")
+        assert result.stderr == "native\nimage\n"
+    script = "date -u +%Y; env -i date -u +%Y"
+    assert job.ctl(*FOLLOW, "--except", "/(env|sh)$", "sh", "-c", script).stdout == "2001\n" * 2
+    assert "2001" not in job.ctl(*FOLLOW, "--except", "/date$", "sh", "-c", script).stdout
+    assert "(" in job.ctl("run", "--children", "--except", "(", "true", status=125).stderr
+    assert "--children" in job.ctl("run", "--except", "x", "true", status=125).stderr
+
+
+def test_a_small_program_does_not_ask_the_daemon(box):
+    box.ctl("run", "--children", "sh", "-c", "for i in 1 2 3; do /bin/true; done", env=LAX)
+    stats = box.ctl_json("stats")
+    assert (stats["hits"], stats["misses"], stats["fallbacks"]) == (0, 0, 0)
 
 
 def test_fastest_follows_and_may_fall_back(job):
@@ -150,12 +183,12 @@ def test_a_failed_exec_gives_its_own_errno(job):
         "absent . text/x forbidden text truncated no-ld orphan barred endless cut fifo".split()
     )
     with open(job.write("busy", program, 0o755), "ab"):
-        if tuple(map(int, re.findall(r"\d+", os.uname().release)[:2])) >= (6, 14):
-            targets.append("busy")
+        targets.append("busy")
         native = job.run("./starter", *targets).stdout
         assert len(native.splitlines()) == len(targets)
         assert job.ctl("run", "--children", "./starter", *targets).stdout == native
-        assert profile(job, "./starter", *targets)[0] == native
+        followed = job.ctl(*FOLLOW, "./starter", *targets)
+        assert (followed.stdout, followed.stderr) == (native, "")
 
 
 def test_an_image_starts_below_a_parent_that_fell_back(job):
@@ -164,14 +197,11 @@ def test_an_image_starts_below_a_parent_that_fell_back(job):
 
     # A busy machine may make the child fall back too.
     def child_is_served():
-        shell = next(names)
-        shutil.copy("/bin/sh", job.dir / shell)
-        script = "readlink /proc/$$/exe; ./witness >/dev/null; true"
-        result = job.ctl("run", "--children", shell, "-c", script, env=LAX)
-        assert result.stdout == f"{job.dir / shell}\n"
+        shell = shutil.copy(require("bash"), job.dir / next(names))
+        result = job.ctl("run", "--children", shell, "-c", "./witness >/dev/null; true", env=LAX)
         return result.stderr == "image\n"
 
-    wait_until(child_is_served, "an image below the shim")
+    wait_until(child_is_served, "an image below a native parent")
     assert not [entry for entry in job.ctl_json("ls")["images"] if "/shell" in entry["file"]]
 
 
@@ -179,7 +209,7 @@ def test_a_program_may_be_deleted_once_it_is_spawned(job):
     script = """if True:
         import os, shutil
         for _ in range(30):
-            child = os.posix_spawn(shutil.copy("/bin/ls", "brief"), ["ls", "/proc/self/fd"], {})
+            child = os.posix_spawn(shutil.copy("/bin/ls", "brief"), ["ls", "/proc/self/fd"], os.environ)
             os.unlink("brief")
             assert os.waitpid(child, 0)[1] == 0"""
     result = job.ctl("run", "--children", require("python3"), "-c", script, env=LAX)
@@ -187,10 +217,11 @@ def test_a_program_may_be_deleted_once_it_is_spawned(job):
     assert job.ctl("run", "--children", "ls", "/proc/self/fd").stdout == "0\n1\n2\n3\n"
 
 
-def test_the_initial_environment_holds_no_variable_of_the_shim(job):
-    source = "int puts(); int main(int n, char** v) { for (v += n + 1; *v; v++) puts(*v); }"
-    job.compile(source, "walker", "-w")
-    assert set(profile(job, "env", "-i", "A=1", "./walker")[0].splitlines()) == {"A=1"}
+def test_only_two_variables_show(job):
+    native = set(job.run("env").stdout.splitlines())
+    for env in ({}, LAX):
+        added = set(job.ctl("run", "--children", "env", env=env).stdout.splitlines()) - native
+        assert sorted(line.partition("=")[0] for line in added) == ["LD_AUDIT", "OMOS_JOB"]
 
 
 def test_wrappers_stay_in_the_job(job):
@@ -199,17 +230,6 @@ def test_wrappers_stay_in_the_job(job):
     script = "scripts/env ./witness; launchers/env ./witness; omos /usr/bin/env ./witness"
     assert job.ctl("run", "--children", "sh", "-c", script).stderr == "image\n" * 3
     assert job.ctl("run", "--children", "scripts/env", "./witness").stderr == "image\n"
-
-
-def test_programs_that_take_no_shim_run_unchanged(job):
-    job.compile(WITNESS, "static", "-static")
-    job.compile(WITNESS, "sanitized", "-fsanitize=address")
-    job.write("setuid", (job.dir / "witness").read_bytes(), 0o4755)
-    script = "for p in static sanitized setuid; do env -i ASAN_OPTIONS=detect_leaks=0 ./$p; done"
-    native = job.run("sh", "-c", script, status=None)
-    if native.returncode != 0 or native.stderr != "native\n" * 3:
-        skip("AddressSanitizer does not run here")
-    assert profile(job, "sh", "-c", script)[0].replace("native\n", "") == native.stdout
 
 
 def test_a_traced_child_is_the_program_itself(job):
@@ -279,10 +299,13 @@ def test_a_private_daemon_ends_with_omosctl(box, ending):
         wait_until(lambda: not box.daemon_pids(), "the private daemon to end")
 
 
-def test_a_prefix_with_a_space_keeps_the_shim(job):
-    prefix = shutil.copytree(job.prefix, job.dir / "a prefix", symlinks=True)
-    result = job.run(prefix / "bin/omosctl", "profile", "sh", "-c", "/bin/true; /bin/true")
+@pytest.mark.parametrize("name", ["a prefix", "a:prefix", "$LIB", "it's, 100%"])
+def test_any_prefix_serves(box, name):
+    prefix = shutil.copytree(box.prefix, box.dir / name, symlinks=True)
+    result = box.run(prefix / "bin/omosctl", "profile", "sh", "-c", "/bin/true; /bin/true")
     assert "3 starts of 2 " in result.stdout
+    result = box.run(prefix / "bin/omosctl", *FOLLOW, "env", "-i", "date", "-u", "+%Y")
+    assert (result.stdout, result.stderr) == ("2001\n", "")
 
 
 def test_another_mount_namespace_falls_back(job):

@@ -14,6 +14,12 @@ SOURCE = r"""
 #include <unistd.h>
 
 #define SHOW(call) (errno = 0, n = (call), printf("%s: %ld %d\n", #call, n, n < 0 ? errno : 0))
+// A program that held the whole path would be executed by the kernel, and need no hook.
+static char* exe_in(const char* folder) {
+  char *path, *volatile name = "exe";
+  asprintf(&path, "%s/%s", folder, name);
+  return path;
+}
 static long inode(int fd) { struct stat s; return fd < 0 || fstat(fd, &s) ? -1 : (long)s.st_ino; }
 
 static void* probe(void* path) {
@@ -55,19 +61,19 @@ int main(int argc, char** argv) {
   pthread_t thread;
   long n;
   if (argc > 1) return puts(argv[0]) < 0;
-  probe("/proc/self/exe");
-  probe("/proc//self/./exe");
-  sprintf(path, "/proc/%d/exe", getpid());
+  probe(exe_in("/proc/self"));
+  probe(exe_in("/proc//self/."));
+  sprintf(path, exe_in("/proc/%d"), getpid());
   probe(path);
-  pthread_create(&thread, 0, probe, "/proc/thread-self/exe");
+  pthread_create(&thread, 0, probe, exe_in("/proc/thread-self"));
   pthread_join(thread, 0);
   SHOW(readlinkat(open("/proc/self", O_PATH), "exe", text, sizeof text));
-  sprintf(path, "/proc/%d/exe", getppid());
+  sprintf(path, exe_in("/proc/%d"), getppid());
   SHOW(readlink(path, text, sizeof text));
   SHOW(readlink("exe", text, sizeof text));
   SHOW(open(null, O_RDONLY));
-  SHOW(readlink("/proc/self/exe", null, 9));
-  SHOW(open("/absent/exe", O_RDONLY));
+  SHOW(readlink(exe_in("/proc/self"), null, 9));
+  SHOW(open(exe_in("/absent"), O_RDONLY));
   pthread_create(&thread, 0, block, "fifo");
   pthread_cancel(thread);
   pthread_join(thread, 0);
@@ -81,6 +87,7 @@ def test_every_spelling_and_function_agrees_with_the_kernel(shared_box):
     (box.dir / "exe").symlink_to("elsewhere")
     box.run("mkfifo", "fifo")
     output = box.same_as_native(program).stdout
+    assert "kernel executes" not in box.ctl("show", program).stdout
     assert output.count(f"{program}\n") == 8
     assert output.count("child\n") == 3
     assert output.endswith("cancelled in open\n")

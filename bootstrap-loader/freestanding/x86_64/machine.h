@@ -28,7 +28,6 @@ namespace omos::bare {
 constexpr uint64_t page_size = 4096;
 constexpr uint16_t elf_machine = EM_X86_64;
 constexpr char glibc_interpreter[] = "/lib64/ld-linux-x86-64.so.2";
-constexpr char first_glibc_version[] = "GLIBC_2.2.5";
 
 // A system call. Arguments that are left out are 0. Returns -errno on failure.
 template <typename... Arguments>
@@ -97,21 +96,61 @@ inline void fill_bytes(void* to, int byte, size_t size) {
   asm volatile("rep stosb" : "+D"(to), "+c"(size) : "a"(byte) : "memory");
 }
 
-// Where a jump may be written over glibc's execve. Null if its code is not the expected one.
-inline char* patch_site_in_execve(char* function) {
-  const bool has_endbr64 = __builtin_memcmp(function, "\xf3\x0f\x1e\xfa", 4) == 0;
-  char* const site = function + (has_endbr64 ? 4 : 0);
-  // mov $SYS_execve, %eax; syscall
-  return __builtin_memcmp(site, "\xb8\x3b\0\0\0\x0f\x05", 7) == 0 ? site : nullptr;
+inline uint64_t thread_pointer() {
+  uint64_t pointer = 0;
+  asm("mov %%fs:0, %0" : "=r"(pointer));
+  return pointer;
+}
+constexpr uint32_t rseq_signature = 0x53053053;
+
+constexpr bool fills_slot_with_function(uint32_t relocation) {
+  return relocation == R_X86_64_JUMP_SLOT || relocation == R_X86_64_GLOB_DAT;
 }
 
-// Code that jumps to any address from a function's start, and keeps its arguments.
-struct [[gnu::packed]] AbsoluteJump {
-  explicit AbsoluteJump(uint64_t address) : target(address) {}
+// Where `code` lies at the start of a function. Null if other code is there.
+template <size_t size>
+const char* find_at_start(const char* function, const char (&code)[size]) {
+  const bool has_endbr64 = __builtin_memcmp(function, "\xf3\x0f\x1e\xfa", 4) == 0;
+  const char* const site = function + (has_endbr64 ? 4 : 0);
+  return __builtin_memcmp(site, code, size - 1) == 0 ? site : nullptr;
+}
 
-  uint8_t load[2] = {0x48, 0xb8};  // movabs $target, %rax
-  uint64_t target;
-  uint8_t jump[2] = {0xff, 0xe0};  // jmp *%rax
+struct [[gnu::packed]] CallInstruction {
+  uint8_t opcode = 0xe8;
+  int32_t distance = 0;  // from its own end
 };
+
+// ld.so's entry point is `mov %rsp, %rdi; call _dl_start`. That function loads and relocates the
+// program, and returns its entry point to the code behind the call, which runs the constructors.
+struct InterpreterEntry {
+  explicit InterpreterEntry(const char* entry) {
+    const char* const site = find_at_start(entry, "\x48\x89\xe7\xe8");
+    if (!site) return;
+    const auto* const call = reinterpret_cast<const CallInstruction*>(site + 3);
+    resume = reinterpret_cast<uint64_t>(call + 1);
+    load_program = std::bit_cast<uint64_t (*)(uint64_t*)>(resume + call->distance);
+  }
+
+  uint64_t (*load_program)(uint64_t* stack) = nullptr;  // null if the code is another
+  uint64_t resume = 0;
+};
+
+// glibc's execve starts `mov $SYS_execve, %eax; syscall`. Returns where that `mov` is, or null.
+inline const char* call_site_in_execve(const char* function) {
+  return find_at_start(function, "\xb8\x3b\0\0\0\x0f\x05");
+}
+
+// Defines `name`, which may be called in the place of that `mov`. It first calls `function` with
+// execve's arguments.
+#define OMOS_EXECVE_PROLOGUE(name, function)           \
+  asm(".pushsection .text\n" #name                     \
+      ":\n"                                            \
+      "  push %rdi; push %rsi; push %rdx; push %rdx\n" \
+      "  call " #function                              \
+      "\n"                                             \
+      "  pop %rdx; pop %rdx; pop %rsi; pop %rdi\n"     \
+      "  mov $59, %eax\n"                              \
+      "  ret\n"                                        \
+      ".popsection")
 
 }  // namespace omos::bare

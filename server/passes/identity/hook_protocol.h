@@ -7,8 +7,9 @@ namespace omos::runtime {
 
 // Written over the first bytes of the copied code, which were its ELF header.
 struct Links {
-  uint64_t identity;  // the address of Image::identity
-  uint64_t job;       // the address of the word that points to the job's settings (proto/job.h)
+  uint64_t identity;     // the address of Image::identity
+  uint64_t state;        // the address of the launch::RuntimeState
+  uint64_t hides_files;  // whether a module imports one of job::functions_that_hide_files
 };
 
 enum class HookAction : uint8_t {
@@ -17,7 +18,6 @@ enum class HookAction : uint8_t {
   status,     // `option` holds AT_ flags
   exec,       // argv and envp follow the path; `option` holds AT_ flags
   exec_descriptor,
-  trace,
 };
 
 constexpr int8_t no_argument = -1;

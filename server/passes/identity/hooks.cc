@@ -33,13 +33,15 @@ using namespace bare;
 using Vector = const char* const*;
 
 const char* identity() { return std::bit_cast<const char*>(__ehdr_start.identity); }
-const char*& job_settings() { return *std::bit_cast<const char**>(__ehdr_start.job); }
+const launch::RuntimeState& state() {
+  return *std::bit_cast<const launch::RuntimeState*>(__ehdr_start.state);
+}
 
 // Programs probe for system calls with such pointers, and expect EFAULT.
 bool is_readable(const char* path) { return std::bit_cast<long>(path) >= 4096; }
 
 bool names_own_executable(const HookedCall& call) {
-  if (!is_readable(call.path())) return false;
+  if (state().is_executed || !is_readable(call.path())) return false;
   const Text path = call.path();
   if (path != "exe" && !path.ends_with("/exe")) return false;
   if (path == "/proc/self/exe") return true;
@@ -72,6 +74,12 @@ void redirect_unless(HookedCall& call, int flags) {
     call.arguments[call.signature.path] = std::bit_cast<long>(identity());
 }
 
+void guard_exec(const ExecCall& call) {
+  const launch::JobCopy* job = state().job;
+  if (job && (job->changes_behaviour || __ehdr_start.hides_files) && is_readable(call.path))
+    exec_in_job(*job, call);
+}
+
 }  // namespace
 
 extern "C" [[gnu::used]] bool answer_call(HookedCall& call) {
@@ -88,18 +96,13 @@ extern "C" [[gnu::used]] bool answer_call(HookedCall& call) {
       break;
     case HookAction::exec:
       redirect_unless(call, AT_SYMLINK_NOFOLLOW);
-      if (job_settings() && is_readable(call.path()))
-        exec_in_job_at(job_settings(), call.folder(), call.path(), call.pointer<Vector>(path + 1),
-                       call.pointer<Vector>(path + 2), call.option());
+      guard_exec({call.folder(), call.path(), call.pointer<Vector>(path + 1),
+                  call.pointer<Vector>(path + 2), call.option()});
       break;
     case HookAction::exec_descriptor:
-      if (job_settings() && call.pointer<Vector>(2))
-        exec_in_job_at(job_settings(), call.folder(), "", call.pointer<Vector>(1),
-                       call.pointer<Vector>(2), AT_EMPTY_PATH);
-      break;
-    case HookAction::trace:
-      // A debugger must get the program that it asked for, and not the loader.
-      job_settings() = nullptr;
+      if (call.pointer<Vector>(2))
+        guard_exec(
+            {call.folder(), "", call.pointer<Vector>(1), call.pointer<Vector>(2), AT_EMPTY_PATH});
       break;
   }
   return false;

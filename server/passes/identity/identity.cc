@@ -1,16 +1,20 @@
-// The identity pass. The kernel has executed the loader, so /proc/self/exe names that, and programs
-// that look for their own file would go astray. This pass copies hooks into the image's patch area,
-// and diverts to them the functions of libc that take a path, each by a jump. The hooks
-// answer with Image::identity, and in a job hand `exec` on to the loader.
+// The identity pass. Where the kernel has executed the loader, /proc/self/exe names that, and a
+// program that looks for its own file would go astray. An image that shows signs of this is marked,
+// so that the kernel executes the program itself. For paths that only arise at run time, this pass
+// copies hooks into the image's patch area, and diverts to them the functions of libc that take a
+// path, each by a jump. The hooks answer with Image::identity, and guard a job's `exec`.
 //
 // It runs before any other pass takes room in the patch area, so that the bytes which it writes
 // into libc are the same in every image. It does nothing without libc, and throws if a hook cannot
 // be placed.
 #include <bit>
 
+#include "proto/job.h"
+#include "proto/runtime_state.h"
 #include "server/arch/detour.h"
 #include "server/elf/elf_file.h"
 #include "server/passes/identity/hook_protocol.h"
+#include "server/passes/identity/signs.h"
 #include "server/passes/stages.h"
 
 // hooks.cc, linked as a static PIE of one segment.
@@ -54,7 +58,6 @@ constexpr Hook hooks[] = {
     {"execve", {HookAction::exec, 0}, true},
     {"execveat", {HookAction::exec, 1, 4, 0}},
     {"fexecve", {HookAction::exec_descriptor, no_argument, no_argument, 0}},
-    {"ptrace", {HookAction::trace}},
 };
 
 void write(Image& image, Address address, std::string_view data) {
@@ -102,10 +105,38 @@ void hook_functions(Image& image, const ImageModule& libc, Address entry) {
   }
 }
 
+bool hides_files(const Image& image) {
+  for (const ImageModule& module : image.modules)
+    for (const DynamicSymbol& symbol : module.elf->imports())
+      if (bare::is_listed(symbol.name, job::functions_that_hide_files)) return true;
+  return false;
+}
+
+// Leaving a module out is the mark: see launch::needs_kernel_exec.
+void leave_to_kernel(Image& image) {
+  const auto mark = [](ImageModule& module, const std::string& reason) {
+    module.leave_out(Pass::identity, reason + ", so the kernel executes the program");
+  };
+  if (const std::string name = active_security_module(); !name.empty())
+    return mark(image.modules.front(), name + " may have a rule for it");
+  // Only the kernel can keep a running program's file from being written.
+  if (ImageModule& executable = image.modules.front();
+      executable.has_header_from_file || !executable.why_mapped_from_file.empty())
+    return mark(executable, "it is mapped from its own file");
+  for (ImageModule& module : image.modules) {
+    // The capture has answered ld.so's own question.
+    if (module.is_interpreter || &module == image.libc()) continue;
+    if (const auto reason = why_module_could_tell(*module.original_elf()))
+      return mark(module, *reason);
+  }
+}
+
 }  // namespace
 
 void serve_identity(const ImageStage& stage) {
   Image& image = stage.image;
+  if (!stage.program.name.empty())
+    leave_to_kernel(image);  // a linked program has no file to execute
   std::vector<const ImageModule*> libraries;
   for (const ImageModule& module : image.modules)
     if (module.original_elf()->soname() == "libc.so.6") libraries.push_back(&module);
@@ -118,8 +149,9 @@ void serve_identity(const ImageStage& stage) {
 
   // Last, since its size varies, and the stubs' addresses must not.
   const Address identity = add_code(image, {image.identity.c_str(), image.identity.size() + 1});
-  image.runtime_state = image.allocate_data(sizeof(uint64_t));
-  write(image, code, record_text(runtime::Links{identity.value, image.runtime_state.value}));
+  image.runtime_state = image.allocate_data(sizeof(launch::RuntimeState));
+  write(image, code,
+        record_text(runtime::Links{identity.value, image.runtime_state.value, hides_files(image)}));
 }
 
 }  // namespace omos

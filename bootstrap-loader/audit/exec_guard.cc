@@ -1,0 +1,59 @@
+// Writes a call over the first instruction of libc's execve, which all of its exec functions reach.
+#include "bootstrap-loader/audit/exec_guard.h"
+
+#include "bootstrap-loader/audit/loaded_module.h"
+#include "bootstrap-loader/freestanding/job_exec.h"
+
+namespace omos::bare {
+namespace {
+
+const launch::JobCopy* guarded_job;
+
+}  // namespace
+
+extern "C" [[gnu::used]] void before_execve(const char* path, const char* const* arguments,
+                                            const char* const* environment) {
+  if (address_of(path) >= page_size)
+    exec_in_job(*guarded_job, {AT_FDCWD, path, arguments, environment, 0});
+}
+extern "C" [[gnu::visibility("hidden")]] const char execve_prologue[];
+OMOS_EXECVE_PROLOGUE(execve_prologue, before_execve);
+
+namespace {
+
+// Written as a debugger would, so that no page is ever both writable and executable.
+bool divert(const char* execve) {
+  const char* const site = execve ? call_site_in_execve(execve) : nullptr;
+  CallInstruction call;
+  const auto distance =
+      static_cast<int64_t>(address_of(execve_prologue) - address_of(site) - sizeof call);
+  call.distance = static_cast<int32_t>(distance);
+  return site && call.distance == distance &&
+         sys(SYS_pwrite64, File("/proc/self/mem", O_WRONLY).number(), &call, sizeof call, site) ==
+             sizeof call;
+}
+
+}  // namespace
+
+void guard_exec(const Process& process, const link_map* modules, bool may_write_code) {
+  const JobSettings job(process);
+  if (!job) return;
+  const char* execve = nullptr;
+  bool hides_files = false;
+  for (const link_map* module = modules; module; module = module->l_next) {
+    const DynamicTables tables(module->l_addr, module->l_ld);
+    if (last_part(module->l_name) == "libc.so.6")
+      execve = tables.find_symbol("execve");
+    else if (!hides_files)
+      hides_files = tables.imports_any(job::functions_that_hide_files);
+  }
+  if (!hides_files && !job.changes_behaviour()) return;
+  guarded_job = job.copy();
+  if ((may_write_code && divert(execve)) || job.changes_behaviour()) return;
+  for (const char** entry = process.environment; *entry; ++entry)
+    if (is_own_audit_entry(*entry))
+      std::memset(const_cast<char*>(*entry) + sizeof job::audit_variable, 0,
+                  std::strlen(*entry) - sizeof job::audit_variable);
+}
+
+}  // namespace omos::bare

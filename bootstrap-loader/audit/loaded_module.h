@@ -1,0 +1,63 @@
+// An ELF file as the kernel or ld.so has mapped it into this process.
+#pragma once
+
+#include <span>
+
+#include "bootstrap-loader/image.h"
+
+namespace omos::bare {
+
+// A module's dynamic section.
+class DynamicTables {
+ public:
+  DynamicTables(uint64_t bias, const Elf64_Dyn* entries) : bias_(bias), entries_(entries) {}
+
+  uint64_t value(int64_t tag) const;  // 0 if the tag is absent
+  // Null unless the module defines and exports it.
+  const char* find_symbol(Text name) const;
+  // Both lists are separated by spaces.
+  bool needs_only(Text libraries) const;
+  bool imports_any(Text functions) const;
+
+ private:
+  // ld.so adds the bias to some of the entries, in place.
+  template <typename Record>
+  const Record* table(int64_t tag) const {
+    const uint64_t address = value(tag);
+    return reinterpret_cast<const Record*>(address == 0 || address >= bias_ ? address
+                                                                            : address + bias_);
+  }
+
+  uint64_t bias_;
+  const Elf64_Dyn* entries_;  // may be null
+};
+
+class LoadedModule {
+ public:
+  static LoadedModule executable(const Process& process);
+  static LoadedModule at(const Elf64_Ehdr& header);
+
+  std::span<const Elf64_Phdr> segments() const { return segments_; }
+  // The last one of that type, or null.
+  const Elf64_Phdr* find_segment(uint32_t type) const;
+  char* address_in(const Elf64_Phdr& segment) const {
+    return reinterpret_cast<char*>(bias_ + segment.p_vaddr);
+  }
+  AddressRange pages() const;
+  bool is_movable() const { return bias_ != 0; }
+  DynamicTables tables() const;
+  void unmap() const;
+
+  // Gives the writable memory in `part` the content that it had when `path` was mapped.
+  void reset(const Elf64_Phdr& part, const char* path) const;
+
+ private:
+  LoadedModule(uint64_t bias, std::span<const Elf64_Phdr> segments)
+      : bias_(bias), segments_(segments) {}
+  bool is_mapped_from(const File& file) const;
+
+  uint64_t bias_;
+  std::span<const Elf64_Phdr> segments_;
+};
+
+}  // namespace omos::bare

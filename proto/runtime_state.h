@@ -1,0 +1,22 @@
+// What the loader or the audit module tells the hooks in an image, at Manifest::runtime_state.
+#pragma once
+
+#include <cstdint>
+
+namespace omos::launch {
+
+// A process's own copy of the job (proto/job.h), since programs write over their environment.
+struct JobCopy {
+  const char* audit_entry;     // LD_AUDIT=...
+  const char* settings_entry;  // OMOS_JOB=...
+  const char* module;          // the audit module's file
+  const char* loader;
+  bool changes_behaviour;
+};
+
+struct RuntimeState {
+  const JobCopy* job;    // null outside a job
+  uint64_t is_executed;  // by the kernel, so that /proc/self/exe needs no hook
+};
+
+}  // namespace omos::launch

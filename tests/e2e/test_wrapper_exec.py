@@ -1,0 +1,157 @@
+"""A wrapper has the kernel execute a program that could tell, or that the kernel has a rule for."""
+
+import os
+import shutil
+import subprocess
+
+import pytest
+from harness import quoted, require, skip
+from probes import go_build, main_of, probe, witness
+
+LAX = {"OMOS_STRICT": None}
+WAIT = 'puts("ready"); fflush(stdout); getchar();'
+RAW = 'char own[4096] = ""; syscall(SYS_readlink, "/proc/self/exe", own, 4095); puts(own);'
+
+LANDLOCK = """
+    #include <linux/landlock.h>
+    #include <sys/prctl.h>
+    int main(int argc, char **argv) {  // FOLDER PROGRAM: nothing else in FOLDER's parent may be executed
+      struct landlock_ruleset_attr set = {LANDLOCK_ACCESS_FS_EXECUTE};
+      int rules = syscall(SYS_landlock_create_ruleset, &set, sizeof set, 0);
+      for (char **folder = (char *[]){"/usr", argv[1], argv[2], NULL}; *folder; folder++) {
+        struct landlock_path_beneath_attr rule = {set.handled_access_fs, open(*folder, O_PATH)};
+        syscall(SYS_landlock_add_rule, rules, LANDLOCK_RULE_PATH_BENEATH, &rule, 0);
+      }
+      prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+      if (syscall(SYS_landlock_restrict_self, rules, 0)) return 99;
+      execv(argv[3], argv + 3);
+      return 126;
+    }"""
+
+
+def executed_file(box, *command, **options):
+    process = box.start(*command, stdin=subprocess.PIPE, **options)
+    assert (process.stdout.readline(), process.stderr.readline()) == ("ready\n", "image\n")
+    return os.readlink(f"/proc/{process.pid}/exe")
+
+
+def has_security_module(box, program):
+    return "may have a rule" in box.ctl("show", program).stdout
+
+
+def test_a_program_that_cannot_tell_is_mapped_directly(shared_box):
+    program = witness(shared_box, body=WAIT)
+    if has_security_module(shared_box, program):
+        skip("AppArmor or SELinux is active")
+    assert executed_file(shared_box, shared_box.blueprint(quoted(program))) == str(shared_box.omos)
+    sandbox = require("setpriv"), "--no-new-privs"
+    assert executed_file(shared_box, *sandbox, shared_box.omos, program) == str(program)
+
+
+@pytest.mark.parametrize("where", ["program", "library"])
+@pytest.mark.parametrize("text", ["{}", "(fake-time 0 {})", '(specialize "preinit" {})'])
+@pytest.mark.parametrize("flag", ["-pie", "-no-pie"])
+def test_a_raw_system_call_finds_the_program(shared_box, where, text, flag):
+    library = probe(shared_box, f"void look(void) {{ {RAW * (where == 'library')} }}", "look.so")
+    body = "void look(void); look();" + RAW * (where == "program")
+    program = witness(shared_box, "witness", flag, library, body=body)
+    result = shared_box.run(shared_box.blueprint(text.format(quoted(program))))
+    assert (result.stdout, result.stderr) == (f"{program}\n", "image\n")
+
+
+def test_the_launch_counts_once_and_show_says_why(box):
+    program = witness(box, body=RAW)
+    box.ctl("build", program)
+    box.launch(program)
+    assert box.ctl_json("stats")["hits"] == 1
+    assert "so the kernel executes the program" in box.ctl("show", program).stdout
+
+
+@pytest.mark.parametrize("form", [[], ["--elf"]], ids=["script", "launcher"])
+def test_no_variable_or_descriptor_is_left(shared_box, form):
+    body = """
+        while (*envp) puts(*envp++);
+        CHECK(((size_t *)envp)[1] != 0 && getauxval(AT_PAGESZ) == 4096);
+        SHOW("%d", dup(0));
+        fflush(stdout);
+        sprintf(path, "tr -s '\\\\0' '\\\\n' </proc/%d/environ", getpid());
+        system(path);"""
+    program = witness(shared_box, body=RAW + body)
+    shared_box.ctl("wrap", *form, program, "--into", "bin")
+    assert shared_box.run("bin/witness").stdout == shared_box.run(program).stdout
+
+
+def test_its_own_file_stays_after_it_is_replaced(shared_box):
+    body = WAIT + RAW + 'if (argc == 1) execl("/proc/self/exe", "again", "word", NULL);'
+    program = witness(shared_box, body=body.replace("puts(own);", "puts(own); fflush(stdout);"))
+    process = shared_box.start(shared_box.blueprint(quoted(program)), stdin=subprocess.PIPE)
+    assert process.stdout.readline() == "ready\n"
+    os.rename(shutil.copy("/bin/false", shared_box.dir / "new"), program)
+    assert process.communicate()[0] == f"{program} (deleted)\nready\n{program} (deleted)\n"
+
+
+def test_it_starts_itself_again_after_dropping_privilege(shared_box):
+    if os.geteuid() != 0:
+        skip("only root can drop privilege")
+    body = """if (argc > 1) return puts("again") < 0;
+        CHECK(setuid(65534) == 0 && execl("/proc/self/exe", "self", "word", NULL) == 0);"""
+    assert shared_box.same_as_native(probe(shared_box, main_of(body))).stdout == "again\n"
+
+
+def test_a_go_library_finds_the_program(shared_box):
+    source = """package main
+        import "C"
+        import "os"
+        //export look
+        func look() { path, _ := os.Executable(); os.Stdout.WriteString(path) }
+        func main() {}"""
+    library = go_build(shared_box, source, "look.so", "-buildmode=c-shared")
+    program = probe(shared_box, main_of("void look(void); look();"), "program", library)
+    assert shared_box.same_as_native(program).stdout == str(program)
+
+
+def test_each_program_of_a_multiplex_finds_itself(shared_box):
+    one, two = (witness(shared_box, name, body=RAW + "puts(argv[1]);") for name in ("one", "two"))
+    script = shared_box.blueprint(f'(multiplex {quoted(one)} {quoted(two)})')
+    result = shared_box.run(script, "two", "word")
+    assert (result.stdout, result.stderr) == (f"{two}\nword\n", "image\n")
+
+
+@pytest.mark.parametrize("text", ["{}", "(fake-time 0 {})"])
+def test_landlock_judges_the_program(shared_box, text):
+    box = shared_box
+    confine = probe(box, LANDLOCK, "confine"), box.prefix, "allowed"
+    allowed, denied = (witness(box, f"{folder}/witness") for folder in ("allowed", "denied"))
+    if box.run(*confine, denied, status=None).returncode != 126:
+        skip("Landlock is not available")
+    script = box.blueprint(text.format(quoted(allowed)), "allowed/one")
+    assert box.run(*confine, script).stderr == "image\n"
+    script = box.blueprint(text.format(quoted(denied)), "allowed/other")
+    assert "Permission denied" in box.run(*confine, script, status=126).stderr
+
+
+@pytest.mark.parametrize(
+    ("file", "name"), [("module/apparmor/parameters/enabled", "AppArmor"), ("fs/selinux/enforce", "SELinux")]
+)
+def test_a_security_module_gets_to_see_the_program(box, file, name):
+    unshare = require("unshare"), "--mount", "--map-root-user"
+    if box.run(*unshare, "true", status=None).returncode != 0:
+        skip("namespaces are not allowed here")
+    program = witness(box, body=WAIT)
+    box.write(f"sys/{file}", "Y\n")
+    mocked = *unshare, "sh", "-c", 'mount --rbind sys /sys && exec "$@"', "sh"
+    box.ctl("build", program)
+    box.ctl("stop")
+    assert executed_file(box, *mocked, box.omos, program) == str(program)
+    box.kill_daemons()
+    assert f"{name} may have a rule" in box.run(*mocked, box.omosctl, "show", program).stdout
+
+
+def test_without_the_module_a_wrapper_falls_back(box):
+    prefix = shutil.copytree(box.prefix, box.dir / "prefix", symlinks=True)
+    (prefix / "lib/omos/libomos-audit.so").unlink()
+    program = witness(box, body=RAW)
+    box.run(prefix / "bin/omosctl", "build", program)
+    result = box.run(prefix / "bin/omos", program, env=LAX)
+    assert (result.stdout, result.stderr) == (f"{program}\n", "native\n")
+    assert "libomos-audit.so" in box.run(prefix / "bin/omos", program, status=125).stderr
