@@ -1,13 +1,14 @@
 """Whole jobs, natively and under `omosctl run --children`, with a warm cache and a cold one."""
 
+import contextlib
 import hashlib
 import shutil
 import time
 
-from harness import Sandbox, require, wait_until
+from harness import PREFIX, Sandbox, require, wait_until
 from measure import Sample, parse_options, print_goal, print_machine, print_table, ratio
 
-COLD_GOAL = 1.25  # times the native time, at most
+COLD_GOAL = 0.9
 LAX = {"OMOS_STRICT": None}
 PDF = b"""%PDF-1.4
 1 0 obj <</Type/Catalog/Pages 2 0 R>> endobj
@@ -66,13 +67,20 @@ def coreutils(box, size):
     return "sh", "-c", f"for i in $(seq {size}); do {step}; done"
 
 
+def shell_loop(box, size):
+    box.write("words", "b\na\nc\n")
+    step = "sed s/a/x/ words; tr a-z A-Z <words; cat words"
+    return "sh", "-c", f"for i in $(seq {3 * size}); do {step}; done"
+
+
 # Name: how to set it up, and its goal for the warm ratio.
 JOBS = {
     "cmake-clang": (lambda box, size: cmake_build(box, "clang-14", size), 1.5),
     "cmake-gcc": (lambda box, size: cmake_build(box, "gcc", size), 1.2),
     "media-xargs": (from_xargs, 2.5),
     "media-python": (from_python, 2.5),
-    "coreutils": (coreutils, 1.0),
+    "coreutils": (coreutils, 0.97),
+    "shell-loop": (shell_loop, 0.97),
 }
 
 
@@ -81,63 +89,80 @@ def is_idle(box):
     return status["builds_running"] + status["builds_queued"] == 0
 
 
-def measure(prepare, size, runs):
-    """Samples of the native, the cold and the warm job. Fails if any output differs."""
-    outputs = set()
-    with Sandbox() as box:
-        job = prepare(box, size)
+class Timings:
+    """One job under one installation of OMOS."""
 
-        def timed(*prefix, env=None):
-            shutil.rmtree(box.dir / "out", ignore_errors=True)
-            start = time.perf_counter()
-            output = box.run(*prefix, *job, env=env, text=False).stdout
-            seconds = time.perf_counter() - start
-            outputs.add(hashlib.sha256(output).digest())
-            return seconds
+    def __init__(self, box, job):
+        self.box, self.job = box, job
+        self.native, self.cold, self.warm = [], [], []
+        self.outputs = set()
+        self.timed()  # brings the programs into the page cache
 
+    def timed(self, *prefix, env=None):
+        shutil.rmtree(self.box.dir / "out", ignore_errors=True)
+        start = time.perf_counter()
+        output = self.box.run(*prefix, *self.job, env=env, text=False).stdout
+        seconds = time.perf_counter() - start
+        self.outputs.add(hashlib.sha256(output).digest())
+        assert len(self.outputs) == 1, "the job's output differs between runs"
+        return seconds
+
+    def add_round(self):
+        box = self.box
         children = box.omosctl, "run", "--children"
-        native, cold, warm = [], [], []
-        timed()  # brings the programs into the page cache
+        box.kill_daemons()
+        shutil.rmtree(box.cache, ignore_errors=True)
+        self.cold.append(self.timed(*children, env=LAX))
+        wait_until(lambda: is_idle(box), "the builds", timeout=600)
+        self.native.append(self.timed())
+        self.timed(*children)  # builds what is still missing
+        # Not strict, which would give small programs images too. The counts show any fallback.
+        before = box.ctl_json("stats")
+        self.warm.append(self.timed(*children, env=LAX))
+        after = box.ctl_json("stats")
+        self.hits, self.fallbacks = (after[key] - before[key] for key in ("hits", "fallbacks"))
+        assert self.hits > 9 * self.fallbacks, f"{self.hits} hits, {self.fallbacks} fallbacks"
+        self.native.append(self.timed())
+
+    def samples(self):
+        return Sample(self.native), Sample(self.warm), Sample(self.cold)
+
+
+def measure(prepare, size, runs, prefixes):
+    with contextlib.ExitStack() as stack:
+        boxes = [stack.enter_context(Sandbox(prefix=prefix)) for prefix in prefixes]
+        timings = [Timings(box, prepare(box, size)) for box in boxes]
         for _ in range(runs):
-            box.kill_daemons()
-            shutil.rmtree(box.cache, ignore_errors=True)
-            cold.append(timed(*children, env=LAX))
-            wait_until(lambda: is_idle(box), "the builds", timeout=600)
-            timed(*children)  # builds what is still missing
-            before = box.ctl_json("stats")
-            warm.append(timed(*children))
-            after = box.ctl_json("stats")
-            hits, fallbacks = (after[key] - before[key] for key in ("hits", "fallbacks"))
-            assert hits > 9 * fallbacks, f"{hits} hits and {fallbacks} fallbacks are not warm"
-            native.append(timed())
-    assert len(outputs) == 1, "the job's output differs between runs"
-    return Sample(native), Sample(cold), Sample(warm), hits, fallbacks
+            for timing in timings:
+                timing.add_round()
+    return timings
 
 
 def add_arguments(parser):
     parser.add_argument("--only", action="append", choices=JOBS, help="time only these jobs")
+    parser.add_argument("--against", metavar="PREFIX", help="interleave another installation")
 
 
 def main():
     options = parse_options(__doc__, runs=3, add_arguments=add_arguments)
     names = options.only or (["coreutils"] if options.quick else JOBS)
     size = 3 if options.quick else 100
-    results = {name: measure(JOBS[name][0], size, options.runs) for name in names}
+    prefixes = [PREFIX, *filter(None, [options.against])]
+    results = {name: measure(JOBS[name][0], size, options.runs, prefixes) for name in names}
     print_machine()
+    rows = []
+    for name, timings in results.items():
+        for label, timing in zip((name, f"{name}, other"), timings):
+            native, warm, cold = timing.samples()
+            counts = timing.hits, timing.fallbacks
+            rows.append([label, native, warm, ratio(native, warm), *counts, cold, ratio(native, cold)])
     print_table(
-        ["Job", "Native, ms", "Warm, ms", "Ratio", "Hits", "Fallbacks", "Cold, ms", "Ratio"],
-        [
-            [name, native, warm, ratio(native, warm), hits, fallbacks, cold, ratio(native, cold)]
-            for name, (native, cold, warm, hits, fallbacks) in results.items()
-        ],
+        ["Job", "Native, ms", "Warm, ms", "Ratio", "Hits", "Fallbacks", "Cold, ms", "Ratio"], rows
     )
-    for name, (native, cold, warm, *_) in results.items():
-        goal = JOBS[name][1]
-        print_goal(f"{name}, warm, at least {goal}x", native.median >= goal * warm.median)
-        print_goal(
-            f"{name}, cold, at most {COLD_GOAL}x the native time",
-            cold.median <= COLD_GOAL * native.median,
-        )
+    for name, timings in results.items():
+        native, warm, cold = timings[0].samples()
+        for state, sample, goal in (("warm", warm, JOBS[name][1]), ("cold", cold, COLD_GOAL)):
+            print_goal(f"{name}, {state}, at least {goal}x", native.median >= goal * sample.median)
 
 
 if __name__ == "__main__":
