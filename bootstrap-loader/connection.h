@@ -33,7 +33,7 @@ class DaemonConnection {
   State open(const Process& process, SocketPath socket);
   void close();
   bool send(const LaunchRequest& request, launch::Verb verb, uint32_t flags, Reason reason) const;
-  bool wait(TimeBudget& budget) const { return budget.wait_for(socket_); }
+  bool wait(TimeBudget& budget) const;
   // Whether the daemon has read all that was sent.
   bool request_was_read() const;
   // False if the daemon hung up. What this version cannot read counts as Outcome::other_version.

@@ -12,6 +12,8 @@
 //   [[noreturn]] void give_up(reason, problem)
 #pragma once
 
+#include <utility>
+
 #include "bootstrap-loader/arena.h"
 #include "bootstrap-loader/freestanding/input_check.h"
 #include "bootstrap-loader/image.h"
@@ -31,6 +33,9 @@ class ImageRequest {
   bool is_disabled() const {
     return process_.is_switched_on("OMOS_DISABLE") && !job_.changes_behaviour();
   }
+
+  // So that the daemon wakes up while the request is being written.
+  void connect_early() { is_connected_early_ = open_connection() == DaemonConnection::State::open; }
 
   void prepare_request(const char* file) {
     request_ = make_request(process_, file);
@@ -120,7 +125,7 @@ class ImageRequest {
 
   void connect() {
     using State = DaemonConnection::State;
-    State state = open_connection();
+    State state = std::exchange(is_connected_early_, false) ? State::open : open_connection();
     if (state == State::absent) {
       starter().start_daemon();
       state = open_connection();
@@ -219,6 +224,7 @@ class ImageRequest {
   }
 
   int variants_ = 0;
+  bool is_connected_early_ = false;
   bool waits_ = false;
   bool needs_recheck_ = false;
 };

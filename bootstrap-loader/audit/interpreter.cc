@@ -110,6 +110,13 @@ const link_map* Interpreter::loaded_modules() const {
   return list ? list->r_map : nullptr;
 }
 
+bool Interpreter::has_loaded_libraries() const {
+  constexpr int modules_at_start = 3;  // the executable, the vDSO and ld.so
+  int count = 0;
+  for (const link_map* module = loaded_modules(); module; module = module->l_next) ++count;
+  return count > modules_at_start;
+}
+
 void Interpreter::resume(const Process& process, uint64_t entry) const {
   jump_to_image(process.stack, entry_.resume, entry, false);
 }

@@ -1,7 +1,7 @@
-// The audit module. ld.so loads it before any library of the program, and asks for its version. It
-// either declines, and is unloaded, or takes over and does not return.
+// The audit module. ld.so loads it before any library of the program, and runs its constructor.
+// That either takes over, or returns; then la_version declines, and the module is unloaded.
 //
-// Every program of a job pays for the decision, so it takes one system call.
+// Every program of a job pays for the decision, so it takes one system call and writes to no page.
 #include <unistd.h>
 
 #include "bootstrap-loader/arena.h"
@@ -10,8 +10,6 @@
 
 namespace omos::bare {
 namespace {
-
-uint64_t* initial_stack;
 
 // ld.so starts such a program sooner than the daemon could answer, and has room for libc's TLS.
 bool is_small(const Process& process) {
@@ -42,6 +40,7 @@ void decide(const Process& process, const void* caller) {
   if (!is_for_wrapper && !is_strict && !job.is_profile() && !is_command && is_small(process))
     return;
   const Interpreter interpreter(process, caller);
+  if (interpreter.has_loaded_libraries()) return;  // the program has opened the module by dlopen
   if (interpreter.can_restart() && (is_for_wrapper || !has_other_module(process)))
     take_over(process, interpreter);
   if (is_strict || is_for_wrapper)
@@ -53,13 +52,13 @@ void decide(const Process& process, const void* caller) {
 }  // namespace
 
 // The module's DT_INIT. Where an old ld.so runs as a command, the count is not below the arguments.
-extern "C" [[gnu::used]] void note_stack(int count, char** arguments) {
+extern "C" [[gnu::used]] void start_module(int count, char** arguments) {
   uint64_t* const stack = reinterpret_cast<uint64_t*>(arguments) - 1;
-  if (count > 0 && *stack == static_cast<uint64_t>(count)) initial_stack = stack;
+  if (count > 0 && *stack == static_cast<uint64_t>(count))
+    decide(Process(stack), __builtin_return_address(0));
 }
 
 extern "C" [[gnu::used, gnu::visibility("default")]] unsigned la_version(unsigned /*version*/) {
-  if (initial_stack) decide(Process(initial_stack), __builtin_return_address(0));
   return 0;
 }
 

@@ -1,9 +1,10 @@
 /* A shared library of two segments and no relocations, for the least work in ld.so. Its zeros lie
-   in the page of the dynamic section, which ld.so before glibc 2.35 must be able to write. */
+   in the file, behind the dynamic section, which ld.so before glibc 2.35 must be able to write.
+   Later ones go by its flags, and so copy no page. */
 PHDRS {
   text PT_LOAD FILEHDR PHDRS FLAGS(5);
   data PT_LOAD FLAGS(6);
-  dynamic PT_DYNAMIC FLAGS(6);
+  dynamic PT_DYNAMIC FLAGS(4);
   stack PT_GNU_STACK FLAGS(6);
 }
 
@@ -26,4 +27,3 @@ SECTIONS {
 }
 
 ASSERT(SIZEOF(.rela.dyn) == 0, "relocations would cost every program time")
-ASSERT(SIZEOF(.dynamic) + SIZEOF(.data) <= 4096, "a second page would cost every program time")

@@ -54,8 +54,6 @@ class Takeover : ImageRequest<Takeover> {
         (!restrictions_.is_known || restrictions_.filters > number_in(job_.value(job::filters)));
     if (!wrapper_.file && is_disabled() && !job_.is_profile()) give_way();
     if (has_new_filter_ || interpreter_.is_command()) give_way_aloud();
-    running_ = status_of("/proc/self/exe");
-    inputs_.seek(running_);
     if (wrapper_.file) run_for_wrapper();
     run_in_job();
   }
@@ -65,6 +63,7 @@ class Takeover : ImageRequest<Takeover> {
 
   [[noreturn]] void run_for_wrapper() {
     if (!is_strict_ && restrictions_.is_traced) give_way();
+    note_running_file();
     prepare_request(wrapper_.file);
     flags_ = launch::counted;
     if (request_.message) socket_ = find_socket(process_, *request_.message);
@@ -75,6 +74,7 @@ class Takeover : ImageRequest<Takeover> {
 
   [[noreturn]] void run_in_job() {
     if (job_.is_profile()) {
+      note_running_file();
       const char* path = running_path();
       sys(SYS_write, File(job_.value(job::address), O_WRONLY | O_APPEND).number(), path,
           std::strlen(path) + 1);
@@ -82,18 +82,24 @@ class Takeover : ImageRequest<Takeover> {
     }
     // A debugger has set its breakpoints in the executable that is mapped. Emulators lack a vDSO.
     if (restrictions_.is_traced || !process_.auxiliary_value(AT_SYSINFO_EHDR)) give_way_aloud();
+    socket_ = {job_.value(job::address), false};
+    if (!is_strict_ && is_daemon_silent(socket_.path)) give_way();
+    connect_early();
+    note_running_file();
     const char* path = running_path();
     if (!is_running(path)) give_way_aloud();
     prepare_request(path);
     flags_ = launch::in_job | (job_.changes_behaviour() ? launch::changes_behaviour : uint32_t{0});
-    socket_ = {job_.value(job::address), false};
-    if (!is_strict_ && is_daemon_silent(socket_.path)) give_way();
     for (Text rest = job_.text(), pattern;
          request_.message && !(pattern = job::take_setting(rest, job::exception)).empty();)
       add_variable(launch::except_variable, JobSettings::unescaped(pattern), request_);
     obtain_image();
   }
 
+  void note_running_file() {
+    running_ = status_of("/proc/self/exe");
+    inputs_.seek(running_);
+  }
   bool is_running(const char* path) const { return same_file(status_of(path), running_); }
 
   // As the caller spelled it, by which users know its image. After a script's path comes its

@@ -9,28 +9,24 @@ Restrictions Restrictions::of_this_process() {
   Restrictions found;
   const File status("/proc/self/status");
   char buffer[2048];
-  // A line is cut to this size: that of the groups may be of any length.
-  char line[32];
-  size_t used = 0;
-  const auto number_of = [&](Text name, auto& number) {
-    const Text text(line, used);
-    if (text.starts_with(name)) number = number_in(from(text, name.size()));
-  };
-  for (long size = 0; (size = sys(SYS_read, status.number(), buffer, sizeof buffer)) > 0;) {
+  for (size_t offset = 0;;) {
+    const long size = status.read(buffer, sizeof buffer, offset);
+    if (size <= 0) return found;
     found.is_known = true;
-    for (const char byte : Text(buffer, size)) {
-      if (byte != '\n') {
-        if (used < sizeof line) line[used++] = byte;
-        continue;
-      }
-      number_of("TracerPid:\t", found.is_traced);
-      number_of("NoNewPrivs:\t", found.has_no_new_privileges);
-      number_of("Seccomp:\t", found.filters);
-      number_of("Seccomp_filters:\t", found.filters);
-      used = 0;
+    Text rest(buffer, size);
+    // The line of groups may be of any length.
+    if (const size_t end = rest.rfind('\n'); end != Text::npos) rest = before(rest, end + 1);
+    offset += rest.size();
+    while (!rest.empty()) {
+      Text line = take_piece(rest, '\n');
+      if (line.empty() || (line[0] != 'T' && line[0] != 'N' && line[0] != 'S')) continue;
+      const Text name = take_piece(line, '\t');
+      if (name == "TracerPid:") found.is_traced = line != "0";
+      if (name == "NoNewPrivs:") found.has_no_new_privileges = line != "0";
+      if (name == "Seccomp:" || name == "Seccomp_filters:") found.filters = number_in(line);
     }
+    if (size != sizeof buffer) return found;
   }
-  return found;
 }
 
 }  // namespace omos::bare

@@ -290,6 +290,12 @@ def test_another_audit_module_runs_once(job):
         assert (result.stdout, result.stderr) == ("audit ", "native\n")
 
 
+def test_opening_the_module_later_does_nothing(job):
+    body = 'puts("once"); fflush(stdout); CHECK(dlopen(argv[1], RTLD_NOW));'
+    program = witness(job, "opener", body=body)
+    assert job.ctl(*JOB, program, job.prefix / "lib/omos/libomos-audit.so").stdout == "once\n"
+
+
 def test_a_program_that_cannot_be_read_starts(user_box):
     program = witness(user_box)
     program.chmod(0o111)
