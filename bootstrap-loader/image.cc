@@ -18,12 +18,6 @@ bool take(Text& rest, size_t count, std::span<const Record>& records) {
   return true;
 }
 
-[[gnu::noinline]] uint64_t limit_of(int resource) {
-  rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
-  sys(SYS_prlimit64, 0, resource, 0, &limit);
-  return limit.rlim_cur;
-}
-
 constexpr const char* cannot_map = "its image cannot be mapped in this process";
 
 bool map_one(const launch::Mapping& mapping, const int* sources) {

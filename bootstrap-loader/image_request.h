@@ -7,7 +7,7 @@
 //   void start_daemon()
 //   void fall_back_if_possible(reason, executable, name)    the last two may be empty
 //   void choose_program(names)             for a multiplex
-//   void consider(image)                   before the inputs are checked
+//   void consider(image, answer)           before the inputs are checked
 //   [[noreturn]] void run_image(image, answer)
 //   [[noreturn]] void give_up(reason, problem)
 #pragma once
@@ -24,7 +24,8 @@ namespace omos::bare {
 
 template <typename Starter>
 class ImageRequest {
- protected:
+  friend Starter;
+
   explicit ImageRequest(const Process& process)
       : process_(process),
         job_(process),
@@ -44,7 +45,7 @@ class ImageRequest {
   }
 
   // `socket_` must be set, unless no request could be written.
-  [[noreturn]] void obtain_image() {
+  [[noreturn, gnu::noinline]] void obtain_image() {
     if (request_.obstacle) {
       if (request_.message) open_connection();  // so that the daemon counts the fallback
       starter().give_up(request_.obstacle_reason, request_.obstacle);
@@ -73,6 +74,7 @@ class ImageRequest {
   // The daemon hangs up after sending an image, so reporting the fallback takes a new connection.
   [[noreturn]] void reject_image(const DaemonReply& answer, Reason reason, Text problem) {
     answer.close_descriptors();
+    flags_ |= launch::counted;
     open_connection();
     starter().give_up(reason, problem);
   }
@@ -80,7 +82,7 @@ class ImageRequest {
   // Maps the image, after which the process holds no descriptor of OMOS's.
   void load_image(ImageMapper& image, const DaemonReply& answer, AddressRange occupied = {}) {
     if (!is_strict_ && image.strains_limits() && starter().has_fallback())
-      reject_image(answer, Reason::address_in_use, "");
+      reject_image(answer, Reason::tight_limit, "");
     if (const char* problem = image.load(answer, process_, occupied))
       reject_image(answer, Reason::address_in_use, problem);
     answer.close_descriptors();
@@ -105,7 +107,6 @@ class ImageRequest {
   InputChecker inputs_;
   TimeBudget time_budget_{brief_ms};
 
- private:
   // How long to wait for the daemon if the program could run without it, and if not.
   static constexpr long brief_ms = 180;
   static constexpr long lengthy_ms = 60'000;
@@ -192,7 +193,7 @@ class ImageRequest {
          {before(message, message.find_last_not_of('\n') + 1)});
   }
 
-  bool has_same_inputs(const DaemonReply& answer) {
+  [[gnu::noinline]] bool has_same_inputs(const DaemonReply& answer) {
     if (!answer.is_complete()) reject_image(answer, Reason::busy, too_few_descriptors);
     // On the stack, whose pages the program will need anyway.
     alignas(8) char buffer[InputChecker::buffer_size];
@@ -206,7 +207,7 @@ class ImageRequest {
   void try_image(const DaemonReply& answer) {
     ImageMapper image;
     const bool is_sound = image.parse(answer.body);
-    if (is_sound) starter().consider(image);
+    if (is_sound && answer.is_complete()) starter().consider(image, answer);
     needs_recheck_ = !has_same_inputs(answer);
     if (needs_recheck_) {
       answer.close_descriptors();

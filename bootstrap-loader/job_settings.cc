@@ -9,7 +9,7 @@ JobSettings::JobSettings(const Process& process) {
   const Text text = process.variable(job::settings_variable);
   if (!text.starts_with("1,")) return;
   for (const char** entry = process.environment; *entry; ++entry)
-    if (is_own_audit_entry(*entry)) {
+    if (job::is_own_audit_entry(*entry)) {
       audit_entry_ = *entry;
       text_ = text;
     }

@@ -7,10 +7,6 @@
 
 namespace omos::bare {
 
-inline bool is_own_audit_entry(const char* entry) {
-  return *entry == 'L' && Text(entry).starts_with("LD_AUDIT=") && job::is_own_module(entry);
-}
-
 class JobSettings {
  public:
   explicit JobSettings(const Process& process);

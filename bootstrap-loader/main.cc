@@ -43,7 +43,8 @@ class LoaderLaunch : ImageRequest<LoaderLaunch> {
   void start_daemon() {
     if (original().unreadable == invocation_.file) give_up(Reason::no_daemon, "");
     if (!may_fall_back() || !adopts_orphans())
-      start_daemon_as_orphan(beside_loader(process_, "omosd"), process_.environment, time_budget_);
+      start_daemon_as_orphan({beside_loader(process_, "omosd"), process_.environment},
+                             time_budget_);
   }
 
   void fall_back_if_possible(Reason reason, Text executable, Text name) {
@@ -73,9 +74,10 @@ class LoaderLaunch : ImageRequest<LoaderLaunch> {
   }
 
   // The audit module checks the inputs anyway, so there is no need to if the blueprint itself
-  // names the file to execute.
-  void consider(const ImageMapper& image) {
-    if ((image.manifest().flags & launch::needs_kernel_exec) != 0 && has_fallback())
+  // names the file to execute, and that is the one which the image was built from.
+  void consider(const ImageMapper& image, const DaemonReply& answer) {
+    if ((image.manifest().flags & launch::needs_kernel_exec) != 0 && has_fallback() &&
+        InputChecker::lists(answer.input_list(), status_of(original().executable)))
       exec_with_module(as_called(original()));
   }
 

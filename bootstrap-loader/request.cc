@@ -4,8 +4,8 @@
 #include <sys/resource.h>
 
 #include "bootstrap-loader/arena.h"
-#include "bootstrap-loader/job_settings.h"
 #include "bootstrap-loader/names.h"
+#include "proto/job.h"
 #include "proto/pseudo_variables.h"
 
 namespace omos::bare {
@@ -40,9 +40,7 @@ const char* path_for_daemon(const char* file, Text folder) {
 
 void describe_process(const Process& process, launch::Request& message) {
   message.root = root_identity(process);
-  rlimit stack = {};
-  sys(SYS_prlimit64, 0, RLIMIT_STACK, nullptr, &stack);
-  message.stack_limit = stack.rlim_cur;
+  message.stack_limit = limit_of(RLIMIT_STACK);
 }
 
 }  // namespace
@@ -77,7 +75,7 @@ LaunchRequest make_request(const Process& process, const char* file) {
     if (is_keyed(*entry)) {
       size += std::strlen(*entry) + 1;
     } else if ((*entry)[0] == 'L' && (*entry)[1] == 'D' &&
-               is_listed(name_of(*entry), loader_names) && !is_own_audit_entry(*entry)) {
+               is_listed(name_of(*entry), loader_names) && !job::is_own_audit_entry(*entry)) {
       obstruct(Reason::loader_variable, join({name_of(*entry), " asks for ld.so's own work"}));
     }
   }

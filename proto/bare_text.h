@@ -36,6 +36,13 @@ constexpr bool is_listed(Text word, Text list) {
   return false;
 }
 
+// Empty unless `entry` is NAME=VALUE.
+constexpr Text value_in(Text entry, Text name) {
+  return entry.starts_with(name) && from(entry, name.size()).starts_with('=')
+             ? from(entry, name.size() + 1)
+             : Text();
+}
+
 constexpr Text last_part(Text path) { return from(path, path.rfind('/') + 1); }
 constexpr Text folder_part(Text path) {
   return before(path, path.rfind('/') + 1);

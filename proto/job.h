@@ -22,6 +22,10 @@ constexpr bool is_own_module(std::string_view entry) {
   return entry.ends_with(module_suffix) && entry.find(':') == std::string_view::npos;
 }
 
+inline bool is_own_audit_entry(const char* entry) {
+  return *entry == 'L' && is_own_module(bare::value_in(entry, audit_variable));
+}
+
 // The settings start with one of these.
 constexpr char mode_faster[] = "1,faster,";
 constexpr char mode_changed[] = "1,changed,";  // no program may run without its blueprint
@@ -34,6 +38,9 @@ constexpr char exception[] = "except=";  // a pattern; there may be several
 constexpr char filters[] = "filters=";   // the number of seccomp filters that the job began with
 // If there is one, a process with these surroundings may start the daemon; see surroundings().
 constexpr char origin[] = "origin=";
+// The process that adopts the job's orphans. Any other subreaper might wait for the daemon.
+constexpr char reaper[] = "reaper=";
+constexpr char traced[] = "traced=";        // present if the job began under a tracer
 constexpr char daemon_variable[] = "set=";  // NAME=VALUE for that daemon; there may be several
 
 // Removes the next setting of that name from `settings`, with all before it, and returns its value

@@ -42,7 +42,7 @@ enum RequestFlag : uint32_t {
   wait = 1,     // answer when the build has ended
   in_job = 2,   // a job's program, which gets an image only once it runs again
   recheck = 4,  // an input differs from the last answer's list: the daemon is to look for itself
-  counted = 8,  // the loader got this answer already, and then executed the program
+  counted = 8,  // it has had an image already: before executing the program, or falling back
   changes_behaviour = 16,  // under --follow --with, from which the setting `except` exempts nothing
 };
 

@@ -26,6 +26,8 @@
   X(over_budget,      "over-budget",      "disk-budget cannot hold all the images that are in use") \
   X(hidden_writes,    "hidden-writes",    "large inputs would have to be read at each launch") \
   X(no_folder,        "no-folder",        "the daemon cannot reach the working folder") \
+  X(tight_limit,      "tight-limit",      "a ulimit leaves too little room for the image") \
+  X(traced,           "traced",           "a debugger has loaded the program's own file") \
   X(excepted,         "excepted",         "the program matches a pattern of --except")
 // clang-format on
 

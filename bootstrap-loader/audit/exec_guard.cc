@@ -50,10 +50,10 @@ void guard_exec(const Process& process, const link_map* modules, bool may_write_
   if (!hides_files && !job.changes_behaviour()) return;
   guarded_job = job.copy();
   if ((may_write_code && divert(execve)) || job.changes_behaviour()) return;
+  // A new name of the same length, since ld.so and libc hold pointers into the vector.
   for (const char** entry = process.environment; *entry; ++entry)
-    if (is_own_audit_entry(*entry))
-      std::memset(const_cast<char*>(*entry) + sizeof job::audit_variable, 0,
-                  std::strlen(*entry) - sizeof job::audit_variable);
+    if (job::is_own_audit_entry(*entry))
+      std::memcpy(const_cast<char*>(*entry), "OMOS_OFF=", sizeof job::audit_variable);
 }
 
 }  // namespace omos::bare

@@ -53,7 +53,9 @@ Process Interpreter::restore_command(const Process& process) const {
   const char* text = end_of(reinterpret_cast<const char*>(process.auxiliary_value(AT_PLATFORM)));
   while (*text == 0) ++text;
   const char* const program = process.executed_path();
-  if (text == program || *text == '-') --text;  // ld.so's own name was empty
+  char first_byte = 1;
+  File("/proc/self/cmdline").read(&first_byte, 1, 0);
+  if (first_byte == 0) --text;  // ld.so's own name is empty
   size_t count = 0;
   for (const char* next = text; next < program; next = end_of(next)) ++count;
 
@@ -108,13 +110,6 @@ uint64_t Interpreter::load_afresh(const Process& process) const {
 const link_map* Interpreter::loaded_modules() const {
   const auto* list = reinterpret_cast<const r_debug*>(module_.tables().find_symbol("_r_debug"));
   return list ? list->r_map : nullptr;
-}
-
-bool Interpreter::has_loaded_libraries() const {
-  constexpr int modules_at_start = 3;  // the executable, the vDSO and ld.so
-  int count = 0;
-  for (const link_map* module = loaded_modules(); module; module = module->l_next) ++count;
-  return count > modules_at_start;
 }
 
 void Interpreter::resume(const Process& process, uint64_t entry) const {

@@ -18,7 +18,7 @@ class Interpreter {
 
   // Not if its entry point is unknown code.
   bool can_restart() const { return entry_.load_program != nullptr; }
-  bool has_loaded_libraries() const;
+  const void* header() const { return &header_; }
   bool is_command() const { return is_command_; }
 
   // Makes the initial stack what the kernel wrote.
@@ -30,7 +30,7 @@ class Interpreter {
   // Has ld.so load and relocate the program as if LD_AUDIT were not set, and returns the program's
   // entry point. The stack must have been restored.
   uint64_t load_afresh(const Process& process) const;
-  // The program's modules so far.
+  // After that: the modules, in a list.
   const link_map* loaded_modules() const;
   // Runs the constructors and the program.
   [[noreturn]] void resume(const Process& process, uint64_t entry) const;

@@ -23,7 +23,9 @@ bool make_marker(const char* marker) { return sys(SYS_mknod, marker, S_IFREG | 0
 
 // Where not even the marker can be made, neither could the socket.
 bool claim_attempt(const char* marker) {
-  sys(SYS_mkdir, join({folder_part(marker)}), 0700);
+  if (!exists(join({folder_part(marker)})))
+    for (size_t end = 0; (end = Text(marker).find('/', end + 1)) != Text::npos;)
+      sys(SYS_mkdir, join({before(marker, end)}), 0700);
   return !is_recent(marker, 60) && make_marker(marker);
 }
 
@@ -44,9 +46,10 @@ const char* const* daemon_environment(const JobSettings& job) {
 
 void start_job_daemon(const JobSettings& job, bool is_needed, TimeBudget& budget) {
   const char* marker = join({job.value(job::address), ".starting"});
-  if (is_needed || (!adopts_orphans() && claim_attempt(marker)))
-    start_daemon_as_orphan(job.beside_module("../../bin/omosd"), daemon_environment(job), budget,
-                           marker);
+  if (!is_needed && (adopts_orphans() || !claim_attempt(marker))) return;
+  const long reaper = is_needed ? 0 : static_cast<long>(number_in(job.value(job::reaper)));
+  start_daemon_as_orphan(
+      {job.beside_module("../../bin/omosd"), daemon_environment(job), marker, reaper}, budget);
 }
 
 void note_silent_daemon(const char* socket) { make_marker(join({socket, ".silent"})); }

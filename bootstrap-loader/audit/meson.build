@@ -8,7 +8,7 @@ shared_module(
   cpp_args: bare_args + ['-O2', '-flto', '-DOMOS_FIRST_BLOCK_SIZE=11776'],
   override_options: bare_options,
   link_with: [freestanding_library, bare_memory],
-  link_args: module_link_args + ['-flto', '-Wl,-init=start_module', '-T', meson.current_source_dir() / 'module.ld'],
+  link_args: module_link_args + ['-flto', '-Wl,-init=note_stack', '-T', meson.current_source_dir() / 'module.ld'],
   link_depends: files('module.ld'),
   install: true,
   install_dir: 'lib/omos',

@@ -1,10 +1,9 @@
 /* A shared library of two segments and no relocations, for the least work in ld.so. Its zeros lie
-   in the file, behind the dynamic section, which ld.so before glibc 2.35 must be able to write.
-   Later ones go by its flags, and so copy no page. */
+   in the file, behind the dynamic section, which ld.so before glibc 2.35 must be able to write. */
 PHDRS {
   text PT_LOAD FILEHDR PHDRS FLAGS(5);
   data PT_LOAD FLAGS(6);
-  dynamic PT_DYNAMIC FLAGS(4);
+  dynamic PT_DYNAMIC FLAGS(6);
   stack PT_GNU_STACK FLAGS(6);
 }
 

@@ -2,6 +2,8 @@
 // /proc/self/exe are the kernel's own, and stay.
 #include "bootstrap-loader/audit/takeover.h"
 
+#include <sys/resource.h>
+
 #include "bootstrap-loader/audit/exec_guard.h"
 #include "bootstrap-loader/audit/job_daemon.h"
 #include "bootstrap-loader/freestanding/job_exec.h"
@@ -38,6 +40,28 @@ WrapperLaunch take_wrapper_launch(Process& process) {
   return launch;
 }
 
+// From the top of the stack, so that ld.so has as much of it as it would have natively.
+[[noreturn]] void start_natively(uint64_t* stack, const void* interpreter_header,
+                                 bool may_write_code) {
+  const Process process(stack);
+  const Interpreter interpreter(process, interpreter_header);
+  const uint64_t entry = interpreter.load_afresh(process);
+  guard_exec(Process(stack), interpreter.loaded_modules(), may_write_code);
+  interpreter.resume(process, entry);
+}
+
+// The arguments count against the limit too.
+bool has_stack_to_spare(const Process& process) {
+  constexpr uint64_t needed = 32 << 10;
+  return limit_of(RLIMIT_STACK) >=
+         address_of(process.executed_path()) - address_of(process.stack) + needed;
+}
+
+bool has_systems_interpreter(const Process& process) {
+  const LoadedModule program = LoadedModule::executable(process);
+  return Text(program.address_in(*program.find_segment(PT_INTERP))) == glibc_interpreter;
+}
+
 class Takeover : ImageRequest<Takeover> {
  public:
   Takeover(const Process& process, const Interpreter& interpreter, const WrapperLaunch& wrapper)
@@ -62,8 +86,8 @@ class Takeover : ImageRequest<Takeover> {
   friend ImageRequest;
 
   [[noreturn]] void run_for_wrapper() {
-    if (!is_strict_ && restrictions_.is_traced) give_way();
-    note_running_file();
+    if (!is_strict_ && !has_stack_to_spare(process_)) give_way();
+    running_ = status_of("/proc/self/exe");
     prepare_request(wrapper_.file);
     flags_ = launch::counted;
     if (request_.message) socket_ = find_socket(process_, *request_.message);
@@ -74,18 +98,25 @@ class Takeover : ImageRequest<Takeover> {
 
   [[noreturn]] void run_in_job() {
     if (job_.is_profile()) {
-      note_running_file();
-      const char* path = running_path();
+      const char* path = follow_links("/proc/self/exe");
       sys(SYS_write, File(job_.value(job::address), O_WRONLY | O_APPEND).number(), path,
           std::strlen(path) + 1);
       give_way();
     }
-    // A debugger has set its breakpoints in the executable that is mapped. Emulators lack a vDSO.
-    if (restrictions_.is_traced || !process_.auxiliary_value(AT_SYSINFO_EHDR)) give_way_aloud();
+    // The parent has reported such a program.
+    if (!has_systems_interpreter(process_))
+      job_.changes_behaviour() ? give_way() : give_way_aloud();
+    // A debugger has set its breakpoints in the executable that is mapped. But a tracer around a
+    // whole job is there to see what the job's blueprints do. Emulators lack a vDSO.
+    const bool is_debugged =
+        restrictions_.is_traced &&
+        (!job_.changes_behaviour() || job::setting(job_.text(), job::traced).empty());
+    if (is_debugged || !process_.auxiliary_value(AT_SYSINFO_EHDR) || !has_stack_to_spare(process_))
+      give_way_aloud();
     socket_ = {job_.value(job::address), false};
     if (!is_strict_ && is_daemon_silent(socket_.path)) give_way();
     connect_early();
-    note_running_file();
+    running_ = status_of("/proc/self/exe");
     const char* path = running_path();
     if (!is_running(path)) give_way_aloud();
     prepare_request(path);
@@ -96,10 +127,12 @@ class Takeover : ImageRequest<Takeover> {
     obtain_image();
   }
 
-  void note_running_file() {
-    running_ = status_of("/proc/self/exe");
-    inputs_.seek(running_);
+  // Its times may have changed since the first look, as by chmod.
+  bool is_built_from_running_file(const DaemonReply& answer) const {
+    return InputChecker::lists(answer.input_list(), running_) ||
+           InputChecker::lists(answer.input_list(), status_of("/proc/self/exe"));
   }
+
   bool is_running(const char* path) const { return same_file(status_of(path), running_); }
 
   // As the caller spelled it, by which users know its image. After a script's path comes its
@@ -115,10 +148,10 @@ class Takeover : ImageRequest<Takeover> {
   void start_daemon() {
     has_started_daemon_ = true;
     if (wrapper_.file)
-      return start_daemon_as_orphan(join({folder_part(wrapper_.module), "../../bin/omosd"}),
-                                    process_.environment, time_budget_);
-    const uint64_t own = surroundings(process_.user(), request_.message->root, restrictions_);
-    if (Text(Digits(own, 16)) == job::setting(job_.text(), job::origin))
+      return start_daemon_as_orphan(
+          {join({folder_part(wrapper_.module), "../../bin/omosd"}), process_.environment},
+          time_budget_);
+    if (Text(Digits(surroundings(restrictions_), 16)) == job::setting(job_.text(), job::origin))
       start_job_daemon(job_, is_strict_, time_budget_);
   }
 
@@ -135,16 +168,17 @@ class Takeover : ImageRequest<Takeover> {
     give_up(Reason::unsupported, "its blueprint makes several programs of it");
   }
 
-  void consider(const ImageMapper& /*image*/) const {}
+  void consider(const ImageMapper& /*image*/, const DaemonReply& /*answer*/) const {}
 
   [[noreturn]] void run_image(ImageMapper& image, const DaemonReply& answer) {
     // Once `exec` has returned to the parent, the file that runs is settled.
-    if (running_.st_mode != 0 && !inputs_.has_found()) {
-      if (wrapper_.changes_behaviour)
+    if (running_.st_mode != 0 && !is_built_from_running_file(answer)) {
+      if (wrapper_.changes_behaviour || !is_strict_)
         reject_image(answer, Reason::stale, "its program was replaced while it started");
       answer.close_descriptors();
       give_way_aloud();
     }
+    if (!is_strict_ && restrictions_.is_traced) reject_image(answer, Reason::traced, "");
     const LoadedModule program = LoadedModule::executable(process_);
     interpreter_.unregister_rseq();
     load_image(image, answer, program.is_movable() ? AddressRange{} : program.pages());
@@ -175,9 +209,7 @@ class Takeover : ImageRequest<Takeover> {
   [[noreturn]] void give_way() {
     connection_.close();
     release_all();
-    const uint64_t entry = interpreter_.load_afresh(process_);
-    guard_exec(Process(process_.stack), interpreter_.loaded_modules(), !has_new_filter_);
-    interpreter_.resume(process_, entry);
+    call_from_top(start_natively, process_.stack, interpreter_.header(), !has_new_filter_);
   }
 
   const Interpreter& interpreter_;

@@ -66,7 +66,7 @@ ProgramKind kind_of_program(const File& file, FileHead& head) {
   head.bytes[FileHead::capacity - 1] = 0;
   if (!exists(head.bytes)) return ProgramKind::unloadable;
   const bool is_ordinary =
-      last_part(head.bytes) == last_part(glibc_interpreter) &&
+      Text(head.bytes) == glibc_interpreter &&
       (status_of(file.number()).st_mode & (S_ISUID | S_ISGID)) == 0 &&
       sys(SYS_fgetxattr, file.number(), "security.capability", nullptr, 0) <= 0;
   return is_ordinary ? ProgramKind::ordinary : ProgramKind::other;

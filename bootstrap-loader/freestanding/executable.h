@@ -32,7 +32,7 @@ bool find_on_path(Text folders, Text name, char* found);
 
 enum class ProgramKind {
   unloadable,  // execve will fail
-  ordinary,    // for this processor and glibc, and it starts without privileges
+  ordinary,    // for this processor and the system's ld.so, and it starts without privileges
   other,
 };
 // `head` is the file's, and is overwritten.

@@ -25,6 +25,49 @@ bool is_absent(const char* path) { return File(path).number() == -ENOENT || !exi
   return size < 0 ? size == -EINVAL && target.empty() : Text(found, size) == target;
 }
 
+bool matches(const struct stat& status, const InputRecord& record) {
+  return status.st_mode == record.mode && status.st_dev == record.device &&
+         status.st_ino == record.inode && static_cast<uint64_t>(status.st_size) == record.size &&
+         nanoseconds(status.st_mtim) == record.modified_ns &&
+         nanoseconds(status.st_ctim) == record.changed_ns;
+}
+
+// Reads the list a buffer at a time.
+class RecordReader {
+ public:
+  RecordReader(long list, char* buffer) : list_(list), buffer_(buffer) {}
+
+  // Null at the end, and after damage.
+  [[gnu::noinline]] const InputRecord* next() {
+    if (!has_whole_record() && size_ == InputChecker::buffer_size) {
+      offset_ += used_;
+      used_ = 0;
+      size_ = sys(SYS_pread64, list_, buffer_, InputChecker::buffer_size, offset_);
+    }
+    if (!has_whole_record()) return nullptr;
+    const InputRecord* record = current();
+    used_ += record->record_size;
+    return record;
+  }
+  bool is_at_end() const { return used_ == size_; }
+
+ private:
+  const InputRecord* current() const {
+    return reinterpret_cast<const InputRecord*>(buffer_ + used_);
+  }
+  bool has_whole_record() const {
+    return size_ - used_ >= static_cast<long>(sizeof(InputRecord)) &&
+           current()->record_size > sizeof(InputRecord) && current()->record_size <= size_ - used_;
+  }
+
+  long list_;
+  char* buffer_;
+  // As if a full buffer in front of the list had just been used up.
+  long size_ = InputChecker::buffer_size;
+  long used_ = size_;
+  long offset_ = -size_;
+};
+
 }  // namespace
 
 bool InputChecker::has_stamp(const InputRecord& record) {
@@ -46,11 +89,7 @@ bool InputChecker::has_stamp(const InputRecord& record) {
   }
   if (status.st_mode == 0)
     status = status_of(path_ + (folder_ >= 0 ? record.name_offset : 0), 0, folder_);
-  has_found_ |= sought_ && same_file(status, *sought_);
-  return status.st_mode == record.mode && status.st_dev == record.device &&
-         status.st_ino == record.inode && static_cast<uint64_t>(status.st_size) == record.size &&
-         nanoseconds(status.st_mtim) == record.modified_ns &&
-         nanoseconds(status.st_ctim) == record.changed_ns;
+  return matches(status, record);
 }
 
 bool InputChecker::holds(const InputRecord& record) {
@@ -100,33 +139,26 @@ void InputChecker::close_folder() {
 InputChecker::Verdict InputChecker::check(long list, char* buffer) {
   // Landlock needs this flag, and shows itself in no other way.
   is_sandboxed_ = sys(SYS_prctl, PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 0;
-  has_found_ = false;
-  const Verdict verdict = check_records(list, buffer);
-  close_folder();
-  return verdict;
-}
-
-InputChecker::Verdict InputChecker::check_records(long list, char* buffer) {
-  for (size_t offset = 0;;) {
-    const long size = sys(SYS_pread64, list, buffer, buffer_size, offset);
-    long used = 0;
-    while (size - used >= static_cast<long>(sizeof(InputRecord))) {
-      const auto& record = *reinterpret_cast<const InputRecord*>(buffer + used);
-      if (record.record_size <= sizeof record || record.record_size > size - used) break;
-      path_ = buffer + used + sizeof record;
-      if (!holds(record)) return judge_difference(record);
-      used += record.record_size;
-    }
-    if (used == size && size != buffer_size) {
-      last_difference_ = 0;
-      return Verdict::same;
-    }
-    if (used == 0) break;
-    offset += used;
+  RecordReader reader(list, buffer);
+  const InputRecord* record = nullptr;
+  while ((record = reader.next()) != nullptr) {
+    path_ = reinterpret_cast<const char*>(record + 1);
+    if (!holds(*record)) break;
   }
+  close_folder();
+  if (record) return judge_difference(*record);
+  last_difference_ = 0;
   path_ = "the list of inputs";
   problem_ = " is damaged";
-  return Verdict::give_up;
+  return reader.is_at_end() ? Verdict::same : Verdict::give_up;
+}
+
+[[gnu::noinline]] bool InputChecker::lists(long list, const struct stat& file) {
+  alignas(8) char buffer[buffer_size];
+  RecordReader reader(list, buffer);
+  while (const InputRecord* record = reader.next())
+    if (record->check == InputCheck::stamp && matches(file, *record)) return true;
+  return false;
 }
 
 }  // namespace omos::bare

@@ -22,9 +22,8 @@ class InputChecker {
   // `buffer` has buffer_size bytes, aligned to 8, and must last while path() is used.
   Verdict check(long list, char* buffer);
 
-  // Has check() look for this file among the inputs.
-  void seek(const struct stat& file) { sought_ = &file; }
-  bool has_found() const { return has_found_; }
+  // Whether this very file is among the inputs, and unchanged. It looks at no other.
+  static bool lists(long list, const struct stat& file);
 
   bool is_sandboxed() const { return is_sandboxed_; }
 
@@ -33,7 +32,6 @@ class InputChecker {
   const char* problem() const { return problem_; }
 
  private:
-  Verdict check_records(long list, char* buffer);
   void close_folder();
   bool holds(const launch::InputRecord& record);
   bool has_stamp(const launch::InputRecord& record);
@@ -41,8 +39,6 @@ class InputChecker {
 
   bool is_sandboxed_ = false;
   bool lacks_descriptors_ = false;
-  bool has_found_ = false;
-  const struct stat* sought_ = nullptr;
   long folder_ = -1;
   const char* path_ = nullptr;
   const char* problem_ = nullptr;

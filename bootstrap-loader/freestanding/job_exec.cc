@@ -14,13 +14,6 @@ namespace {
 constexpr size_t max_variables = 4096;
 constexpr char blueprints[] = "the job's blueprints";
 
-// Empty unless `entry` is NAME=VALUE.
-Text value_of(Text entry, Text name) {
-  return entry.starts_with(name) && from(entry, name.size()).starts_with('=')
-             ? from(entry, name.size() + 1)
-             : Text();
-}
-
 enum class Target { fails, reached, unreached };
 
 // Follows `#!` lines to the program that the kernel would load. Not inlined, so that its buffers
@@ -55,8 +48,7 @@ enum class Target { fails, reached, unreached };
   const char** end = environment;
   for (size_t index = 0; index < count; ++index) {
     const char* entry = call.environment[index];
-    if (!job::is_own_module(value_of(entry, job::audit_variable)) &&
-        value_of(entry, job::settings_variable).empty())
+    if (!job::is_own_audit_entry(entry) && value_in(entry, job::settings_variable).empty())
       *end++ = entry;
   }
   if (job) {
@@ -104,15 +96,17 @@ void exec_in_job(const launch::JobCopy& job, const ExecCall& call) {
   bool names_module = false;
   bool has_changed_job = false;  // this one, or one that was started inside it
   for (; call.environment && call.environment[count]; ++count) {
-    const Text entry = call.environment[count];
-    names_module |= job::is_own_module(value_of(entry, job::audit_variable));
-    has_changed_job |= value_of(entry, job::settings_variable).starts_with(job::mode_changed);
+    const char* entry = call.environment[count];
+    names_module |= job::is_own_audit_entry(entry);
+    has_changed_job |= value_in(entry, job::settings_variable).starts_with(job::mode_changed);
   }
   if (!names_module && !job.changes_behaviour) return;
 
   // `exec` frees descriptors, so the lack of one now says nothing.
   const long opened = File(job.module).number();
-  const bool has_module = opened >= 0 || opened == -EMFILE;
+  // `access` does without the capabilities that `exec` will drop.
+  const bool has_module =
+      (opened >= 0 || opened == -EMFILE) && sys(SYS_access, job.module, R_OK) == 0;
   if (job.changes_behaviour) report_if_unreached(job.loader, call, has_module);
   if (!has_module) {
     if (names_module) exec_with(nullptr, call, count);

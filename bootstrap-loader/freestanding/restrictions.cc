@@ -1,6 +1,8 @@
 // Reads the lines NAME:<tab>NUMBER of /proc/self/status.
 #include "bootstrap-loader/freestanding/restrictions.h"
 
+#include <sys/resource.h>
+
 #include "bootstrap-loader/freestanding/system.h"
 
 namespace omos::bare {
@@ -27,6 +29,18 @@ Restrictions Restrictions::of_this_process() {
     }
     if (size != sizeof buffer) return found;
   }
+}
+
+uint64_t surroundings(const Restrictions& restrictions) {
+  struct Caller {
+    using Calls [[maybe_unused]] = BareCalls;
+  };
+  const launch::RootIdentity root = root_identity(Caller());
+  uint64_t sum = restrictions.has_no_new_privileges ? 1 : 0;
+  const auto add = [&](auto... numbers) { ((sum = sum * 0x100000001b3 + numbers), ...); };
+  add(sys(SYS_geteuid), root.mount, root.device, root.inode, status_of("/proc/self/ns/pid").st_ino,
+      sys(SYS_getpriority, PRIO_PROCESS, 0), sys(SYS_sched_getscheduler, 0));
+  return sum;
 }
 
 }  // namespace omos::bare

@@ -4,8 +4,6 @@
 
 #include <cstdint>
 
-#include "proto/user_paths.h"
-
 namespace omos::bare {
 
 struct Restrictions {
@@ -18,13 +16,8 @@ struct Restrictions {
   uint64_t filters = 0;  // of seccomp; before Linux 5.9, only its mode
 };
 
-// Sums up what a daemon inherits from the process that starts it, and must share with a job.
-inline uint64_t surroundings(uid_t user, const launch::RootIdentity& root,
-                             const Restrictions& restrictions) {
-  uint64_t sum = restrictions.has_no_new_privileges ? 1 : 0;
-  for (const uint64_t number : {uint64_t{user}, root.mount, root.device, root.inode})
-    sum = sum * 0x100000001b3 + number;
-  return sum;
-}
+// Sums up what a daemon inherits from the process that starts it, and must share with a job: the
+// user, the root folder, the PID namespace, the priority, and whether it is in a sandbox.
+uint64_t surroundings(const Restrictions& restrictions);
 
 }  // namespace omos::bare

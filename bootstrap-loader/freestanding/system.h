@@ -2,6 +2,7 @@
 #pragma once
 
 #include <fcntl.h>
+#include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
 
@@ -64,6 +65,12 @@ inline bool exists(const char* path) { return status_of(path).st_mode != 0; }
 
 // A folder's path may lead elsewhere after a mount, or nowhere for lack of permission.
 inline bool is_working_folder(const char* path) { return is_same_file(path, "."); }
+
+[[gnu::noinline]] inline uint64_t limit_of(int resource) {
+  rlimit limit = {RLIM_INFINITY, RLIM_INFINITY};
+  sys(SYS_prlimit64, 0, resource, 0, &limit);
+  return limit.rlim_cur;
+}
 
 inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
 

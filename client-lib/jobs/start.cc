@@ -39,8 +39,7 @@ namespace {
 }  // namespace
 
 void become_job(const Job& job, const VariableChanges& variables) {
-  for (const auto& [name, value] : variables)
-    value ? ::setenv(name.c_str(), value->c_str(), 1) : ::unsetenv(name.c_str());
+  change_variables(variables);
   if (!job.blueprint.empty() || (variables.empty() && !job.children)) exec_loader(job);
   const std::vector<char*> arguments = exec_array(job.command);
   // A script sees the path as $0.

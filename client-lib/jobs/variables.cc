@@ -1,9 +1,14 @@
 // Writes a job's settings, and edits LD_AUDIT.
 #include "client-lib/jobs/variables.h"
 
+#include <fcntl.h>
+#include <sched.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <array>
 #include <cctype>
+#include <tuple>
 
 #include "base/digest.h"
 #include "base/error.h"
@@ -46,6 +51,29 @@ std::string daemon_settings() {
   return text;
 }
 
+// The kernel does not tell who adopts orphans, so this makes one and asks it.
+pid_t find_reaper() {
+  std::array<int, 2> ends{};
+  if (::pipe2(ends.data(), O_CLOEXEC) != 0) return 1;
+  const Fd reader(ends[0]);
+  std::array<pid_t, 2> orphan_and_reaper{0, 1};
+  const pid_t child = ::fork();
+  if (child == 0) {
+    if (const pid_t parent = ::getpid(); ::fork() == 0) {
+      while (::getppid() == parent) ::sched_yield();
+      orphan_and_reaper = {::getpid(), ::getppid()};
+      std::ignore = ::write(ends[1], &orphan_and_reaper, sizeof orphan_and_reaper);
+    }
+    ::_exit(0);
+  }
+  ::close(ends[1]);
+  if (child > 0) ::waitpid(child, nullptr, 0);
+  std::ignore = ::read(reader.get(), &orphan_and_reaper, sizeof orphan_and_reaper);
+  const auto [orphan, reaper] = orphan_and_reaper;
+  if (orphan != 0 && reaper == ::getpid()) ::waitpid(orphan, nullptr, 0);
+  return reaper;
+}
+
 // ld.so splits LD_AUDIT at colons, expands `$` and knows no quoting. So under such a prefix the
 // module goes by a link beside `address`, in a folder of the user's own.
 std::string module_of(const Job& job, const std::string& address) {
@@ -84,15 +112,18 @@ VariableChanges job_variables(const Job& job) {
   std::string settings = job.changes_behaviour ? job::mode_changed : job::mode_faster;
   if (!job.followed.empty()) settings += setting(job::blueprint, job.followed);
   for (const std::string& pattern : job.exceptions) settings += setting(job::exception, pattern);
+  const bare::Restrictions restrictions = bare::Restrictions::of_this_process();
+  if (restrictions.is_traced) settings += setting(job::traced, "1");
   if (!job.private_daemon) {
-    const uint64_t origin = bare::surroundings(bare::LibcCaller::user(), own_root_identity(),
-                                               bare::Restrictions::of_this_process());
-    settings += setting(job::origin, fmt::format("{:x}", origin)) + daemon_settings();
+    settings += setting(job::origin, fmt::format("{:x}", bare::surroundings(restrictions))) +
+                setting(job::reaper, std::to_string(find_reaper())) + daemon_settings();
   }
   return variables_for(job, settings, launch_socket_path());
 }
 
 VariableChanges profile_variables(const Job& job, const std::string& log) {
+  if (!other_modules().empty())
+    throw Error(Status::failed, "profile cannot work beside another audit module; unset LD_AUDIT");
   return variables_for(job, job::mode_profile, log);
 }
 
@@ -100,6 +131,11 @@ VariableChanges variables_without_job() {
   const std::vector<std::string> modules = other_modules();
   return {{job::audit_variable, modules.empty() ? std::nullopt : std::optional(join(modules, ":"))},
           {job::settings_variable, std::nullopt}};
+}
+
+void change_variables(const VariableChanges& changes) {
+  for (const auto& [name, value] : changes)
+    value ? ::setenv(name.c_str(), value->c_str(), 1) : ::unsetenv(name.c_str());
 }
 
 }  // namespace omos

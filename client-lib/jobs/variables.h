@@ -21,4 +21,7 @@ VariableChanges profile_variables(const Job& job, const std::string& log);
 
 VariableChanges variables_without_job();
 
+// In this process.
+void change_variables(const VariableChanges& changes);
+
 }  // namespace omos

@@ -8,6 +8,7 @@
 #include "base/files.h"
 #include "base/process.h"
 #include "base/text.h"
+#include "client-lib/jobs/variables.h"
 #include "client-lib/omosctl/images.h"
 #include "client-lib/omosctl/output.h"
 #include "client-lib/omosctl/programs.h"
@@ -102,6 +103,7 @@ void print_result(const control::BenchReport& result) {
 }  // namespace
 
 int bench_command(const CommandCall& call) {
+  change_variables(variables_without_job());  // or execve would get the image too
   int runs = call.count("--runs", 0);
   const LoaderCall launch = launch_of(call);
   std::optional<Wrapper> wrapper = read_wrapper(launch.program);

@@ -52,7 +52,8 @@ constexpr SubcommandOption with{
 constexpr SubcommandOption except{
     "--except", "PATTERN",
     "Run the programs whose path matches natively; their children stay in the job. "
-    "It is a regular expression, or a shell pattern if it starts with *. May be repeated"};
+    "It is a regular expression, or a shell pattern if * starts it or follows a slash. May be "
+    "repeated"};
 constexpr SubcommandOption into{"--into", "DIR",
                                 "The folder of wrappers (default ~/.local/share/omos/bin)"};
 

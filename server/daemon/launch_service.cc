@@ -87,9 +87,17 @@ bool retract_hit(LaunchRecords& records, const std::string& file) {
   return true;
 }
 
+// The loader has had the kernel execute the program, so ld.so has started, as it does in a job.
+void discount_second_exec(LaunchRecords& records, const std::string& file) {
+  LastLaunch& last = last_launch_of(records, file);
+  if (const LoadedEntryPtr loaded = last.served.lock()) {
+    last.saving_ns = loaded->entry.saving_in_job_ns;
+    records.saved_ns -= loaded->entry.saving_ns - last.saving_ns;
+  }
+}
+
 // The loader sends only a reason. If the daemon gave that reason itself, its message is kept.
 void record_fallback(LaunchRecords& records, const std::string& file, Reason reason) {
-  if (reason == Reason::other_root) retract_hit(records, file);
   ++records.fallbacks.at(static_cast<size_t>(reason));
   LastLaunch& last = last_launch_of(records, file);
   if (last.reason != reason) last = {.reason = reason};
@@ -140,6 +148,7 @@ class LaunchConnection : public Connection {
     const std::vector<std::string> patterns = take_except_patterns(settings);
     if (request.verb == launch::Verb::fell_back) {
       if (static_cast<size_t>(request.reason) >= reason_names.size()) fail("unknown reason");
+      if ((request.flags & launch::counted) != 0) retract_hit(daemon_.launches, settings.file);
       record_fallback(daemon_.launches, settings.file, request.reason);
       return close();
     }
@@ -179,6 +188,8 @@ class LaunchConnection : public Connection {
     if (!in_job && makes_way_for(request.root)) return;
     const bool lost_its_hit = rechecks && retract_hit(daemon_.launches, settings.file);
     if (lost_its_hit && counted_.counter == &daemon_.launches.hits) counted_ = {};
+    if ((request.flags & launch::counted) != 0 && !rechecks && !query_)
+      discount_second_exec(daemon_.launches, settings.file);
     is_counted_here_ |= lost_its_hit || (request.flags & launch::counted) == 0;
 
     const ImageQueryPtr query =

@@ -155,7 +155,9 @@ def main():
         for label, timing in zip((name, f"{name}, other"), timings):
             native, warm, cold = timing.samples()
             counts = timing.hits, timing.fallbacks
-            rows.append([label, native, warm, ratio(native, warm), *counts, cold, ratio(native, cold)])
+            rows.append(
+                [label, native, warm, ratio(native, warm), *counts, cold, ratio(native, cold)]
+            )
     print_table(
         ["Job", "Native, ms", "Warm, ms", "Ratio", "Hits", "Fallbacks", "Cold, ms", "Ratio"], rows
     )

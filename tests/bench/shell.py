@@ -10,15 +10,21 @@ from measure import interleave, parse_options, print_goal, print_machine, print_
 from probes import rust_compiler
 
 GOAL = 0.98
-HEADERS = "fcntl.h limits.h locale.h netdb.h poll.h stddef.h sys/ioctl.h sys/time.h termios.h absent.h"
-FUNCTIONS = "dup2 getcwd memmove mkdir mkstemp realpath setenv strdup strerror strtol strlcat absent"
+HEADERS = (
+    "fcntl.h limits.h locale.h netdb.h poll.h stddef.h sys/ioctl.h sys/time.h termios.h absent.h"
+)
+FUNCTIONS = (
+    "dup2 getcwd memmove mkdir mkstemp realpath setenv strdup strerror strtol strlcat absent"
+)
 
 
 def autoconf(box, size):
     units = [f"part{index}" for index in range(size)]
     for unit in units:
         box.write(f"source/{unit}.c", f'#include "config.h"\nint {unit}(void) {{ return 0; }}\n')
-        box.write(f"source/check_{unit}.c", f"int {unit}(void);\nint main() {{ return {unit}(); }}\n")
+        box.write(
+            f"source/check_{unit}.c", f"int {unit}(void);\nint main() {{ return {unit}(); }}\n"
+        )
     box.write(
         "source/configure.ac",
         "AC_INIT([parts], [1])\nAM_INIT_AUTOMAKE([foreign])\nAC_PROG_CC\nLT_INIT\n"

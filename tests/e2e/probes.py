@@ -54,7 +54,9 @@ def rust_compiler(box):
     rustc = shutil.which("rustc") or skip("rustc is not installed")
     home = {"RUSTUP_HOME": os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup"))}
     found = box.run(rustc, "--print", "sysroot", env=home, status=None)
-    return skip("rustc has no toolchain") if found.returncode else f"{found.stdout.strip()}/bin/rustc"
+    return (
+        skip("rustc has no toolchain") if found.returncode else f"{found.stdout.strip()}/bin/rustc"
+    )
 
 
 def confinement(box, call, error):

@@ -1,7 +1,6 @@
 """Bad inputs give a cause and a status; programs that can have no image still run."""
 
 import os
-import shutil
 import struct
 
 import pytest

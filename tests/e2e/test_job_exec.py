@@ -143,7 +143,9 @@ def test_a_filter_that_the_job_began_with_keeps_the_images(job):
 
 def test_a_preloaded_library_sees_each_exec(job):
     guard = job.compile("int fexecve() { return -1; } int execve() { return -1; }", "guard.so")
-    body = 'fexecve(open("witness", O_RDONLY), argv, envp); execve("witness", argv, envp); puts("no");'
+    body = (
+        'fexecve(open("witness", O_RDONLY), argv, envp); execve("witness", argv, envp); puts("no");'
+    )
     program = probe(job, main_of(body), "guarded")
     for env in ({}, LAX):
         assert same_in_job(job, "env", f"LD_PRELOAD={guard}", program, env=env).stdout == "no\n"
@@ -170,8 +172,13 @@ def test_the_job_goes_on_below_fakeroot(user_box):
 
 def test_a_32_bit_child_prints_nothing(job):
     libc = require("/usr/lib32/libc.so.6")
-    large = job.compile('__thread __attribute__((tls_model("initial-exec"))) char large[99999];'
-                        "int touch(void) { return ++large[9]; }", "large.so", "-m32", "-nostdlib")
+    large = job.compile(
+        '__thread __attribute__((tls_model("initial-exec"))) char large[99999];'
+        "int touch(void) { return ++large[9]; }",
+        "large.so",
+        "-m32",
+        "-nostdlib",
+    )
     source = "int touch(void); void exit(int); void _start(void) { exit(touch() + 6); }"
     program = job.compile(source, "narrow", "-m32", "-nostdlib", large, libc)
     try:
@@ -182,6 +189,55 @@ def test_a_32_bit_child_prints_nothing(job):
     job.write("narrow-script", f"#!{program} word\n", 0o755)
     assert same_in_job(job, "./narrow-script").returncode == 7
     assert "GNU C Library" in same_in_job(job, "/usr/lib32/ld-linux.so.2", libc).stdout
+
+
+def test_a_32_bit_program_stays_under_its_emulator(job):
+    source = """void exit(int);
+        void _start(void) { int model = 1; asm("cpuid" : "+a"(model) :: "ebx", "ecx", "edx"); exit(model); }"""
+    program = job.compile(source, "model", "-m32", "-nostdlib", require("/usr/lib32/libc.so.6"))
+    emulated = same_in_job(job, require("qemu-i386"), "-cpu", "pentium3", program, env=LAX)
+    assert emulated.returncode == 0x73
+
+
+def test_a_small_stack_limit_suffices_as_natively(job):
+    program = probe(job, main_of(""), "shallow", "-lm", "-znow")
+    job.ctl("build", program)
+    # Without randomisation, the stack's start is the same in each run.
+    limited = require("setarch"), "-R", require("prlimit")
+    sizes = [f"--stack={pages * 4096}" for pages in range(3, 14)]
+    enough = [
+        size for size in sizes if job.run(*limited, size, program, status=None).returncode == 0
+    ]
+    assert len(enough) > 8
+    for size in enough[1:]:
+        job.ctl(*JOB, *limited, size, program, env=LAX)
+
+
+def test_a_program_with_its_own_ld_so_runs_natively(job):
+    program = witness(job, "foreign", f"-Wl,-I,{shutil.copy(LD_SO, job.dir / 'ld.copy')}")
+    followed = job.ctl("run", "--follow", "--with", "(fake-time 0)", "env", program)
+    assert followed.stderr == f"omos: {program} runs without the job's blueprints\nnative\n"
+    assert job.ctl(*JOB, program).stderr == f"omos: {program} runs without an image\nnative\n"
+
+
+def test_nothing_is_printed_for_a_user_who_cannot_read_the_module(box):
+    if os.geteuid() != 0:
+        skip("only root can drop privilege")
+    prefix = shutil.copytree(box.prefix, box.dir / "prefix", symlinks=True)
+    command = prefix / "bin/omosctl", *JOB, require("setpriv"), "--reuid", "65534", "/bin/true"
+    for env in (LAX, {}):
+        assert box.run(*command, env=env).stderr == ""
+
+
+def test_the_last_preload_counts(job):
+    library = require("/usr/lib/x86_64-linux-gnu/libjemalloc.so.2")
+    body = """char *twice[] = {"LD_PRELOAD=", argv[1], 0, 0, 0}, **next = twice + 2;
+        for (; *envp; envp++) if (!strncmp(*envp, "LD_AUDIT=", 9)) *next++ = *envp;
+        execle("/bin/echo", "echo", "hi", NULL, twice);"""
+    assert (
+        same_in_job(job, probe(job, main_of(body), "twice"), f"LD_PRELOAD={library}").stdout
+        == "hi\n"
+    )
 
 
 def test_a_set_uid_child_prints_nothing(user_box):
@@ -195,7 +251,10 @@ def test_a_set_uid_child_prints_nothing(user_box):
 CHROOTS = {
     "coreutils": ["chroot", "root", "/echo", "inside"],
     "copied environment": [
-        "python3", "-c", "import os; os.chroot('root'); os.execve('/echo', ['echo', 'inside'], os.environ)"],
+        "python3",
+        "-c",
+        "import os; os.chroot('root'); os.execve('/echo', ['echo', 'inside'], os.environ)",
+    ],
     "spawn": ["perl", "-e", "chroot 'root'; system '/echo', 'inside'"],
 }
 
@@ -205,7 +264,11 @@ CHROOTS = {
 def test_nothing_is_printed_after_chroot(job, way, env):
     if os.geteuid() != 0:
         skip("chroot needs root")
-    for file, name in ((LD_SO, LD_SO), ("/lib/x86_64-linux-gnu/libc.so.6",) * 2, ("/bin/echo", "/echo")):
+    for file, name in (
+        (LD_SO, LD_SO),
+        ("/lib/x86_64-linux-gnu/libc.so.6",) * 2,
+        ("/bin/echo", "/echo"),
+    ):
         (job.dir / f"root{name}").parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, job.dir / f"root{name}")
     program, *arguments = CHROOTS[way]
@@ -237,16 +300,22 @@ def test_large_static_tls_starts_in_every_state(box, kind):
     command = with_large_tls(box, kind)
     native = same_in_job(box, *command, env=LAX).stdout
     assert native
-    as_command = [*command[:2], LD_SO, "/bin/echo", "hi"] if kind == "jemalloc" else [LD_SO, *command]
+    as_command = (
+        [*command[:2], LD_SO, "/bin/echo", "hi"] if kind == "jemalloc" else [LD_SO, *command]
+    )
     same_in_job(box, *as_command, env=LAX)
 
     debugger = require("gdb"), "-q", "-nx", "-batch", "-ex", "run", "--args"
-    debugged = box.ctl(*JOB, *debugger, *command, env=LAX | {"ASAN_OPTIONS": "detect_leaks=0"}, status=None)
+    debugged = box.ctl(
+        *JOB, *debugger, *command, env=LAX | {"ASAN_OPTIONS": "detect_leaks=0"}, status=None
+    )
     assert native in debugged.stdout or kind == "leak"  # whose check refuses a tracer
     assert "static TLS" not in debugged.stdout + debugged.stderr
 
     no_daemon = 'eval "$(omosctl env)" && exec "$@"'
-    served = box.run("sh", "-c", no_daemon, "sh", *command, env=LAX | {"OMOS_SOCKET": "/dev/null/s"})
+    served = box.run(
+        "sh", "-c", no_daemon, "sh", *command, env=LAX | {"OMOS_SOCKET": "/dev/null/s"}
+    )
     assert (served.stdout, served.stderr) == (native, "")
 
 
@@ -273,6 +342,8 @@ def test_valgrind_finds_no_fault_of_ours(job):
     [
         [LD_SO, "--argv0", "", "--library-path", "/absent", "/bin/sh", "-c", 'echo "[$0]"'],
         [LD_SO, "--argv0", "name", "/usr/bin/ls"],
+        ["bash", "-c", f"exec -a -name {LD_SO} /bin/ls -d /; "],
+        ["bash", "-c", f"exec -a '' {LD_SO} /bin/ls -d /; "],
         [LD_SO, "--verify", "/bin/ls"],
         ["sh", "-c", "ldd -r /bin/ls /usr/lib/x86_64-linux-gnu/libm.so.6 | cut -d'(' -f1"],
         ["sh", "-c", "LD_SHOW_AUXV=1 ls -d / | cut -d: -f1"],
@@ -288,6 +359,8 @@ def test_another_audit_module_runs_once(job):
     for modules in (f"$LD_AUDIT:{audit}", f"{audit}:$LD_AUDIT"):
         result = job.ctl(*JOB, "sh", "-c", f"LD_AUDIT={modules} ./witness", env=LAX)
         assert (result.stdout, result.stderr) == ("audit ", "native\n")
+    for command in (("run", "--follow", "--with", "(fake-time 0)"), ("profile",)):
+        assert "LD_AUDIT" in job.ctl(*command, "true", env={"LD_AUDIT": audit}, status=125).stderr
 
 
 def test_opening_the_module_later_does_nothing(job):

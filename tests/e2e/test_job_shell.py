@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 from harness import require, skip, wait_until
-from probes import witness
+from probes import main_of, probe, witness
 
 LAX = {"OMOS_STRICT": None}
 SHELLS = {
@@ -43,18 +43,36 @@ def test_env_begins_and_ends_a_job(shared_box, kind):
     (shell, *options), line = SHELLS[kind]
     witness(box)
     on, off = line.format(""), line.format("--off")
-    steps = [off, "./witness", on, "./witness", "env >once", on, "env >twice", off, "./witness", "env >off"]
+    steps = [
+        off,
+        "./witness",
+        on,
+        "./witness",
+        "env >once",
+        on,
+        "env >twice",
+        off,
+        "./witness",
+        "env >off",
+    ]
     assert box.run(require(shell), *options, "\n".join(steps)).stderr == "native\nimage\nnative\n"
-    once, twice, after = (sorted((box.dir / name).read_text().splitlines()) for name in ("once", "twice", "off"))
+    once, twice, after = (
+        sorted((box.dir / name).read_text().splitlines()) for name in ("once", "twice", "off")
+    )
     assert once == twice
-    assert [line.partition("=")[0] for line in once if line not in after] == ["LD_AUDIT", "OMOS_JOB"]
+    assert [line.partition("=")[0] for line in once if line not in after] == [
+        "LD_AUDIT",
+        "OMOS_JOB",
+    ]
 
 
 @pytest.mark.parametrize("kind", SHELLS)
 def test_env_keeps_text_as_text_and_other_modules(box, kind):
     (shell, *options), line = SHELLS[kind]
-    name = "it's a \\ `b` $c !d \"e\";.so"
-    other = str(box.compile("int la_version(void) { return 0; }", "other.so").rename(box.dir / name))
+    name = 'it\'s a \\ `b` $c !d "e";.so'
+    other = str(
+        box.compile("int la_version(void) { return 0; }", "other.so").rename(box.dir / name)
+    )
     steps = [line.format(""), "printenv LD_AUDIT", line.format("--off"), "printenv LD_AUDIT"]
     env = LAX | {"LD_AUDIT": other, "OMOS_CACHE_DIR": box.dir / name.replace(" ", "\n")}
     on, off = box.run(require(shell), *options, "\n".join(steps), env=env).stdout.splitlines()
@@ -63,7 +81,11 @@ def test_env_keeps_text_as_text_and_other_modules(box, kind):
 
 
 def test_env_refuses_mistakes_and_prints_nothing_then(box):
-    for options, word in (("--shell cmd", "fish"), ("--except (", "("), ("--off --except x", "--off")):
+    for options, word in (
+        ("--shell cmd", "fish"),
+        ("--except (", "("),
+        ("--off --except x", "--off"),
+    ):
         result = box.ctl("env", *options.split(), status=125)
         assert result.stdout == "" and word in result.stderr
     assert box.daemon_pids() == []
@@ -122,13 +144,34 @@ def test_only_one_program_waits_for_a_daemon_that_hangs(box):
     shell.await_image()
 
 
-def test_no_daemon_starts_from_other_surroundings(box):
+@pytest.mark.parametrize("change", ["setpriv --no-new-privs", "nice -n 19", "chrt --idle 0"])
+def test_no_daemon_starts_from_other_surroundings(box, change):
+    require(change.split()[0])
     witness(box)
     shell = Shell(box, env=LAX)
-    # With OMOS_DISABLE, setpriv itself starts none.
-    sandbox = f"OMOS_DISABLE=1 {require('setpriv')} --no-new-privs env -u OMOS_DISABLE"
-    assert shell.run(f"{sandbox} ./witness") == "native\n"
+    # With OMOS_DISABLE, the first program itself starts none.
+    assert shell.run(f"OMOS_DISABLE=1 {change} env -u OMOS_DISABLE ./witness") == "native\n"
     assert box.daemon_pids() == [] and os.listdir(box.socket.parent) == []
+
+
+def test_no_daemon_starts_below_a_parent_that_would_wait_for_it(box):
+    witness(box)
+    body = """int prctl(int, ...);
+        prctl(36 /* PR_SET_CHILD_SUBREAPER */, 1);
+        if (fork() == 0) execl("./witness", "witness", NULL);
+        while (wait(NULL) > 0) continue;"""
+    probe(box, main_of(body), "reaper")
+    shell = Shell(box, env=LAX | {"OMOS_SOCKET": box.socket.parent / "two/levels/socket"})
+    assert shell.run("timeout 60 ./reaper || echo hung") == "native\n"
+    assert box.daemon_pids() == []
+    shell.await_image()
+
+
+def test_bench_times_execve_outside_the_job(box):
+    witness(box)
+    Shell(box).run("omosctl bench --runs 10 ./witness")
+    inside = box.ctl_json("stats", "--zero")["this_daemon"]["hits"]
+    assert 10 <= inside < 20
 
 
 def test_a_shell_survives_a_full_disk(box):

@@ -8,7 +8,7 @@ import shutil
 import signal
 
 import pytest
-from harness import Sandbox, require, skip, wait_until
+from harness import Sandbox, require, skip, tracer, wait_until
 from probes import witness
 
 LAX = {"OMOS_STRICT": None}
@@ -144,15 +144,26 @@ def test_a_job_that_changes_behaviour_is_not_ended_by_a_profile_script(job):
         assert job.ctl(*FOLLOW, "sh", "-c", script).stdout == "2001\n"
 
 
+def test_a_tracer_around_a_job_sees_its_blueprints_at_work(job):
+    result = job.run(
+        *tracer("-fo", "/dev/null"), job.omosctl, *FOLLOW, "sh", "-c", "date -u +%Y; :"
+    )
+    assert (result.stdout, result.stderr) == ("2001\n", "")
+
+
 def test_excepted_programs_run_natively_and_pass_the_job_on(job):
     witness(job, "parent", body='system("./witness >/dev/null");')
-    for pattern in ("/parent$", "*/pa?ent"):
+    for pattern in ("/parent$", "*/pa?ent", "/*/work/par*"):
         result = job.ctl("run", "--children", "--except", pattern, "./parent")
         assert result.stderr == "native\nimage\n"
     script = "date -u +%Y; env -i date -u +%Y"
     assert job.ctl(*FOLLOW, "--except", "/(env|sh)$", "sh", "-c", script).stdout == "2001\n" * 2
     assert "2001" not in job.ctl(*FOLLOW, "--except", "/date$", "sh", "-c", script).stdout
-    assert "(" in job.ctl("run", "--children", "--except", "(", "true", status=125).stderr
+    for pattern in ("(", "g++", "git, sed", '["git","sed"]', "*git */sed"):
+        assert (
+            "bad pattern"
+            in job.ctl("run", "--children", "--except", pattern, "true", status=125).stderr
+        )
     assert "--children" in job.ctl("run", "--except", "x", "true", status=125).stderr
 
 
@@ -267,7 +278,7 @@ def test_a_build_tree_is_the_same(job):
 
 
 def test_profile_prints_a_table_and_keeps_the_status(job):
-    result = job.ctl("profile", "sh", "-c", "/bin/true; /bin/true; exit 3", status=3)
+    result = job.ctl("profile", "sh", "-c", "/bin/true; cd /bin; ./true; exit 3", status=3)
     assert re.search(r"^ +2 +[\d.]+ +[\d.]+ +/usr/bin/true$", result.stdout, re.MULTILINE)
     assert "3 starts of 2 " in result.stdout
 

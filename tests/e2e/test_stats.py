@@ -64,7 +64,9 @@ def test_the_second_half_of_a_launch_is_not_counted_again(box):
     before = counts_in(box.ctl_json("stats"))
     assert ask(box, request(program, COUNTED))[0] == IMAGE
     assert ask(box, request(TRUE, COUNTED | IN_JOB))[0] == rig.MISS
-    assert counts_in(box.ctl_json("stats")) == before
+    after = counts_in(box.ctl_json("stats"))
+    assert after.pop("saved_seconds") < before["saved_seconds"]  # by the second exec
+    assert after.items() <= before.items()
     # Its hit is taken back if an input turns out to differ, and the new answer counts instead.
     assert ask(box, request(program, COUNTED | rig.RECHECK))[0] == IMAGE
     assert counts_in(box.ctl_json("stats")) == before

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 
 import pytest
-from harness import quoted, require, skip
+from harness import quoted, require, skip, tracer, wait_until
 from probes import go_build, main_of, probe, witness
 
 LAX = {"OMOS_STRICT": None}
@@ -64,6 +64,11 @@ def test_the_launch_counts_once_and_show_says_why(box):
     box.ctl("build", program)
     box.launch(program)
     assert box.ctl_json("stats")["hits"] == 1
+    limited = require("prlimit"), "--as=100000000"
+    for around in (tracer("-o", "/dev/null"), limited):
+        assert box.run(*around, box.omos, program, env=LAX).stderr == "native\n"
+    wait_until(lambda: box.ctl_json("stats")["fallbacks"] == 2)
+    assert box.ctl_json("stats")["hits"] == 1
     assert "so the kernel executes the program" in box.ctl("show", program).stdout
 
 
@@ -79,6 +84,18 @@ def test_no_variable_or_descriptor_is_left(shared_box, form):
     program = witness(shared_box, body=RAW + body)
     shared_box.ctl("wrap", *form, program, "--into", "bin")
     assert shared_box.run("bin/witness").stdout == shared_box.run(program).stdout
+
+
+def test_a_program_that_has_turned_static_gets_no_variable(shared_box):
+    box = shared_box
+    for folder, flags in (("old", []), ("new", ["-static"])):
+        probe(box, main_of(RAW + 'return getenv("LD_AUDIT") != NULL;'), f"{folder}/program", *flags)
+    (box.dir / "current").symlink_to("old")
+    script = box.blueprint(quoted(box.dir / "current/program"))
+    box.run(script)
+    box.run("ln", "-sfn", "new", "current")
+    box.run(script, env=LAX)
+    box.run(script, status=126)
 
 
 def test_its_own_file_stays_after_it_is_replaced(shared_box):
@@ -112,7 +129,7 @@ def test_a_go_library_finds_the_program(shared_box):
 
 def test_each_program_of_a_multiplex_finds_itself(shared_box):
     one, two = (witness(shared_box, name, body=RAW + "puts(argv[1]);") for name in ("one", "two"))
-    script = shared_box.blueprint(f'(multiplex {quoted(one)} {quoted(two)})')
+    script = shared_box.blueprint(f"(multiplex {quoted(one)} {quoted(two)})")
     result = shared_box.run(script, "two", "word")
     assert (result.stdout, result.stderr) == (f"{two}\nword\n", "image\n")
 
@@ -131,7 +148,8 @@ def test_landlock_judges_the_program(shared_box, text):
 
 
 @pytest.mark.parametrize(
-    ("file", "name"), [("module/apparmor/parameters/enabled", "AppArmor"), ("fs/selinux/enforce", "SELinux")]
+    ("file", "name"),
+    [("module/apparmor/parameters/enabled", "AppArmor"), ("fs/selinux/enforce", "SELinux")],
 )
 def test_a_security_module_gets_to_see_the_program(box, file, name):
     unshare = require("unshare"), "--mount", "--map-root-user"

@@ -80,6 +80,17 @@ inline long call_after_vfork(void (*function)(Argument&), Argument& argument) {
   __builtin_unreachable();
 }
 
+// Gives up all frames below `stack`, and calls `function` with it and two more arguments.
+template <typename Pointer>
+[[noreturn]] inline void call_from_top(void (*function)(uint64_t*, Pointer, bool), uint64_t* stack,
+                                       Pointer pointer, bool flag) {
+  asm volatile("mov %%rdi, %%rsp\n call *%0"
+               :
+               : "a"(function), "D"(stack), "S"(pointer), "d"(int{flag})
+               : "memory");
+  __builtin_unreachable();
+}
+
 inline uint64_t cycle_count() { return __builtin_ia32_rdtsc(); }
 
 // How glibc hides a function pointer that it keeps in writable memory.

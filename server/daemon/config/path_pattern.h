@@ -10,8 +10,9 @@ class RE2;
 
 namespace omos {
 
-// A regular expression, which is searched for in a path: "/cc1(plus)?$". None can start with `*`,
-// so a text that does is a shell pattern for the whole path, whose `*` crosses slashes: "*/cc1*".
+// A regular expression, which is searched for in a path: "/cc1(plus)?$". None has a use for `*` at
+// its start or behind a slash, so such a text is a shell pattern for the whole path, whose `*`
+// crosses slashes: "*/cc1*".
 class PathPattern {
  public:
   // Throws an Error that quotes the text, and says what is wrong with it.
