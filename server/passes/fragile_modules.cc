@@ -73,28 +73,43 @@ std::optional<std::string> why_code_must_not_change(const ElfModule& module) {
   return std::nullopt;
 }
 
-bool may_lock_memory(const ElfModule& module) { return imports_any(module, {"mlockall"}); }
+bool may_lock_memory(const ElfModule& module) {
+  return imports_any(module, {"mlockall"}) || (imports_any(module, {"dlsym", "dlvsym"}) &&
+                                               segments_hold(module, false, "\0mlockall\0"sv));
+}
 
 bool may_advise_on_memory(const ElfModule& module) {
   return imports_any(module, {"madvise", "posix_madvise", "process_madvise", "syscall"});
 }
 
-// A shell, which is known by its job control, sets limits for its children.
 bool may_raise_limits(const ElfModule& module) {
-  return imports_any(module, {"setrlimit", "setrlimit64", "prlimit", "prlimit64"}) &&
-         !imports_any(module, {"tcsetpgrp"});
+  return imports_any(module, {"setrlimit", "setrlimit64", "prlimit", "prlimit64"});
+}
+
+bool names_proc_file_in_parts(const ElfModule& module, std::string_view name) {
+  const auto holds = [&](std::string_view text) { return segments_hold(module, false, text); };
+  // A compiler copies a short string as immediates: first "/proc/se", then 4 or 8 bytes more.
+  const std::string second_word = fmt::format("lf/{}", name);
+  if (holds("/proc/se") && holds(second_word.substr(0, 4)) &&
+      !holds(fmt::format("self/{}", name.front())))
+    return true;
+  // The components of a path, as in path("/proc") / "self" / name.
+  return (holds("/proc/self\0"sv) || (holds("/proc\0"sv) && holds("\0self\0"sv))) &&
+         holds(fmt::format("{0}{1}{0}", '\0', name));
 }
 
 MapsUse use_of_own_maps(const ElfModule& module) {
   if (module.soname() == "libc.so.6") return MapsUse::nothing;  // but the stack
   const std::vector<std::string_view> texts = texts_before_maps(module);
+  const auto names_self = [](std::string_view text) { return text.ends_with("elf"); };
+  if (std::ranges::none_of(texts, names_self) && names_proc_file_in_parts(module, "maps"))
+    return MapsUse::files;
   if (texts.empty()) return MapsUse::nothing;
   // gnulib's report of a stack overflow, as in grep and diff, too looks only for the stack.
   if (texts.size() == 1 && imports_any(module, {"sigaltstack"}) &&
       segments_hold(module, false, "program error\0"sv))
     return MapsUse::nothing;
   // A compiler may copy "/proc/self/maps" as two words, of which the second is "elf/maps".
-  const auto names_self = [](std::string_view text) { return text.ends_with("elf"); };
   // Rust's standard library is compiled so, and looks up only the executable's base address.
   if (texts.size() == 1 && names_self(texts[0]) && !texts[0].ends_with("self") &&
       segments_hold(module, false, "RUST_BACKTRACE"))

@@ -21,8 +21,11 @@ bool may_lock_memory(const ElfModule& module);
 
 // Whether it may give advice that only anonymous memory takes, such as MADV_WIPEONFORK.
 bool may_advise_on_memory(const ElfModule& module);
-// Whether it may raise RLIMIT_CORE for its own sake.
+// Whether it may raise RLIMIT_CORE.
 bool may_raise_limits(const ElfModule& module);
+
+// Whether it holds /proc/self/NAME in parts, which a search for the whole path would miss.
+bool names_proc_file_in_parts(const ElfModule& module, std::string_view name);
 
 // What a module seems to look for in its own process's /proc/PID/maps.
 enum class MapsUse { nothing, executable_header, files };

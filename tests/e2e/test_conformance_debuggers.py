@@ -101,6 +101,7 @@ __attribute__((constructor)) static void allow_core(void) {
   getrlimit(RLIMIT_CORE, &limit);
   limit.rlim_cur = limit.rlim_max;
   setrlimit(RLIMIT_CORE, &limit);
+  tcsetpgrp(-1, 0);  // shells and interpreters import this too
 }
 """
 

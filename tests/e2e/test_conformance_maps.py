@@ -117,6 +117,25 @@ def test_a_path_that_the_compiler_copies_in_words_is_noticed(shared_box):
     assert shared_box.same_as_native(program).stdout == "found"
 
 
+@pytest.mark.parametrize(
+    "declaration",
+    ['char path[] = "/proc/self/maps"', 'auto path = std::filesystem::path("/proc") / "self" / "maps"'],
+    ids=["immediates", "components"],
+)
+def test_a_path_in_parts_is_noticed(shared_box, declaration):
+    source = """#include <filesystem>
+        #include <fstream>
+        #include <iostream>
+        int main() {
+          DECLARATION;
+          std::string line;
+          for (std::ifstream maps(path); std::getline(maps, line);)
+            if (line.find("libstdc++") != line.npos) return std::cout << "found", 0;
+        }""".replace("DECLARATION", declaration)
+    program = shared_box.compile(source, "program", "-O0", "-std=c++17", lang="c++")
+    assert shared_box.same_as_native(program).stdout == "found"
+
+
 def rust_program(box, source, *flags):
     rustc = shutil.which("rustc") or skip("rustc is not installed")
     home = {"RUSTUP_HOME": os.environ.get("RUSTUP_HOME", os.path.expanduser("~/.rustup"))}

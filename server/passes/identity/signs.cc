@@ -17,6 +17,7 @@ std::optional<std::string> why_module_could_tell(const ElfModule& module) {
       if (text.substr(at).starts_with("/exe\0"sv) || text.substr(0, at).ends_with("self"))
         return "it names /proc/self/exe";
   }
+  if (names_proc_file_in_parts(module, "exe")) return "it names /proc/self/exe in parts";
   return std::nullopt;
 }
 
