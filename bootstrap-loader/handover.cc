@@ -77,8 +77,8 @@ Process replace_arguments(const Process& process, size_t first_argument, const c
 
 void assume_identity(const Process& process, const ImageMapper& image, const char* executed_path) {
   const launch::Manifest& manifest = image.manifest();
-  process.set_auxiliary(AT_PHDR, manifest.program_headers);
-  process.set_auxiliary(AT_PHNUM, manifest.program_header_count);
+  process.set_auxiliary(AT_PHDR, manifest.original_headers);
+  process.set_auxiliary(AT_PHNUM, manifest.original_header_count);
   process.set_auxiliary(AT_BASE, manifest.interpreter_base);
   process.set_auxiliary(AT_ENTRY, manifest.entry);
   if (executed_path) {
@@ -99,6 +99,9 @@ void assume_identity(const Process& process, const ImageMapper& image, const cha
   map.auxv_size = process.end_of_vectors() - address_of(process.auxiliary);
   map.exe_fd = -1;
   sys(SYS_prctl, PR_SET_MM, PR_SET_MM_MAP, &map, sizeof map);
+  // The kernel has its copy. The program itself needs the headers that ld.so used.
+  process.set_auxiliary(AT_PHDR, manifest.program_headers);
+  process.set_auxiliary(AT_PHNUM, manifest.program_header_count);
 }
 
 void enter(const Process& process, const launch::Manifest& manifest, bool traps) {

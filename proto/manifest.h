@@ -22,7 +22,7 @@ enum ManifestFlag : uint32_t {
   // The program could tell that the kernel executed the loader, or the kernel may have a rule for
   // its file. So the loader executes that file, and the audit module maps the image.
   needs_kernel_exec = 8,
-  may_lock_memory = 16,  // a module imports mlockall
+  may_lock_memory = 16,  // a module may call mlockall
 };
 
 struct Manifest {
@@ -35,7 +35,7 @@ struct Manifest {
   uint32_t early_core_range_count;  // the first so many, also where a core is not allowed yet
   uint32_t call_count;
   uint32_t file_count;
-  uint32_t reserved;
+  uint32_t original_header_count;  // see original_headers
   // Two NUL-terminated strings, padded to 8 bytes: argv[0], and the path for AT_EXECFN, whose last
   // part is the process's name. An empty one stands for the script as the caller named it.
   // After them, up to an empty string, come the names of variables that the image assumes unset.
@@ -55,6 +55,9 @@ struct Manifest {
   uint64_t mangled_count;
   uint64_t native_size;  // the address space that the modules take under ld.so
   uint64_t machine;      // what machine_signature gave in the build; 0 if any machine will do
+  // AT_PHDR for the kernel's copy of the auxiliary vector, which debuggers read. A view has moved
+  // its program headers, and gdb expects those of the original file.
+  uint64_t original_headers;
 };
 
 // Sums up what the kernel tells a process about the processor and about itself. It differs under an

@@ -39,6 +39,8 @@ void print_totals(const control::ImageReport& report, const control::EntrySummar
                                   entry.hits())});
   table.add({"launch", fmt::format("{} modules in {} mappings, {} words repaired",
                                    map.modules_size(), map.mappings_size(), report.fixups())});
+  if (const std::string& why = report.why_kernel_executes(); !why.empty())
+    table.add({"exec", why + ", so the kernel executes the program"});
   table.add({"passes", join(texts_of(report.passes()), ", ")});
   table.add({"code", fmt::format("{}, {}% laid out for huge pages", size_text(code),
                                  code ? report.huge_code_bytes() * 100 / code : 0)});

@@ -65,10 +65,11 @@ class Image {
   std::vector<ImageModule> modules;
   // Words that the loader writes in each process. Their captured values mean nothing.
   std::map<Address, launch::Fixup> fixups;
-  std::string identity;        // what the program must see as /proc/self/exe
-  Address runtime_state;       // for Manifest::runtime_state
-  Range vdso;                  // where it was during capture; elsewhere in each process
-  std::string derived_folder;  // for analyses that are cached by content
+  std::string identity;             // what the program must see as /proc/self/exe
+  std::string why_kernel_executes;  // empty unless launch::needs_kernel_exec
+  Address runtime_state;            // for Manifest::runtime_state
+  Range vdso;                       // where it was during capture; elsewhere in each process
+  std::string derived_folder;       // for analyses that are cached by content
   // Calls an IFUNC resolver in the captured process. The result may lie in `vdso`.
   std::function<Address(Address resolver)> resolve_ifunc;
 

@@ -1,8 +1,12 @@
 // The marks by which fragile modules are known.
 #include "server/passes/fragile_modules.h"
 
+#include <sys/syscall.h>
+
 #include <algorithm>
 #include <array>
+
+#include "server/arch/constant_calls.h"
 
 namespace omos {
 namespace {
@@ -45,21 +49,55 @@ bool segments_hold(const ElfModule& module, bool writable, std::string_view text
   });
 }
 
-// What stands in front of each "/maps" in its constants and code, up to 8 bytes of it.
-std::vector<std::string_view> texts_before_maps(const ElfModule& module) {
-  constexpr std::string_view name = "/maps";
-  std::vector<std::string_view> found;
+// A place where a module holds "/NAME".
+struct Mention {
+  bool follows_self = false;  // or "elf": a compiler may copy a path as two overlapping words
+  bool is_whole = false;      // it follows all of "self"
+  bool ends_string = false;   // Rust's strings do not end in a NUL
+};
+
+std::vector<Mention> mentions_of(const ElfModule& module, std::string_view name) {
+  const std::string wanted = fmt::format("/{}", name);
+  std::vector<Mention> found;
   for (const Elf64_Phdr& segment : module.segments()) {
     if (segment.p_type != PT_LOAD || segment.p_filesz == 0) continue;
     std::string_view rest = text_of(module.bytes_at(segment.p_vaddr, segment.p_filesz));
-    while (const void* match = ::memmem(rest.data(), rest.size(), name.data(), name.size())) {
-      const size_t offset = static_cast<const char*>(match) - rest.data();
-      const size_t size = std::min<size_t>(offset, 8);
-      found.push_back(rest.substr(offset - size, size));
-      rest.remove_prefix(offset + name.size());
+    while (const void* match = ::memmem(rest.data(), rest.size(), wanted.data(), wanted.size())) {
+      const std::string_view before(rest.data(), static_cast<const char*>(match));
+      rest.remove_prefix(before.size() + wanted.size());
+      found.push_back({before.ends_with("elf"), before.ends_with("self"), rest.starts_with('\0')});
     }
   }
   return found;
+}
+
+// Whether it holds /proc/self/NAME in parts, which a search for the whole path would miss.
+bool holds_path_in_parts(const ElfModule& module, std::string_view name) {
+  const auto holds = [&](std::string_view text) { return segments_hold(module, false, text); };
+  // A compiler copies a short string as immediates: first "/proc/se", then 4 or 8 bytes more.
+  if (holds("/proc/se") && holds(fmt::format("lf/{}", name.front())) &&
+      !holds(fmt::format("self/{}", name.front())))
+    return true;
+  // The components of a path, as in path("/proc") / "self" / name.
+  return (holds("/proc/self\0"sv) || (holds("/proc\0"sv) && holds("\0self\0"sv))) &&
+         holds(fmt::format("{0}{1}{0}", '\0', name));
+}
+
+// Whether it calls libc's `syscall` just after loading this number.
+bool makes_system_call(const ElfModule& module, uint32_t number) {
+  if (!imports_any(module, {"syscall"})) return false;
+  std::vector<uint64_t> slots;
+  for (const Elf64_Phdr& segment : module.segments())
+    if (segment.p_type == PT_LOAD && (segment.p_flags & PF_X) != 0)
+      std::ranges::copy(arch::slots_called_with(module.bytes_at(segment.p_vaddr, segment.p_filesz),
+                                                segment.p_vaddr, number),
+                        std::back_inserter(slots));
+  for (const auto table : {module.relocations(), module.plt_relocations()})
+    for (const Elf64_Rela& relocation : table)
+      if (std::ranges::count(slots, relocation.r_offset) != 0 &&
+          module.symbol(ELF64_R_SYM(relocation.r_info)).name == "syscall")
+        return true;
+  return false;
 }
 
 }  // namespace
@@ -74,8 +112,9 @@ std::optional<std::string> why_code_must_not_change(const ElfModule& module) {
 }
 
 bool may_lock_memory(const ElfModule& module) {
-  return imports_any(module, {"mlockall"}) || (imports_any(module, {"dlsym", "dlvsym"}) &&
-                                               segments_hold(module, false, "\0mlockall\0"sv));
+  return imports_any(module, {"mlockall"}) || makes_system_call(module, SYS_mlockall) ||
+         (imports_any(module, {"dlsym", "dlvsym"}) &&
+          segments_hold(module, false, "\0mlockall\0"sv));
 }
 
 bool may_advise_on_memory(const ElfModule& module) {
@@ -86,35 +125,26 @@ bool may_raise_limits(const ElfModule& module) {
   return imports_any(module, {"setrlimit", "setrlimit64", "prlimit", "prlimit64"});
 }
 
-bool names_proc_file_in_parts(const ElfModule& module, std::string_view name) {
-  const auto holds = [&](std::string_view text) { return segments_hold(module, false, text); };
-  // A compiler copies a short string as immediates: first "/proc/se", then 4 or 8 bytes more.
-  const std::string second_word = fmt::format("lf/{}", name);
-  if (holds("/proc/se") && holds(second_word.substr(0, 4)) &&
-      !holds(fmt::format("self/{}", name.front())))
-    return true;
-  // The components of a path, as in path("/proc") / "self" / name.
-  return (holds("/proc/self\0"sv) || (holds("/proc\0"sv) && holds("\0self\0"sv))) &&
-         holds(fmt::format("{0}{1}{0}", '\0', name));
+bool names_proc_file(const ElfModule& module, std::string_view name) {
+  const auto is_path = [](Mention mention) { return mention.follows_self || mention.ends_string; };
+  return std::ranges::any_of(mentions_of(module, name), is_path) ||
+         holds_path_in_parts(module, name);
 }
 
 MapsUse use_of_own_maps(const ElfModule& module) {
   if (module.soname() == "libc.so.6") return MapsUse::nothing;  // but the stack
-  const std::vector<std::string_view> texts = texts_before_maps(module);
-  const auto names_self = [](std::string_view text) { return text.ends_with("elf"); };
-  if (std::ranges::none_of(texts, names_self) && names_proc_file_in_parts(module, "maps"))
-    return MapsUse::files;
-  if (texts.empty()) return MapsUse::nothing;
+  if (!names_proc_file(module, "maps")) return MapsUse::nothing;
+  const std::vector<Mention> mentions = mentions_of(module, "maps");
   // gnulib's report of a stack overflow, as in grep and diff, too looks only for the stack.
-  if (texts.size() == 1 && imports_any(module, {"sigaltstack"}) &&
+  if (mentions.size() == 1 && imports_any(module, {"sigaltstack"}) &&
       segments_hold(module, false, "program error\0"sv))
     return MapsUse::nothing;
-  // A compiler may copy "/proc/self/maps" as two words, of which the second is "elf/maps".
-  // Rust's standard library is compiled so, and looks up only the executable's base address.
-  if (texts.size() == 1 && names_self(texts[0]) && !texts[0].ends_with("self") &&
+  // Rust's standard library copies the path in words, and looks up only the executable's base.
+  if (mentions.size() == 1 && mentions[0].follows_self && !mentions[0].is_whole &&
       segments_hold(module, false, "RUST_BACKTRACE"))
     return MapsUse::executable_header;
-  if (std::ranges::any_of(texts, names_self)) return MapsUse::files;
+  if (std::ranges::any_of(mentions, &Mention::follows_self) || holds_path_in_parts(module, "maps"))
+    return MapsUse::files;
   // The path is put together, as from "/proc/%d/maps". A debugger does so for other processes.
   const bool is_own =
       !imports_any(module, {"ptrace"}) && segments_hold(module, false, "/proc/") &&

@@ -24,8 +24,8 @@ bool may_advise_on_memory(const ElfModule& module);
 // Whether it may raise RLIMIT_CORE.
 bool may_raise_limits(const ElfModule& module);
 
-// Whether it holds /proc/self/NAME in parts, which a search for the whole path would miss.
-bool names_proc_file_in_parts(const ElfModule& module, std::string_view name);
+// Whether it seems to name /proc/PID/NAME, whole or in parts.
+bool names_proc_file(const ElfModule& module, std::string_view name);
 
 // What a module seems to look for in its own process's /proc/PID/maps.
 enum class MapsUse { nothing, executable_header, files };

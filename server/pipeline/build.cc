@@ -12,6 +12,7 @@
 #include "server/pipeline/eligibility.h"
 #include "server/pipeline/layout.h"
 #include "server/pipeline/manifest.h"
+#include "server/pipeline/original_executable.h"
 #include "server/pipeline/other_results.h"
 #include "server/pipeline/placement.h"
 #include "server/pipeline/regions.h"
@@ -37,6 +38,7 @@ class ProgramBuild {
     Capture capture = capture_split_or_whole(files_stage);
     Image& image = capture.image;
     carry_over(plan, image);
+    fill_original_debug_entry(image);
     state_.image = &image;
     finish_step("capture");
 

@@ -10,6 +10,7 @@
 #include <algorithm>
 
 #include "server/passes/fragile_modules.h"
+#include "server/pipeline/original_executable.h"
 
 namespace omos {
 namespace {
@@ -59,11 +60,11 @@ void add_program_headers(const Capture& capture, Layout& layout) {
   if (executable.elf->header().e_type != ET_DYN || executable.has_header_from_file ||
       !executable.why_mapped_from_file.empty())
     return;
-  const Address headers = capture.start.program_headers;
-  const uint64_t start = align_down(headers.value, page_size);
-  const uint64_t end =
-      align_up(headers.value + capture.start.program_header_count * sizeof(Elf64_Phdr), page_size);
-  const uint64_t protection = protection_of(*executable.elf->segment_at(headers - executable.base));
+  const Range headers = original_program_headers(capture);
+  const uint64_t start = align_down(headers.start.value, page_size);
+  const uint64_t end = align_up(headers.end.value, page_size);
+  const uint64_t protection =
+      protection_of(*executable.elf->segment_at(headers.start - executable.base));
   if ((protection & PROT_WRITE) == 0)
     layout.core_ranges.push_back({start, end - start, protection});
 }

@@ -4,6 +4,7 @@
 #include "proto/launch.h"
 #include "server/image/refusal.h"
 #include "server/passes/fragile_modules.h"
+#include "server/pipeline/original_executable.h"
 
 namespace omos {
 
@@ -27,28 +28,31 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
   for (const ImageModule& module : capture.image.modules) {
     native_size += module.span.size() + module.split_data.size();
     if (may_lock_memory(*module.elf)) flags |= launch::may_lock_memory;
-    if (module.is_left_out(Pass::identity)) flags |= launch::needs_kernel_exec;
   }
-  std::string manifest(
-      record_text(launch::Manifest{.flags = flags,
-                                   .mapping_count = count(layout.mappings),
-                                   .protection_count = count(layout.protections),
-                                   .core_range_count = count(layout.core_ranges),
-                                   .early_core_range_count = layout.early_core_range_count,
-                                   .call_count = count(capture.calls),
-                                   .file_count = count(mapped_files),
-                                   .strings_size = count(strings),
-                                   .fixup_count = count(capture.image.fixups),
-                                   .resume = capture.resume.value,
-                                   .entry = capture.start.entry.value,
-                                   .program_headers = capture.start.program_headers.value,
-                                   .program_header_count = capture.start.program_header_count,
-                                   .interpreter_base = capture.start.interpreter_base.value,
-                                   .runtime_state = capture.image.runtime_state.value,
-                                   .mangled_table = capture.mangled_table.start.value,
-                                   .mangled_count = capture.mangled_table.size() / 8,
-                                   .native_size = native_size,
-                                   .machine = capture.machine}));
+  if (!capture.image.why_kernel_executes.empty()) flags |= launch::needs_kernel_exec;
+  const Range file_headers = original_program_headers(capture);
+  std::string manifest(record_text(launch::Manifest{
+      .flags = flags,
+      .mapping_count = count(layout.mappings),
+      .protection_count = count(layout.protections),
+      .core_range_count = count(layout.core_ranges),
+      .early_core_range_count = layout.early_core_range_count,
+      .call_count = count(capture.calls),
+      .file_count = count(mapped_files),
+      .original_header_count = static_cast<uint32_t>(file_headers.size() / sizeof(Elf64_Phdr)),
+      .strings_size = count(strings),
+      .fixup_count = count(capture.image.fixups),
+      .resume = capture.resume.value,
+      .entry = capture.start.entry.value,
+      .program_headers = capture.start.program_headers.value,
+      .program_header_count = capture.start.program_header_count,
+      .interpreter_base = capture.start.interpreter_base.value,
+      .runtime_state = capture.image.runtime_state.value,
+      .mangled_table = capture.mangled_table.start.value,
+      .mangled_count = capture.mangled_table.size() / 8,
+      .native_size = native_size,
+      .machine = capture.machine,
+      .original_headers = file_headers.start.value}));
   for (const PlannedMapping& mapping : layout.mappings) {
     const uint8_t flags = (mapping.is_huge() ? launch::huge : 0) |
                           (mapping.backing == Backing::copy ? launch::copied : 0) |

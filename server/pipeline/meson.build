@@ -5,6 +5,7 @@ sources = files(
   'eligibility.cc',
   'layout.cc',
   'manifest.cc',
+  'original_executable.cc',
   'other_results.cc',
   'placement.cc',
   'platform.cc',

@@ -44,6 +44,7 @@ std::string report_image(const Program& program, const Image& image, const Layou
   control::ImageReport report;
   control::AddressMap& map = *report.mutable_map();
   map.set_executable(program.executable);
+  report.set_why_kernel_executes(image.why_kernel_executes);
   report.set_fixups(image.fixups.size());
   std::map<const ImageModule*, Range> huge;
   for (const PlannedMapping& mapping : layout.mappings) {

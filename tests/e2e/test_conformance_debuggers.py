@@ -131,6 +131,27 @@ def test_core_file_opens_after_its_image_is_evicted(box, kind, size, raises_limi
         assert f'"{name} in RELRO"' in output and f'"{name} in data"' in output
 
 
+@pytest.mark.parametrize("kind", ["-pie", "-no-pie"])
+@pytest.mark.parametrize("linker", ["-fuse-ld=bfd", "-Wl,--spare-dynamic-tags=0"])
+def test_gdb_understands_an_executable_that_an_operator_has_changed(box, kind, linker):
+    limit = highest_core_limit()
+    library = probe(box, LIBRARY, "libwork.so", "-g")
+    source = PROGRAM + "long now(void) { return time(0); }"
+    program = probe(box, source, "program", "-g", kind, linker, library)
+    script = box.blueprint(f"(fake-time 86400 {quoted(program)})")
+    require("gdb")
+    steps = steps_for("break main", "break inner", "run", "continue", "backtrace")
+    assert_backtrace(box.ctl("debug", "--batch", *steps, script, "none").stdout)
+    box.run(
+        script,
+        "crash",
+        status=-signal.SIGABRT,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_CORE, (limit, limit)),
+    )
+    box.ctl("evict", "--all")
+    assert_backtrace(gdb(box, ["backtrace"], program, *box.dir.glob("core*")))
+
+
 def test_perf_names_a_library_function(shared_box):
     library = probe(shared_box, LIBRARY, "libwork.so")
     program = probe(shared_box, PROGRAM, "program", library)

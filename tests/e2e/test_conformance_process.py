@@ -114,12 +114,12 @@ LOCKER = main_of("""
 """)
 
 
-@pytest.mark.parametrize("call", ["mlockall", '((int (*)(int))dlsym(RTLD_DEFAULT, "mlockall"))'])
+@pytest.mark.parametrize("call", ["mlockall(", '((int (*)(int))dlsym(RTLD_DEFAULT, "mlockall"))(', "syscall(SYS_mlockall, "])
 def test_padding_does_not_count_against_mlockall(user_box, call):
     box = user_box
     source = """const char filler[(2 << 20) + 4096] = {1};
         const char *lock(void) { return mlockall(MCL_CURRENT) ? strerror(errno) : "locked"; }"""
-    source = source.replace("mlockall", call)
+    source = source.replace("mlockall(", call)
     program = probe(box, LOCKER, "program", probe(box, source, "liblock.so"))
     limit = 6 * MIB
     if 0 <= resource.getrlimit(resource.RLIMIT_MEMLOCK)[1] < limit:

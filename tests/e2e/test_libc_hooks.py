@@ -14,9 +14,11 @@ SOURCE = r"""
 #include <unistd.h>
 
 #define SHOW(call) (errno = 0, n = (call), printf("%s: %ld %d\n", #call, n, n < 0 ? errno : 0))
+// As a string of its own, OMOS would see the name and have the kernel execute the program.
+#define EXE strchr((char *volatile){"_exe"}, 'e')
 // A program that held the whole path would be executed by the kernel, and need no hook.
 static char* exe_in(const char* folder) {
-  char *path, *volatile name = "exe";
+  char *path, *volatile name = EXE;
   asprintf(&path, "%s/%s", folder, name);
   return path;
 }
@@ -67,10 +69,10 @@ int main(int argc, char** argv) {
   probe(path);
   pthread_create(&thread, 0, probe, exe_in("/proc/thread-self"));
   pthread_join(thread, 0);
-  SHOW(readlinkat(open("/proc/self", O_PATH), "exe", text, sizeof text));
+  SHOW(readlinkat(open("/proc/self", O_PATH), EXE, text, sizeof text));
   sprintf(path, exe_in("/proc/%d"), getppid());
   SHOW(readlink(path, text, sizeof text));
-  SHOW(readlink("exe", text, sizeof text));
+  SHOW(readlink(EXE, text, sizeof text));
   SHOW(open(null, O_RDONLY));
   SHOW(readlink(exe_in("/proc/self"), null, 9));
   SHOW(open(exe_in("/absent"), O_RDONLY));

@@ -69,7 +69,9 @@ def test_the_launch_counts_once_and_show_says_why(box):
         assert box.run(*around, box.omos, program, env=LAX).stderr == "native\n"
     wait_until(lambda: box.ctl_json("stats")["fallbacks"] == 2)
     assert box.ctl_json("stats")["hits"] == 1
-    assert "so the kernel executes the program" in box.ctl("show", program).stdout
+    shown = box.ctl("show", program).stdout
+    assert "so the kernel executes the program" in shown and "identity leaves out" not in shown
+    assert box.ctl_json("show", program)["why_kernel_executes"] in shown.split(", so the")[0]
 
 
 @pytest.mark.parametrize("form", [[], ["--elf"]], ids=["script", "launcher"])

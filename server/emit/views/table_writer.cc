@@ -148,12 +148,25 @@ class ViewWriter {
     set_tag(DT_RELAENT, sizeof(Elf64_Rela));
   }
 
+  // gdb reads DT_DEBUG's value at the address that the original file gives it. ld.so fills the last
+  // such entry, so more of them can serve as padding.
+  void keep_debug_entry_in_place(std::vector<Elf64_Dyn>& entries) const {
+    const auto address = elf_.dynamic_entry_address(DT_DEBUG);
+    if (!address) return;
+    const size_t index = (*address - elf_.segment(PT_DYNAMIC)->p_vaddr) / sizeof(Elf64_Dyn);
+    const Elf64_Dyn debug{DT_DEBUG, {0}};
+    std::erase_if(entries, [](const Elf64_Dyn& entry) { return entry.d_tag == DT_DEBUG; });
+    entries.resize(std::max(entries.size(), index), debug);
+    entries.insert(entries.begin() + static_cast<ptrdiff_t>(index), debug);
+  }
+
   // It stays in place where it fits, because code may reach it through _DYNAMIC.
   void write_dynamic_section() {
     std::vector<Elf64_Dyn> entries;
     entries.reserve(tables_.needed.size() + dynamic_.size());
     for (const uint32_t name : tables_.needed) entries.push_back({DT_NEEDED, {name}});
     entries.insert(entries.end(), dynamic_.begin(), dynamic_.end());
+    keep_debug_entry_in_place(entries);
     std::string section = encode_dynamic_entries(entries);
     const Elf64_Phdr& old = *elf_.segment(PT_DYNAMIC);
     if (section.size() <= old.p_filesz) {

@@ -112,31 +112,29 @@ bool hides_files(const Image& image) {
   return false;
 }
 
-// Leaving a module out is the mark: see launch::needs_kernel_exec.
-void leave_to_kernel(Image& image) {
-  const auto mark = [](ImageModule& module, const std::string& reason) {
-    module.leave_out(Pass::identity, reason + ", so the kernel executes the program");
-  };
+// Empty if the loader may map the image directly.
+std::string why_kernel_must_execute(const Image& image) {
   if (const std::string name = active_security_module(); !name.empty())
-    return mark(image.modules.front(), name + " may have a rule for it");
+    return name + " may have a rule for it";
   // Only the kernel can keep a running program's file from being written.
-  if (ImageModule& executable = image.modules.front();
+  if (const ImageModule& executable = image.executable();
       executable.has_header_from_file || !executable.why_mapped_from_file.empty())
-    return mark(executable, "it is mapped from its own file");
-  for (ImageModule& module : image.modules) {
+    return "it is mapped from its own file";
+  for (const ImageModule& module : image.modules) {
     // The capture has answered ld.so's own question.
     if (module.is_interpreter || &module == image.libc()) continue;
     if (const auto reason = why_module_could_tell(*module.original_elf()))
-      return mark(module, *reason);
+      return name_of(module.path) + ": " + *reason;
   }
+  return "";
 }
 
 }  // namespace
 
 void serve_identity(const ImageStage& stage) {
   Image& image = stage.image;
-  if (!stage.program.name.empty())
-    leave_to_kernel(image);  // a linked program has no file to execute
+  // A linked program has no file to execute.
+  if (!stage.program.name.empty()) image.why_kernel_executes = why_kernel_must_execute(image);
   std::vector<const ImageModule*> libraries;
   for (const ImageModule& module : image.modules)
     if (module.original_elf()->soname() == "libc.so.6") libraries.push_back(&module);
