@@ -114,7 +114,10 @@ LOCKER = main_of("""
 """)
 
 
-@pytest.mark.parametrize("call", ["mlockall(", '((int (*)(int))dlsym(RTLD_DEFAULT, "mlockall"))(', "syscall(SYS_mlockall, "])
+@pytest.mark.parametrize(
+    "call",
+    ["mlockall(", '((int (*)(int))dlsym(RTLD_DEFAULT, "mlockall"))(', "syscall(SYS_mlockall, "],
+)
 def test_padding_does_not_count_against_mlockall(user_box, call):
     box = user_box
     source = """const char filler[(2 << 20) + 4096] = {1};
