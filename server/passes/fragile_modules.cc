@@ -63,7 +63,7 @@ std::vector<Mention> mentions_of(const ElfModule& module, std::string_view name)
     if (segment.p_type != PT_LOAD || segment.p_filesz == 0) continue;
     std::string_view rest = text_of(module.bytes_at(segment.p_vaddr, segment.p_filesz));
     while (const void* match = ::memmem(rest.data(), rest.size(), wanted.data(), wanted.size())) {
-      const std::string_view before(rest.data(), static_cast<const char*>(match));
+      const std::string_view before = rest.substr(0, static_cast<const char*>(match) - rest.data());
       rest.remove_prefix(before.size() + wanted.size());
       found.push_back({before.ends_with("elf"), before.ends_with("self"), rest.starts_with('\0')});
     }

@@ -119,7 +119,10 @@ def test_a_path_that_the_compiler_copies_in_words_is_noticed(shared_box):
 
 @pytest.mark.parametrize(
     "declaration",
-    ['char path[] = "/proc/self/maps"', 'auto path = std::filesystem::path("/proc") / "self" / "maps"'],
+    [
+        'char path[] = "/proc/self/maps"',
+        'auto path = std::filesystem::path("/proc") / "self" / "maps"',
+    ],
     ids=["immediates", "components"],
 )
 def test_a_path_in_parts_is_noticed(shared_box, declaration):
