@@ -79,7 +79,7 @@ JOBS = {
     "cmake-gcc": (lambda box, size: cmake_build(box, "gcc", size), 1.2),
     "media-xargs": (from_xargs, 2.5),
     "media-python": (from_python, 2.5),
-    "coreutils": (coreutils, 0.97),
+    "coreutils": (coreutils, 1.0),
     "shell-loop": (shell_loop, 0.97),
 }
 
