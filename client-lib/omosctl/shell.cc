@@ -53,10 +53,10 @@ int env_command(const CommandCall& call) {
   if (call.has("--off") && call.has("--except"))
     throw Error(Status::failed, "env: --off ends the job, so --except has no use with it");
   const Shell shell = shell_of(call);
-  const VariableChanges changes =
-      call.has("--off")
-          ? variables_without_job()
-          : job_variables({.prefix = installation_folder(), .exceptions = exceptions_of(call)});
+  Job job;
+  job.prefix = installation_folder();
+  job.exceptions = exceptions_of(call);
+  const VariableChanges changes = call.has("--off") ? variables_without_job() : job_variables(job);
   std::string text;  // all or nothing, since a shell evaluates it even after a failure
   for (const VariableChange& change : changes) text += statement(change, shell) + '\n';
   fmt::print("{}", text);

@@ -6,6 +6,7 @@ import signal
 import subprocess
 
 import pytest
+from daemon_rig import is_sanitized_program
 from harness import require, skip, wait_until
 from probes import main_of, probe, witness
 
@@ -37,9 +38,15 @@ class Shell:
         wait_until(is_served, "an image")
 
 
+def require_omosctl_in_a_strict_job(box):
+    if is_sanitized_program(box.omosctl):
+        skip("a sanitized omosctl can have no image")
+
+
 @pytest.mark.parametrize("kind", SHELLS)
 def test_env_begins_and_ends_a_job(shared_box, kind):
     box = shared_box
+    require_omosctl_in_a_strict_job(box)
     (shell, *options), line = SHELLS[kind]
     witness(box)
     on, off = line.format(""), line.format("--off")
@@ -168,6 +175,7 @@ def test_no_daemon_starts_below_a_parent_that_would_wait_for_it(box):
 
 
 def test_bench_times_execve_outside_the_job(box):
+    require_omosctl_in_a_strict_job(box)
     witness(box)
     Shell(box).run("omosctl bench --runs 10 ./witness")
     inside = box.ctl_json("stats", "--zero")["this_daemon"]["hits"]
