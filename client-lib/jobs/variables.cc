@@ -96,10 +96,10 @@ std::vector<std::string> other_modules() {
   return modules;
 }
 
-VariableChanges variables_for(const Job& job, std::string settings, const std::string& address) {
+VariableChanges variables_for(const Job& job, std::string settings, const std::string& address,
+                              uint64_t filters) {
   settings += setting(job::address, address);
-  if (const uint64_t filters = bare::Restrictions::of_this_process().filters)
-    settings += setting(job::filters, std::to_string(filters));
+  if (filters != 0) settings += setting(job::filters, std::to_string(filters));
   settings.pop_back();
   std::vector<std::string> modules = other_modules();
   modules.push_back(module_of(job, address));
@@ -118,13 +118,13 @@ VariableChanges job_variables(const Job& job) {
     settings += setting(job::origin, fmt::format("{:x}", bare::surroundings(restrictions))) +
                 setting(job::reaper, std::to_string(find_reaper())) + daemon_settings();
   }
-  return variables_for(job, settings, launch_socket_path());
+  return variables_for(job, settings, launch_socket_path(), restrictions.filters);
 }
 
 VariableChanges profile_variables(const Job& job, const std::string& log) {
   if (!other_modules().empty())
     throw Error(Status::failed, "profile cannot work beside another audit module; unset LD_AUDIT");
-  return variables_for(job, job::mode_profile, log);
+  return variables_for(job, job::mode_profile, log, bare::Restrictions::of_this_process().filters);
 }
 
 VariableChanges variables_without_job() {

@@ -3,10 +3,9 @@
 // show them its regions. So this pass maps the modules that such code may ask about from their own
 // files, segment by segment as ld.so does, and the loader reads the relocated words over those
 // pages.
-#include <sys/statvfs.h>
-
 #include <algorithm>
 
+#include "base/file_systems.h"
 #include "server/passes/fragile_modules.h"
 #include "server/passes/stages.h"
 
@@ -15,9 +14,8 @@ namespace {
 
 // A file that the build has made is no input, so a launch does not check it, and may not find it.
 bool can_be_mapped(const ModuleFile& file, const std::string& derived_folder) {
-  struct statvfs mount{};
   return folder_of(file.real_path) != real_path(derived_folder) &&
-         ::statvfs(file.real_path.c_str(), &mount) == 0 && (mount.f_flag & ST_NOEXEC) == 0;
+         !is_on_noexec_mount(file.real_path);
 }
 
 void map_segment(const Image& image, const ImageModule& module, const ElfModule& original,
