@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include "bootstrap-loader/arena.h"
+#include "proto/slide.h"
 
 namespace omos::bare {
 namespace {
@@ -26,7 +27,8 @@ bool map_one(const launch::Mapping& mapping, const int* sources) {
                mapping.page_offset * page_size) == static_cast<long>(mapping.size);
   const bool is_anonymous = mapping.region == launch::anonymous_region;
   const int flags = MAP_PRIVATE | (is_anonymous ? MAP_ANONYMOUS : 0) |
-                    (mapping.flags & launch::overlay ? MAP_FIXED : MAP_FIXED_NOREPLACE);
+                    (mapping.flags & launch::overlay ? MAP_FIXED : MAP_FIXED_NOREPLACE) |
+                    (mapping.flags & launch::populated ? MAP_POPULATE : 0);
   const long address = sys(SYS_mmap, mapping.address, mapping.size, mapping.protection, flags,
                            is_anonymous ? -1 : sources[mapping.region],
                            is_anonymous ? 0 : mapping.page_offset * page_size);
@@ -71,11 +73,19 @@ uint64_t fresh_random_word() {
 
 }  // namespace
 
+// The kernel then starts the stack at the highest address, and leaves no gap below its strings. By
+// chance both happen once in 2^31 launches. Asking would take calls that a sandbox may forbid.
+bool has_random_addresses(const Process& process) {
+  constexpr uint64_t highest_stack = 0x7fff'ffff'f000;
+  return address_of(end_of(process.executed_path())) != highest_stack - 8 ||
+         address_of(process.arguments[0]) - process.auxiliary_value(AT_PLATFORM) >= 24;
+}
+
 bool ImageMapper::parse(Text body) {
   std::span<const launch::Manifest> manifest;
   std::span<const char> strings;
   if (!take(body, 1, manifest)) return false;
-  manifest_ = manifest.data();
+  manifest_ = const_cast<launch::Manifest*>(manifest.data());
   if (!take(body, manifest_->mapping_count, mappings_) ||
       !take(body, manifest_->protection_count, protections_) ||
       !take(body, manifest_->core_range_count, core_ranges_) ||
@@ -164,13 +174,38 @@ long ImageMapper::open_file(const launch::MappedFile& file) const {
   return -1;
 }
 
+uint64_t ImageMapper::slid(uint64_t word) const {
+  return word - manifest_->slid_start < manifest_->slid_size ? word + manifest_->slide : word;
+}
+
+void ImageMapper::slide_addresses(const Process& process) {
+  if (!(manifest_->flags & launch::has_slid_copy) && has_random_addresses(process))
+    manifest_->slide =
+        launch::slide_for(fresh_random_word(), manifest_->slid_start, manifest_->slide_step);
+  using Word [[gnu::may_alias]] = uint64_t;
+  for (Word* word = &manifest_->resume; address_of(word) < address_of(files_.data()); ++word)
+    *word = slid(*word);
+}
+
+bool ImageMapper::slide_pointers(int region) const {
+  launch::PointerPage pages[48];
+  for (size_t index = 0; index < manifest_->pointer_page_count; ++index) {
+    const launch::PointerPage& page = pages[index % std::size(pages)];
+    if (&page == pages && sys(SYS_pread64, region, pages, sizeof pages,
+                              manifest_->pointer_table_offset + index * sizeof page) <= 0)
+      return false;
+    launch::slide_pointers(page, slid(page.address), manifest_->slide);
+  }
+  return true;
+}
+
 // `sources` are the descriptors of the regions and the mapped files.
 const char* ImageMapper::load_from(const int* sources, AddressRange occupied) {
   if (!map(sources, occupied, false)) return cannot_map;
   if (!repeat_calls()) return "a system call of ld.so's fails in this process";
-  if (occupied.end == 0) return nullptr;
-  sys(SYS_munmap, occupied.start, occupied.end - occupied.start);
-  if (!map(sources, occupied, true)) fail(failed, {executed_path_, ": ", cannot_map});
+  if (occupied.end != 0) sys(SYS_munmap, occupied.start, occupied.end - occupied.start);
+  if (!map(sources, occupied, true) || !slide_pointers(sources[manifest_->pointer_table_region]))
+    fail(failed, {executed_path_, ": ", cannot_map});
   return nullptr;
 }
 
@@ -180,6 +215,7 @@ const char* ImageMapper::load(const DaemonReply& answer, const Process& process,
     return "this process has another processor or vDSO than the daemon, as under valgrind or qemu";
   if (!has_sound_regions(answer, process.user()))
     return "the cache is damaged, or belongs to another user; omosctl verify checks it";
+  slide_addresses(process);
   int sources[launch::max_regions + launch::max_mapped_files];
   std::memcpy(sources, answer.descriptors, answer.reply.region_count * sizeof(int));
   int* const opened = sources + answer.reply.region_count;
@@ -229,24 +265,26 @@ void ImageMapper::repair(const Process& process) const {
   for (const launch::Fixup& fixup : fixups_) {
     if (fixup.address < files_.size_bytes()) continue;  // open_file has used it
     const uint64_t value = value_of(fixup, process) + fixup.addend;
-    auto* const word = reinterpret_cast<void*>(fixup.address);
+    auto* const word = reinterpret_cast<void*>(slid(fixup.address));
     if (fixup.size == 4)
       std::memcpy(word, &value, 4);
     else
       std::memcpy(word, &value, 8);
   }
   const uint64_t guard = random_word(process, 1);
-  for (uint64_t* word : std::span(reinterpret_cast<uint64_t* const*>(manifest_->mangled_table),
-                                  manifest_->mangled_count))
-    *word = mangle_pointer(*word, guard);
+  for (const uint64_t entry : std::span(reinterpret_cast<const uint64_t*>(manifest_->mangled_table),
+                                        manifest_->mangled_count)) {
+    uint64_t& word = *reinterpret_cast<uint64_t*>(entry & ~launch::malloc_link);
+    word = entry & launch::malloc_link ? word ^ (entry >> 12) : mangle_pointer(word, guard);
+  }
 }
 
 bool ImageMapper::protect(const Process& process) const {
-  for (const launch::Protection& range : protections_)
-    if (sys(SYS_mprotect, range.address, range.size, range.protection) != 0) return false;
   const size_t count =
       limit_of(RLIMIT_CORE) ? core_ranges_.size() : manifest_->early_core_range_count;
   for (const launch::Protection& range : core_ranges_.first(count)) mark_for_core(range);
+  for (const launch::Protection& range : protections_)
+    if (sys(SYS_mprotect, range.address, range.size, range.protection) != 0) return false;
   return !(manifest_->flags & launch::executable_stack) ||
          sys(SYS_mprotect, address_of(process.stack) & ~(page_size - 1), page_size,
              PROT_READ | PROT_WRITE | PROT_EXEC | PROT_GROWSDOWN) == 0;

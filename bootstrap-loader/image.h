@@ -12,6 +12,9 @@ struct AddressRange {
   uint64_t end = 0;
 };
 
+// False where `personality` or the sysctl has switched randomisation off.
+bool has_random_addresses(const Process& process);
+
 class ImageMapper {
  public:
   // False if the manifest is damaged.
@@ -19,9 +22,9 @@ class ImageMapper {
   // Whether a limit on memory is so low that the program might meet it from the image, which takes
   // a little more, and not under ld.so.
   bool strains_limits() const;
-  // Checks that the image suits this process, maps it and repeats ld.so's system calls. Returns
-  // what went wrong, or null. `occupied` is an executable that the kernel has mapped where the
-  // image has its own copy. It is replaced last, so that it is still whole after a failure.
+  // Checks that the image suits this process, slides and maps it, and repeats ld.so's system calls.
+  // Returns what went wrong, or null. `occupied` is an executable that the kernel has mapped where
+  // the image has its own copy. It is replaced last, so that it is still whole after a failure.
   const char* load(const DaemonReply& answer, const Process& process, AddressRange occupied = {});
   // Writes the words that belong to this process, whose stack is now the program's.
   void repair(const Process& process) const;
@@ -36,6 +39,9 @@ class ImageMapper {
   Text unset_variables() const { return unset_variables_; }  // names, each ending in NUL
 
  private:
+  void slide_addresses(const Process& process);
+  bool slide_pointers(int region) const;
+  uint64_t slid(uint64_t word) const;
   const char* load_from(const int* sources, AddressRange occupied);
   long open_file(const launch::MappedFile& file) const;
   bool has_sound_regions(const DaemonReply& answer, uint64_t user) const;
@@ -43,7 +49,7 @@ class ImageMapper {
   bool repeat_calls();
   uint64_t value_of(const launch::Fixup& fixup, const Process& process) const;
 
-  const launch::Manifest* manifest_ = nullptr;
+  launch::Manifest* manifest_ = nullptr;
   std::span<const launch::Mapping> mappings_;
   std::span<const launch::Protection> protections_;
   std::span<const launch::Protection> core_ranges_;

@@ -50,6 +50,8 @@ class ImageRequest {
       if (request_.message) open_connection();  // so that the daemon counts the fallback
       starter().give_up(request_.obstacle_reason, request_.obstacle);
     }
+    inputs_.look_for_sandbox();
+    if (inputs_.is_sandboxed() || !has_random_addresses(process_)) flags_ |= launch::slides_itself;
     if (is_strict_) wait_for_image();
     for (int count = 0; count < max_connections; ++count) {
       connect();

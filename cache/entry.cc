@@ -108,6 +108,8 @@ std::string encode_entry(const Entry& entry) {
     added.set_device(identity.device);
     added.set_inode(identity.inode);
   }
+  record.set_has_fixed_addresses(entry.has_fixed_addresses);
+  record.set_copy_plan(entry.copy_plan);
   if (entry.refusal) encode(*entry.refusal, *record.mutable_refusal());
   for (const std::string& warning : entry.warnings) record.add_warnings(warning);
   for (const std::string& file : entry.derived_files) record.add_derived_files(file);
@@ -135,6 +137,8 @@ std::optional<Entry> decode_entry(const std::string& bytes) {
   for (const auto& identity : record.identities())
     entry.identities.push_back(
         {identity.path(), identity.address(), identity.device(), identity.inode()});
+  entry.has_fixed_addresses = record.has_fixed_addresses();
+  entry.copy_plan = record.copy_plan();
   if (record.has_refusal()) entry.refusal = decode(record.refusal());
   for (const std::string& warning : record.warnings()) entry.warnings.push_back(warning);
   for (const std::string& file : record.derived_files()) entry.derived_files.push_back(file);

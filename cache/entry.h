@@ -44,6 +44,8 @@ struct Entry {
   std::vector<RegionName> regions;
   std::vector<RecordedIdentity> identities;
   std::optional<RecordedRefusal> refusal;  // instead of those three
+  bool has_fixed_addresses = false;        // since its blueprint asks for them
+  std::string copy_plan;                   // an encoded records::CopyPlan, or empty
 
   // Modules that the build linked, relative to the state folder. A debugger reads them.
   std::vector<std::string> derived_files;

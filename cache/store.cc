@@ -53,7 +53,10 @@ Store::Store(const std::string& wanted, const std::string& platform)
   }
   index_stamp_ = stamp_of(index_path);
   if (!intact()) throw Error(Status::failed, "cannot write in " + folder_);
-  if (index_->drawn_ns() == 0) rerandomize();
+  if (index_->drawn_ns() == 0) {
+    forget_window();
+    sweep();
+  }
 }
 
 void Store::discard_index(const std::string& folder) {
@@ -175,13 +178,18 @@ void Store::trim_derived(uint64_t budget) {
   derived().trim(budget, index_->derived_files_in_use());
 }
 
-void Store::rerandomize() {
+std::vector<std::string> Store::images_with_fixed_addresses() {
   std::vector<std::string> ids;
-  for (EntryHeading& heading : index_->headings()) ids.push_back(std::move(heading.id));
-  remove(ids);
+  for (EntryHeading& heading : index_->headings())
+    if (const std::optional<Entry> entry = index_->entry(heading.id);
+        !entry || entry->has_fixed_addresses)
+      ids.push_back(std::move(heading.id));
+  return ids;
+}
+
+void Store::forget_window() {
   ::unlink((state_folder() + "/placement").c_str());
   index_->set_drawn_ns(wall_clock_ns());
-  sweep();
 }
 
 }  // namespace omos::cache

@@ -65,8 +65,8 @@ class Store {
   void sweep();
   // Deletes the oldest of the derived files that no entry uses.
   void trim_derived(uint64_t budget);
-  // Forgets the address window, and every entry.
-  void rerandomize();
+  std::vector<std::string> images_with_fixed_addresses();  // their ids
+  void forget_window();  // so that the next build draws new addresses
 
  private:
   // Deletes those that no entry uses, and returns their size.

@@ -18,7 +18,7 @@ namespace omos::launch {
 
 // Every message of every version starts with these two words.
 constexpr uint32_t magic = 0x534f4d4f;  // "OMOS"
-constexpr uint32_t version = 2;
+constexpr uint32_t version = 3;
 
 constexpr uint32_t max_request_size = 32768;
 constexpr uint32_t max_reply_size = 131072;
@@ -44,6 +44,9 @@ enum RequestFlag : uint32_t {
   recheck = 4,  // an input differs from the last answer's list: the daemon is to look for itself
   counted = 8,  // it has had an image already: before executing the program, or falling back
   changes_behaviour = 16,  // under --follow --with, from which the setting `except` exempts nothing
+  slides_itself =
+      32,         // no slid copy, whose later addresses a sandboxed process could go on reading
+  executed = 64,  // the kernel has executed the program; see needs_kernel_exec
 };
 
 // The folder /. It is another in another mount namespace, and after chroot.

@@ -23,6 +23,7 @@ enum ManifestFlag : uint32_t {
   // its file. So the loader executes that file, and the audit module maps the image.
   needs_kernel_exec = 8,
   may_lock_memory = 16,  // a module may call mlockall
+  has_slid_copy = 32,    // the last region is one, and `slide` says by how much
 };
 
 struct Manifest {
@@ -30,7 +31,8 @@ struct Manifest {
   uint32_t mapping_count;
   uint32_t protection_count;
   // The kernel puts a private mapping of a file into a core only if it was written. So where a core
-  // is allowed, the loader writes to each of these ranges, which has the protection that it names.
+  // is allowed, the loader writes to each of these ranges, which is mapped with the protection that
+  // it names.
   uint32_t core_range_count;
   uint32_t early_core_range_count;  // the first so many, also where a core is not allowed yet
   uint32_t call_count;
@@ -42,6 +44,19 @@ struct Manifest {
   // Last come the paths of the mapped files.
   uint32_t strings_size;
   uint32_t fixup_count;
+  // The pointers that the loader must slide: a table of PointerPage (proto/slide.h) in a region.
+  uint32_t pointer_page_count;
+  uint32_t pointer_table_region;
+  uint64_t pointer_table_offset;
+  uint64_t native_size;  // the address space that the modules take under ld.so
+  uint64_t machine;      // what machine_signature gave in the build; 0 if any machine will do
+  // All addresses in the manifest are those of the build. Those in this range slide, by a multiple
+  // of the step. It is empty for fixed addresses, and leaves out an executable that is not a PIE.
+  uint64_t slide;
+  uint64_t slide_step;
+  uint64_t slid_start;
+  uint64_t slid_size;
+  // From here up to the mapped files, a word is an address if its value lies in that range.
   // The loader jumps to `resume` with %rsp at argc, %rax = entry and %rdx = 0.
   uint64_t resume;
   uint64_t entry;                 // AT_ENTRY
@@ -50,15 +65,16 @@ struct Manifest {
   uint64_t interpreter_base;      // AT_BASE
   uint64_t runtime_state;         // writable words that the loader shares with libc's hooks, or 0
   // A table, in the image, of the addresses of words that hold plain pointers. After the fixups the
-  // loader mangles each as glibc does: rol(word ^ pointer guard, 17).
+  // loader mangles each as glibc does: rol(word ^ pointer guard, 17), but see `malloc_link`.
   uint64_t mangled_table;
   uint64_t mangled_count;
-  uint64_t native_size;  // the address space that the modules take under ld.so
-  uint64_t machine;      // what machine_signature gave in the build; 0 if any machine will do
   // AT_PHDR for the kernel's copy of the auxiliary vector, which debuggers read. A view has moved
   // its program headers, and gdb expects those of the original file.
   uint64_t original_headers;
 };
+
+// Added to an entry of the mangled table for a link in malloc's lists: word ^ (address >> 12).
+constexpr uint64_t malloc_link = 1;
 
 // Sums up what the kernel tells a process about the processor and about itself. It differs under an
 // emulator such as valgrind or qemu, and unlike cpuid it needs no trap in a virtual machine.
@@ -81,9 +97,10 @@ inline uint64_t machine_signature(const Elf64_auxv_t* entry) {
 constexpr uint16_t anonymous_region = 0xffff;
 
 enum MappingFlag : uint8_t {
-  huge = 1,     // madvise(MADV_HUGEPAGE) follows
-  overlay = 2,  // replaces part of an earlier mapping: MAP_FIXED, not MAP_FIXED_NOREPLACE
-  copied = 4,   // no mapping: the bytes are read into an earlier one
+  huge = 1,       // madvise(MADV_HUGEPAGE) follows
+  overlay = 2,    // replaces part of an earlier mapping: MAP_FIXED, not MAP_FIXED_NOREPLACE
+  copied = 4,     // no mapping: the bytes are read into an earlier one
+  populated = 8,  // MAP_POPULATE, since its pages are about to be written
 };
 
 // Always MAP_PRIVATE.

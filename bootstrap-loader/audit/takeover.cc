@@ -89,7 +89,7 @@ class Takeover : ImageRequest<Takeover> {
     if (!is_strict_ && !has_stack_to_spare(process_)) give_way();
     running_ = status_of("/proc/self/exe");
     prepare_request(wrapper_.file);
-    flags_ = launch::counted;
+    flags_ = launch::executed | launch::counted;
     if (request_.message) socket_ = find_socket(process_, *request_.message);
     if (request_.message && !wrapper_.program.empty())
       add_variable(launch::program_variable, wrapper_.program, request_);
@@ -120,7 +120,8 @@ class Takeover : ImageRequest<Takeover> {
     const char* path = running_path();
     if (!is_running(path)) give_way_aloud();
     prepare_request(path);
-    flags_ = launch::in_job | (job_.changes_behaviour() ? launch::changes_behaviour : uint32_t{0});
+    flags_ = launch::executed | launch::in_job |
+             (job_.changes_behaviour() ? launch::changes_behaviour : uint32_t{0});
     for (Text rest = job_.text(), pattern;
          request_.message && !(pattern = job::take_setting(rest, job::exception)).empty();)
       add_variable(launch::except_variable, JobSettings::unescaped(pattern), request_);

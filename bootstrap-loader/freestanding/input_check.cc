@@ -136,9 +136,12 @@ void InputChecker::close_folder() {
   folder_ = -1;
 }
 
-InputChecker::Verdict InputChecker::check(long list, char* buffer) {
-  // Landlock needs this flag, and shows itself in no other way.
+// Landlock needs this flag, and shows itself in no other way.
+void InputChecker::look_for_sandbox() {
   is_sandboxed_ = sys(SYS_prctl, PR_GET_NO_NEW_PRIVS, 0, 0, 0, 0) != 0;
+}
+
+InputChecker::Verdict InputChecker::check(long list, char* buffer) {
   RecordReader reader(list, buffer);
   const InputRecord* record = nullptr;
   while ((record = reader.next()) != nullptr) {

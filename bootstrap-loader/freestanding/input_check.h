@@ -19,6 +19,7 @@ class InputChecker {
     give_up,
   };
 
+  void look_for_sandbox();  // before any check
   // `buffer` has buffer_size bytes, aligned to 8, and must last while path() is used.
   Verdict check(long list, char* buffer);
 

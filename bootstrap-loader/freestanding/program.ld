@@ -10,8 +10,7 @@ PHDRS {
 
 SECTIONS {
   . = SIZEOF_HEADERS;
-  .text : { *(.text .text.*) } :text
-  .rodata : { *(.rodata .rodata.*) }
+  .text : { *(.text .text.*) *(.rodata .rodata.*) } :text
   .dynsym : { *(.dynsym) }
   .dynstr : { *(.dynstr) }
   .gnu.hash : { *(.gnu.hash) }

@@ -79,6 +79,7 @@ bool ask_daemon(Buffer& request, Files& files, omos_error* error) {
   Buffer path;
   Buffer answer;
   bare::InputChecker inputs;
+  inputs.look_for_sandbox();
   static_assert(Buffer::capacity >= bare::InputChecker::buffer_size);
   auto& header = *reinterpret_cast<launch::Request*>(request.data());
   const bare::SplitPath place = bare::socket_path(this_process, header.root);

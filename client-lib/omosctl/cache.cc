@@ -100,8 +100,9 @@ int verify_command(const CommandCall& call) {
 
 int rerandomize_command(const CommandCall& call) {
   const control::RerandomizeReport reply = ControlClient::connect_or_start().rerandomize();
-  print_either(call.json(), reply,
-               fmt::format("new images get new addresses; images dropped: {}", reply.evicted()));
+  print_either(
+      call.json(), reply,
+      fmt::format("fixed addresses will be drawn again; images dropped: {}", reply.evicted()));
   return 0;
 }
 

@@ -144,7 +144,7 @@ const std::vector<Subcommand>& all_commands() {
     {"gc", none, "Drop stale images and unused files", gc_command, {json}, {"gc"}},
     {"verify", none, "Check every cached region, and drop the images that use a damaged one",
      verify_command, {json}, {"verify"}},
-    {"rerandomize", none, "Draw new addresses; every image is built again", rerandomize_command,
+    {"rerandomize", none, "Draw new addresses for the images that keep theirs", rerandomize_command,
      {json}, {"rerandomize"}},
     {"conflicts", none, "List the modules that could not have their address", conflicts_command,
      {{"--resolve", "", "First lay the window out afresh, and build the cached images again"}, json},

@@ -13,6 +13,9 @@ namespace {
 // Returns how many images were built again.
 uint64_t rebuild_in_new_window(ControlClient& client) {
   const control::ImageList list = client.list();
+  std::vector<std::string> ids;
+  for (const control::EntrySummary& image : list.images()) ids.push_back(image.id());
+  client.evict(ids);
   client.rerandomize();
   uint64_t rebuilt = 0;
   for (const control::EntrySummary& image : list.images()) {

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "server/capture/segments.h"
+#include "server/capture/sliding.h"
 #include "server/capture/split_link_maps.h"
 #include "server/image/routines.h"
 
@@ -36,18 +38,6 @@ Range temporary_area_beside(std::vector<Range> taken) {
 bool wants_executable_stack(const ModuleFile& executable) {
   const Elf64_Phdr* stack = executable.elf->segment(PT_GNU_STACK);
   return stack != nullptr && (stack->p_flags & PF_X) != 0;
-}
-
-// Copies whole pages, as mmap would show them.
-void copy_segment(const LoadedModule& module, const Elf64_Phdr& segment, Image& image) {
-  const Bytes file = module.file->elf->bytes();
-  const uint64_t start = align_down(segment.p_offset, page_size);
-  uint64_t end = segment.p_offset + segment.p_filesz;
-  if (segment.p_memsz == segment.p_filesz) end = std::min(align_up(end, page_size), file.size());
-  if (segment.p_filesz == 0) return;
-  const Bytes source = slice(file, start, end - start);
-  const Address address = module.base + pages_of(segment).start.value;
-  std::memcpy(image.bytes(address, source.size()).data(), source.data(), source.size());
 }
 
 ImageModule describe(const LoadedModule& module) {
@@ -102,24 +92,29 @@ std::vector<ProcessValue> process_values_of(const LoaderRun& run) {
 
 class MemoryReader {
  public:
-  MemoryReader(const LoaderRun& first, const LoaderRun& second, Image& image)
-      : difference(process_values_of(first), process_values_of(second)),
-        first_(first.tracee()),
-        second_(second.tracee()),
-        image_(image) {}
+  explicit MemoryReader(Capture& capture)
+      : difference(process_values_of(*capture.runs[0]), process_values_of(*capture.runs[1])),
+        first_(capture.runs[0]->tracee()),
+        second_(capture.runs[1]->tracee()),
+        slide_(capture.slide),
+        image_(capture.image) {}
 
   void take(Range range, const std::string& owner, Address base) {
     for (Address address = range.start; address < range.end; address = address + chunk_size) {
       const uint64_t size = std::min(chunk_size, range.end - address);
-      const std::span one = std::span(one_).first(size);
-      const std::span other = std::span(other_).first(size);
-      first_.read(address, one);
-      second_.read(address, other);
+      const Range read{std::max(range.start, address - margin),
+                       std::min(range.end, address + size + margin)};
+      std::span one = std::span(one_).first(read.size());
+      std::span other = std::span(other_).first(read.size());
+      first_.read(read.start, one);
+      second_.read(slid_by(image_, slide_, read.start), other);
+      if (!are_equal(one, other)) take_pointers(read.start, one, other, slide_, image_.pointers);
+      one = one.subspan(address - read.start, size);
+      other = other.subspan(address - read.start, size);
       // Comparing first leaves the pages of a large .bss untouched.
-      if (uint8_t* kept = image_.bytes(address, size).data();
-          std::memcmp(kept, one.data(), size) != 0)
-        std::memcpy(kept, one.data(), size);
-      if (std::memcmp(one.data(), other.data(), size) == 0) continue;
+      if (const std::span kept = image_.bytes(address, size); !are_equal(kept, one))
+        std::memcpy(kept.data(), one.data(), size);
+      if (are_equal(one, other)) continue;
       for (const Address word : difference.explain(address, one, other))
         refuse(Reason::unexplained, "the word at {}+{:#x} differs between processes ({:#x}, {:#x})",
                owner, word - base, load<uint64_t>(one, word - address),
@@ -130,21 +125,28 @@ class MemoryReader {
   Difference difference;
 
  private:
+  static constexpr uint64_t margin = 8;  // a misaligned pointer may lie across two chunks
+  static bool are_equal(Bytes one, Bytes other) { return text_of(one) == text_of(other); }
+
   const Tracee& first_;
   const Tracee& second_;
+  uint64_t slide_;
   Image& image_;
-  std::vector<uint8_t> one_ = std::vector<uint8_t>(chunk_size);
-  std::vector<uint8_t> other_ = std::vector<uint8_t>(chunk_size);
+  std::vector<uint8_t> one_ = std::vector<uint8_t>(chunk_size + 2 * margin);
+  std::vector<uint8_t> other_ = std::vector<uint8_t>(chunk_size + 2 * margin);
 };
 
-void require_same_behaviour(const LoaderRun& first, const LoaderRun& second) {
-  const auto same_call = [](const launch::Call& one, const launch::Call& other) {
+void require_same_behaviour(const Capture& capture) {
+  const LoaderRun& first = *capture.runs[0];
+  const LoaderRun& second = *capture.runs[1];
+  const auto same_call = [&](launch::Call one, const launch::Call& other) {
+    for (uint64_t& argument : one.arguments)
+      argument = slid_by(capture.image, capture.slide, Address{argument}).value;
     return record_text(one) == record_text(other);
   };
   if (first.modules().all.size() != second.modules().all.size() ||
-      first.used_heap() != second.used_heap() ||
-      !std::equal(first.calls().begin(), first.calls().end(), second.calls().begin(),
-                  second.calls().end(), same_call))
+      first.used_heap().size() != second.used_heap().size() ||
+      !std::ranges::equal(first.calls(), second.calls(), same_call))
     refuse(Reason::unexplained, "ld.so took a different course in two runs");
 }
 
@@ -173,34 +175,48 @@ LoadedFiles list_loaded_files(const CaptureSubject& subject, ModuleFiles& files)
 }
 
 Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint64_t heap_size,
-                        const Bases& bases, const SplitArea& split) try {
-  const auto base_of = [bases](const ModuleFile& file) {
-    if (!bases.contains(&file)) refuse(Reason::stale, "{} appeared during the build", file.path);
-    return bases.at(&file);
-  };
-  const Range interpreter = moved(subject.interpreter->span, base_of(*subject.interpreter));
+                        const Bases& bases, const SplitArea& split, bool slides) try {
+  const Range interpreter = moved(subject.interpreter->span, bases.at(subject.interpreter));
   const Address heap = interpreter.end + patch_data_size;
-  std::vector<Range> taken{{heap, heap + heap_size}, split.data};
-  for (const auto& [file, base] : bases) taken.push_back(moved(file->span, base));
-  const LoadAddresses addresses{
-      base_of, {heap, heap + heap_size}, temporary_area_beside(std::move(taken)), split.data};
-  const int cpu = ::sched_getcpu();
-  const auto first = std::make_shared<LoaderRun>(subject, files, addresses, 0, cpu);
-  const auto second = std::make_shared<LoaderRun>(subject, files, addresses, 1, cpu);
-  require_same_behaviour(*first, *second);
-  if (split.code.size() != 0)
-    for (const auto& run : {first, second}) correct_link_maps(*run, split.table);
-
-  Capture capture{{},
-                  program_start(first->modules().executable(), first->modules().interpreter().base),
-                  first->resume(),
-                  first->calls(),
-                  first->made_stack_executable() || wants_executable_stack(*subject.executable),
-                  first->used_heap().end,
-                  addresses.heap.end};
-  capture.machine = launch::machine_signature(own_auxiliary_vector().data());
+  const Range around_interpreter{interpreter.start - patch_code_size, heap + heap_size};
+  std::vector<Range> taken{around_interpreter, split.data};
+  std::vector<LoadedModule> modules;
+  for (const auto& [file, base] : bases) {
+    modules.push_back({file, base});
+    taken.push_back(modules.back().span());
+  }
+  Capture capture;
   Image& image = capture.image;
-  MemoryReader reader(*first, *second, image);
+  if (slides) choose_slid_range(modules, {around_interpreter, split.data}, image);
+
+  capture.run_again = [&subject, &files, bases, split, heap = Range{heap, heap + heap_size},
+                       temporary = temporary_area_beside(std::move(taken)),
+                       cpu = ::sched_getcpu()](int variant, uint64_t slide) {
+    const auto base_of = [bases, slide](const ModuleFile& file) {
+      if (!bases.contains(&file)) refuse(Reason::stale, "{} appeared during the build", file.path);
+      return bases.at(&file) + (file.elf->header().e_type == ET_EXEC ? 0 : slide);
+    };
+    const auto run = std::make_shared<LoaderRun>(
+        subject, files,
+        LoadAddresses{base_of, moved(heap, {slide}), temporary, moved(split.data, {slide})},
+        variant, cpu);
+    if (split.code.size() != 0) correct_link_maps(*run, moved(split.table, {slide}));
+    return run;
+  };
+  capture.slide = slide_of_run(image, 1);
+  capture.runs = {capture.run_again(0, 0), capture.run_again(1, capture.slide)};
+  require_same_behaviour(capture);
+
+  const std::shared_ptr<LoaderRun> first = capture.runs[0];
+  capture.start = program_start(first->modules().executable(), first->modules().interpreter().base);
+  capture.resume = first->resume();
+  capture.calls = first->calls();
+  capture.executable_stack =
+      first->made_stack_executable() || wants_executable_stack(*subject.executable);
+  capture.heap_end = first->used_heap().end;
+  capture.heap_limit = around_interpreter.end;
+  capture.machine = launch::machine_signature(own_auxiliary_vector().data());
+  MemoryReader reader(capture);
   if (split.code.size() != 0) {
     image.add_memory({split.code.start, split.data.end});
     reader.take(split.data, "the data of the split libraries", split.data.start);
@@ -209,10 +225,7 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint6
     const bool is_interpreter = module.file == subject.interpreter;
     image.modules.push_back(describe(module));
     image.modules.back().is_interpreter = is_interpreter;
-    if (!module.is_split())
-      image.add_memory(is_interpreter
-                           ? Range{interpreter.start - patch_code_size, capture.heap_limit}
-                           : module.span());
+    if (!module.is_split()) image.add_memory(is_interpreter ? around_interpreter : module.span());
     for (const Elf64_Phdr& segment : loaded_segments(*module.file->elf)) {
       if ((segment.p_flags & PF_W) == 0)
         copy_segment(module, segment, image);
@@ -229,7 +242,6 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint6
   image.vdso = first->initial_stack().vdso();
   image.resolve_ifunc = [first](Address resolver) { return first->call(resolver); };
   capture.identities = std::move(reader.difference.identities);
-  capture.runs = {first, second};
   find_entry_pointers(image);
   return capture;
 } catch (const Refusal& refusal) {
@@ -242,8 +254,9 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint6
   throw;
 }
 
-Capture capture_static_program(const LoadedModule& executable) {
+Capture capture_static_program(const LoadedModule& executable, bool slides) {
   Capture capture{{}, program_start(executable, {})};
+  if (slides) choose_slid_range({executable}, {}, capture.image);
   capture.resume = capture.start.entry;
   capture.executable_stack = wants_executable_stack(*executable.file);
   capture.image.modules.push_back(describe(executable));

@@ -1,8 +1,8 @@
 // The capture stage. Loading a program means searching for libraries, relocating them and setting
 // up ld.so's own state, and only ld.so knows exactly how. So OMOS does not imitate it: the real
 // ld.so loads the program under ptrace, and is stopped before the first constructor. Its memory
-// then is the image. It runs twice, and the words that differ become fixups, which each launch
-// fills in.
+// then is the image. It runs twice, at two slides. The words that differ by the slide are pointers,
+// and the others become fixups, which each launch fills in.
 #pragma once
 
 #include <array>
@@ -55,6 +55,9 @@ struct Capture {
   std::set<std::string> unset_variables;  // that the image takes to be unset
   uint64_t machine = 0;                   // for Manifest::machine
   std::array<std::shared_ptr<LoaderRun>, 2> runs;  // stopped at the capture point
+  uint64_t slide = 0;                              // of the second
+  // A further run, with the initial stack of variant 0 or 1, and a slide from slide_of_run.
+  std::function<std::shared_ptr<LoaderRun>(int variant, uint64_t slide)> run_again;
 };
 
 using Bases = std::map<const ModuleFile*, Address>;
@@ -64,9 +67,9 @@ LoadedFiles list_loaded_files(const CaptureSubject& subject, ModuleFiles& files)
 
 // The capture keeps its stopped processes, so `subject` and `files` must outlive it.
 Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint64_t heap_size,
-                        const Bases& bases, const SplitArea& split);
+                        const Bases& bases, const SplitArea& split, bool slides);
 
 // A program without an interpreter needs no ld.so: its image is its segments.
-Capture capture_static_program(const LoadedModule& executable);
+Capture capture_static_program(const LoadedModule& executable, bool slides);
 
 }  // namespace omos

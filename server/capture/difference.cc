@@ -1,7 +1,29 @@
 // Finds the words of one process by difference, never by value or by a table of offsets.
 #include "server/capture/difference.h"
 
+#include <bit>
+
 namespace omos {
+
+void take_pointers(Address start, Bytes first, std::span<uint8_t> second, uint64_t slide,
+                   PointerSet& pointers) {
+  constexpr uint64_t word_size = 8;
+  const auto take = [&](uint64_t offset) {
+    if (offset > first.size() - word_size) return false;
+    const auto one = load<uint64_t>(first, offset);
+    if (load<uint64_t>(second, offset) - one != slide) return false;
+    std::memcpy(&second[offset], &one, word_size);
+    pointers.mark(start + offset);
+    return true;
+  };
+  // A slide leaves a pointer's lowest bytes alone, and always changes the next.
+  const uint64_t same_bytes = std::countr_zero(slide) / 8;
+  for (uint64_t offset = 0; slide != 0 && offset + word_size <= first.size();) {
+    const uint64_t differing = load<uint64_t>(first, offset) ^ load<uint64_t>(second, offset);
+    if (differing == 0 || !take(offset + std::countr_zero(differing) / 8 - same_bytes))
+      offset += word_size;
+  }
+}
 
 bool Difference::explain_value(Address address, uint8_t size, uint64_t first, uint64_t second) {
   if (first == second) return true;

@@ -7,6 +7,7 @@
 #include "base/address.h"
 #include "base/bytes.h"
 #include "server/capture/initial_stack.h"
+#include "server/image/pointers.h"
 
 namespace omos {
 
@@ -18,6 +19,11 @@ struct IdentityWords {
   uint64_t device = 0;
   uint64_t inode = 0;
 };
+
+// Marks the words at `start`, of any alignment, that are greater by `slide` in the second capture,
+// and gives them there the value of the first. `slide` is an odd multiple of 2 MiB or more.
+void take_pointers(Address start, Bytes first, std::span<uint8_t> second, uint64_t slide,
+                   PointerSet& pointers);
 
 class Difference {
  public:

@@ -6,6 +6,8 @@ sources = files(
   'loader_run.cc',
   'module_file.cc',
   'resolver_watch.cc',
+  'segments.cc',
+  'sliding.cc',
   'split_link_maps.cc',
   'tracee.cc',
 )

@@ -86,10 +86,12 @@ void CacheManager::check() {
   if (store_ && max_age_ns != 0 && wall_clock_ns() - drawn_ns_ > max_age_ns) {
     // Another daemon that shares this cache may have drawn new addresses already.
     const int64_t drawn_ns = store_->index().drawn_ns();
-    if (std::exchange(drawn_ns_, drawn_ns) == drawn_ns)
+    if (std::exchange(drawn_ns_, drawn_ns) != drawn_ns)
+      memory_cache_.remove_fixed_images();
+    else if (!store_->images_with_fixed_addresses().empty())
       rerandomize();
-    else
-      memory_cache_.clear();
+    else  // no process shows the window's addresses, and later images share more in the same one
+      store_->index().set_drawn_ns(drawn_ns_ = wall_clock_ns());
   }
 }
 
@@ -228,14 +230,13 @@ void CacheManager::enforce_budgets() {
 }
 
 uint64_t CacheManager::rerandomize() {
-  const uint64_t count = store().index().headings().size();
-  memory_cache_.clear();
+  const std::vector<std::string> ids = store().images_with_fixed_addresses();
   ++generation_;
-  store().rerandomize();
+  evict(ids);
+  store().forget_window();
   drawn_ns_ = store().index().drawn_ns();
-  evictions_ += count;
-  log("addresses will be drawn again; dropped {} entries", count);
-  return count;
+  log("fixed addresses will be drawn again; dropped {} images", ids.size());
+  return ids.size();
 }
 
 void CacheManager::shut_down() {

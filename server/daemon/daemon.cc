@@ -100,6 +100,7 @@ void Daemon::reload_config() {
   adopt_config();
   cache_manager.backoff().forget_evictions();
   cache_manager.memory_cache().close_regions(config.memory_budget, nullptr);
+  copies.trim();
   cache_manager.enforce_budgets();
 }
 
@@ -177,6 +178,7 @@ void Daemon::do_housekeeping() {
   } catch (const Error& error) {
     cache_manager.recover(error);
   }
+  copies.trim();
   watcher_.watch_new_entries();
   ::malloc_trim(1 << 20);
 }

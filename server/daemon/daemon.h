@@ -9,6 +9,7 @@
 
 #include "proto/folders.h"
 #include "server/daemon/connections.h"
+#include "server/daemon/copy_pool.h"
 #include "server/daemon/excepted_programs.h"
 #include "server/daemon/image_provider.h"
 #include "server/daemon/startup.h"
@@ -59,6 +60,7 @@ class Daemon {
   EventLoop loop;
   CacheManager cache_manager;
   ImageProvider provider;
+  CopyPool copies{loop, config, cache_manager.memory_cache()};
   LaunchRecords launches;
   Totals totals{cache_manager};
   ExceptedPrograms excepted;

@@ -105,6 +105,12 @@ void record_fallback(LaunchRecords& records, const std::string& file, Reason rea
   last.at_ns = wall_clock_ns();
 }
 
+bool would_use_copy(const LoadedEntry& loaded, uint32_t request_flags) {
+  const uint32_t flags = load<launch::Manifest>(bytes_of(loaded.entry.manifest)).flags;
+  return (request_flags & launch::slides_itself) == 0 &&
+         ((flags & launch::needs_kernel_exec) == 0 || (request_flags & launch::executed) != 0);
+}
+
 class LaunchConnection : public Connection {
  public:
   LaunchConnection(Daemon& daemon, Fd socket)
@@ -198,13 +204,17 @@ class LaunchConnection : public Connection {
                                                 .wants_prompt_answer = !waits,
                                                 .in_job = in_job,
                                                 .checks_inputs = !rechecks});
-    query->on_answer = [this, has_no_room_to_wait, root = request.root](const ImageQuery& answered,
-                                                                        Answer answer) {
+    query->on_answer = [this, has_no_room_to_wait, root = request.root, flags = request.flags](
+                           const ImageQuery& answered, Answer answer) {
       const auto self = shared_from_this();
       if (answered.in_job && !answer.loaded && makes_way_for(root)) return;
       add_hint(answer.refusal);
+      const bool wants_copy =
+          answer.outcome == launch::Outcome::image && would_use_copy(*answer.loaded, flags);
+      std::optional<CopyForLaunch> copy;
+      if (wants_copy) copy = daemon_.copies.take(answer.loaded, answered.builds_awaited != 0);
       if (answer.outcome == launch::Outcome::image)
-        send_image(*answer.loaded);
+        send_image(*answer.loaded, copy);
       else if (answer.outcome == launch::Outcome::miss && has_no_room_to_wait)
         dismiss(Reason::busy, "the daemon is at max-connections");
       else
@@ -215,6 +225,7 @@ class LaunchConnection : public Connection {
       if (is_counted_here_) counted_ = record_answer(daemon_.launches, answered, answer);
       // Left open, the connection would cost the loader a wake-up of this process when it closes.
       if (answer.outcome == launch::Outcome::image && !answer.loaded->has_alternatives()) close();
+      if (wants_copy) daemon_.copies.replenish(answer.loaded, !std::exchange(copy, std::nullopt));
     };
     query_ = query;
     set_busy(true);
@@ -229,12 +240,24 @@ class LaunchConnection : public Connection {
       daemon_.provider.resolve(query);
   }
 
-  void send_image(LoadedEntry& loaded) {
-    std::string& manifest = loaded.entry.manifest;
-    std::array<iovec, 3> parts{
-        {{loaded.reply_head.data(), loaded.reply_head.size()},
-         {manifest.data() + sizeof(launch::Manifest), manifest.size() - sizeof(launch::Manifest)},
-         {loaded.reply_tail.data(), loaded.reply_tail.size()}}};
+  void send_image(const LoadedEntry& loaded, const std::optional<CopyForLaunch>& copy) {
+    const std::string_view whole = copy ? copy->source->plan.manifest() : loaded.entry.manifest;
+    auto manifest = load<launch::Manifest>(bytes_of(whole));
+    manifest.fixup_count += loaded.added_fixups.size() / sizeof(launch::Fixup);
+    if (copy) {
+      manifest.flags |= launch::has_slid_copy;
+      manifest.slide = copy->slide;
+    }
+    const launch::Reply header{
+        .magic = launch::magic,
+        .version = launch::version,
+        .outcome = launch::Outcome::image,
+        .region_count = static_cast<uint32_t>(loaded.regions.size() + (copy ? 1 : 0))};
+    const auto part = [](std::string_view text) {
+      return iovec{const_cast<char*>(text.data()), text.size()};
+    };
+    std::array parts{part(record_text(header)), part(record_text(manifest)),
+                     part(whole.substr(sizeof manifest)), part(loaded.added_fixups)};
     alignas(cmsghdr) std::array<char, CMSG_SPACE((launch::max_regions + 1) * sizeof(int))>
         control{};
     msghdr message{.msg_iov = parts.data(),
@@ -248,6 +271,7 @@ class LaunchConnection : public Connection {
     };
     for (const RegionPtr& region : loaded.regions)
       if (count < launch::max_regions) add(region->fd.get());
+    if (copy) add(copy->descriptor.get());
     add(loaded.input_list->fd.get());
     rights->cmsg_level = SOL_SOCKET;
     rights->cmsg_type = SCM_RIGHTS;

@@ -19,7 +19,8 @@ constexpr size_t max_record_bytes = 24 << 20;
 constexpr uint64_t bytes_worth_one_input = 32 << 10;
 
 size_t size_in_memory(const cache::Entry& entry) {
-  size_t bytes = sizeof(LoadedEntry) + entry.manifest.size() + 2 * entry.key().size() + 256;
+  size_t bytes = sizeof(LoadedEntry) + entry.manifest.size() + entry.copy_plan.size() +
+                 2 * entry.key().size() + 256;
   bytes += entry.regions.size() * (sizeof(cache::RegionName) + 96);
   for (const cache::Dependency& dependency : entry.dependencies)
     bytes += sizeof dependency + dependency.path.size() + dependency.fingerprint.size() + 32;
@@ -62,18 +63,10 @@ bool LoadedEntry::compose_reply() {
     if (dependency.must_be_read()) inputs_to_read.push_back(dependency);
     depends_on_mounts |= dependency.traits.mount != 0;
   }
-  const launch::Reply header{launch::magic,
-                             launch::version,
-                             launch::Outcome::image,
-                             {},
-                             0,
-                             static_cast<uint32_t>(entry.regions.size())};
-  reply_tail.clear();
-  auto manifest = load<launch::Manifest>(bytes_of(entry.manifest));
+  added_fixups.clear();
   const auto set_word = [&](uint64_t address, uint64_t value) {
-    reply_tail += record_text(
+    added_fixups += record_text(
         launch::Fixup{address, static_cast<int64_t>(value), launch::Source::constant, 8});
-    ++manifest.fixup_count;
   };
   for (const cache::RecordedIdentity& identity : entry.identities) {
     const FileStamp stamp = current_stamp(entry, identity.path);
@@ -81,8 +74,8 @@ bool LoadedEntry::compose_reply() {
     if (stamp.device != identity.device) set_word(identity.address, stamp.device);
     if (stamp.inode != identity.inode) set_word(identity.address + 8, stamp.inode);
   }
-  reply_head = std::string(record_text(header)).append(record_text(manifest));
-  return sizeof header + entry.manifest.size() + reply_tail.size() <= launch::max_reply_size;
+  return sizeof(launch::Reply) + entry.manifest.size() + added_fixups.size() <=
+         launch::max_reply_size;
 }
 
 std::string LoadedEntry::why_too_costly() const {
@@ -138,6 +131,11 @@ void MemoryCache::remove(const std::vector<std::string>& ids) {
   const std::unordered_set<std::string> removed(ids.begin(), ids.end());
   for (auto place = entries_.begin(); place != entries_.end();)
     if (const auto current = place++; removed.contains((*current)->entry.id)) erase(current);
+}
+
+void MemoryCache::remove_fixed_images() {
+  for (auto place = entries_.begin(); place != entries_.end();)
+    if (const auto current = place++; (*current)->entry.has_fixed_addresses) erase(current);
 }
 
 void MemoryCache::clear() {

@@ -17,9 +17,7 @@ using RegionPtr = std::shared_ptr<const cache::OpenRegion>;
 
 struct LoadedEntry {
   cache::Entry entry;
-  // An image's reply is the head, the rest of the entry's manifest, and the tail.
-  std::string reply_head;          // launch::Reply and launch::Manifest
-  std::string reply_tail;          // added fixups
+  std::string added_fixups;        // behind those of the manifest
   std::vector<RegionPtr> regions;  // all or none
   RegionPtr input_list;            // proto/input_list.h; made when the image is first served
   size_t bytes = 0;                // held in memory, roughly
@@ -61,6 +59,7 @@ class MemoryCache {
   LoadedEntryPtr find(const std::string& key);  // counts as a use
   LoadedEntryPtr add(cache::Entry entry);
   void remove(const std::vector<std::string>& ids);
+  void remove_fixed_images();
   void clear();
   const std::list<LoadedEntryPtr>& entries() const { return entries_; }  // most recent first
 

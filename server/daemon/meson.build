@@ -4,6 +4,7 @@ sources = files(
   'builds.cc',
   'cache_manager.cc',
   'connections.cc',
+  'copy_pool.cc',
   'daemon.cc',
   'diagnosis.cc',
   'event_loop.cc',
@@ -15,6 +16,7 @@ sources = files(
   'launch_service.cc',
   'log.cc',
   'memory_cache.cc',
+  'slid_copy.cc',
   'startup.cc',
   'totals.cc',
   'watcher.cc',
@@ -23,7 +25,7 @@ sources = files(
 ) + control_sources
 uses = [headers['server/daemon'], boost, cache, daemon_config, server_pipeline, threads]
 server_daemon = declare_dependency(
-  link_with: static_library('daemon', sources, cpp_pch: base_pch, cpp_args: version_args, dependencies: uses),
+  link_with: static_library('daemon', sources, cpp_pch: base_pch, cpp_args: version_args + ['-fopenmp-simd'], dependencies: uses),
   dependencies: uses,
 )
 

@@ -49,6 +49,8 @@ void confine(const records::BuildTask& task) {
 
 void take_image(BuiltImage& image, const std::string& work_folder, cache::Entry& entry) {
   entry.manifest = std::move(image.manifest);
+  entry.has_fixed_addresses = image.has_fixed_addresses;
+  entry.copy_plan = std::move(image.copy_plan);
   for (const BuiltRegion& region : image.regions) {
     const std::string path = path_from(work_folder, region.digest);
     if (::rename(region.path.c_str(), path.c_str()) != 0 || ::chmod(path.c_str(), 0400) != 0)

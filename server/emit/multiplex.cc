@@ -130,7 +130,7 @@ Module multiplex(const Node& node, Evaluator& evaluator) {
   const std::string choice = evaluator.evaluation().variable(launch::program_variable);
   if (const auto chosen = node.programs->find(choice); chosen != node.programs->end()) {
     Module module = evaluator.evaluate(*node.operands[chosen->second]->operands[1]);
-    for (Part& part : module.parts) part.specializations.insert("lib-constrained");
+    for (Part& part : module.parts) part.specializations.insert("multiplex");
     return module;
   }
 

@@ -74,8 +74,9 @@ void add_constraints(const Node& spec, Constraints& constraints) {
 }
 
 void check_specialization(const Node& specialize) {
-  std::vector<std::string> kinds{"deep",    "lib-constrained", "lib-dynamic", "lib-dynamic-impl",
-                                 "monitor", "reorder",         "verified"};
+  std::vector<std::string> kinds{"deep",        "fixed-addresses",  "lib-constrained",
+                                 "lib-dynamic", "lib-dynamic-impl", "monitor",
+                                 "reorder",     "verified"};
   for (const PassRow& pass : pass_rows)
     if (!pass.switch_name.empty()) kinds.emplace_back(pass.switch_name);
   std::ranges::sort(kinds);

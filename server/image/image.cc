@@ -52,6 +52,8 @@ std::span<uint8_t> Image::bytes(Address address, uint64_t size) const {
 
 void Image::set_word(Address address, uint64_t value) {
   std::memcpy(bytes(address, sizeof value).data(), &value, sizeof value);
+  pointers.unmark({address, address + sizeof value});
+  if (slid.contains({value})) pointers.mark(address);
 }
 
 std::vector<Range> Image::memory_ranges() const {

@@ -15,6 +15,7 @@
 #include "proto/manifest.h"
 #include "proto/passes.h"
 #include "server/elf/elf_module.h"
+#include "server/image/pointers.h"
 
 namespace omos {
 
@@ -65,6 +66,10 @@ class Image {
   std::vector<ImageModule> modules;
   // Words that the loader writes in each process. Their captured values mean nothing.
   std::map<Address, launch::Fixup> fixups;
+  // The addresses that move in each launch, by a multiple of the step; empty if none does.
+  Range slid;
+  uint64_t slide_step = 0;
+  PointerSet pointers;              // the words that move with them
   std::string identity;             // what the program must see as /proc/self/exe
   std::string why_kernel_executes;  // empty unless launch::needs_kernel_exec
   Address runtime_state;            // for Manifest::runtime_state
@@ -82,8 +87,8 @@ class Image {
   // Throws unless all of it lies in one range that was added.
   std::span<uint8_t> bytes(Address address, uint64_t size) const;
   uint64_t word(Address address) const { return load<uint64_t>(bytes(address, 8)); }
-  void set_word(Address address, uint64_t value);
-  std::vector<Range> memory_ranges() const;  // those that were added, by address
+  void set_word(Address address, uint64_t value);  // a value in `slid` makes it a pointer
+  std::vector<Range> memory_ranges() const;        // those that were added, by address
   // The end of the last of these pages that holds anything but zeros; their start if none does.
   Address end_of_content(Range pages) const;
 

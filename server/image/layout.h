@@ -23,6 +23,7 @@ enum class Backing {
   huge_zeros,  // likewise, on a huge page
   copy,        // no mapping: stored with the data, and read into the mapping in front
   file,        // the module's original file, from PlannedMapping::offset
+  slid_copy,   // the launch's slid copy
 };
 
 // One mapping that the loader will make.
@@ -38,8 +39,12 @@ struct PlannedMapping {
   // Set when the regions are written, but for the offset in an original file.
   uint16_t region = launch::anonymous_region;
   uint64_t offset = 0;
+  bool is_populated = false;   // as launch::populated
+  bool has_huge_data = false;  // for Backing::slid_copy
 
-  bool is_huge() const { return backing == Backing::huge_code || backing == Backing::huge_zeros; }
+  bool is_huge() const {
+    return backing == Backing::huge_code || backing == Backing::huge_zeros || has_huge_data;
+  }
   std::string module_text() const { return module != nullptr ? module->path : "(split libraries)"; }
   std::string protection_text() const {  // as in /proc/PID/maps
     const auto letter = [&](int bit, char yes) { return (protection & bit) != 0 ? yes : '-'; };
@@ -60,6 +65,11 @@ struct Layout {
   std::vector<launch::Protection> protections;  // RELRO that the loader repairs first
   std::vector<launch::Protection> core_ranges;  // these two as in proto/manifest.h
   uint32_t early_core_range_count = 0;
+  // The pointers that the loader slides: launch::PointerPage records, behind the data in its
+  // region.
+  uint32_t pointer_page_count = 0;
+  uint16_t pointer_table_region = 0;
+  uint64_t pointer_table_offset = 0;
 
   // Adds a mapping behind those that start at or below its address.
   void add(PlannedMapping mapping);

@@ -17,6 +17,7 @@
 #include "server/pipeline/placement.h"
 #include "server/pipeline/regions.h"
 #include "server/pipeline/report.h"
+#include "server/pipeline/sliding.h"
 
 namespace omos {
 namespace {
@@ -54,14 +55,7 @@ class ProgramBuild {
     simplify_layout(image, layout);
     finish_step("simplify");
     run_stage(MappingsStage{image, layout});
-    if (!is_static()) choose_core_ranges(capture, layout);
-
-    std::vector<BuiltRegion> regions = write_regions(image, layout, request_.output_folder);
-    std::vector<FileIdentity> identities = number_mapped_files(plan, regions.size(), layout);
-    std::string manifest = encode_manifest(program_, capture, layout, identities);
-    std::ranges::copy(identities_in(capture, plan), std::back_inserter(identities));
-    return {std::move(manifest), std::move(regions), std::move(identities),
-            report_image(program_, image, layout)};
+    return write_image(plan, capture, layout);
   }
 
  private:
@@ -74,6 +68,29 @@ class ProgramBuild {
   template <typename Stage>
   void run_stage(const Stage& stage) const {
     run_passes(stage, is_static(), [&](const PassRow& row) { finish_step(row.name); });
+  }
+
+  BuiltImage write_image(const Plan& plan, const Capture& capture, Layout& layout) const {
+    const Image& image = capture.image;
+    const Sliding sliding(image, layout);
+    BuiltImage built{.has_fixed_addresses = keeps_fixed_addresses(program_)};
+    built.regions = write_regions(image, layout, sliding.pointer_table(), request_.output_folder);
+    built.identities = number_mapped_files(plan, built.regions.size(), layout);
+    const auto manifest_for = [&](Layout& arranged) {
+      if (!is_static()) choose_core_ranges(capture, arranged);
+      return encode_manifest(program_, capture, arranged, built.identities);
+    };
+    Layout usual = sliding.layout_without_copy(layout);
+    built.manifest = manifest_for(usual);
+    if (sliding.has_copy() && built.regions.size() < launch::max_regions) {
+      usual = sliding.layout_with_copy(layout, built.regions.size());
+      records::CopyPlan copy_plan = sliding.copy_plan(layout);
+      copy_plan.set_manifest(manifest_for(usual));
+      built.copy_plan = copy_plan.SerializeAsString();
+    }
+    std::ranges::copy(identities_in(capture, plan), std::back_inserter(built.identities));
+    built.report = report_image(program_, image, as_protected(usual));
+    return built;
   }
 
   LoadedFiles find_files() {
@@ -90,9 +107,12 @@ class ProgramBuild {
     make_blocks(program_, plan);
     finish_step("blocks");
     run_stage(PlacementStage{plan});
+    const bool slides = !keeps_fixed_addresses(program_);
     const Bases bases = place_blocks(plan, placement_file(request_.state_folder));
-    if (is_static()) return capture_static_program({subject_.executable, bases.begin()->second});
-    return capture_program(subject_, files_, plan.files.heap_size, bases, plan.split_area());
+    if (is_static())
+      return capture_static_program({subject_.executable, bases.begin()->second}, slides);
+    return capture_program(subject_, files_, plan.files.heap_size, bases, plan.split_area(),
+                           slides);
   }
 
   // An unknown ld.so, or an IFUNC resolver that measures its library, may fail on split libraries.

@@ -61,6 +61,8 @@ struct BuiltImage {
   std::vector<BuiltRegion> regions;
   std::vector<FileIdentity> identities;
   std::string report;  // an encoded ImageReport, for omosctl show and map
+  bool has_fixed_addresses = false;
+  std::string copy_plan;  // an encoded records::CopyPlan, or empty
 };
 
 struct BuildResult {

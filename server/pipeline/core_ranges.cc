@@ -40,16 +40,23 @@ Layout flattened(const Layout& layout) {
   return flat;
 }
 
+void add_range(const PlannedMapping& mapping, Range range, Layout& layout) {
+  layout.core_ranges.push_back(
+      {range.start.value, range.size(),
+       mapping.is_writable() ? uint64_t{PROT_READ | PROT_WRITE} : PROT_READ});
+}
+
 void add_ranges(const Image& image, const ImageModule& module, const Layout& flat, Layout& layout) {
   const Range relro = moved(relro_pages(*module.elf), module.base);
   for (const PlannedMapping& mapping : flat.mappings) {
     const Range whole = mapping.range;
     if (mapping.module != &module || image.has_fixups(whole)) continue;
-    if (mapping.backing == Backing::data)
-      layout.core_ranges.push_back({whole.start.value, whole.size(), PROT_READ | PROT_WRITE});
-    if (mapping.is_writable() || !whole.overlaps(relro)) continue;
-    const Range part{std::max(whole.start, relro.start), std::min(whole.end, relro.end)};
-    layout.core_ranges.push_back({part.start.value, part.size(), PROT_READ});
+    if (mapping.backing == Backing::slid_copy) add_range(mapping, whole, layout);
+    if (image.pointers.overlaps(whole)) continue;  // or else the loader slides, and so writes, it
+    if (mapping.backing == Backing::data) add_range(mapping, whole, layout);
+    if (!mapping.is_writable() && whole.overlaps(relro))
+      add_range(mapping, {std::max(whole.start, relro.start), std::min(whole.end, relro.end)},
+                layout);
   }
 }
 
@@ -90,6 +97,11 @@ void choose_core_ranges(const Capture& capture, Layout& layout) {
   if (std::ranges::any_of(own, may_raise) || ignores_core_limit())
     layout.early_core_range_count = layout.core_ranges.size();
   for (const ImageModule* module : system) add_ranges(image, *module, flat, layout);
+  // Unlike a region, a slid copy will not be there when the core is read.
+  for (const PlannedMapping& mapping : flat.mappings)
+    if (mapping.backing == Backing::slid_copy && std::ranges::count(own, mapping.module) == 0 &&
+        std::ranges::count(system, mapping.module) == 0)
+      add_range(mapping, mapping.range, layout);
 }
 
 }  // namespace omos

@@ -150,6 +150,7 @@ std::string_view backing_name(Backing backing) {
     case Backing::zeros:      return "zeros";
     case Backing::huge_zeros: return "huge-zeros";
     case Backing::copy:       return "copy";
+    case Backing::slid_copy:  return "slid-copy";
     case Backing::file:       return "file";
   }
   // clang-format on

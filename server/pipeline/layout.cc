@@ -92,6 +92,18 @@ void make_bss_anonymous(const Image& image, Layout& layout) {
   }
 }
 
+Layout as_protected(Layout layout) {
+  for (const launch::Protection& protection : std::exchange(layout.protections, {})) {
+    const Range range{{protection.address}, {protection.address + protection.size}};
+    const auto holder = std::ranges::find_if(layout.mappings, [&](const PlannedMapping& mapping) {
+      return mapping.range.contains(range.start);
+    });
+    layout.replace(
+        {range, static_cast<int>(protection.protection), holder->backing, holder->module, range});
+  }
+  return layout;
+}
+
 void simplify_layout(const Image& image, Layout& layout) {
   layout.merge([](const PlannedMapping& first, const PlannedMapping& second) {
     return first.range.end == second.range.start && first.protection == second.protection;

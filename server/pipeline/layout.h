@@ -20,4 +20,7 @@ void simplify_layout(const Image& image, Layout& layout);
 // and more faults, so only the modules where that may matter get them.
 void make_bss_anonymous(const Image& image, Layout& layout);
 
+// For reports: the mappings once the loader has applied the protections.
+Layout as_protected(Layout layout);
+
 }  // namespace omos

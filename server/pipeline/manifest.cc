@@ -42,6 +42,14 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
       .original_header_count = static_cast<uint32_t>(file_headers.size() / sizeof(Elf64_Phdr)),
       .strings_size = count(strings),
       .fixup_count = count(capture.image.fixups),
+      .pointer_page_count = layout.pointer_page_count,
+      .pointer_table_region = layout.pointer_table_region,
+      .pointer_table_offset = layout.pointer_table_offset,
+      .native_size = native_size,
+      .machine = capture.machine,
+      .slide_step = capture.image.slide_step,
+      .slid_start = capture.image.slid.start.value,
+      .slid_size = capture.image.slid.size(),
       .resume = capture.resume.value,
       .entry = capture.start.entry.value,
       .program_headers = capture.start.program_headers.value,
@@ -50,13 +58,12 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
       .runtime_state = capture.image.runtime_state.value,
       .mangled_table = capture.mangled_table.start.value,
       .mangled_count = capture.mangled_table.size() / 8,
-      .native_size = native_size,
-      .machine = capture.machine,
       .original_headers = file_headers.start.value}));
   for (const PlannedMapping& mapping : layout.mappings) {
     const uint8_t flags = (mapping.is_huge() ? launch::huge : 0) |
                           (mapping.backing == Backing::copy ? launch::copied : 0) |
-                          (mapping.is_overlay ? launch::overlay : 0);
+                          (mapping.is_overlay ? launch::overlay : 0) |
+                          (mapping.is_populated ? launch::populated : 0);
     manifest += record_text(launch::Mapping{mapping.range.start.value, mapping.range.size(),
                                             static_cast<uint32_t>(mapping.offset / page_size),
                                             mapping.region,

@@ -11,6 +11,7 @@ sources = files(
   'platform.cc',
   'regions.cc',
   'report.cc',
+  'sliding.cc',
   'symbol_file.cc',
 )
 uses = [headers['server/pipeline'], server_passes]

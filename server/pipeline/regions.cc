@@ -23,9 +23,10 @@ class RegionWriter {
  public:
   RegionWriter(const Image& image, const std::string& folder) : image_(image), folder_(folder) {}
 
-  // The mappings follow each other from `offset`.
-  void write(const std::vector<PlannedMapping*>& mappings, uint64_t offset) {
-    if (mappings.empty()) return;
+  // The mappings follow each other from `offset`. Returns where they end, and `table` starts.
+  uint64_t write(const std::vector<PlannedMapping*>& mappings, uint64_t offset,
+                 std::string_view table = {}) {
+    if (mappings.empty()) return offset;
     const Backing backing = mappings.front()->backing;
     SymbolFile symbols;
     for (PlannedMapping* mapping : mappings) {
@@ -42,7 +43,8 @@ class RegionWriter {
       content += text_of(image_.bytes(mapping->content.start, mapping->content.size()));
     }
     if (backing != Backing::data && backing != Backing::copy) symbols.finish(content);
-    save(content, backing == Backing::huge_code);
+    save(content += table, backing == Backing::huge_code);
+    return offset;
   }
 
   void write_base(PlannedMapping& mapping) {
@@ -78,7 +80,7 @@ class RegionWriter {
 }  // namespace
 
 std::vector<BuiltRegion> write_regions(const Image& image, Layout& layout,
-                                       const std::string& folder) {
+                                       std::string_view pointer_table, const std::string& folder) {
   RegionWriter writer(image, folder);
   std::vector<PlannedMapping*> code;
   std::vector<PlannedMapping*> data;
@@ -95,7 +97,8 @@ std::vector<BuiltRegion> write_regions(const Image& image, Layout& layout,
   }
   for (const auto& [module, mappings] : own_code) writer.write(mappings, page_size);
   writer.write(code, page_size);
-  writer.write(data, 0);
+  layout.pointer_table_region = writer.regions.size();
+  layout.pointer_table_offset = writer.write(data, 0, pointer_table);
   return std::move(writer.regions);
 }
 

@@ -12,6 +12,6 @@ namespace omos {
 
 // Records in each mapping where it was stored.
 std::vector<BuiltRegion> write_regions(const Image& image, Layout& layout,
-                                       const std::string& folder);
+                                       std::string_view pointer_table, const std::string& folder);
 
 }  // namespace omos

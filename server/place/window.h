@@ -9,11 +9,7 @@
 
 namespace omos {
 
-// With 32 bits of mmap randomness, the most that Linux allows, the kernel starts at or in:
-//   0x0555.. to 0x1555..  mmap under an unlimited stack, growing down
-//   0x2aaa.. to 0x3aaa..  mmap in the legacy layout, growing up
-//   0x5555.. to 0x6555..  PIE executables and the brk heap
-//   0x6fff.. and above    mmap and the stack
+// The kernel never uses this zone; see proto/slide.h.
 constexpr Range window_zone{{0x3c00'0000'0000}, {0x5400'0000'0000}};
 // A direct branch reaches 2 GiB. The rest is slack for an executable beside the window.
 constexpr uint64_t window_size = 0x7000'0000;

@@ -56,6 +56,11 @@ def quoted(text):
     return '"' + str(text).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n") + '"'
 
 
+def with_fixed_addresses(file):
+    """The text of a blueprint for a program whose addresses are those that omosctl reports."""
+    return f'(specialize "fixed-addresses" {quoted(file)})'
+
+
 def is_running(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"

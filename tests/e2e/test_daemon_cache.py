@@ -9,7 +9,7 @@ import daemon_rig as rig
 import procfs
 import pytest
 from daemon_rig import Versioned, cached_files, start_daemon
-from harness import require, skip, wait_until
+from harness import require, skip, wait_until, with_fixed_addresses
 
 
 def builds(box):
@@ -169,19 +169,21 @@ def test_verify_finds_a_damaged_region(box):
     assert cached_files(box) == []
 
 
-def test_addresses_are_drawn_again_on_request_and_with_age(box):
+def test_fixed_addresses_are_drawn_again_on_request_and_with_age(box):
     source = '#include <stdio.h>\nint main() { printf("%p", (void *)printf); }'
     program = box.compile(source, "program", "-fPIE", "-pie")
-    first = box.launch(program).stdout
-    assert box.launch(program).stdout == first
-    box.ctl("rerandomize")
-    second = box.launch(program).stdout
+    fixed = box.blueprint(with_fixed_addresses(program))
+    box.launch(program)
+    first = box.run(fixed).stdout
+    assert box.run(fixed).stdout == first
+    assert box.ctl_json("rerandomize")["evicted"] == 1
+    second = box.run(fixed).stdout
     assert second != first
     config = box.write(box.home / ".config/omos/config", "rerandomize-after = 1s")
-    wait_until(lambda: cached_files(box) == [], "the images to expire")
+    wait_until(lambda: box.ctl_json("stats")["images"] == 1, "the fixed image to expire")
     config.unlink()
-    assert cached_files(box) == []
-    assert box.launch(program).stdout not in (first, second)
+    assert [image["file"] for image in box.ctl_json("ls")["images"]] == [str(program)]
+    assert box.run(fixed).stdout not in (first, second)
 
 
 def test_two_daemons_share_a_cache(box):

@@ -74,7 +74,7 @@ def image(region, status, address=0x2000_0000, size=4096, unset=b""):
     """An image whose one mapping holds code that exits with `status`."""
     os.pwrite(region, b"\xbf" + struct.pack("<I", status) + b"\xb8\xe7\0\0\0\x0f\x05", 0)
     strings = (b"name\0path\0" + unset).ljust(64, b"\0")
-    manifest = struct.pack("<10I11Q", 0, 1, *[0] * 6, len(strings), 0, address, *[0] * 10)
+    manifest = struct.pack("<12I16Q", 0, 1, *[0] * 6, len(strings), *[0] * 10, address, *[0] * 8)
     mapping = struct.pack("<QQIHBB", address, size, 0, 0, 5, 0)
     return reply(IMAGE, manifest + mapping + strings, regions=[region])
 

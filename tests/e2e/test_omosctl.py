@@ -130,7 +130,7 @@ def test_build_ls_show_explain_and_evict(box):
 
 def test_map_agrees_with_the_process_and_draws_any_name(box):
     cat = box.write('<c&t>"\x01\udcff', open("/usr/bin/cat", "rb").read(), 0o755)
-    maps = box.launch(cat, "/proc/self/maps").stdout
+    maps = box.run(require("setarch"), "-R", box.omos, cat, "/proc/self/maps").stdout
     executable = re.findall(r"^(\w+)-(\w+) r-x", maps, re.MULTILINE)
     mappings = box.ctl_json("map", cat)["mappings"]
     code = [mapping["start"] for mapping in mappings if "x" in mapping["protection"]]

@@ -4,7 +4,7 @@ import os
 import subprocess
 
 import pytest
-from harness import quoted
+from harness import quoted, with_fixed_addresses
 
 LIBRARY = """
 extern char __ehdr_start;
@@ -65,7 +65,7 @@ def test_two_programs_map_the_same_pages_of_a_library_with_direct_calls(box, fil
             text if filler else f'(specialize "lib-constrained" {text})', f"{name}.omos"
         )
         process, base = start(box, script)
-        pages.append((base, backing_of(process.pid, base + 0x1000)))
+        pages.append(backing_of(process.pid, base + 0x1000))
         modules = {module["path"]: module for module in box.ctl_json("show", script)["modules"]}
         assert modules[str(library)]["counts"]["calls_direct"] > 0
     assert pages[0] == pages[1]
@@ -98,7 +98,7 @@ def test_each_constraint_has_its_own_cached_version(box):
 def test_a_conflict_is_recorded_and_a_fresh_layout_removes_it(box):
     library, other = box.compile(LIBRARY, "libx.so"), box.compile("int other;", "libother.so")
     program = client(box, "one", library, other)
-    plain = box.blueprint(quoted(program), "plain.omos")
+    plain = box.blueprint(with_fixed_addresses(program), "plain.omos")
     usual = base_in(box, plain)
     intruder = constrained(box, program, other, f'"require" "T" {usual:#x}', "intruder.omos")
     moved = base_in(box, intruder)
@@ -145,7 +145,8 @@ def test_large_relro_is_shared_but_for_the_pages_that_a_program_changes(box):
     pages = []
     for name, extra, results in (("a", "", "0 1\n"), ("b", "int hook() { return 2; }", "0 2\n")):
         program = box.compile(source + extra, name, library)
-        process, address = start(box, box.blueprint(quoted(program), f"{name}.omos"))
+        script = box.blueprint(with_fixed_addresses(program), f"{name}.omos")
+        process, address = start(box, script)
         assert process.stdout.readline() == results
         pages.append(backing_of(process.pid, address))
     assert pages[0] == pages[1]

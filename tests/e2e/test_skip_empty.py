@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from harness import quoted, wait_until
+from harness import quoted, wait_until, with_fixed_addresses
 from procfs import is_waiting_on_pipe
 
 MAIN = r"""
@@ -33,7 +33,8 @@ def skipped(box, file):
 
 @pytest.mark.parametrize("switch, touched", [("no-hugepages", False), ("no-skip-empty", True)])
 def test_a_library_that_is_never_called_is_never_touched(box, switch, touched):
-    script = box.blueprint(f'(specialize "{switch}" {quoted(program_with(box, IDLE))})')
+    program = with_fixed_addresses(program_with(box, IDLE))
+    script = box.blueprint(f'(specialize "{switch}" {program})')
     image = box.ctl_json("show", script)
     data = [m for m in image["mappings"] if "libone" in m["module"] and m["protection"] == "rw-"]
     library = next(m for m in image["modules"] if "libone" in m["path"])

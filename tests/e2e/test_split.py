@@ -168,7 +168,7 @@ def test_the_parts_share_two_mappings_and_relro_stays_read_only(box):
           if (start <= address && address < end) printf("%s:%lx\n", access, start);
       }
     }"""
-    script = blueprint(box, link(box, printer, libraries), "split")
+    script = blueprint(box, link(box, printer, libraries), "split", "fixed-addresses")
     (code,) = set(box.run(script, "big0", "big3", "p0", "p3").stdout.split())
     (data,) = set(box.run(script, "n0", "n1", "n2", "n3").stdout.split())
     assert code.startswith("r-xp") and data.startswith("rw-p")

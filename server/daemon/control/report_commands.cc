@@ -167,7 +167,10 @@ control::DaemonStats report_stats(Daemon& daemon) {
   reply.set_refusals(totals.refusals);
   reply.set_disk_bytes(store ? store->bytes() : 0);
   reply.set_disk_budget(daemon.config.disk_budget);
-  reply.set_memory_bytes(daemon.cache_manager.memory_cache().memory_bytes());
+  daemon.copies.trim();
+  reply.set_slid_copy_bytes(daemon.copies.memory_bytes());
+  reply.set_memory_bytes(daemon.cache_manager.memory_cache().memory_bytes() +
+                         reply.slid_copy_bytes());
   reply.set_memory_budget(daemon.config.memory_budget);
   return reply;
 }

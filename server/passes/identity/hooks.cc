@@ -32,9 +32,12 @@ namespace {
 using namespace bare;
 using Vector = const char* const*;
 
-const char* identity() { return std::bit_cast<const char*>(__ehdr_start.identity); }
+const char* identity() {
+  return std::bit_cast<const char*>(address_of(&__ehdr_start) + __ehdr_start.identity);
+}
 const launch::RuntimeState& state() {
-  return *std::bit_cast<const launch::RuntimeState*>(__ehdr_start.state);
+  return *std::bit_cast<const launch::RuntimeState*>(address_of(&__ehdr_start) +
+                                                     __ehdr_start.state);
 }
 
 // Programs probe for system calls with such pointers, and expect EFAULT.

@@ -148,8 +148,9 @@ void serve_identity(const ImageStage& stage) {
   // Last, since its size varies, and the stubs' addresses must not.
   const Address identity = add_code(image, {image.identity.c_str(), image.identity.size() + 1});
   image.runtime_state = image.allocate_data(sizeof(launch::RuntimeState));
-  write(image, code,
-        record_text(runtime::Links{identity.value, image.runtime_state.value, hides_files(image)}));
+  write(
+      image, code,
+      record_text(runtime::Links{identity - code, image.runtime_state - code, hides_files(image)}));
 }
 
 }  // namespace omos

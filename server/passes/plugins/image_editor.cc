@@ -88,8 +88,18 @@ void ImageEditor::write(Address address, Bytes bytes) {
     fail("cannot write {} bytes at {:#x}: they are initial values of thread-local variables",
          bytes.size(), address.value);
   std::ranges::copy(bytes, image_.bytes(address, bytes.size()).begin());
+  find_pointers({address, address + bytes.size()}, area.range);
   has_written_ = true;
   if (area.is_code) changed_code_.insert(area.module);
+}
+
+// Any eight bytes whose value lies among the image's addresses are one of them, at any alignment
+// and however many writes they took. Those addresses are random, so no other number gets there.
+void ImageEditor::find_pointers(Range written, Range area) {
+  image_.pointers.unmark(written);
+  for (Address word = std::max(area.start, written.start - (word_size - 1));
+       word < written.end && word + word_size <= area.end; word = word + 1)
+    if (image_.slid.contains({image_.word(word)})) image_.pointers.mark(word);
 }
 
 Address ImageEditor::allocate(Address (Image::*take)(uint64_t), uint64_t size) {

@@ -19,6 +19,7 @@ class ImageEditor {
   const std::vector<ImageModule*>& modules() const { return modules_; }
   ImageModule& module(size_t index) const;
   // Whether any of these bytes is filled at each launch, whatever the image holds.
+  void find_pointers(Range written, Range area);
   bool is_per_process(Range range) const;
 
   Bytes read(Address address, uint64_t size) const;

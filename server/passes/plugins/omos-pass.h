@@ -2,7 +2,9 @@
  *
  * A pass includes this header and defines omos_pass. It links against nothing of OMOS. It is called
  * once, when the image is built, and changes the program's memory as it is after relocation and
- * before the first constructor. Addresses are those that the running program will see.
+ * before the first constructor. Each launch slides the addresses that a pass sees, but for those of
+ * an executable that is not a PIE. OMOS slides every address that the pass writes as eight bytes,
+ * at any alignment. One that is stored in another form needs (specialize "fixed-addresses" M).
  *
  * No function here returns an error: one that is used wrongly ends the pass and fails the build.
  * What they return stays valid until the pass ends. Any thread may call them.

@@ -9,9 +9,11 @@ namespace {
 
 Error system_failure(int error_number) { return {Status::failed, "it failed", error_number}; }
 
-TEST_CASE_METHOD(TestDaemon, "images go when their addresses are older than rerandomize-after") {
+TEST_CASE_METHOD(TestDaemon, "only images with fixed addresses go after rerandomize-after") {
   config().idle_exit = 0;
   config().rerandomize_after = 86400;
+  build_image_of("sliding");
+  builds_fixed_images = true;
   build_image_of("a");
   pass(23h);
   CHECK(launch("a").has_image());
@@ -20,7 +22,8 @@ TEST_CASE_METHOD(TestDaemon, "images go when their addresses are older than rera
     config().build_time_limit = 86400;
     pass(1h);
     CHECK(launch("a").missed(Reason::first_launch));
-    succeed(builds.at(1));
+    CHECK(launch("sliding").has_image());
+    succeed(builds.at(2));
     CHECK(client.is_waiting());
     CHECK(counts().discarded == 1);
   }

@@ -93,6 +93,7 @@ void TestDaemon::succeed(FakeBuild& build, size_t region_size) {
   cache::Entry entry = entry_of(build);
   entry.manifest = std::string(sizeof(launch::Manifest), '\0');
   entry.regions = {{digest_of(region), region.size()}};
+  entry.has_fixed_addresses = builds_fixed_images;
   end(build, {TaskResult{std::move(entry)}});
 }
 

@@ -81,6 +81,7 @@ class TestDaemon {
 
  public:
   std::deque<FakeBuild> builds;  // in the order of their start
+  bool builds_fixed_images = false;
   std::unique_ptr<Daemon> daemon;
 };
 
