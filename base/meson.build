@@ -7,6 +7,7 @@ sources = files(
   'files.cc',
   'inputs.cc',
   'loading_time.cc',
+  'parallel.cc',
   'process.cc',
   'text.cc',
   'variables.cc',

@@ -2,6 +2,9 @@
 // the record, then the record.
 #include "cache/derived.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <cstdio>
 
 #include "base/digest.h"
@@ -13,6 +16,13 @@ constexpr size_t digest_digits = 64;
 
 std::string name_for(std::string_view digest, std::string_view suffix) {
   return fmt::format("{}.{}", digest.substr(0, DerivedFiles::name_digits), suffix);
+}
+
+// Ten times as fast as SHA-256. Whoever could craft a collision also writes code that the user
+// runs.
+std::string fast_digest_of(Bytes file) {
+  const XXH128_hash_t hash = XXH3_128bits(file.data(), file.size());
+  return fmt::format("{:016x}{:016x}", hash.high64, hash.low64);
 }
 
 }  // namespace
@@ -74,12 +84,12 @@ void DerivedFiles::save(const DerivedKey& key, std::string_view record) const {
 
 std::string DerivedFiles::analysis_of(Bytes file, std::string kind,
                                       const std::function<std::string()>& analyse) const {
-  const std::string digest = digest_of(file);
+  const std::string digest = fast_digest_of(file);
   const DerivedKey key = DerivedKey(std::move(kind)).add(digest);
   if (std::optional<std::string> record = find(key)) return std::move(*record);
   std::string record = analyse();
   // The file is mapped, not copied: a result is kept only if nobody wrote to it meanwhile.
-  if (digest_of(file) == digest) save(key, record);
+  if (fast_digest_of(file) == digest) save(key, record);
   return record;
 }
 

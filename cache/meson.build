@@ -12,8 +12,9 @@ sources = files(
   'regions.cc',
   'store.cc',
 )
+xxhash_header = dependency('libxxhash').partial_dependency(compile_args: true)
 uses = [headers['cache'], messages, sqlite]
 cache = declare_dependency(
-  link_with: static_library('cache', sources, dependencies: uses),
+  link_with: static_library('cache', sources, dependencies: [uses, xxhash_header]),
   dependencies: uses,
 )

@@ -7,6 +7,7 @@ interface_path = meson.project_build_root() / 'include' / 'arch_interface'
 foreach header : [
   'assembly.h',
   'branches.h',
+  'byte_search.h',
   'constant_calls.h',
   'decoder.h',
   'detour.h',

@@ -31,11 +31,8 @@ class GnuHashTable {
   uint32_t chain(uint32_t symbol) const {
     return bucket(uint64_t{header_.bucket_count} + symbol - header_.first_hashed);
   }
-  bool may_hold(uint32_t hash) const {
-    if (header_.bucket_count == 0) return false;
-    const uint64_t index = (hash / 64) & (header_.filter_words - 1);
-    const auto word = record_at<uint64_t>(module_, filter_ + 8 * index);
-    return ((word >> hash % 64) & (word >> (hash >> header_.shift % 32) % 64) & 1) != 0;
+  SymbolFilter filter() const {
+    return {module_.bytes_at(filter_, buckets_ - filter_), header_.shift};
   }
 
  private:
@@ -44,14 +41,6 @@ class GnuHashTable {
   uint64_t filter_;
   uint64_t buckets_;
 };
-
-template <typename Predicate>
-SymbolSelection select_symbols(const ElfModule& module, const Predicate& is_wanted) {
-  SymbolSelection selection;
-  for (const DynamicSymbol& symbol : module.symbols())
-    if (is_wanted(symbol)) selection.emplace_back(symbol);
-  return selection;
-}
 
 }  // namespace
 
@@ -136,14 +125,29 @@ const std::vector<DynamicSymbol>& ElfModule::symbols() const {
   return *symbols_;
 }
 
+// A large library has few imports among many symbols, so only those are read in full.
 SymbolSelection ElfModule::imports() const {
-  return select_symbols(*this, [](const DynamicSymbol& symbol) {
-    return !symbol.is_defined() && !symbol.name.empty();
-  });
+  if (!imports_) {
+    const Bytes table = bytes_at(tables_.symbols, count_symbols() * sizeof(Elf64_Sym));
+    std::vector<DynamicSymbol> imports;
+    for (uint32_t index = 0; index < table.size() / sizeof(Elf64_Sym); ++index)
+      if (load<Elf64_Sym>(table, index * sizeof(Elf64_Sym)).st_shndx == SHN_UNDEF)
+        if (DynamicSymbol import = symbol(index); !import.name.empty())
+          imports.push_back(std::move(import));
+    imports_ = std::move(imports);
+  }
+  return {imports_->begin(), imports_->end()};
 }
 
 SymbolSelection ElfModule::definitions() const {
-  return select_symbols(*this, std::mem_fn(&DynamicSymbol::is_defined));
+  SymbolSelection selection;
+  for (const DynamicSymbol& symbol : symbols())
+    if (symbol.is_defined()) selection.emplace_back(symbol);
+  return selection;
+}
+
+SymbolFilter ElfModule::symbol_filter() const {
+  return tables_.gnu_hash != 0 ? GnuHashTable(*this, tables_.gnu_hash).filter() : SymbolFilter{};
 }
 
 std::vector<uint32_t> ElfModule::find_symbols(std::string_view name) const {
@@ -155,7 +159,7 @@ std::vector<uint32_t> ElfModule::find_symbols(std::string_view name) const {
   if (tables_.gnu_hash != 0) {
     const GnuHashTable table(*this, tables_.gnu_hash);
     const uint32_t hash = gnu_hash(name);
-    if (!table.may_hold(hash)) return found;
+    if (table.bucket_count() == 0 || !table.filter().may_hold(hash)) return found;
     for (uint32_t index = table.bucket(hash % table.bucket_count()); index != 0;) {
       const uint32_t word = table.chain(index);
       if ((word | 1) == (hash | 1)) consider(index);

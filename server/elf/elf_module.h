@@ -4,11 +4,14 @@
 
 #include <elf.h>
 
+#include <any>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <typeindex>
 #include <vector>
 
 #include "base/bytes.h"
@@ -61,6 +64,18 @@ struct SymbolVersion {
   bool hidden = false;
 };
 
+// The Bloom filter of DT_GNU_HASH, which rules out most names at the cost of one word.
+struct SymbolFilter {
+  Bytes words;  // empty if it rules out nothing
+  uint32_t shift = 0;
+
+  bool may_hold(uint32_t hash) const {
+    if (words.empty()) return true;
+    const auto word = load<uint64_t>(words, 8 * ((hash / 64) & (words.size() / 8 - 1)));
+    return ((word >> hash % 64) & (word >> (hash >> shift % 32) % 64) & 1) != 0;
+  }
+};
+
 struct Section {
   std::string name;
   Elf64_Shdr header{};
@@ -107,6 +122,7 @@ class ElfModule {
   std::vector<uint32_t> find_symbols(std::string_view name) const;
   // The first of those that is defined.
   std::optional<DynamicSymbol> find_definition(std::string_view name) const;
+  SymbolFilter symbol_filter() const;
   // One entry, without reading the whole table.
   DynamicSymbol symbol(uint32_t index) const;
 
@@ -117,6 +133,14 @@ class ElfModule {
   const std::vector<Section>& sections() const;  // empty if absent or damaged
   const Section* section(std::string_view name) const;
   std::string build_id() const;  // hexadecimal; empty if none
+
+  // A `Facts` that is constructed from this module on first use, and kept with it.
+  template <typename Facts>
+  const Facts& remembered() const {
+    std::any& facts = facts_[typeid(Facts)];
+    if (!facts.has_value()) facts.emplace<Facts>(*this);
+    return *std::any_cast<Facts>(&facts);
+  }
 
  private:
   Bytes bytes_across_segments(uint64_t address) const;
@@ -145,8 +169,10 @@ class ElfModule {
   std::optional<std::string> rpath_;
   std::optional<std::string> runpath_;
   mutable std::optional<std::vector<DynamicSymbol>> symbols_;
+  mutable std::optional<std::vector<DynamicSymbol>> imports_;
   mutable std::optional<std::vector<SymbolVersion>> versions_;
   mutable std::optional<std::vector<Section>> sections_;
+  mutable std::map<std::type_index, std::any> facts_;
 };
 
 }  // namespace omos

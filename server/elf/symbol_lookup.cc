@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "server/elf/symbol_encoding.h"
+
 namespace omos {
 namespace {
 
@@ -25,6 +27,10 @@ bool searches_itself_first(const ElfModule& module) {
 }
 
 }  // namespace
+
+LookupScope::LookupScope(std::vector<const ElfModule*> modules) : modules_(std::move(modules)) {
+  for (const ElfModule* module : modules_) filters_.push_back(module->symbol_filter());
+}
 
 std::optional<FoundDefinition> LookupScope::find_in(size_t module, const DynamicSymbol& reference,
                                                     bool exact_version, SymbolUse use) const {
@@ -53,8 +59,10 @@ std::optional<FoundDefinition> LookupScope::search(size_t from, const DynamicSym
       });
   if (from != 0 && searches_itself_first(*modules_[from]))
     if (auto own = find_in(from, reference, exact_version, use)) return own;
+  const uint32_t hash = gnu_hash(reference.name);
   for (size_t module = use == SymbolUse::copy ? 1 : 0; module < modules_.size(); ++module)
-    if (auto found = find_in(module, reference, exact_version, use)) return found;
+    if (filters_[module].may_hold(hash))
+      if (auto found = find_in(module, reference, exact_version, use)) return found;
   return std::nullopt;
 }
 

@@ -60,7 +60,7 @@ enum class SymbolUse {
 class LookupScope {
  public:
   // The executable, then the libraries in search order. They must outlive the scope.
-  explicit LookupScope(std::vector<const ElfModule*> modules) : modules_(std::move(modules)) {}
+  explicit LookupScope(std::vector<const ElfModule*> modules);
 
   // What `reference`, a symbol of module `from`, binds to; nothing if it is undefined.
   std::optional<FoundDefinition> look_up(size_t from, const DynamicSymbol& reference,
@@ -75,6 +75,7 @@ class LookupScope {
                                         SymbolUse use) const;
 
   std::vector<const ElfModule*> modules_;
+  std::vector<SymbolFilter> filters_;  // of each
 };
 
 }  // namespace omos

@@ -7,6 +7,7 @@
 #include <array>
 
 #include "server/arch/constant_calls.h"
+#include "server/passes/module_texts.h"
 
 namespace omos {
 namespace {
@@ -42,11 +43,7 @@ bool imports_any(const ElfModule& module, std::initializer_list<std::string_view
 }
 
 bool segments_hold(const ElfModule& module, bool writable, std::string_view text) {
-  return std::ranges::any_of(module.segments(), [&](const Elf64_Phdr& segment) {
-    if (segment.p_type != PT_LOAD || ((segment.p_flags & PF_W) != 0) != writable) return false;
-    const Bytes bytes = module.bytes_at(segment.p_vaddr, segment.p_filesz);
-    return !bytes.empty() && ::memmem(bytes.data(), bytes.size(), text.data(), text.size());
-  });
+  return module.remembered<ModuleTexts>().holds(text, writable);
 }
 
 // A place where a module holds "/NAME".
@@ -57,17 +54,9 @@ struct Mention {
 };
 
 std::vector<Mention> mentions_of(const ElfModule& module, std::string_view name) {
-  const std::string wanted = fmt::format("/{}", name);
   std::vector<Mention> found;
-  for (const Elf64_Phdr& segment : module.segments()) {
-    if (segment.p_type != PT_LOAD || segment.p_filesz == 0) continue;
-    std::string_view rest = text_of(module.bytes_at(segment.p_vaddr, segment.p_filesz));
-    while (const void* match = ::memmem(rest.data(), rest.size(), wanted.data(), wanted.size())) {
-      const std::string_view before = rest.substr(0, static_cast<const char*>(match) - rest.data());
-      rest.remove_prefix(before.size() + wanted.size());
-      found.push_back({before.ends_with("elf"), before.ends_with("self"), rest.starts_with('\0')});
-    }
-  }
+  for (const auto [before, after] : module.remembered<ModuleTexts>().find(fmt::format("/{}", name)))
+    found.push_back({before.ends_with("elf"), before.ends_with("self"), after.starts_with('\0')});
   return found;
 }
 
@@ -100,7 +89,21 @@ bool makes_system_call(const ElfModule& module, uint32_t number) {
   return false;
 }
 
+struct MemoryLocking {
+  explicit MemoryLocking(const ElfModule& module)
+      : is_possible(imports_any(module, {"mlockall"}) || makes_system_call(module, SYS_mlockall) ||
+                    (imports_any(module, {"dlsym", "dlvsym"}) &&
+                     segments_hold(module, false, "\0mlockall\0"sv))) {}
+
+  bool is_possible;
+};
+
 }  // namespace
+
+void scan_for_signs(const ElfModule& module) {
+  module.remembered<ModuleTexts>();
+  module.remembered<MemoryLocking>();
+}
 
 bool is_go_program(const ElfModule& module) { return segments_hold(module, true, go_build_info); }
 
@@ -112,9 +115,7 @@ std::optional<std::string> why_code_must_not_change(const ElfModule& module) {
 }
 
 bool may_lock_memory(const ElfModule& module) {
-  return imports_any(module, {"mlockall"}) || makes_system_call(module, SYS_mlockall) ||
-         (imports_any(module, {"dlsym", "dlvsym"}) &&
-          segments_hold(module, false, "\0mlockall\0"sv));
+  return module.remembered<MemoryLocking>().is_possible;
 }
 
 bool may_advise_on_memory(const ElfModule& module) {

@@ -8,6 +8,9 @@
 
 namespace omos {
 
+// Does in advance the slow part of the functions below, so that it can be done on several threads.
+void scan_for_signs(const ElfModule& module);
+
 bool is_go_program(const ElfModule& module);
 
 // For a module that is known to read its own instructions: the reason, for the user.

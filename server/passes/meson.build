@@ -11,6 +11,7 @@ sources = files(
   'concatenate.cc',
   'fragile_modules.cc',
   'hugepages.cc',
+  'module_texts.cc',
   'own_files.cc',
   'pass_table.cc',
   'plan.cc',

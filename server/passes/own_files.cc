@@ -6,6 +6,7 @@
 #include <algorithm>
 
 #include "base/file_systems.h"
+#include "base/parallel.h"
 #include "server/passes/fragile_modules.h"
 #include "server/passes/stages.h"
 
@@ -86,6 +87,9 @@ void map_header(const Image& image, const ImageModule& module, Layout& layout) {
 // the blueprint asks to split that.
 void map_own_files(const FilesStage& stage) {
   std::vector<PlannedModule>& modules = stage.plan.modules;
+  for_each_in_parallel(
+      modules, [](const PlannedModule& module) { return module.file->span.size(); },
+      [](const PlannedModule& module) { scan_for_signs(*module.file->elf); });
   PlannedModule* executable = &modules.front();
   std::vector<const PlannedModule*> readers;
   const PlannedModule* header_reader = nullptr;

@@ -1,6 +1,7 @@
 arch_sources = files(
   'assembly.cc',
   'branches.cc',
+  'byte_search.cc',
   'constant_calls.cc',
   'decoder.cc',
   'detour.cc',

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "base/parallel.h"
 #include "server/arch/relocations.h"
 #include "server/passes/bind/bind.h"
 #include "server/passes/direct_calls/call_sites.h"
@@ -43,9 +44,7 @@ class Rewriter {
         executable_slots_.insert(relocation.r_offset);
   }
 
-  void rewrite(ImageModule& module) {
-    const CallSites found =
-        find_call_sites(*module.elf, is_made_anew(module) ? "" : image_.derived_folder, decoder_);
+  void rewrite(ImageModule& module, const CallSites& found) {
     std::unordered_map<uint64_t, Destination> destinations;
     if (module.shares_code && &module != &executable_)
       for (const uint64_t slot : often_overridden_slots(*module.elf))
@@ -63,13 +62,6 @@ class Rewriter {
   }
 
  private:
-  // The bytes of a split library or a linked program differ from image to image, so their analysis
-  // is not worth storing.
-  bool is_made_anew(const ImageModule& module) const {
-    return module.split_data.size() != 0 ||
-           (&module == &executable_ && folder_of(module.path) == image_.derived_folder);
-  }
-
   const char* redirect(const ImageModule& module, const CallSite& site, Address function) const {
     const Address address = module.base + site.address;
     const std::span<uint8_t> code = image_.bytes(address, site.size);
@@ -109,8 +101,34 @@ class Rewriter {
   Image& image_;
   const ImageModule& executable_;
   std::set<uint64_t> executable_slots_;
-  arch::Decoder decoder_;
 };
+
+// The bytes of a split library or a linked program differ from image to image, so their analysis
+// is not worth storing.
+bool is_made_anew(const Image& image, const ImageModule& module) {
+  return module.split_data.size() != 0 ||
+         (&module == &image.executable() && folder_of(module.path) == image.derived_folder);
+}
+
+struct AnalysedModule {
+  ImageModule* module;
+  CallSites found;
+};
+
+std::vector<AnalysedModule> analyse_modules(Image& image) {
+  std::vector<AnalysedModule> modules;
+  for (ImageModule& module : image.modules)
+    if (!module.is_left_out(Pass::direct_calls)) modules.push_back({&module});
+  for_each_in_parallel(
+      modules, [](const AnalysedModule& each) { return each.module->elf->bytes().size(); },
+      [&](AnalysedModule& each) {
+        thread_local arch::Decoder decoder;  // it gets faster with use
+        each.found =
+            find_call_sites(*each.module->elf,
+                            is_made_anew(image, *each.module) ? "" : image.derived_folder, decoder);
+      });
+  return modules;
+}
 
 void leave_fragile_modules_out(Image& image) {
   const auto patcher = std::ranges::find_if(
@@ -133,8 +151,7 @@ void make_calls_direct(const ImageStage& stage) {
   Image& image = stage.image;
   leave_fragile_modules_out(image);
   Rewriter rewriter(image);
-  for (ImageModule& module : image.modules)
-    if (!module.is_left_out(Pass::direct_calls)) rewriter.rewrite(module);
+  for (const auto& [module, found] : analyse_modules(image)) rewriter.rewrite(*module, found);
 }
 
 }  // namespace omos
