@@ -41,6 +41,13 @@ std::string digest_of(Bytes bytes) {
   return hash.finish();
 }
 
+std::string digest_of_stream(
+    const std::function<void(const std::function<void(Bytes)>&)>& produce) {
+  Sha256 hash;
+  produce([&](Bytes bytes) { hash.add(bytes); });
+  return hash.finish();
+}
+
 // Reads instead of mapping: a file that shrinks meanwhile would raise SIGBUS.
 std::string digest_of_file(const std::string& path) {
   const Fd fd = open_file(path, O_RDONLY | O_NONBLOCK);

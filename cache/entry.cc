@@ -118,6 +118,7 @@ std::string encode_entry(const Entry& entry) {
   record.set_saving_ns(entry.saving_ns);
   record.set_saving_in_job_ns(entry.saving_in_job_ns);
   record.set_rebuilt_for(entry.rebuilt_for);
+  record.set_is_quick(entry.is_quick);
   return record.SerializeAsString();
 }
 
@@ -147,6 +148,7 @@ std::optional<Entry> decode_entry(const std::string& bytes) {
   entry.saving_ns = record.saving_ns();
   entry.saving_in_job_ns = record.saving_in_job_ns();
   entry.rebuilt_for = record.rebuilt_for();
+  entry.is_quick = record.is_quick();
   return entry;
 }
 

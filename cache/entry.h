@@ -51,6 +51,7 @@ struct Entry {
   std::vector<std::string> derived_files;
   std::vector<std::string> warnings;
   int64_t built_ns = 0;
+  bool is_quick = false;  // see server/pipeline/quick_image.h
   double build_seconds = 0;
   std::string rebuilt_for;  // the input whose change made its predecessor stale
   // What one hit saves, by base/loading_time.h; 0 if no native launch does the same.

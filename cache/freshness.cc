@@ -11,6 +11,7 @@
 
 #include "base/file_systems.h"
 #include "base/files.h"
+#include "base/parallel.h"
 #include "cache/link_walker.h"
 
 namespace omos::cache {
@@ -21,6 +22,8 @@ using Kind = Dependency::Kind;
 constexpr int64_t second_ns = 1'000'000'000;
 // Far more than a tick, since write(2) stamps a file before it copies the data.
 constexpr int64_t settling_ns = second_ns / 2;
+constexpr uint64_t max_small_input = 64 << 10;
+constexpr std::string_view not_hashed = "not hashed";  // in place of a fingerprint
 
 // Whether a write between `since_ns` and now might have left this stamp as it is. Some file systems
 // round times down to one or two seconds.
@@ -76,7 +79,8 @@ Dependency looked_at_again(Dependency dependency) {
 }
 
 bool may_be_the_same(const Dependency& before, const Dependency& now) {
-  return may_have_same_content(before.stamp, now.stamp) && same_access(before.traits, now.traits);
+  return before.fingerprint != not_hashed && may_have_same_content(before.stamp, now.stamp) &&
+         same_access(before.traits, now.traits);
 }
 
 bool is_surely_the_same(const Dependency& before, const Dependency& now) {
@@ -129,8 +133,35 @@ class Recorder {
  public:
   Recorder(int64_t began_ns, const std::vector<Dependency>& earlier) : began_ns_(began_ns) {
     for (const Dependency& known : earlier)
-      if (known.kind == Kind::content && is_surely_the_same(known, looked_at_again(known)))
+      if (known.kind == Kind::content && known.fingerprint != not_hashed &&
+          is_surely_the_same(known, looked_at_again(known)))
         hashed_.try_emplace({known.stamp.device, known.stamp.inode}, known);
+  }
+
+  // Deals with the large files in advance, so that several can be hashed at once.
+  void prepare(const std::vector<Input>& inputs, Hashing hashing) {
+    std::vector<Dependency*> to_hash;
+    for (const Input& input : inputs) {
+      if (input.kind != InputKind::content || !S_ISREG(input.stamp.mode) ||
+          input.stamp.size <= max_small_input)
+        continue;
+      const auto [place, is_new] = hashed_.try_emplace(
+          {input.stamp.device, input.stamp.inode},
+          Dependency{.path = input.path, .stamp = input.stamp, .traits = input.traits});
+      if (!is_new) continue;
+      if (hashing == Hashing::all_inputs || input.traits.hides_writes ||
+          !is_settled(input.stamp, began_ns_)) {
+        to_hash.push_back(&place->second);
+      } else {
+        place->second.fingerprint = not_hashed;
+        place->second.settled = true;
+      }
+    }
+    for_each_in_parallel(
+        to_hash, [](const Dependency* file) { return file->stamp.size; },
+        [](Dependency* file) {
+          if (!take_fingerprint(*file)) file->stamp = {};  // so that add() finds it changed
+        });
   }
 
   bool add(const Input& input) {
@@ -207,8 +238,9 @@ int64_t await_clock_tick(int64_t ordered_ns) {
 }
 
 RecordedInputs record_inputs(const std::vector<Input>& inputs, int64_t began_ns,
-                             const std::vector<Dependency>& earlier) {
+                             const std::vector<Dependency>& earlier, Hashing hashing) {
   Recorder recorder(began_ns, earlier);
+  recorder.prepare(inputs, hashing);
   for (const Input& input : inputs) {
     if (recorder.add(input)) continue;
     // Where stamps have whole seconds, a build that began at once would find the file too new

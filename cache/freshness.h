@@ -51,10 +51,14 @@ struct RecordedInputs {
   std::string per_process_input;  // if set, it leads through /proc, and cannot be recorded
 };
 
+// A large input that is not hashed counts as changed as soon as its stamp does.
+enum class Hashing { all_inputs, small_or_unsettled_inputs };
+
 // Hashes the inputs of a build that has just ended, and checks that none changed since it began.
 // A file that still has its settled stamp among `earlier` is not read again.
 RecordedInputs record_inputs(const std::vector<Input>& inputs, int64_t began_ns,
-                             const std::vector<Dependency>& earlier = {});
+                             const std::vector<Dependency>& earlier = {},
+                             Hashing hashing = Hashing::all_inputs);
 
 // Hashing this much takes about as long as handing the work to another thread and back, twice over.
 constexpr uint64_t max_quick_check_bytes = 256 << 10;

@@ -74,6 +74,7 @@ int status_command(const CommandCall& call) {
   add("cache problem", status->cache_problem());
   add("log", status->log());
   add("images", status->images());
+  if (status->quick_images() != 0) add("quick images", status->quick_images());
   add("huge pages", word_for(status->huge_pages()));
   add("connections", status->connections());
   add("builds running", status->builds_running());

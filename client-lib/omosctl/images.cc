@@ -123,6 +123,7 @@ int ls_command(const CommandCall& call) {
   table.add({"ID", "SIZE", "HITS", "USED", "STATE", "FILE"});
   for (const control::EntrySummary& image : list.images()) {
     std::string state = image.state() == control::ENTRY_IMAGE ? "image" : image.reason();
+    if (image.quick()) state += ", quick";
     if (image.pinned()) state += ", pinned";
     table.add({image.id(), size_text(image.bytes()), std::to_string(image.hits()),
                age_text(image.used_at()), state,

@@ -55,17 +55,16 @@ Builds::Builds(EventLoop& loop, const Config& config, CacheManager& cache_manage
   loop.on_signal(SIGCHLD, [this] { reap(); });
 }
 
-bool Builds::order(const LaunchSettings& launch, const std::string& changed_input, int attempt,
-                   const ImageQueryPtr& waiter) {
-  const std::string key = key_for(launch);
+bool Builds::order(const BuildOrder& order, const ImageQueryPtr& waiter) {
+  const std::string key = key_for(order.launch);
   auto found = by_key_.find(key);
   if (found == by_key_.end()) {
-    if (is_winding_down_ && !waiter && attempt == 0) return false;
+    if (is_winding_down_ && !waiter && order.attempt == 0 && order.may_be_quick) return false;
     if (builds_.size() >= max_queued + (waiter ? config_.max_connections : 0)) return false;
-    found =
-        by_key_.emplace(key, builds_.insert(builds_.end(), {launch, changed_input, attempt})).first;
+    found = by_key_.emplace(key, builds_.insert(builds_.end(), {order})).first;
   }
   Build& build = *found->second;
+  join(build, order);
   if (waiter) {
     std::erase_if(build.queries, [](const ImageQueryPtr& query) { return !query->open(); });
     build.queries.push_back(waiter);
@@ -74,6 +73,17 @@ bool Builds::order(const LaunchSettings& launch, const std::string& changed_inpu
   if (waiter || !timer_.pending())
     timer_.start(waiter ? 0ms : background_delay, [this] { schedule(); });
   return true;
+}
+
+void Builds::join(Build& build, const BuildOrder& order) {
+  // The quick image that this build was to replace is stale or gone, so another comes first.
+  if (order.may_be_quick && !build.may_be_quick && !is_urgent(build) && !build.end) {
+    if (build.worker) stop_worker(build);
+    build.may_be_quick = build.is_in_use = true;
+    build.changed_input = order.changed_input;
+  }
+  build.hurries |= order.hurries && build.may_be_quick;
+  build.is_in_use |= order.is_in_use;
 }
 
 bool Builds::under_way(const LaunchSettings& launch) const {
@@ -97,8 +107,9 @@ void Builds::schedule() {
       const BuildIterator position = next++;
       if (position->worker || is_urgent(*position) != urgent) continue;
       if (urgent ? awaited++ >= config_.max_builds
-                 : !has_room_in_background() || Clock::now() < position->ordered + background_delay)
+                 : Clock::now() < position->ordered + background_delay)
         break;
+      if (!urgent && !has_room_in_background(*position)) continue;
       try {
         start(*position);
       } catch (const Error& error) {
@@ -110,13 +121,20 @@ void Builds::schedule() {
   }
 }
 
-bool Builds::has_room_in_background() const {
-  return running() < config_.max_builds &&
-         std::ranges::none_of(
-             builds_,
-             [](const Build& build) {
-               return build.worker && Clock::now() < build.started + max_exclusive_time;
-             });
+bool Builds::has_room_in_background(const Build& build) const {
+  size_t ahead = 0;
+  for (const Build& other : builds_) {
+    if (!other.worker || (build.hurries && !other.hurries && !is_urgent(other))) continue;
+    if (Clock::now() < other.started + max_exclusive_time) return false;
+    ++ahead;
+  }
+  return ahead < config_.max_builds;
+}
+
+bool Builds::needs_higher_priority(const Build& build) const {
+  return build.low_priority &&
+         (is_urgent(build) || is_overdue(build) || build.hurries != build.started_in_a_hurry) &&
+         is_starved(build) && build.worker->has_low_priority();
 }
 
 void Builds::supervise() {
@@ -124,7 +142,7 @@ void Builds::supervise() {
     const BuildIterator position = next++;
     Build& build = *position;
     if (!build.worker || build.end) continue;
-    if (build.low_priority && (is_urgent(build) || is_overdue(build)) && is_starved(build)) {
+    if (needs_higher_priority(build)) {
       stop_worker(build);
     } else if (is_out_of_time(build)) {
       stop_worker(build);
@@ -151,10 +169,14 @@ void Builds::start(Build& build) {
   const cache::DerivedFiles derived = cache_manager_.store().derived();
   if (build.attempt > 0) build.trim_lock = derived.lock_against_trimming();
   build.last_trim = derived.last_trim();
+  if (is_winding_down_ && build.is_in_use) build.may_be_quick = false;
   build.low_priority = !is_urgent(build) && !is_overdue(build);
+  build.started_in_a_hurry = build.hurries;
   build.stage = "starting";
-  BuildTask task{build.launch, cache_manager_.store().state_folder(), build.folder->path(),
-                 config_.build_memory_limit, build.low_priority};
+  BuildTask task{build.launch,         cache_manager_.store().state_folder(),
+                 build.folder->path(), config_.build_memory_limit,
+                 build.low_priority,   build.may_be_quick,
+                 build.hurries};
   if (const LoadedEntryPtr predecessor = cache_manager_.memory_cache().find(key_for(build.launch)))
     task.earlier_inputs = predecessor->entry.dependencies;
   build.worker = start_worker_(loop_, task, [&build](const std::string& stage) {

@@ -5,6 +5,10 @@
 // Builds that nobody waits for run one at a time, on processor time that nothing else wants. An
 // ordinary user cannot raise a priority again, so such a build that gets too little time once it is
 // needed is killed, and starts over at the normal priority.
+//
+// A launch that has fallen back should find an image next time, also in a job that keeps every
+// processor busy. So its build hurries: it waits for no build on idle time, and has the normal
+// priority unless its worker finds that it will be a long one.
 #pragma once
 
 #include <list>
@@ -35,16 +39,23 @@ struct BuildEnd {
 BuildEnd failed_build(Reason reason, const std::string& message,
                       BuildEnd::Kind kind = BuildEnd::Kind::failure);
 
-struct Build {
+struct BuildOrder {
   LaunchSettings launch;
   std::string changed_input;  // that made the last image stale
-  int attempt = 0;            // how many builds before this one were discarded
+  bool may_be_quick = false;
+  bool hurries = false;
+  bool is_in_use = false;  // if the image is a quick one, the full one follows at once
+  int attempt = 0;         // how many builds before this one were discarded
+};
+
+struct Build : BuildOrder {
   std::vector<ImageQueryPtr> queries;
   Clock::time_point ordered = Clock::now();
 
   Clock::time_point started;
   uint64_t generation = 0;  // of the CacheManager
   bool low_priority = false;
+  bool started_in_a_hurry = false;
   std::string stage;
   std::shared_ptr<cache::WorkFolder> folder;
   FileStamp last_trim;  // of the derived files, when it started
@@ -63,13 +74,12 @@ class Builds {
          StartWorker start_worker, OnBuildEnd on_end);
 
   // Joins the build for these settings if there is one. False if too many are queued.
-  bool order(const LaunchSettings& launch, const std::string& changed_input, int attempt,
-             const ImageQueryPtr& waiter);
+  bool order(const BuildOrder& order, const ImageQueryPtr& waiter = nullptr);
   bool under_way(const LaunchSettings& launch) const;
   size_t running() const;
   size_t queued() const { return builds_.size() - running(); }
   // For a daemon that is about to be stopped. The builds that were ordered run as if somebody
-  // waited for them, and no more are taken that nobody waits for.
+  // waited for them, and no more are taken for launches that do not wait.
   void wind_down();
   void shut_down();
 
@@ -77,8 +87,10 @@ class Builds {
   using BuildIterator = std::list<Build>::iterator;
 
   bool is_urgent(const Build& build) const { return is_winding_down_ || build.awaited(); }
+  void join(Build& build, const BuildOrder& order);
   void schedule();
-  bool has_room_in_background() const;
+  bool has_room_in_background(const Build& build) const;
+  bool needs_higher_priority(const Build& build) const;
   void supervise();
   void start(Build& build);
   void stop_worker(Build& build);

@@ -101,9 +101,22 @@ void ImageProvider::look_up(const ImageQueryPtr& query) {
       return need_build(query);
     }
   }
-  if (quick_check.unsure || !loaded->regions_ready())
+  if (query->needs_full_image && loaded->entry.is_quick) return need_build(query);
+  if (quick_check.unsure || !loaded->regions_ready()) {
+    if (const LoadedEntryPtr stand_in = stand_in_for(*loaded, *query))
+      return serve(stand_in, *query);
     return start_full_check(loaded, query, quick_check);
+  }
   serve(loaded, *query);
+  if (loaded->entry.is_quick && query->is_launch() && query->builds_awaited == 0)
+    order_upgrade(query->launch);
+}
+
+// Its regions have been unlinked, which changed their stamps. But nothing can damage them any more.
+LoadedEntryPtr ImageProvider::stand_in_for(const LoadedEntry& loaded, const ImageQuery& query) {
+  const auto found = stand_ins_.find(loaded.entry.id);
+  if (found == stand_ins_.end() || !query.is_launch() || query.needs_full_image) return nullptr;
+  return check_inputs(*found->second, query).fresh() ? found->second : nullptr;
 }
 
 cache::QuickCheck ImageProvider::check_inputs(LoadedEntry& loaded, const ImageQuery& query) {

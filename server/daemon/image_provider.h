@@ -5,6 +5,9 @@
 // The rule that keeps launches from ever seeing an old file: each input is found unchanged by a
 // check, or by a build, that began after the query arrived. A launching process compares stamps
 // itself, so for its queries the daemon checks only the inputs for which stamps are not enough.
+//
+// A large program first gets a quick image (server/pipeline/quick_image.h). Once that is in use,
+// the full one is built on idle time, and replaces it: the upgrade.
 #pragma once
 
 #include <deque>
@@ -17,7 +20,7 @@
 namespace omos::daemon {
 
 struct BuildCounts {
-  uint64_t completed = 0;
+  uint64_t completed = 0;  // without upgrades
   uint64_t failed = 0;
   uint64_t discarded = 0;
 };
@@ -51,6 +54,7 @@ class ImageProvider {
 
   void look_up(const ImageQueryPtr& query);
   cache::QuickCheck check_inputs(LoadedEntry& loaded, const ImageQuery& query);
+  LoadedEntryPtr stand_in_for(const LoadedEntry& loaded, const ImageQuery& query);
   void serve(const LoadedEntryPtr& loaded, ImageQuery& query);
   void start_full_check(const LoadedEntryPtr& loaded, const ImageQueryPtr& query,
                         const cache::QuickCheck& quick_check);
@@ -60,11 +64,13 @@ class ImageProvider {
 
   void need_build(const ImageQueryPtr& query);
   std::optional<cache::RecordedRefusal> why_not_build(const ImageQuery& query);
+  void order_upgrade(const LaunchSettings& launch);
   void on_build_end(Build& build, BuildEnd& end);
   bool is_worth_repeating(const Build& build, const BuildEnd& end);
   void repeat(Build& build, const BuildEnd& end);
   bool lost_derived_files(const Build& build, const cache::Entry& entry);
   void publish(Build& build, TaskResult& result);
+  void open_regions(Build& build, const LoadedEntryPtr& loaded, const LoadedEntryPtr& stand_in);
   void report_failure(Build& build, const BuildEnd& end);
 
   EventLoop& loop_;
@@ -77,6 +83,8 @@ class ImageProvider {
   LaunchCounts launch_counts_{cache_manager_};
   std::deque<ImageQueryPtr> prompt_queries_;  // that wait for a full check, oldest first
   Timer prompt_timer_;
+  // By id: quick images that are served until their successors' regions are open.
+  std::unordered_map<std::string, LoadedEntryPtr> stand_ins_;
   std::unordered_map<std::string, RecentFailure> recent_failures_;
   std::unordered_set<std::string>
       depends_on_folder_;  // keys whose last image depended on the working folder

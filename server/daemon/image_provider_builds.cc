@@ -71,13 +71,26 @@ void ImageProvider::need_build(const ImageQueryPtr& query) {
   }
   query->retries = 0;
   if (!may_build_()) return;
-  if (!builds_.order(launch, query->changed_input, 0, query->waits ? query : nullptr))
+  // A job's program has run before by now, and the Watcher asks only for images that were used.
+  const BuildOrder order{.launch = launch,
+                         .changed_input = query->changed_input,
+                         .may_be_quick = !query->needs_full_image,
+                         .hurries = query->wants_prompt_answer,
+                         .is_in_use = !query->waits && (query->in_job || !query->is_launch())};
+  if (!builds_.order(order, query->waits ? query : nullptr))
     return query->refuse(Reason::busy, "too many builds are queued");
   if (query->waits) return;
   if (query->changed_input.empty())
     query->miss(Reason::first_launch, "the image is being built");
   else
     query->miss(Reason::stale, query->changed_input + " has changed");
+}
+
+void ImageProvider::order_upgrade(const LaunchSettings& launch) {
+  if (builds_.under_way(launch)) return;
+  const auto failure = recent_failures_.find(key_for(launch));
+  if ((failure == recent_failures_.end() || Clock::now() >= failure->second.until) && may_build_())
+    builds_.order({launch});
 }
 
 bool ImageProvider::lost_derived_files(const Build& build, const cache::Entry& entry) {
@@ -112,8 +125,9 @@ void ImageProvider::repeat(Build& build, const BuildEnd& end) {
                                            : "the cache changed meanwhile");
   if (!changed.empty())
     for (const ImageQueryPtr& query : build.queries) query->changed_input = changed;
-  if (build.awaited() || has_attempts_left(build))
-    builds_.order(build.launch, build.changed_input, build.attempt + 1, nullptr);
+  BuildOrder again = build;
+  ++again.attempt;
+  if (build.awaited() || has_attempts_left(build)) builds_.order(again);
 }
 
 void ImageProvider::publish(Build& build, TaskResult& result) {
@@ -121,34 +135,65 @@ void ImageProvider::publish(Build& build, TaskResult& result) {
   entry.built_ns = entry.used_ns = wall_clock_ns();
   entry.build_seconds = std::chrono::duration<double>(Clock::now() - build.started).count();
   entry.rebuilt_for = build.changed_input;
+  const LoadedEntryPtr predecessor = cache_manager_.memory_cache().find(entry.key());
   // A rebuild does not count as a use, or an image that nobody launches would be rebuilt for ever.
-  if (const LoadedEntryPtr predecessor = cache_manager_.memory_cache().find(entry.key());
-      predecessor && !build.awaited())
-    entry.used_ns = predecessor->entry.used_ns;
+  if (predecessor && !build.awaited()) entry.used_ns = predecessor->entry.used_ns;
+  const bool is_upgrade = !build.may_be_quick && !entry.refusal && predecessor &&
+                          predecessor->entry.is_quick && predecessor->changed_input.empty();
+  if (is_upgrade) {
+    entry.rebuilt_for = predecessor->entry.rebuilt_for;
+    entry.hits = predecessor->entry.hits;
+  }
+  const LoadedEntryPtr stand_in =
+      is_upgrade && predecessor->regions_ready() ? predecessor : nullptr;
   const LoadedEntryPtr loaded =
       cache_manager_.publish(std::move(entry), result.report, build.folder->path());
   if (loaded->changed_input.empty()) loaded->confirmed = build.started;
-  ++counts_.completed;
+  if (is_upgrade)
+    loaded->was_launched = predecessor->was_launched;
+  else
+    ++counts_.completed;
   if (depends_on_folder_.size() >= max_remembered) depends_on_folder_.clear();
   if (loaded->entry.depends_on_working_folder) depends_on_folder_.insert(key_for(build.launch));
   recent_failures_.erase(key_for(build.launch));
   if (loaded->entry.refusal)
     log("refused {}: {}", build.launch.file, loaded->entry.refusal->message);
   else
-    log("built {} in {:.2f} s", build.launch.file, loaded->entry.build_seconds);
+    log("{} {} in {:.2f} s{}", is_upgrade ? "upgraded" : "built", build.launch.file,
+        loaded->entry.build_seconds, loaded->entry.is_quick ? " (a quick image)" : "");
   build.trim_lock.reset();
   try {
     cache_manager_.enforce_budgets();
   } catch (const Error& error) {
     cache_manager_.recover(error);  // the image is stored, so this is no reason to build it again
   }
+  open_regions(build, loaded, stand_in);
+  if (loaded->entry.is_quick && build.is_in_use) order_upgrade(build.launch);
+}
 
-  // Opens the regions now, so that the first launch need not wait for that.
-  build.queries.push_back(
-      std::make_shared<ImageQuery>(ImageQuery{.launch = build.launch,
-                                              .orders_builds = false,
-                                              .arrived = build.started,
-                                              .on_answer = [](const auto&, const auto&) {}}));
+// Now, so that the first launch need not wait for that. Getting them onto huge pages may take
+// longer than a launch will wait.
+void ImageProvider::open_regions(Build& build, const LoadedEntryPtr& loaded,
+                                 const LoadedEntryPtr& stand_in) {
+  if (stand_in) {
+    stand_in->entry.hits = 0;
+    stand_ins_[loaded->entry.id] = stand_in;
+  }
+  const auto retire_stand_in = [this, id = loaded->entry.id, successor = std::weak_ptr(loaded)](
+                                   const ImageQuery&, const Answer&) {
+    const auto retired = stand_ins_.extract(id);
+    const LoadedEntryPtr full = successor.lock();
+    if (!retired || !full) return;
+    const LoadedEntry& quick = *retired.mapped();
+    full->entry.hits += quick.entry.hits;
+    full->entry.used_ns = std::max(full->entry.used_ns, quick.entry.used_ns);
+    full->use_unsaved |= quick.entry.hits != 0;
+    full->was_launched |= quick.was_launched;
+  };
+  build.queries.push_back(std::make_shared<ImageQuery>(ImageQuery{.launch = build.launch,
+                                                                  .orders_builds = false,
+                                                                  .arrived = build.started,
+                                                                  .on_answer = retire_stand_in}));
 }
 
 void ImageProvider::report_failure(Build& build, const BuildEnd& end) {

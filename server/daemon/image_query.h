@@ -33,6 +33,7 @@ struct ImageQuery {
   bool in_job = false;               // the program was started under `omosctl run`
   bool checks_inputs = false;  // the client does, so the daemon checks only what the client cannot
   bool orders_builds = true;
+  bool needs_full_image = false;  // a quick one will not do
   // Any check of the inputs that begins after this moment is good enough for this query.
   Clock::time_point arrived = Clock::now();
 

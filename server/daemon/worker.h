@@ -23,6 +23,8 @@ struct BuildTask {
   std::string work_folder;  // where the regions end up, named by digest
   uint64_t memory_limit = 0;
   bool low_priority = false;
+  bool may_be_quick = false;
+  bool hurries = false;  // the priority is lowered only if the build turns out to be a long one
   std::vector<cache::Dependency> earlier_inputs;  // of the image that this one replaces
 };
 
@@ -48,6 +50,7 @@ class Worker {
   virtual std::optional<WorkerExit> reap() = 0;
   // Processor time of the worker itself.
   virtual Clock::duration time_used() const = 0;
+  virtual bool has_low_priority() const = 0;
 };
 
 // A stage reads well after "while", as in "finding libraries".

@@ -34,7 +34,7 @@ void lower_priority() {
 void confine(const records::BuildTask& task) {
   ::prctl(PR_SET_PDEATHSIG, SIGKILL);
   ::prctl(PR_SET_NAME, "omosd-worker");
-  if (task.low_priority()) lower_priority();
+  if (task.low_priority() && !task.hurries()) lower_priority();
   const rlimit no_core{0, 0};
   ::setrlimit(RLIMIT_CORE, &no_core);
 #ifndef __SANITIZE_ADDRESS__  // whose shadow memory counts as data
@@ -51,6 +51,7 @@ void take_image(BuiltImage& image, const std::string& work_folder, cache::Entry&
   entry.manifest = std::move(image.manifest);
   entry.has_fixed_addresses = image.has_fixed_addresses;
   entry.copy_plan = std::move(image.copy_plan);
+  entry.is_quick = image.is_quick;
   for (const BuiltRegion& region : image.regions) {
     const std::string path = path_from(work_folder, region.digest);
     if (::rename(region.path.c_str(), path.c_str()) != 0 || ::chmod(path.c_str(), 0400) != 0)
@@ -96,9 +97,12 @@ void build(const records::BuildTask& task, cache::Entry& entry, records::WorkerE
   const LaunchSettings& launch = entry.launch;
   const int64_t began_ns = cache::await_clock_tick(task.ordered_ns());
   const Input file{InputKind::content, launch.file, stamp_of(launch.file)};
-  BuildResult result =
-      build_image({launch.file, launch.working_folder, launch.variables, launch.stack_limit,
-                   task.state_folder(), task.work_folder(), progress});
+  BuildRequest request{
+      launch.file,         launch.working_folder, launch.variables, launch.stack_limit,
+      task.state_folder(), task.work_folder(),    progress};
+  request.may_be_quick = task.may_be_quick();
+  if (task.low_priority()) request.before_long_work = lower_priority;
+  BuildResult result = build_image(request);
 
   progress("checking inputs");
   const auto is_file = [&](const Input& input) {
@@ -108,8 +112,11 @@ void build(const records::BuildTask& task, cache::Entry& entry, records::WorkerE
     result.inputs.push_back(file);
   take_own_files(result.inputs, task.work_folder());
   entry.derived_files = take_own_files(result.inputs, task.state_folder());
+  const cache::Hashing hashing = result.image && result.image->is_quick
+                                     ? cache::Hashing::small_or_unsettled_inputs
+                                     : cache::Hashing::all_inputs;
   cache::RecordedInputs recorded =
-      cache::record_inputs(result.inputs, began_ns, entry.dependencies);
+      cache::record_inputs(result.inputs, began_ns, entry.dependencies, hashing);
   outcome.set_changed_input(recorded.changed_input);
   entry.dependencies = std::move(recorded.dependencies);
   entry.depends_on_working_folder = result.depends_on_working_folder;

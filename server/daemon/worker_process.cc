@@ -1,5 +1,6 @@
 // The daemon's side of a worker process: starts it, reads its messages, and ends it.
 #include <fcntl.h>
+#include <sched.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
 
@@ -40,6 +41,8 @@ std::string encode_task(const BuildTask& task) {
   record.set_ordered_ns(wall_clock_ns());
   record.set_memory_limit(task.memory_limit);
   record.set_low_priority(task.low_priority);
+  record.set_may_be_quick(task.may_be_quick);
+  record.set_hurries(task.hurries);
   return record.SerializeAsString();
 }
 
@@ -87,6 +90,8 @@ class WorkerProcess : public Worker {
     if (::clock_getcpuclockid(pid_, &clock) == 0) ::clock_gettime(clock, &used);
     return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
   }
+
+  bool has_low_priority() const override { return ::sched_getscheduler(pid_) == SCHED_IDLE; }
 
  private:
   void end_group() {

@@ -23,7 +23,8 @@ uint32_t ElfBuilder::add_global(std::string_view name, Elf64_Sym symbol) {
   return symbols_.size() - 1;
 }
 
-void ElfBuilder::finish(std::string& file, uint16_t type, std::vector<Elf64_Phdr> segments) {
+void ElfBuilder::finish(std::string& file, uint16_t type, std::vector<Elf64_Phdr> segments,
+                        uint64_t omitted) {
   const uint32_t symbol_table = sections_.size() + 1;
   add_section(".symtab",
               {.sh_type = SHT_SYMTAB,
@@ -38,14 +39,14 @@ void ElfBuilder::finish(std::string& file, uint16_t type, std::vector<Elf64_Phdr
   for (size_t at = 0; at < sections_.size(); ++at) {
     if (sections_[at].sh_type == SHT_RELA) sections_[at].sh_link = symbol_table;
     if (!contents_[at]) continue;
-    sections_[at].sh_offset = append_aligned(file, *contents_[at]);
+    sections_[at].sh_offset = omitted + append_aligned(file, *contents_[at]);
     sections_[at].sh_size = contents_[at]->size();
   }
   ElfHeaders headers{.type = type,
                      .segments = std::move(segments),
                      .sections = std::move(sections_),
                      .section_names = section_names};
-  headers.section_table_offset = append_aligned(file, headers.section_table());
+  headers.section_table_offset = omitted + append_aligned(file, headers.section_table());
   const std::string start = headers.file_start();
   file.replace(0, start.size(), start);
 }

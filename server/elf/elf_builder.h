@@ -21,7 +21,9 @@ class ElfBuilder {
 
   // Appends the sections' contents, the symbol table and the section table to `file`, and
   // overwrites its start with the file header and the program headers.
-  void finish(std::string& file, uint16_t type, std::vector<Elf64_Phdr> segments);
+  // The caller will insert `omitted` bytes, a multiple of 8, in front of what is appended.
+  void finish(std::string& file, uint16_t type, std::vector<Elf64_Phdr> segments,
+              uint64_t omitted = 0);
   // A relocatable object that needs no executable stack.
   std::string finish_object();
 

@@ -34,7 +34,6 @@ std::span<uint8_t> Image::add_memory(Range range) {
   void* start = ::mmap(nullptr, size, PROT_READ | PROT_WRITE,
                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (start == MAP_FAILED) fail_errno("cannot hold {} bytes of an image", size);
-  ::madvise(start, size, MADV_HUGEPAGE);  // faults are most of the cost of copying a library
   auto* first = static_cast<uint8_t*>(start);
   memory_[range.start] = {size, {first, [size](uint8_t* bytes) { ::munmap(bytes, size); }}};
   return {first, size};

@@ -15,6 +15,7 @@
 #include "server/pipeline/original_executable.h"
 #include "server/pipeline/other_results.h"
 #include "server/pipeline/placement.h"
+#include "server/pipeline/quick_image.h"
 #include "server/pipeline/regions.h"
 #include "server/pipeline/report.h"
 #include "server/pipeline/sliding.h"
@@ -31,6 +32,7 @@ class ProgramBuild {
     request_.progress("finding libraries");
     Plan plan(program_, find_files());
     state_.plan = &plan;
+    choose_tier(plan);
     finish_step("files");
 
     request_.progress("capturing");
@@ -39,6 +41,7 @@ class ProgramBuild {
     Capture capture = capture_split_or_whole(files_stage);
     Image& image = capture.image;
     carry_over(plan, image);
+    if (quick_) quick_->choose_files(plan, files_, image);
     fill_original_debug_entry(image);
     state_.image = &image;
     finish_step("capture");
@@ -48,6 +51,7 @@ class ProgramBuild {
 
     request_.progress("writing regions");
     Layout layout = map_segments(capture);
+    if (quick_) quick_->map_files(layout);
     state_.layout = &layout;
     finish_step("segments");
     run_stage(RegionsStage{plan, capture, layout});
@@ -73,7 +77,8 @@ class ProgramBuild {
   BuiltImage write_image(const Plan& plan, const Capture& capture, Layout& layout) const {
     const Image& image = capture.image;
     const Sliding sliding(image, layout);
-    BuiltImage built{.has_fixed_addresses = keeps_fixed_addresses(program_)};
+    BuiltImage built{.is_quick = quick_.has_value(),
+                     .has_fixed_addresses = keeps_fixed_addresses(program_)};
     built.regions = write_regions(image, layout, sliding.pointer_table(), request_.output_folder);
     built.identities = number_mapped_files(plan, built.regions.size(), layout);
     const auto manifest_for = [&](Layout& arranged) {
@@ -91,6 +96,15 @@ class ProgramBuild {
     std::ranges::copy(identities_in(capture, plan), std::back_inserter(built.identities));
     built.report = report_image(program_, image, as_protected(usual));
     return built;
+  }
+
+  void choose_tier(Plan& plan) {
+    const bool is_plain = !needs_full_image(program_);
+    if (is_plain && is_small_program(plan)) return;
+    if (is_plain && request_.may_be_quick)
+      quick_.emplace(plan);
+    else
+      request_.before_long_work();
   }
 
   LoadedFiles find_files() {
@@ -188,6 +202,7 @@ class ProgramBuild {
   std::string derived_folder_ = cache::DerivedFiles::folder_in(request_.state_folder);
   CaptureSubject subject_;
   BuildState state_;
+  std::optional<QuickImage> quick_;
 };
 
 void record_failure(BuildResult& result, const Error& error) {

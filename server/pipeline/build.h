@@ -38,6 +38,9 @@ struct BuildRequest {
   std::function<void(std::string_view stage)> progress = [](std::string_view) {};
   // Called after each pass, and after each step that prepares a stage's passes; see dump.h.
   std::function<void(std::string_view step, const BuildState&)> after_step;
+  bool may_be_quick = false;  // see quick_image.h
+  // Called once it is clear that the build will be neither quick nor small.
+  std::function<void()> before_long_work = [] {};
 };
 
 struct BuiltRegion {
@@ -58,6 +61,7 @@ struct FileIdentity {
 
 struct BuiltImage {
   std::string manifest;  // proto/manifest.h
+  bool is_quick = false;
   std::vector<BuiltRegion> regions;
   std::vector<FileIdentity> identities;
   std::string report;  // an encoded ImageReport, for omosctl show and map

@@ -9,6 +9,7 @@ sources = files(
   'other_results.cc',
   'placement.cc',
   'platform.cc',
+  'quick_image.cc',
   'regions.cc',
   'report.cc',
   'sliding.cc',

@@ -55,20 +55,22 @@ void SymbolFile::add_functions(const PlannedMapping& mapping, const ImageModule&
       add(mapping, symbol.name, module.base + symbol.value, symbol.size);
 }
 
-void SymbolFile::finish(std::string& region) {
+std::string SymbolFile::finish(uint64_t code_end) {
   constexpr uint64_t note = sizeof(Elf64_Ehdr) + 2 * sizeof(Elf64_Phdr);
   constexpr uint64_t note_size = note_contents_offset + build_id_size;
-  const uint64_t code_end = region.size();
+  std::string file(page_size, '\0');
   builder_.add_section(".note.gnu.build-id",
                        {0, SHT_NOTE, SHF_ALLOC, note, note, note_size, 0, 0, 4});
   builder_.add_section(".text", {0, SHT_PROGBITS, SHF_ALLOC | SHF_EXECINSTR, page_size, page_size,
                                  code_end - page_size, 0, 0, 1});
-  builder_.finish(region, ET_DYN,
+  builder_.finish(file, ET_DYN,
                   {{PT_LOAD, PF_R | PF_X, 0, 0, 0, code_end, code_end, page_size},
-                   {PT_NOTE, PF_R, note, note, note, note_size, note_size, 4}});
+                   {PT_NOTE, PF_R, note, note, note, note_size, note_size, 4}},
+                  code_end - page_size);
   // Profilers key their symbol caches by this id, so it is drawn from the symbols.
-  const std::string id = digest_of(std::string_view(region).substr(code_end));
-  region.replace(note, note_size, encode_note("GNU", NT_GNU_BUILD_ID, id.substr(0, build_id_size)));
+  const std::string id = digest_of(std::string_view(file).substr(page_size));
+  file.replace(note, note_size, encode_note("GNU", NT_GNU_BUILD_ID, id.substr(0, build_id_size)));
+  return file;
 }
 
 }  // namespace omos

@@ -13,9 +13,9 @@ class SymbolFile {
  public:
   // Adds the functions of `module` that lie in a mapping whose offset is set.
   void add_functions(const PlannedMapping& mapping, const ImageModule& module);
-  // Writes the headers into the region's first page, which must be spare, and appends the tables.
-  // Virtual addresses equal file offsets.
-  void finish(std::string& region);
+  // The region's first page, with the headers, and then the tables that follow `code_end`. Virtual
+  // addresses equal file offsets.
+  std::string finish(uint64_t code_end);
 
  private:
   void add(const PlannedMapping& mapping, std::string_view name, Address address, uint64_t size);

@@ -8,7 +8,8 @@ import time
 from harness import PREFIX, Sandbox, require, wait_until
 from measure import Sample, parse_options, print_goal, print_machine, print_table, ratio
 
-COLD_GOAL = 0.9
+COLD_GOALS = {"cmake-clang": 2.0}
+USUAL_COLD_GOAL = 0.9
 LAX = {"OMOS_STRICT": None}
 PDF = b"""%PDF-1.4
 1 0 obj <</Type/Catalog/Pages 2 0 R>> endobj
@@ -163,7 +164,8 @@ def main():
     )
     for name, timings in results.items():
         native, warm, cold = timings[0].samples()
-        for state, sample, goal in (("warm", warm, JOBS[name][1]), ("cold", cold, COLD_GOAL)):
+        cold_goal = COLD_GOALS.get(name, USUAL_COLD_GOAL)
+        for state, sample, goal in (("warm", warm, JOBS[name][1]), ("cold", cold, cold_goal)):
             print_goal(f"{name}, {state}, at least {goal}x", native.median >= goal * sample.median)
 
 

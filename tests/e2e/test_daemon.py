@@ -298,10 +298,11 @@ def test_a_background_build_has_low_priority_until_somebody_waits(box):
             return [os.sched_getscheduler(worker) for worker in rig.worker_pids(pid)]
         return []
 
+    script = box.blueprint(f'(specialize "preinit" {TRUE})')  # a brief build has normal priority
     with stuck_builds(box):
-        assert ask(box, request(TRUE))[0] == rig.MISS
+        assert ask(box, request(script))[0] == rig.MISS
         wait_until(lambda: os.SCHED_IDLE in policies(), "a worker of low priority")
-        waiter = box.start(box.omos, TRUE)
+        waiter = box.start(box.omos, script)
         wait_until(lambda: os.SCHED_OTHER in policies(), "a worker of normal priority")
     assert waiter.wait() == 0
     assert box.ctl_json("stats")["builds"] == 1

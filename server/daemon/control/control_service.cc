@@ -139,8 +139,8 @@ class ControlConnection : public Connection {
 
   void build(LaunchSettings launch, bool show) {
     if (!may_wait()) throw Error(Status::failed, "the daemon is at max-connections");
-    const ImageQueryPtr query = query_ =
-        std::make_shared<ImageQuery>(ImageQuery{std::move(launch), true});
+    const ImageQueryPtr query = query_ = std::make_shared<ImageQuery>(
+        ImageQuery{.launch = std::move(launch), .waits = true, .needs_full_image = true});
     query->on_progress = [this](const std::string& stage) { send_progress(stage); };
     query->on_answer = [this, show](const ImageQuery& answered, Answer answer) {
       const auto self = shared_from_this();

@@ -39,6 +39,7 @@ control::EntrySummary summarize(const cache::Entry& entry, const std::set<std::s
   summary.set_id(entry.id);
   summary.set_file(entry.launch.file);
   summary.set_state(entry.refusal ? control::ENTRY_REFUSED : control::ENTRY_IMAGE);
+  summary.set_quick(entry.is_quick);
   summary.set_pinned(pins.contains(entry.launch.file));
   uint64_t bytes = 0;
   for (const cache::RegionName& region : entry.regions) bytes += region.size;
@@ -147,6 +148,9 @@ control::DaemonStatus report_status(Daemon& daemon) {
   reply.set_uptime_seconds(
       std::chrono::duration_cast<std::chrono::seconds>(Clock::now() - daemon.started).count());
   reply.set_images(store ? store->index().totals().images : 0);
+  reply.set_quick_images(
+      std::ranges::count_if(daemon.cache_manager.memory_cache().entries(),
+                            [](const LoadedEntryPtr& loaded) { return loaded->entry.is_quick; }));
   reply.set_connections(daemon.launch_listener.connections() +
                         daemon.control_listener.connections());
   reply.set_builds_running(daemon.provider.builds().running());

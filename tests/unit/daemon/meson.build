@@ -7,5 +7,6 @@ sources = files(
   'lifetime_test.cc',
   'memory_cache_test.cc',
   'test_daemon.cc',
+  'tiers_test.cc',
 )
 test('daemon', executable('daemon-tests', sources, dependencies: [catch2, server_daemon]))

@@ -19,6 +19,7 @@ class FakeWorker : public Worker {
   }
   std::optional<WorkerExit> reap() override { return build_.exit; }
   Clock::duration time_used() const override { return build_.time_used; }
+  bool has_low_priority() const override { return build_.task.low_priority && !build_.is_brief; }
 
  private:
   FakeBuild& build_;
@@ -61,6 +62,7 @@ const ClientView& TestDaemon::ask(const std::string& name, ImageQuery query) {
   query.on_answer = [&client](const ImageQuery&, const Answer& answer) {
     client.outcome = answer.outcome;
     client.refusal = answer.refusal;
+    client.is_quick = answer.loaded && answer.loaded->entry.is_quick;
     if (answer.loaded) client.built_from = answer.loaded->entry.dependencies.at(0).fingerprint;
   };
   daemon->provider.resolve(std::make_shared<ImageQuery>(std::move(query)));
@@ -87,11 +89,13 @@ void TestDaemon::end(FakeBuild& build, WorkerExit exit) {
 
 void TestDaemon::succeed(FakeBuild& build, size_t region_size) {
   std::string region = build.inputs.at(0).fingerprint;
+  if (build.is_quick) region.insert(0, "quick");
   region.resize(region_size);
   if (exists(build.task.work_folder))
     replace_file(path_from(build.task.work_folder, digest_of(region)), region);
   cache::Entry entry = entry_of(build);
   entry.manifest = std::string(sizeof(launch::Manifest), '\0');
+  entry.is_quick = build.is_quick;
   entry.regions = {{digest_of(region), region.size()}};
   entry.has_fixed_addresses = builds_fixed_images;
   end(build, {TaskResult{std::move(entry)}});

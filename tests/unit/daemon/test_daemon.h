@@ -24,6 +24,8 @@ struct FakeBuild {
   Clock::duration time_used{};
   std::optional<WorkerExit> exit;
   bool was_killed = false;
+  bool is_brief = false;  // so that it keeps the normal priority
+  bool is_quick = false;  // its image
 };
 
 // What a client has been told so far.
@@ -32,6 +34,7 @@ struct ClientView {
   cache::RecordedRefusal refusal;
   std::string built_from;  // the digest of the file, for an image
   std::vector<std::string> stages;
+  bool is_quick = false;
 
   bool is_waiting() const { return !outcome; }
   bool has_image() const { return outcome == launch::Outcome::image; }
