@@ -45,6 +45,9 @@ class OperandSearch {
 // The 64-bit constant that the instruction puts into a register, if it is one that does.
 std::optional<uint64_t> wide_constant(Bytes instruction);
 
+// Whether it is a call of the next instruction, by which code can learn its own address.
+bool pushes_own_address(Bytes instruction);
+
 // Some linkers fill the gaps between functions with zeros. This counts those from `at` on, unless
 // they may be code.
 size_t zero_padding_size(Bytes gap, size_t at);

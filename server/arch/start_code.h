@@ -4,6 +4,7 @@
 
 #include <optional>
 
+#include "base/address.h"
 #include "base/bytes.h"
 
 namespace omos::arch {
@@ -26,5 +27,9 @@ struct CrtEffect {
 // Nothing unless the code at `offset` is, byte for byte, glibc's _init or _fini, or GCC's
 // frame_dummy or __do_global_dtors_aux in a library without transactional clones.
 std::optional<CrtEffect> effect_of_crt_routine(Bytes memory, uint64_t offset);
+
+// The offsets in a section of code that such routines fill: _init, or the four of GCC's.
+// Empty if there are none.
+Range find_start_file_code(Bytes section);
 
 }  // namespace omos::arch

@@ -3,6 +3,7 @@
 
 #include <link.h>
 #include <sched.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 
@@ -41,8 +42,8 @@ bool wants_executable_stack(const ModuleFile& executable) {
 }
 
 ImageModule describe(const LoadedModule& module) {
-  return {module.file->path, module.file->real_path, module.file->elf,
-          module.base,       module.span(),          module.split_data()};
+  return {module.file->path, module.file->real_path, module.file->elf,    module.base,
+          module.span(),     module.split_data(),    module.split_relro()};
 }
 
 Address find_debug_state(const LoaderRun& run) {
@@ -179,7 +180,7 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint6
   const Range interpreter = moved(subject.interpreter->span, bases.at(subject.interpreter));
   const Address heap = interpreter.end + patch_data_size;
   const Range around_interpreter{interpreter.start - patch_code_size, heap + heap_size};
-  std::vector<Range> taken{around_interpreter, split.data};
+  std::vector<Range> taken{around_interpreter, split.relocated()};
   std::vector<LoadedModule> modules;
   for (const auto& [file, base] : bases) {
     modules.push_back({file, base});
@@ -196,11 +197,13 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint6
       if (!bases.contains(&file)) refuse(Reason::stale, "{} appeared during the build", file.path);
       return bases.at(&file) + (file.elf->header().e_type == ET_EXEC ? 0 : slide);
     };
-    const auto run = std::make_shared<LoaderRun>(
+    auto run = std::make_shared<LoaderRun>(
         subject, files,
-        LoadAddresses{base_of, moved(heap, {slide}), temporary, moved(split.data, {slide})},
+        LoadAddresses{base_of, moved(heap, {slide}), temporary, moved(split.relocated(), {slide})},
         variant, cpu);
-    if (split.code.size() != 0) correct_link_maps(*run, moved(split.table, {slide}));
+    if (split.code.size() == 0) return run;
+    correct_link_maps(*run, moved(split.table, {slide}));
+    run->tracee().protect(run->syscall_site(), moved(split.relro, {slide}), PROT_READ);
     return run;
   };
   capture.slide = slide_of_run(image, 1);
@@ -219,7 +222,7 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint6
   MemoryReader reader(capture);
   if (split.code.size() != 0) {
     image.add_memory({split.code.start, split.data.end});
-    reader.take(split.data, "the data of the split libraries", split.data.start);
+    reader.take(split.relocated(), "the RELRO and data of the split libraries", split.relro.start);
   }
   for (const LoadedModule& module : in_search_order(*first)) {
     const bool is_interpreter = module.file == subject.interpreter;

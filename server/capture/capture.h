@@ -31,8 +31,11 @@ struct LoadedFiles {
 // Where the parts of the split libraries lie; all empty if there are none.
 struct SplitArea {
   Range code;
+  Range relro;
   Range data;
-  Range table;  // in the data: room for the table that correct_link_maps writes
+  Range table;  // in front of their RELRO: room for the table that correct_link_maps writes
+
+  Range relocated() const { return {relro.start, data.end}; }
 };
 
 // ld.so loaded the whole libraries, but not the split ones, so the build can succeed without those.

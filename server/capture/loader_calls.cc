@@ -7,6 +7,8 @@
 #include <sys/syscall.h>
 #include <sys/uio.h>
 
+#include <algorithm>
+
 #include "server/capture/difference.h"
 #include "server/capture/loader_run.h"
 #include "server/image/refusal.h"
@@ -163,11 +165,11 @@ void LoaderRun::map_module(SystemCall call, const LoadedModule& module) {
   if (span.start.value + align_up(call.arguments[1], page_size) != end ||
       ((call.arguments[3] & MAP_FIXED) != 0 && call.arguments[0] != span.start.value))
     refuse_call(call);
-  if (module.is_split()) {
-    const ElfModule& elf = *module.file->elf;
-    const Elf64_Phdr& segment = *elf.segment_at(data.start - module.base);
-    tracee_.write(data.start, text_of(elf.bytes_at(segment.p_vaddr, segment.p_filesz)));
-  }
+  const ElfModule& elf = *module.file->elf;
+  for (const Elf64_Phdr& segment : loaded_segments(elf))
+    if (!module.file->span.contains({segment.p_vaddr}) && segment.p_filesz != 0)
+      tracee_.write(module.base + segment.p_vaddr,
+                    text_of(elf.bytes_at(segment.p_vaddr, segment.p_filesz)));
   call.arguments[1] = span.size();
   map_at(call, span.start);
 }
@@ -234,6 +236,12 @@ void LoaderRun::serve_protect(const SystemCall& call) {
   if (const LoadedModule& last = modules_.all.back();
       protection == PROT_NONE && last.is_split() &&
       holds({last.span().start, last.split_data().start}, range))
+    return tracee_.answer(0);
+  // RELRO that has moved shares its pages with that of libraries which are yet to be relocated.
+  if (protection == PROT_READ && holds(addresses_.split_data, range) &&
+      std::ranges::any_of(modules_.all, [&](const LoadedModule& split) {
+        return range == moved(relro_pages(*split.file->elf), split.base);
+      }))
     return tracee_.answer(0);
   const LoadedModule* module = module_holding(range);
   const bool is_relro = module != nullptr && protection == PROT_READ &&

@@ -31,7 +31,10 @@ struct ModuleFile {
   std::shared_ptr<const ElfModule> elf;  // the view, if there is one
   Range span;                            // of virtual addresses
   uint64_t alignment = page_size;
-  Range split_data;  // the data of a split library; `span` then holds only the rest
+  // The parts of a split library that have moved; `span` then holds only the rest.
+  Range split_data;
+  Range split_relro;    // empty if it has stayed
+  Address old_dynamic;  // of a split library: where its original has the dynamic section
 };
 
 struct LoadedModule {
@@ -40,6 +43,9 @@ struct LoadedModule {
   Range span() const { return moved(file->span, base); }
   bool is_split() const { return file->split_data.size() != 0; }
   Range split_data() const { return is_split() ? moved(file->split_data, base) : Range{}; }
+  Range split_relro() const {
+    return file->split_relro.size() != 0 ? moved(file->split_relro, base) : Range{};
+  }
 };
 
 // The modules of a captured process, in the order in which they were mapped. The kernel maps the

@@ -32,6 +32,7 @@ struct FoundObject {
 struct SplitLibrary {
   const ModuleFile* file = nullptr;
   Range code;
+  Range relro;  // empty if it lies in the code
   Range data;
   Address link_map;
 };
@@ -47,7 +48,8 @@ class LinkMapEditor {
     if (owner_function_ == Address{}) give_up("ld.so has no _dl_find_dso_for_object");
     for (const LoadedModule& module : run.modules().all)
       if (module.is_split())
-        libraries_.push_back({module.file, module.span(), module.split_data()});
+        libraries_.push_back(
+            {module.file, module.span(), module.split_relro(), module.split_data()});
     std::ranges::sort(libraries_, {}, [](const SplitLibrary& module) { return module.code.start; });
     for (SplitLibrary& module : libraries_) module.link_map = link_map_of(module);
   }
@@ -60,6 +62,15 @@ class LinkMapEditor {
     }
   }
 
+  // gdb takes a library's base to be l_ld less the address of .dynamic in the original file. So
+  // l_ld leads to the copy that split_copy left in that place. ld.so reads only names through it,
+  // and finds all else from its own pointers to the entries that it has relocated.
+  void point_at_old_dynamic_sections() {
+    for (const SplitLibrary& module : libraries_)
+      tracee_.write(module.link_map + offsetof(link_map, l_ld),
+                    record_text(module.code.start + module.file->old_dynamic.value));
+  }
+
   // Gives each part a row of its own, as glibc does for an executable with gaps.
   void split_table_rows(Range room) {
     if (find_object_ == Address{}) return;  // before glibc 2.35
@@ -68,8 +79,10 @@ class LinkMapEditor {
     for (const SplitLibrary& module : libraries_) {
       ObjectRow& whole = *std::ranges::find(rows, module.link_map.value, &ObjectRow::link_map);
       whole.end = module.code.end.value;
-      rows.push_back(
-          {module.data.start.value, module.data.end.value, whole.link_map, whole.eh_frame});
+      const uint64_t eh_frame = whole.eh_frame;
+      for (const Range part : {module.relro, module.data})
+        if (part.size() != 0)
+          rows.push_back({part.start.value, part.end.value, module.link_map.value, eh_frame});
     }
     std::ranges::sort(rows, {}, &ObjectRow::start);
     if (rows.size() * sizeof(ObjectRow) > room.size())
@@ -83,7 +96,10 @@ class LinkMapEditor {
     const Address dladdr = function("libc.so.6", "dladdr");
     const Address answer = run_.initial_stack().spare_page();
     for (const SplitLibrary& module : libraries_) {
-      for (const Address address : {module.code.start, module.data.start, module.data.end - 1}) {
+      const Address last_read_only =
+          module.relro.size() != 0 ? module.relro.end - 1 : module.code.start;
+      for (const Address address :
+           {last_read_only, module.code.start, module.data.start, module.data.end - 1}) {
         bool is_right = owner_of(address) == module.link_map;
         if (find_object_ != Address{})
           is_right &=
@@ -208,12 +224,13 @@ class LinkMapEditor {
 }  // namespace
 
 uint64_t link_map_table_size(size_t module_count) {
-  return (2 * module_count + extra_rows) * sizeof(ObjectRow);
+  return (3 * module_count + extra_rows) * sizeof(ObjectRow);
 }
 
 void correct_link_maps(LoaderRun& run, Range room) {
   LinkMapEditor editor(run);
   editor.clear_contiguous_flags();
+  editor.point_at_old_dynamic_sections();
   editor.split_table_rows(room);
   editor.self_test();
 }

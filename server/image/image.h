@@ -37,8 +37,9 @@ struct ImageModule {
   std::string real_path;                 // of the original file
   std::shared_ptr<const ElfModule> elf;  // the file whose bytes were mapped: the view, if any
   Address base;                          // added to the file's virtual addresses
-  Range span;                            // its pages, but for split_data
+  Range span;                            // its pages, but for the next two
   Range split_data;                      // of a split library: what remains writable, to the byte
+  Range split_relro;                     // likewise; empty if its RELRO has stayed with its code
   Range huge_code;  // the huge pages that its code lies on, with padding; not for a split library
   bool is_interpreter = false;
   Address entry_pointers;  // see routines.h; zero if they were not found
@@ -54,6 +55,9 @@ struct ImageModule {
     left_out[std::string(row_of(pass).name)] = std::move(reason);
   }
   bool is_left_out(Pass pass) const { return left_out.contains(std::string(row_of(pass).name)); }
+  bool holds(Address address) const {
+    return span.contains(address) || split_relro.contains(address) || split_data.contains(address);
+  }
   // Of a symbol that `elf` defines; zero if there is none.
   Address address_of(std::string_view name) const;
   // An operator's view may have renamed or hidden symbols.

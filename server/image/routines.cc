@@ -41,14 +41,15 @@ Address dynamic_entry_of(const ImageModule& module, int64_t tag) {
 }
 
 void find_entry_pointers(Image& image) {
-  std::map<Address, Address> maps;  // by dynamic section
+  // By base, which is 0 for each module that lies where it was linked.
+  std::multimap<Address, Address> maps;
   for (Address map = first_link_map(image); map != Address{};
        map = {image.word(map + offsetof(link_map, l_next))})
-    maps[{image.word(map + offsetof(link_map, l_ld))}] = map;
+    maps.emplace(Address{image.word(map + offsetof(link_map, l_addr))}, map);
   for (ImageModule& module : image.modules)
-    if (const Elf64_Phdr* dynamic = module.elf->segment(PT_DYNAMIC))
-      if (const auto map = maps.find(module.base + dynamic->p_vaddr); map != maps.end())
-        module.entry_pointers = entry_pointers_in(image, map->second, module);
+    for (auto [map, end] = maps.equal_range(module.base);
+         map != end && module.entry_pointers == Address{}; ++map)
+      module.entry_pointers = entry_pointers_in(image, map->second, module);
 }
 
 std::vector<Address> routines_of(const Image& image, const ImageModule& module, int64_t tag) {

@@ -119,7 +119,7 @@ void use_huge_pages(const RegionsStage& stage) {
   const PlannedBlock* split = stage.plan.split_block();
   if (split == nullptr || split->huge_code.size() == 0) return;
   for (PlannedMapping& mapping : stage.layout.mappings) {
-    if (mapping.module != nullptr || mapping.backing != Backing::code) continue;
+    if (mapping.module != nullptr || (mapping.protection & PROT_EXEC) == 0) continue;
     mapping.range = split->huge_code;
     mapping.backing = Backing::huge_code;
   }

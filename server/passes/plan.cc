@@ -35,8 +35,12 @@ const PlannedBlock* Plan::split_block() const {
 SplitArea Plan::split_area() const {
   const PlannedBlock* block = split_block();
   if (block == nullptr) return {};
-  const Address data = block->start + split.code_size;
-  return {{block->start, data}, {data, block->start + split.size}, {data, data + split.table_size}};
+  const Address relro = block->start + split.code_size;
+  const Address data = relro + split.relro_size;
+  return {{block->start, relro},
+          {relro, data},
+          {data, block->start + split.size},
+          {relro, relro + split.table_size}};
 }
 
 }  // namespace omos

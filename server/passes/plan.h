@@ -33,11 +33,12 @@ struct PlannedModule {
   }
 };
 
-// The split libraries lie in one block: the headers, code, constants and RELRO of each, then a
-// table for ld.so, then the data of each.
+// The split libraries lie in one block: the headers, code and constants of each, then a table
+// for ld.so and the RELRO of each, then the data of each.
 struct SplitLibraries {
   uint64_t code_size = 0;
   uint64_t table_size = 0;
+  uint64_t relro_size = 0;                // with the table
   uint64_t size = 0;                      // 0 if no library is split
   std::unique_ptr<ScratchFolder> copies;  // the rewritten files
   std::vector<ModuleFile> originals;

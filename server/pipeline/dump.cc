@@ -39,7 +39,7 @@ class AddressNames {
 
   const ImageModule* module_at(Address address) const {
     for (const ImageModule& module : image_.modules)
-      if (module.span.contains(address) || module.split_data.contains(address)) return &module;
+      if (module.holds(address)) return &module;
     return nullptr;
   }
 
@@ -129,6 +129,8 @@ std::string image_text(const Image& image, const AddressNames& names) {
   for (const ImageModule& module : image.modules) {
     text += fmt::format("module {}\n{}  pages {}\n", module.path, passes_text(module),
                         range_text(module.span));
+    if (module.split_relro.size() != 0)
+      text += fmt::format("  relro {}\n", range_text(module.split_relro));
     if (module.split_data.size() != 0)
       text += fmt::format("  data {}\n", range_text(module.split_data));
     if (module.shares_code) text += "  shares its code\n";

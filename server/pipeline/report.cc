@@ -28,6 +28,7 @@ void describe(const ImageModule& module, Range huge, control::ReportedModule& re
   reported.set_path(module.path);
   reported.set_size(module.span.size() + module.split_data.size());
   if (module.split_data.size() != 0) set_range(*reported.mutable_data(), module.split_data);
+  if (module.split_relro.size() != 0) set_range(*reported.mutable_relro(), module.split_relro);
   reported.set_huge_bytes(huge.size());
   for (const auto& [name, count] : module.counts) add_pair(*reported.mutable_counts(), name, count);
   for (const auto& [pass, reason] : module.left_out)

@@ -153,7 +153,8 @@ def test_exceptions_and_thread_destructors_cross_split_libraries(box):
     assert split_names(box, script) == {"libcatcher.so", "libthrower.so"}
 
 
-def test_the_parts_share_two_mappings_and_relro_stays_read_only(box):
+@pytest.mark.parametrize("switches", [[], ["fixed-addresses"]], ids=["slid", "fixed"])
+def test_the_parts_share_three_mappings_and_relro_stays_read_only(box, switches):
     source = "int n%d = 1; int *const p%d = &n%d; const char big%d[400000] = {1};"
     libraries = [box.compile(source % (n, n, n, n), f"lib{n}.so", "-s") for n in range(4)]
     printer = r"""
@@ -168,14 +169,159 @@ def test_the_parts_share_two_mappings_and_relro_stays_read_only(box):
           if (start <= address && address < end) printf("%s:%lx\n", access, start);
       }
     }"""
-    script = blueprint(box, link(box, printer, libraries), "split", "fixed-addresses")
-    (code,) = set(box.run(script, "big0", "big3", "p0", "p3").stdout.split())
+    script = blueprint(box, link(box, printer, libraries), "split", *switches)
+    (code,) = set(box.run(script, "big0", "big3").stdout.split())
+    (relro,) = set(box.run(script, "p0", "p1", "p2", "p3").stdout.split())
     (data,) = set(box.run(script, "n0", "n1", "n2", "n3").stdout.split())
-    assert code.startswith("r-xp") and data.startswith("rw-p")
+    assert (code[:4], relro[:4], data[:4]) == ("r-xp", "r--p", "rw-p")
     assert int(code[5:], 16) % (2 << 20) == 0
     modules = modules_of(box, script)
     assert all(modules[library.name]["huge_bytes"] > 0 for library in libraries)
-    assert modules["lib3.so"]["data"]["end"] - modules["lib0.so"]["data"]["start"] < 4096
+    for part in ("relro", "data"):
+        assert modules["lib3.so"][part]["end"] - modules["lib0.so"][part]["start"] < 4096
+
+
+DYNAMIC_READER = r"""
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <link.h>
+#include <stdio.h>
+#include <string.h>
+static void print_first_need(const ElfW(Dyn) *entries) {
+  const char *strings = 0;
+  for (const ElfW(Dyn) *entry = entries; entry->d_tag; entry++)
+    if (entry->d_tag == DT_STRTAB) strings = (char *)entry->d_un.d_ptr;
+  while (entries->d_tag != DT_NEEDED) entries++;
+  puts(strings + entries->d_un.d_val);
+}
+static int visit(struct dl_phdr_info *info, size_t size, void *unused) {
+  for (int i = 0; strstr(info->dlpi_name, "libpart") && i < info->dlpi_phnum; i++) {
+    const ElfW(Phdr) *p = info->dlpi_phdr + i;
+    if (p->p_type == PT_DYNAMIC) print_first_need((void *)(info->dlpi_addr + p->p_vaddr));
+    if (p->p_type == PT_GNU_RELRO) printf("%lu\n", (info->dlpi_addr + p->p_vaddr + p->p_memsz) % 4096);
+  }
+  return 0;
+}
+int main(void) {
+  struct link_map *map = 0;
+#if defined HEADERS
+  dl_iterate_phdr(visit, 0);
+#elif defined HANDLE
+  map = dlopen("libpart2.so", RTLD_NOW);
+#elif defined LIST
+  map = _r_debug.r_map;
+#else
+  for (ElfW(Dyn) *entry = _DYNAMIC; entry->d_tag; entry++)
+    if (entry->d_tag == DT_DEBUG) map = ((struct r_debug *)entry->d_un.d_ptr)->r_map;
+#endif
+  for (; map; map = map->l_next)
+    if (strstr(map->l_name, "libpart")) print_first_need(map->l_ld);
+}
+"""
+
+
+@pytest.mark.parametrize(
+    "way, flag, switches, moves_relro",
+    [
+        ("HEADERS", "-s", ["split"], True),
+        ("HEADERS", "-Wl,-q", [], False),
+        ("HANDLE", "-Wl,-q", [], False),
+        ("DEBUG_ENTRY", "-Wl,-q", [], False),
+        ("LIST", "-s", ["split"], False),
+    ],
+)
+def test_dynamic_sections_read_as_natively(box, way, flag, switches, moves_relro):
+    program = link(box, f"#define {way}\n" + DYNAMIC_READER, parts(box, flag))
+    script = blueprint(box, program, *switches)
+    native = box.run(program).stdout
+    assert "libc.so.6" in native
+    assert box.run(script).stdout == native
+    assert len(split_names(box, script)) == 3
+    assert ("relro" in modules_of(box, script)["libpart2.so"]) == moves_relro
+
+
+def test_new_threads_get_the_relocated_image_of_their_variables(box):
+    source = "static int n = %d; _Alignas(128) __thread int *own%d = &n;"
+    libraries = [box.compile(source % (n, n), f"lib{n}.so", "-s") for n in (1, 2)]
+    main = r"""
+    #include <pthread.h>
+    #include <stdio.h>
+    extern __thread int *own1, *own2;
+    static void *print(void *unused) { printf("%d %d %lu\n", *own1, *own2, (long)&own2 % 128); }
+    int main() { pthread_t t; print(0); pthread_create(&t, 0, print, 0); pthread_join(t, 0); }"""
+    script = blueprint(box, link(box, main, libraries), "split")
+    assert box.run(script).stdout == "1 2 0\n1 2 0\n"
+    assert "relro" in modules_of(box, script)["lib2.so"]
+
+
+def test_a_large_library_joins_if_it_calls_into_the_joined_code(box):
+    source = "const char constants[1 << 20] = {1}; int chain(void); int f(void) { return chain(); }"
+    libraries = parts(box, "-s")
+    large = box.compile(source, "liblarge.so", libraries[0])
+    program = link(box, "int f(void); int main() { return f() != 432; }", [large, *libraries])
+    script = blueprint(box, program, "split")
+    box.run(script)
+    assert "liblarge.so" in split_names(box, script)
+
+
+COUNTER = "static int n = NUMBER; int NAME(void) { return ++n; }"
+COUNTING = "int one(void), two(void), three(void); int main() { return one() + two() + three(); }"
+
+
+def counters(box, third=COUNTER, flags=("-s",)):
+    """Three libraries whose functions return 2, 3 and 4. Nothing has to be guessed about two."""
+    kinds = [("one", COUNTER, ["-s"]), ("two", COUNTER, ["-s"]), ("three", third, flags)]
+    return [
+        box.compile(source, f"lib{name}.so", "-O2", f"-DNAME={name}", f"-DNUMBER={n}", *options)
+        for n, (name, source, options) in enumerate(kinds, 1)
+    ]
+
+
+FOLDED = r"""
+static int numbers[2] __attribute__((used)) = {4, 5};
+asm(".section .rodata; .skip 40000; .text");
+int three(void) {
+  int *folded;
+  asm("lea numbers-20000(%%rip), %0" : "=r"(folded));
+  return folded[5000];
+}"""
+
+
+@pytest.mark.parametrize(
+    "source, flags, reason",
+    [
+        (COUNTER, ["-s"], None),
+        (COUNTER, [], "debugger"),
+        (COUNTER + "int shown;", ["-s"], "exports shown"),
+        (FOLDED, ["-s"], "which object"),
+    ],
+    ids=["certain", "symbols", "exported", "folded"],
+)
+def test_a_stripped_library_is_split_by_default_if_that_is_certain(box, source, flags, reason):
+    script = blueprint(box, link(box, COUNTING, counters(box, source, flags)))
+    box.run(script, status=9)
+    assert split_names(box, script) - {"libthree.so"} == {"libone.so", "libtwo.so"}
+    third = modules_of(box, script)["libthree.so"]
+    assert "relro" in third if reason is None else reason in third["left_out"]["split"]
+
+
+@pytest.mark.parametrize("function", ["dl_iterate_phdr", "dlopen"])
+def test_no_stripped_library_is_split_by_default_where_that_could_be_seen(box, function):
+    main = f"void {function}(); void *volatile address = {function};" + COUNTING
+    script = blueprint(box, link(box, main, counters(box)))
+    box.run(script, status=9)
+    assert split_names(box, script) == set()
+    assert f"program imports {function}" in modules_of(box, script)["program"]["left_out"]["split"]
+
+
+def test_the_default_leaves_whole_what_a_shared_large_library_calls(box):
+    libraries = counters(box)
+    source = "const char constants[1 << 20] = {1}; int three(void); int f() { return three(); }"
+    large = box.compile(source, "liblarge.so", libraries[2])
+    script = blueprint(box, link(box, COUNTING, [*libraries, large]))
+    box.run(script, status=9)
+    assert split_names(box, script) == {"libone.so", "libtwo.so"}
+    assert "share liblarge.so" in modules_of(box, script)["libthree.so"]["left_out"]["split"]
 
 
 def test_what_is_left_whole_says_why(box):
@@ -255,3 +401,4 @@ def test_gdb_breaks_and_unwinds_in_split_libraries(box):
     frames = re.findall(r"^#\d .*?(\w+) \(\)(?: at .*(part\d))?", output, re.MULTILINE)
     assert frames == [("chain", "part3"), ("chain", "part2"), ("chain", "part1"), ("main", "")]
     assert len(split_names(box, script)) == 3
+    assert "relro" in modules_of(box, script)["libpart1.so"]

@@ -23,7 +23,7 @@ std::string file_asked_for(const std::vector<std::string>& words) {
   const ElfModule library(words.at(1));
   const SplitAnalysis analysis = analyse_for_split(library, "");
   if (!analysis.refusal.empty()) fail("{}", analysis.refusal);
-  return split_copy(library, analysis, std::stoull(words.at(2)));
+  return split_copy(library, analysis, {.data = std::stoull(words.at(2))});
 }
 
 }  // namespace

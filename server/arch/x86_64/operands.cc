@@ -84,6 +84,10 @@ std::optional<uint64_t> wide_constant(Bytes instruction) {
   return load<uint64_t>(instruction, 2);
 }
 
+bool pushes_own_address(Bytes instruction) {
+  return text_of(instruction) == std::string_view("\xe8\0\0\0\0", 5);
+}
+
 // A lone zero amid code starts an `add`.
 size_t zero_padding_size(Bytes gap, size_t at) {
   const size_t end = std::min(text_of(gap).find_first_not_of('\0', at), gap.size());

@@ -11,6 +11,7 @@ using namespace std::string_view_literals;
 constexpr std::string_view ret = "\xc3";
 constexpr std::string_view align_stack = "\x48\x83\xec\x08";          // sub $8, %rsp
 constexpr std::string_view restore_and_ret = "\x48\x83\xc4\x08\xc3";  // add $8, %rsp; ret
+constexpr std::string_view load_clone_table = "\x48\x8d\x3d";         // lea start(%rip), %rdi
 
 // Reads code from a place on. After one mismatch, nothing matches.
 class Cursor {
@@ -48,7 +49,7 @@ class Cursor {
 
 // Both routines for transactional clones first compare the two ends of their table.
 bool finds_no_clones(Cursor code, std::string_view load_end, std::string_view comparison) {
-  const uint64_t start = code.target("\x48\x8d\x3d");  // lea start(%rip), %rdi
+  const uint64_t start = code.target(load_clone_table);
   const uint64_t end = code.target(load_end);
   const uint64_t if_equal = code.expect(comparison).target<int8_t>("\x74");
   return start == end && code.at(if_equal).expect(ret);
@@ -60,6 +61,11 @@ bool is_frame_dummy(Cursor code) {
   return finds_no_clones(code.at(register_clones), "\x48\x8d\x35",
                          "\x48\x29\xfe\x48\x89\xf0\x48\xc1\xee\x3f\x48\xc1\xf8\x03\x48\x01\xc6"
                          "\x48\xd1\xfe");
+}
+
+// lea end(%rip), %rax; cmp %rdi, %rax
+bool is_deregister_clones(Cursor code) {
+  return finds_no_clones(code, "\x48\x8d\x05", "\x48\x39\xf8");
 }
 
 std::optional<CrtEffect> as_init(Cursor code) {
@@ -77,9 +83,7 @@ std::optional<CrtEffect> as_global_destructors(Cursor code) {
   code.target("\xe8");                                            // the call, through the PLT
   const uint64_t deregister_clones = code.target("\xe8");
   const bool is_whole = code.target("\xc6\x05", "\x01") == completed && code.expect("\x5d\xc3");
-  // lea end(%rip), %rax; cmp %rdi, %rax
-  if (!is_whole || !finds_no_clones(code.at(deregister_clones), "\x48\x8d\x05", "\x48\x39\xf8"))
-    return std::nullopt;
+  if (!is_whole || !is_deregister_clones(code.at(deregister_clones))) return std::nullopt;
   return {{CrtEffect::Kind::calls_finalize, slot}};
 }
 
@@ -99,6 +103,27 @@ std::optional<CrtEffect> effect_of_crt_routine(Bytes memory, uint64_t offset) {
     return CrtEffect{};
   if (const auto effect = as_init(code)) return effect;
   return as_global_destructors(code);
+}
+
+// GCC's routines follow each other from deregister_tm_clones to frame_dummy.
+Range find_start_file_code(Bytes section) {
+  constexpr uint64_t init_size = 23;
+  constexpr uint64_t destructors_offset = 0x70;
+  constexpr uint64_t frame_dummy_offset = 0xb0;
+  constexpr uint64_t jump_size = 5;
+  const auto is_routine = [&](uint64_t offset, CrtEffect::Kind kind) {
+    const std::optional<CrtEffect> effect = effect_of_crt_routine(section, offset);
+    return effect && effect->kind == kind;
+  };
+  if (is_routine(0, CrtEffect::Kind::calls_slot)) return {{}, {past_endbr64(section) + init_size}};
+  const std::string_view text = text_of(section);
+  for (size_t at = text.find(load_clone_table); at != text.npos;
+       at = text.find(load_clone_table, at + 1))
+    if (is_deregister_clones(Cursor(section, at)) &&
+        is_routine(at + destructors_offset, CrtEffect::Kind::calls_finalize) &&
+        is_routine(at + frame_dummy_offset, CrtEffect::Kind::none))
+      return {{at}, {at + frame_dummy_offset + jump_size}};
+  return {};
 }
 
 }  // namespace omos::arch

@@ -1,4 +1,4 @@
-// Finds the addresses of data in the tables that ld.so reads.
+// Finds the addresses of RELRO and data in the tables that ld.so reads.
 #include <algorithm>
 #include <cstddef>
 
@@ -10,10 +10,28 @@ namespace {
 
 using arch::RelocationKind;
 
+// No index is added to these: ld.so calls the functions that its lists name, and the start files'
+// handle for __cxa_finalize points at itself.
+bool is_plain_pointer(const ElfModule& elf, uint64_t pointer, uint64_t place) {
+  const auto lies_in = [&](int64_t tag, int64_t size_tag) {
+    return place - elf.dynamic_value(tag).value_or(0) < elf.dynamic_value(size_tag).value_or(0);
+  };
+  return pointer == place || lies_in(DT_INIT_ARRAY, DT_INIT_ARRAYSZ) ||
+         lies_in(DT_FINI_ARRAY, DT_FINI_ARRAYSZ);
+}
+
 void add_pointer(const Shape& shape, uint64_t field, uint64_t place, References& found) {
   const auto pointer = load<uint64_t>(shape.elf().bytes_at(field, 8));
   found.pointers.push_back(pointer);
-  if (shape.pointer_moves(pointer, place)) found.fields.push_back({field, 8});
+  found.add({field, 8, shape.part_of_pointer(pointer, place)});
+  if (found.guess.empty() && !is_plain_pointer(shape.elf(), pointer, place))
+    found.note_guess("the pointer at {:#x} does not say which object it is for", place);
+}
+
+// Whoever has a function's address can add the distance to the data.
+void note_own_address(const Shape& shape, const Elf64_Rela& relocation, References& found) {
+  if (found.guess.empty() && shape.elf().symbol(ELF64_R_SYM(relocation.r_info)).is_defined())
+    found.note_guess("the word at {:#x} holds one of its own addresses", relocation.r_offset);
 }
 
 // A lazy slot holds the address of a PLT entry, which stays. ld.so overwrites all other places.
@@ -22,7 +40,7 @@ void add_relocations(const Shape& shape, std::span<const Elf64_Rela> table, int6
   uint64_t entry = shape.elf().dynamic_value(tag).value_or(0);
   for (const Elf64_Rela& relocation : table) {
     found.relocated.push_back(relocation.r_offset);
-    if (shape.moves(relocation.r_offset)) found.fields.push_back({entry, 8});
+    found.add({entry, 8, shape.part_of(relocation.r_offset)});
     switch (arch::relocation_kind(relocation)) {
       case RelocationKind::relative:
       case RelocationKind::ifunc:
@@ -31,9 +49,11 @@ void add_relocations(const Shape& shape, std::span<const Elf64_Rela> table, int6
       case RelocationKind::pointer:
         if (ELF64_R_SYM(relocation.r_info) == 0)
           fail("the relocation at {:#x} names no symbol", relocation.r_offset);
+        [[fallthrough]];
+      case RelocationKind::got_slot:
+        note_own_address(shape, relocation, found);
         break;
       case RelocationKind::none:
-      case RelocationKind::got_slot:
       case RelocationKind::plt_slot:
       case RelocationKind::tls_module:
       case RelocationKind::tls_block_offset:
@@ -56,8 +76,7 @@ void add_symbols(const Shape& shape, References& found) {
     for (uint64_t entry = table.start.value; entry < table.end.value; entry += sizeof(Elf64_Sym)) {
       const auto symbol = load<Elf64_Sym>(shape.elf().bytes_at(entry, sizeof(Elf64_Sym)));
       if (ELF64_ST_TYPE(symbol.st_info) == STT_OBJECT) found.pointers.push_back(symbol.st_value);
-      if (shape.symbol_moves(symbol))
-        found.fields.push_back({entry + offsetof(Elf64_Sym, st_value), 8});
+      found.add({entry + offsetof(Elf64_Sym, st_value), 8, shape.part_of_symbol(symbol)});
     }
     return;
   }
@@ -73,8 +92,7 @@ void add_dynamic_entries(const Shape& shape, References& found) {
       case DT_INIT_ARRAY:
       case DT_FINI_ARRAY:
       case DT_PREINIT_ARRAY:
-        if (shape.moves(dynamic.d_un.d_ptr))
-          found.fields.push_back({entry + offsetof(Elf64_Dyn, d_un), 8});
+        found.add({entry + offsetof(Elf64_Dyn, d_un), 8, shape.part_of(dynamic.d_un.d_ptr)});
         break;
       case DT_SYMTAB:
       case DT_STRTAB:

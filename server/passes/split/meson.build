@@ -1,7 +1,9 @@
 sources = files(
   'analysis.cc',
+  'choice.cc',
   'code_references.cc',
   'dynamic_references.cc',
+  'inspectors.cc',
   'split_copy.cc',
   'recorded_references.cc',
   'shape.cc',

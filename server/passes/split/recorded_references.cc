@@ -17,29 +17,23 @@ uint64_t flags_of_relocated(const ElfFile& file, const Elf64_Shdr& record) {
   return file.sections.at(record.sh_info, "section").sh_flags;
 }
 
-void add_offset(const Shape& shape, uint64_t place, int size, bool target_moves,
-                References& found) {
-  if (target_moves != shape.moves(place))
-    found.fields.push_back({place, size, target_moves ? 1 : -1});
-}
-
 void add_relocation(const Shape& shape, const Elf64_Rela& relocation, const Elf64_Sym& symbol,
                     References& found) {
   const uint64_t place = relocation.r_offset;
   const int size = arch::relocation_size(relocation);
   switch (arch::relocation_kind(relocation)) {
     case RelocationKind::distance:
-      return add_offset(shape, place, size, shape.symbol_moves(symbol), found);
+      return found.add({place, size, shape.part_of_symbol(symbol), shape.part_of(place)});
     case RelocationKind::distance_to_slot: {
       const uint64_t target =
           place + load<int32_t>(shape.elf().bytes_at(place, 4)) - relocation.r_addend;
-      const bool moves =
-          target == symbol.st_value ? shape.symbol_moves(symbol) : shape.moves(target);
-      return add_offset(shape, place, size, moves, found);
+      const Part part =
+          target == symbol.st_value ? shape.part_of_symbol(symbol) : shape.part_of(target);
+      return found.add({place, size, part, shape.part_of(place)});
     }
     case RelocationKind::pointer:  // S + A, which a dynamic relocation repeats without S
       if (symbol.st_shndx != SHN_UNDEF && symbol.st_shndx != SHN_ABS &&
-          shape.symbol_moves(symbol) != shape.moves(symbol.st_value + relocation.r_addend))
+          shape.part_of_symbol(symbol) != shape.part_of(symbol.st_value + relocation.r_addend))
         fail("the pointer at {:#x} lies in another part than its object", place);
       return;
     case RelocationKind::none:

@@ -1,8 +1,7 @@
-// Finds the cut, and says on which side of it an address belongs.
+// Finds the cuts, and says to which part an address belongs.
 #include "server/passes/split/shape.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "server/arch/relocations.h"
 
@@ -10,7 +9,9 @@ namespace omos {
 namespace {
 
 constexpr uint64_t cache_line_size = 64;
-constexpr uint64_t largest_data = 2 << 20;  // its old place stays empty, which costs memory
+// The old place of the data, and the gaps between segments, become zeros in the joined code.
+constexpr uint64_t largest_data = 2 << 20;
+constexpr uint64_t largest_gaps = 3 << 20;
 
 bool is_got(const Section& section) { return section.name == ".got" || section.name == ".got.plt"; }
 
@@ -19,20 +20,32 @@ bool is_linker_table(const Section& section) {
          section.name.starts_with(".eh_frame") || section.name.starts_with(".gcc_except_table");
 }
 
+bool any_holds(const std::vector<Range>& ranges, uint64_t address) {
+  return std::ranges::any_of(ranges, [&](Range range) { return range.contains({address}); });
+}
+
 // Returns the first writable segment.
 Elf64_Phdr check_segments(const ElfModule& elf) {
   const Elf64_Phdr* writable = nullptr;
+  uint64_t read_only_size = 0;
+  uint64_t read_only_end = 0;  // in memory and in the file
   for (const Elf64_Phdr& segment : elf.segments()) {
     if (segment.p_type != PT_LOAD) continue;
-    if (segment.p_align > page_size) fail("its segments are aligned to more than a page");
     if (writable != nullptr && (segment.p_flags & PF_W) == 0)
       fail("a read-only segment follows its data");
     if (writable == nullptr && (segment.p_flags & PF_W) != 0) writable = &segment;
+    if (writable != nullptr) continue;
+    read_only_size += segment.p_memsz;
+    read_only_end = std::max(segment.p_vaddr, segment.p_offset) + segment.p_memsz;
   }
   if (writable == nullptr) fail("it has no writable data");
   const Elf64_Phdr& first = *elf.segment(PT_LOAD);
   if (first.p_vaddr != 0 || first.p_offset != 0 || &first == writable)
     fail("it does not start with read-only headers at address 0");
+  if (align_down(writable->p_vaddr, page_size) < read_only_end)
+    fail("its data starts on a page of its code");
+  if (writable->p_vaddr > read_only_size + largest_gaps)
+    fail("it has over {} MiB of gaps between its segments", largest_gaps >> 20);
   return *writable;
 }
 
@@ -41,7 +54,7 @@ Elf64_Phdr check_segments(const ElfModule& elf) {
 Shape::Shape(const ElfModule& elf) : elf_(elf) {
   if (elf.dynamic_value(DT_TEXTREL) || (elf.dynamic_value(DT_FLAGS).value_or(0) & DF_TEXTREL) != 0)
     fail("it has text relocations");
-  find_data();
+  find_parts();
   classify_sections();
   for (const auto& table : {elf.relocations(), elf.plt_relocations()})
     for (const Elf64_Rela& relocation : table)
@@ -51,9 +64,9 @@ Shape::Shape(const ElfModule& elf) : elf_(elf) {
   std::ranges::sort(table_targets_);
 }
 
-void Shape::find_data() {
+void Shape::find_parts() {
   const Elf64_Phdr writable = check_segments(elf_);
-  // Debuggers find a library's base from its dynamic section, so that has to stay with the code.
+  // Debuggers find a library's base from its dynamic section, whose place the code has to keep.
   const Elf64_Phdr* relro = elf_.segment(PT_GNU_RELRO);
   const Elf64_Phdr* dynamic = elf_.segment(PT_DYNAMIC);
   if (relro == nullptr || dynamic == nullptr || dynamic->p_vaddr - relro->p_vaddr >= relro->p_memsz)
@@ -71,22 +84,34 @@ void Shape::find_data() {
   }
   if (cut_.data.size() == 0) fail("it has no writable data");
   if (cut_.data.size() > largest_data) fail("it has over {} MiB of data", largest_data >> 20);
+  cut_.relro = {{writable.p_vaddr}, {dynamic->p_vaddr + dynamic->p_memsz}};
+  if (dynamic->p_vaddr < writable.p_vaddr || cut_.relro.end > cut_.data.start)
+    fail("it has no RELRO that holds its dynamic section");
 }
 
 void Shape::classify_sections() {
-  cut_.alignment = cache_line_size;
+  cut_.relro_alignment = sizeof(uint64_t);
+  cut_.data_alignment = cache_line_size;
   for (const Section& section : elf_.sections()) {
     const Elf64_Shdr& header = section.header;
     const Range range = range_of(section);
     if ((header.sh_flags & SHF_ALLOC) == 0) continue;
-    if (range.start >= cut_.data.start)
-      cut_.alignment = std::max(cut_.alignment, header.sh_addralign);
+    if (header.sh_addralign > page_size || (header.sh_addralign & (header.sh_addralign - 1)) != 0)
+      fail("its section {} is aligned to {} bytes", section.name, header.sh_addralign);
+    const Part part = part_of(header.sh_addr);
+    if (part == Part::data)
+      cut_.data_alignment = std::max(cut_.data_alignment, header.sh_addralign);
+    else if (part == Part::relro)
+      cut_.relro_alignment = std::max(cut_.relro_alignment, header.sh_addralign);
     if (range.size() == 0 || (header.sh_type == SHT_NOBITS && (header.sh_flags & SHF_TLS) != 0))
       continue;
     sections_.push_back(section);
     // GNU ld puts the three reserved slots of .got.plt into RELRO, and each slot stands alone.
     if (range.start < cut_.data.start && cut_.data.start < range.end && !is_got(section))
       fail("its section {} lies across the end of RELRO", section.name);
+    if (part == Part::relro && section.name != ".relro_padding")
+      cut_.relro.end = std::clamp(range.end, cut_.relro.end, cut_.data.start);
+    if ((header.sh_flags & SHF_EXECINSTR) != 0) instructions_.push_back(range);
     if (is_got(section)) got_ = {got_.size() == 0 ? range.start : got_.start, range.end};
     if (section.name == ".dynamic" || section.name == ".eh_frame")
       table_targets_.push_back(header.sh_addr);
@@ -96,33 +121,35 @@ void Shape::classify_sections() {
       constants_end_ = std::max(constants_end_, range.end.value);
   }
   if (sections_.empty()) fail("it has no section headers");
-  if (cut_.alignment > page_size || !std::has_single_bit(cut_.alignment))
-    fail("its data is aligned to {} bytes", cut_.alignment);
 }
 
-bool Shape::symbol_moves(const Elf64_Sym& symbol) const {
+Part Shape::part_of_symbol(const Elf64_Sym& symbol) const {
   if (symbol.st_shndx == SHN_UNDEF || symbol.st_shndx == SHN_ABS ||
-      ELF64_ST_TYPE(symbol.st_info) == STT_TLS || !moves(symbol.st_value))
-    return false;
-  // The end of a section that stays can be the start of the data.
-  if (symbol.st_value != cut_.data.start.value || symbol.st_shndx >= elf_.sections().size())
-    return true;
-  const Section& section = elf_.sections()[symbol.st_shndx];
-  return section.header.sh_addr >= symbol.st_value || is_linker_table(section);
+      ELF64_ST_TYPE(symbol.st_info) == STT_TLS)
+    return Part::code;
+  // The end of one part's last section can be the start of the next part.
+  const Address value{symbol.st_value};
+  if ((value == cut_.relro.start || value == cut_.data.start) &&
+      symbol.st_shndx < elf_.sections().size())
+    if (const Section& section = elf_.sections()[symbol.st_shndx];
+        section.header.sh_addr < value.value && !is_linker_table(section))
+      return part_of(section.header.sh_addr);
+  return part_of(value.value);
 }
 
-bool Shape::is_in_object(uint64_t address) const {
-  return std::ranges::any_of(objects_, [&](Range range) { return range.contains({address}); });
-}
+bool Shape::is_in_object(uint64_t address) const { return any_holds(objects_, address); }
 
-bool Shape::pointer_moves(uint64_t pointer, uint64_t origin) const {
-  if (pointer <= constants_end_) return false;
-  const bool may_stay = std::ranges::any_of(objects_, [&](Range range) {
+bool Shape::is_in_instructions(uint64_t address) const { return any_holds(instructions_, address); }
+
+Part Shape::part_of_pointer(uint64_t pointer, uint64_t origin) const {
+  if (pointer <= constants_end_) return Part::code;
+  const bool is_near_relro_object = std::ranges::any_of(objects_, [&](Range range) {
     return range.start < cut_.data.start && range.start.value <= pointer &&
            pointer <= range.end.value;
   });
-  if (may_stay != moves(pointer)) return !may_stay;
-  if (!may_stay && std::ranges::binary_search(table_targets_, pointer)) return false;
+  const bool is_in_data = part_of(pointer) == Part::data;
+  if (is_near_relro_object != is_in_data) return is_in_data ? Part::data : Part::relro;
+  if (!is_in_data && std::ranges::binary_search(table_targets_, pointer)) return part_of(pointer);
   fail("the address {:#x}, taken at {:#x}, could belong to either part", pointer, origin);
 }
 

@@ -1,4 +1,4 @@
-// Rewrites a library so that its data lies further from its code.
+// Rewrites a library so that its RELRO and its data lie further from its code.
 #pragma once
 
 #include <string>
@@ -7,8 +7,21 @@
 
 namespace omos {
 
-// The bytes of a library that any ld.so can load, with a PT_LOAD of its own for the data.
-// `distance` is a multiple of the cut's alignment. Throws if it puts the data out of reach.
-std::string split_copy(const ElfModule& elf, const SplitAnalysis& analysis, uint64_t distance);
+// How far each part moves: a multiple of its alignment, which keeps the parts in their order.
+struct Distances {
+  uint64_t relro = 0;  // if 0, RELRO stays with the code
+  uint64_t data = 0;
+
+  uint64_t of(Part part) const {
+    return part == Part::data ? data : part == Part::relro ? relro : 0;
+  }
+};
+
+// The bytes of a library that any ld.so can load, with a PT_LOAD of its own for each part. Throws
+// if a part is out of reach.
+//
+// Where RELRO moves, the old place of the dynamic section keeps a read-only copy of it, which is
+// not relocated. See point_at_old_dynamic_sections in split_link_maps.cc for why.
+std::string split_copy(const ElfModule& elf, const SplitAnalysis& analysis, Distances distances);
 
 }  // namespace omos

@@ -49,7 +49,7 @@ class UnwindWalker {
         shape_.moves(field))
       fail("the pointer at {:#x} in its unwind tables is not read-only and relative", field);
     if (offset == 0) return 0;
-    if (shape_.moves(field + offset)) found_.fields.push_back({field, size});
+    found_.add({field, size, shape_.part_of(field + offset)});
     return field + offset;
   }
 

@@ -73,8 +73,10 @@ bool agrees_with_record(const std::string& path) {
     const auto relocation = load<Elf64_Rela>(kept.bytes(), frames->header.sh_offset + at);
     const uint64_t symbol =
         symbols->header.sh_offset + ELF64_R_SYM(relocation.r_info) * sizeof(Elf64_Sym);
-    if (shape.symbol_moves(load<Elf64_Sym>(kept.bytes(), symbol)))
-      CHECK(std::ranges::binary_search(decoded.references, Reference{relocation.r_offset}));
+    if (const Part part = shape.part_of_symbol(load<Elf64_Sym>(kept.bytes(), symbol));
+        part != Part::code)
+      CHECK(
+          std::ranges::binary_search(decoded.references, Reference{relocation.r_offset, 4, part}));
   }
   return true;
 }
@@ -85,6 +87,7 @@ TEST_CASE("a moved view behaves as its original under the plain ld.so") {
   const std::string flags = GENERATE(
       "-O0", "-O2 -Wl,-z,now -fno-plt", "-O2 -Wl,-z,pack-relative-relocs -mtls-dialect=gnu2",
       "-O2 -fcf-protection -Wl,-z,ibtplt", "-O2 -fuse-ld=gold", "-O2 -fuse-ld=mold",
+      "-O2 -Wl,-z,max-page-size=65536", "-O2 -Wl,-z,max-page-size=0x100000,-z,noseparate-code",
       "-O2 -fuse-ld=lld -B/usr/lib/llvm-14/bin");
   CAPTURE(flags);
   const Workshop workshop;
@@ -103,11 +106,18 @@ TEST_CASE("a moved view behaves as its original under the plain ld.so") {
     const SplitAnalysis analysis = analyse_for_split(*elf, "");
     CAPTURE(analysis.refusal);
     REQUIRE(analysis.refusal.empty());
-    const uint64_t distance = (40 << 20) + 3 * analysis.cut.alignment;
-    replace_file(library, split_copy(*elf, analysis, distance));
-    CHECK(ElfModule(library).segment_at(analysis.cut.data.start.value + distance) != nullptr);
-    CHECK(run_process({program}).output == expected);
-    CHECK_THROWS_WITH(split_copy(*elf, analysis, 4ULL << 30), ContainsSubstring("cannot reach"));
+    const Cut& cut = analysis.cut;
+    const uint64_t distance = (40 << 20) + 3 * cut.data_alignment;
+    for (const uint64_t relro : {uint64_t{0}, (20 << 20) + 5 * cut.relro_alignment}) {
+      CAPTURE(relro);
+      replace_file(library, split_copy(*elf, analysis, {relro, distance}));
+      const ElfModule copy(library);
+      CHECK(copy.segment_at(cut.data.start.value + distance) != nullptr);
+      CHECK(copy.segment(PT_GNU_RELRO)->p_vaddr == cut.relro.start.value + relro);
+      CHECK(run_process({program}).output == expected);
+    }
+    CHECK_THROWS_WITH(split_copy(*elf, analysis, {.data = 4ULL << 30}),
+                      ContainsSubstring("cannot reach"));
   }
 }
 
@@ -156,12 +166,60 @@ TEST_CASE("what cannot be shown safe is refused") {
                           "table: .long datum-table, datum+8-table"));
   refuses("could hold offsets", assembly("code: lea table(%rip), %rax; .data; .balign 8;"
                                          "table: .quad code-table, code-table"));
-  refuses("aligned to more than a page", variable, {"-Wl,-z,max-page-size=65536"});
+  refuses("aligned to 65536", "_Alignas(65536) char buffer[8];", {"-Wl,-z,max-page-size=65536"});
+  refuses("gaps between its segments", variable, {"-Wl,-z,max-page-size=0x200000"});
   refuses("no writable data", "int f(void) { return 1; }", {"-nostdlib"});
   refuses("no RELRO", variable, {"-Wl,-z,norelro"});
   refuses("MiB of data", "char huge[100 << 20];");
   refuses("Haskell", variable, {"-Wl,-soname,libHSbase.so"});
   refuses("Swift", assembly(R"(.section swift5_types, \"a\"; .long 0)"));
+}
+
+TEST_CASE("references that need no guess are those that the linker recorded") {
+  const std::string flags = GENERATE("-O0", "-O2", "-O2 -fno-plt -Wl,-z,now", "-O2 -fuse-ld=gold",
+                                     "-O2 -fcf-protection -Wl,-z,ibtplt,-z,pack-relative-relocs");
+  CAPTURE(flags);
+  const Workshop workshop;
+  const std::string library = workshop.compile("lib.so", R"(
+    extern char **environ;
+    int puts(const char *);
+    static int count, start = 7;
+    static double scale;
+    __attribute__((constructor)) static void set_up(void) { scale = 1.5; }
+    int next(void) { puts(*environ); return (start += 2) + ++count * scale; })",
+                                               split(flags + " -Wl,--emit-relocs", " "));
+  CHECK(analyse(stripped(library)).guess == "");
+  CHECK(agrees_with_record(library));
+}
+
+TEST_CASE("where decoding gets the references wrong, it knows that it has guessed") {
+  const auto function = [](const std::string& body) {
+    return ".data; .balign 8; datum: .quad 1, 2; .section .rodata; .skip 40000; .text;"
+           "f: .cfi_startproc;" +
+           body + "; ret; .cfi_endproc;";
+  };
+  const std::string source = GENERATE_COPY(
+      // An address that is folded so far that it lies among the constants.
+      function("lea datum-20000(%rip), %rax; mov 20000(%rax), %eax"),
+      // The distance between the parts, added to an address that was taken, pushed or stored.
+      function("lea f(%rip), %rax; mov datum-f(%rax), %eax"),
+      function("call 1f; 1: pop %rax; mov datum-1b(%rax), %eax"),
+      function("mov p(%rip), %rax; mov datum-f(%rax), %eax") + ".data; p: .quad f",
+      function(
+          ".globl g; .type g, @function; g: mov g@GOTPCREL(%rip), %rax; mov datum-f(%rax), %eax"),
+      // Offsets that only another module follows.
+      function("nop") + ".section .rodata; .globl table; table: .long datum-table",
+      // An instruction that a skipped byte makes part of another.
+      function("jmp 1f; .byte 0x48, 0xb8; 1: mov datum(%rip), %eax; nop; nop"));
+  CAPTURE(source);
+  const Workshop workshop;
+  const std::string library = workshop.compile("lib.so", assembly(source), {"-Wl,--emit-relocs"});
+  const SplitAnalysis truth = analyse(library);
+  const SplitAnalysis decoded = analyse(stripped(library));
+  REQUIRE(truth.refusal == "");
+  REQUIRE(decoded.refusal == "");
+  CHECK(decoded.references != truth.references);
+  CHECK(decoded.guess != "");
 }
 
 TEST_CASE("a library without section headers is refused") {
@@ -186,7 +244,7 @@ TEST_CASE("the linker's record settles what decoding cannot") {
       workshop.compile("program", "int get(void); int main() { return get(); }", {library});
   CHECK(!analyse(stripped(library)).refusal.empty());
   const ElfModule elf(library);
-  replace_file(library, split_copy(elf, analyse_for_split(elf, ""), 1 << 20));
+  replace_file(library, split_copy(elf, analyse_for_split(elf, ""), {1 << 19, 1 << 20}));
   CHECK(run_process({program}).status == 42);
 }
 
@@ -203,6 +261,7 @@ TEST_CASE("an analysis is stored by content, and a damaged copy is ignored") {
     const SplitAnalysis again = analyse_for_split(elf, derived.path());
     CHECK(again.references == first.references);
     CHECK(again.cut.data == first.cut.data);
+    CHECK(again.guess == first.guess);
     CHECK(read_file(stored) == content);
   }
 }
