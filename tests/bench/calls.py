@@ -24,11 +24,13 @@ LIBC_LOOPS = {
     "atoi": ('volatile int sum = 0; LOOP sum = atoi("1234"); return sum != 1234;', 1.03),
 }
 
+# Stripped libraries as simple as these are split by default. Most real ones stay whole, as these do
+# once they have a symbol table.
 VARIANTS = {
-    "Neither pass": ["no-direct-calls"],
-    "Direct calls": [],
-    "Split": ["no-direct-calls", "split"],
-    "Both": ["split"],
+    "neither pass": ("whole", ["no-direct-calls"]),
+    "default, libraries whole": ("whole", []),
+    "split alone": ("stripped", ["no-direct-calls", "split"]),
+    "default, libraries split": ("stripped", []),
 }
 SMALL_LIBRARIES_GOAL = 1.24
 
@@ -41,38 +43,55 @@ def script(box, program, switches):
 
 
 def build_small_libraries(box, count, rounds, padding):
-    """The loop: linked as usual, with -fno-plt, and statically."""
+    """The loop, by how it is linked."""
     objects = []
+    (box.dir / "whole").mkdir()
     for n in range(count):
         text = f'asm(".text; .skip {padding(n)}, 0xcc");' + SMALL_LIBRARY % (n, 2 * n + 3)
         objects.append(box.compile(text, f"f{n}.o", "-O2", "-fPIC"))
-        box.run("gcc", "-shared", "-s", objects[-1], "-o", f"libf{n}.so")
+        box.run("gcc", "-shared", objects[-1], "-o", f"whole/libf{n}.so")
+        box.run("strip", f"whole/libf{n}.so", "-o", f"libf{n}.so")
     source = (
         "".join(f"unsigned f{n}(unsigned);" for n in range(count))
         + f"int main() {{ unsigned x = 0; for (int i = 0; i < {rounds}; i++) {{"
         + "".join(f"x = f{n}(x) >> 31;" for n in range(count))
         + "} return x > 1; }"
     )
-    shared = ["-O2", "-L.", f"-Wl,-rpath,{box.dir}", *(f"-lf{n}" for n in range(count))]
-    return (
-        box.compile(source, "loop", *shared),
-        box.compile(source, "loop-no-plt", "-fno-plt", *shared),
-        box.compile(source, "loop-static", "-O2", "-static", *objects),
-    )
+
+    def link(name, folder, *flags):
+        libraries = [f"-L{folder}", f"-Wl,-rpath,{folder}", *(f"-lf{n}" for n in range(count))]
+        return box.compile(source, name, "-O2", *flags, *libraries)
+
+    return {
+        "stripped": link("loop", box.dir),
+        "whole": link("loop-whole", box.dir / "whole"),
+        "no-plt": link("loop-no-plt", box.dir, "-fno-plt"),
+        "static": box.compile(source, "loop-static", "-O2", "-static", *objects),
+    }
 
 
 def small_libraries(box, options, layout):
     count, rounds = (4, 1000) if options.quick else (100, 200_000)
-    usual, no_plt, static = build_small_libraries(box, count, rounds, LAYOUTS[layout])
-    files = {"`ld.so`": usual, "`ld.so`, `-fno-plt`": no_plt, "`-static`": static}
-    files |= {f"OMOS: {name.lower()}": script(box, usual, on) for name, on in VARIANTS.items()}
+    loops = build_small_libraries(box, count, rounds, LAYOUTS[layout])
+    files = {
+        "`ld.so`": loops["stripped"],
+        "`ld.so`, `-fno-plt`": loops["no-plt"],
+        "`-static`": loops["static"],
+    }
+    for name, (kind, switches) in VARIANTS.items():
+        files[f"OMOS: {name}"] = script(box, loops[kind], switches)
+        box.ctl("build", files[f"OMOS: {name}"])
     samples = interleave([command(box, file) for file in files.values()], options.runs, warm_ups=1)
     print_table(
         [f"{rounds} rounds of calls to {count} libraries, {layout}", "ms", "Ratio"],
         [[name, sample, ratio(samples[0], sample)] for name, sample in zip(files, samples)],
     )
-    gain = samples[0].median / samples[-1].median
-    print_goal(f"{SMALL_LIBRARIES_GOAL}x with both passes", gain >= SMALL_LIBRARIES_GOAL)
+    gains = {name: samples[0].median / sample.median for name, sample in zip(files, samples)}
+    print_goal(
+        f"{SMALL_LIBRARIES_GOAL}x with the default passes",
+        gains["OMOS: default, libraries split"] >= SMALL_LIBRARIES_GOAL,
+    )
+    print_goal("no slower with libraries whole", gains["OMOS: default, libraries whole"] >= 1)
     print()
 
 
@@ -85,6 +104,7 @@ def libc_loops(box, options):
         source = f"float expf(float); int atoi(const char *); int main() {{ {loop} }}"
         program = box.compile(source, name, "-O2", "-fno-builtin", "-lm")
         files = [program, script(box, program, [])]
+        box.ctl("build", files[1])
         native, image = interleave([command(box, file) for file in files], options.runs, warm_ups=1)
         rows.append([f"`{name}`", native, image, ratio(native, image)])
         goals.append((f"{goal}x for `{name}`", native.median / image.median >= goal))

@@ -1,7 +1,7 @@
 """clang on many small C files and on one long C++ file, by execve and from an image."""
 
 from harness import Sandbox, require
-from measure import command, interleave, parse_options, print_machine, print_table, ratio, wrapper
+from measure import command, interleave, parse_options, print_goal, print_machine, print_table, ratio, wrapper
 
 SMALL_FILE = """
 #include <stdio.h>
@@ -24,6 +24,7 @@ std::map<std::string, int> count_words(const std::string& text, const char* patt
   return counts;
 }
 """
+LONG_FILE_GOAL = 1.06
 
 
 def job(box, compiler, sources, suffix):
@@ -33,6 +34,7 @@ def job(box, compiler, sources, suffix):
 
 def compare(box, compiler, sources, runs):
     script = wrapper(box, compiler)
+    box.ctl("build", script)
     box.run(script, "--version")
     jobs = [job(box, compiler, sources, "native"), job(box, script, sources, "image")]
     samples = interleave(jobs, runs, warm_ups=0)
@@ -53,6 +55,10 @@ def main():
             long = [box.write("words.cc", LONG_FILE)]
             rows.append(["One long C++ file", *compare(box, require("clang++-14"), long, 4 * runs)])
     print_table(["`clang -O2 -c`", "execve, ms", "OMOS, ms", "Ratio"], rows)
+    if not options.quick:
+        native, image = rows[-1][1:3]
+        met = native.median / image.median >= LONG_FILE_GOAL
+        print_goal(f"{LONG_FILE_GOAL}x for the long file", met)
 
 
 if __name__ == "__main__":
