@@ -25,7 +25,7 @@
 #define OMOS_PASSES(X)                                                                             \
   /* id           name            switch             default fastest static */                     \
   X(identity,     "identity",     "",                true,   false,  false,                        \
-    on_image, serve_identity,                                                                      \
+    on_image | on_mappings, serve_identity,                                                        \
     "Makes /proc/self/exe name the program, not the loader")                                       \
   X(bind,         "bind",         "",                true,   false,  false,                        \
     on_image, bind_image,                                                                          \

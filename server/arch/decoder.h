@@ -49,8 +49,10 @@ class Decoder {
   // Bytes that are no instruction count as a read.
   ArgumentUse first_argument_use(Bytes code);
 
+  struct State;  // for the machine's own files
+  State& state() { return *state_; }
+
  private:
-  struct State;
   std::unique_ptr<State> state_;
 };
 

@@ -5,6 +5,7 @@ processor = host_machine.cpu_family()
 # Other folders are given these files alone, so they cannot include the implementation's headers.
 interface_path = meson.project_build_root() / 'include' / 'arch_interface'
 foreach header : [
+  'address_flow.h',
   'assembly.h',
   'branches.h',
   'byte_search.h',

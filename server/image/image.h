@@ -76,6 +76,7 @@ class Image {
   PointerSet pointers;              // the words that move with them
   std::string identity;             // what the program must see as /proc/self/exe
   std::string why_kernel_executes;  // empty unless launch::needs_kernel_exec
+  Address page_of_executable;       // maps its file, so that the kernel tells its name; or zero
   Address runtime_state;            // for Manifest::runtime_state
   Range vdso;                       // where it was during capture; elsewhere in each process
   std::string derived_folder;       // for analyses that are cached by content

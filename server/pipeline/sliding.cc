@@ -163,11 +163,11 @@ Layout Sliding::rearranged(const Layout& layout, bool has_copy) const {
       const SlidRange* range = range_at(piece.range.start);
       if (is_copied(range)) continue;
       if (range != nullptr && !piece.is_writable()) piece.protection = read_write;
-      // One call is cheaper than a fault on nearly every page.
+      // One call is cheaper than a fault on most pages.
       piece.is_populated =
           range != nullptr && piece.backing != Backing::file &&
           piece.region != launch::anonymous_region &&
-          4 * count_pointer_pages(image_, piece.range) * page_size >= 3 * piece.range.size();
+          3 * count_pointer_pages(image_, piece.range) * page_size >= 2 * piece.range.size();
       result.add(std::move(piece));
     }
   }

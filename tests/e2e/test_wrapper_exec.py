@@ -100,6 +100,52 @@ def test_a_program_that_has_turned_static_gets_no_variable(shared_box):
     box.run(script, status=126)
 
 
+READ_LINK = 'char own[4096] = ""; readlink("/proc/self/exe", own, 4095); puts(own);'
+
+
+@pytest.mark.parametrize("flags", [["-O0"], ["-O2"], ["-O2", "-fno-plt", "-D_FORTIFY_SOURCE=2"]])
+def test_a_program_that_only_reads_the_link_is_mapped_directly_and_follows_its_file(box, flags):
+    look = f"void look(void) {{ do {{ {READ_LINK} fflush(stdout); }} while (getchar() == '\\n'); }}"
+    library = probe(box, look, "look.so", *flags, "-Wno-unused-result")
+    program = witness(box, "witness", library, body="void look(void); look();")
+    if has_security_module(box, program):
+        skip("AppArmor or SELinux is active")
+    process = box.start(box.blueprint(quoted(program)), stdin=subprocess.PIPE)
+
+    def link_after(change):
+        change()
+        print(file=process.stdin, flush=True)
+        return process.stdout.readline()
+
+    assert process.stdout.readline() == f"{program}\n"
+    assert os.readlink(f"/proc/{process.pid}/exe") == str(box.omos)
+    moved = box.dir / "moved"
+    assert link_after(lambda: program.rename(moved)) == f"{moved}\n"
+    assert link_after(moved.unlink) == f"{moved} (deleted)\n"
+
+
+@pytest.mark.parametrize("level", ["-O0", "-O2"])
+@pytest.mark.parametrize(
+    "other_use",
+    [
+        'if (n) chmod("/proc/self/exe", 0755);',
+        'if (n) symlink("link", "/proc/self/exe");',
+        'if (n) kept = "/proc/self/exe";',
+        'if (n) return "/proc/self/exe";',
+        'static const char *volatile table[] = {"/proc/self/exe"}; chmod(table[n], 0755);',
+        'if (n) strcpy(own, "/proc/self/exe"), chmod(own, 0755);',
+        'sprintf(own, "/proc/%d/exe", n); chmod(own, 0755);',
+        'long r = SYS_chmod; asm volatile("syscall" : "+a"(r) : "D"("/proc/self/exe") : "rcx", "r11");',
+    ],
+)
+def test_any_other_use_beside_reading_the_link_needs_the_kernel(shared_box, other_use, level):
+    look = f"const char *kept; const char *look(int n) {{ {READ_LINK} {other_use} return 0; }}"
+    name = f"look{abs(hash((other_use, level)))}"
+    library = probe(shared_box, look, f"{name}.so", level, "-Wno-unused-result")
+    program = witness(shared_box, name, "-Wl,--no-as-needed", library)
+    assert shared_box.ctl_json("show", program)["why_kernel_executes"]
+
+
 def test_its_own_file_stays_after_it_is_replaced(shared_box):
     body = WAIT + RAW + 'if (argc == 1) execl("/proc/self/exe", "again", "word", NULL);'
     program = witness(shared_box, body=body.replace("puts(own);", "puts(own); fflush(stdout);"))

@@ -1,4 +1,5 @@
 arch_sources = files(
+  'address_flow.cc',
   'assembly.cc',
   'branches.cc',
   'byte_search.cc',

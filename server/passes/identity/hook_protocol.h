@@ -8,9 +8,10 @@ namespace omos::runtime {
 // Written over the first bytes of the copied code, which were its ELF header. Code is shared
 // between slides, so it holds distances from there, and no addresses.
 struct Links {
-  uint64_t identity;     // to Image::identity
-  uint64_t state;        // to the launch::RuntimeState
-  uint64_t hides_files;  // whether a module imports one of job::functions_that_hide_files
+  uint64_t identity;            // to Image::identity
+  uint64_t state;               // to the launch::RuntimeState
+  uint64_t hides_files;         // whether a module imports one of job::functions_that_hide_files
+  uint64_t page_of_executable;  // to Image::page_of_executable, or 0
 };
 
 enum class HookAction : uint8_t {

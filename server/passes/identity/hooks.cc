@@ -57,6 +57,17 @@ bool names_own_executable(const HookedCall& call) {
           same_file(status, status_of("/proc/thread-self/exe", AT_SYMLINK_NOFOLLOW)));
 }
 
+// The link of a mapping follows its file as /proc/self/exe does: after a rename it has the new
+// name, and after a deletion it ends in " (deleted)".
+long read_link_of_mapping(char* buffer, size_t size) {
+  if (__ehdr_start.page_of_executable == 0) return -ENOENT;
+  const uint64_t page = address_of(&__ehdr_start) + __ehdr_start.page_of_executable;
+  char path[64];
+  append(append(append(append(path, "/proc/self/map_files/"), Digits(page, 16)), "-"),
+         Digits(page + page_size, 16));
+  return sys(SYS_readlink, path, buffer, size);
+}
+
 bool answer_read_link(HookedCall& call) {
   char* const buffer = call.pointer<char*>(call.signature.path + 1);
   const size_t size = call.arguments[call.signature.path + 2];
@@ -66,6 +77,8 @@ bool answer_read_link(HookedCall& call) {
   if (overflows || static_cast<int>(size) <= 0 || !names_own_executable(call) ||
       sys(SYS_readlinkat, call.folder(), call.path(), buffer, 1) < 0)
     return false;
+  call.result = read_link_of_mapping(buffer, size);
+  if (call.result > 0) return true;
   const Text target = before(identity(), size);
   std::memcpy(buffer, target.data(), target.size());
   call.result = static_cast<long>(target.size());

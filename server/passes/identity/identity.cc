@@ -7,12 +7,14 @@
 // It runs before any other pass takes room in the patch area, so that the bytes which it writes
 // into libc are the same in every image. It does nothing without libc, and throws if a hook cannot
 // be placed.
+#include <algorithm>
 #include <bit>
 
 #include "proto/job.h"
 #include "proto/runtime_state.h"
 #include "server/arch/detour.h"
 #include "server/elf/elf_file.h"
+#include "server/passes/fragile_modules.h"
 #include "server/passes/identity/hook_protocol.h"
 #include "server/passes/identity/signs.h"
 #include "server/passes/stages.h"
@@ -112,6 +114,17 @@ bool hides_files(const Image& image) {
   return false;
 }
 
+// The capture has answered ld.so's own question.
+bool is_answered(const Image& image, const ImageModule& module) {
+  return module.is_interpreter || &module == image.libc();
+}
+
+bool reads_link(const Image& image) {
+  return std::ranges::any_of(image.modules, [&](const ImageModule& module) {
+    return !is_answered(image, module) && names_proc_file(*module.original_elf(), "exe");
+  });
+}
+
 // Empty if the loader may map the image directly.
 std::string why_kernel_must_execute(const Image& image) {
   if (const std::string name = active_security_module(); !name.empty())
@@ -120,12 +133,12 @@ std::string why_kernel_must_execute(const Image& image) {
   if (const ImageModule& executable = image.executable();
       executable.has_header_from_file || !executable.why_mapped_from_file.empty())
     return "it is mapped from its own file";
-  for (const ImageModule& module : image.modules) {
-    // The capture has answered ld.so's own question.
-    if (module.is_interpreter || &module == image.libc()) continue;
-    if (const auto reason = why_module_could_tell(*module.original_elf()))
-      return name_of(module.path) + ": " + *reason;
-  }
+  for (const ImageModule& module : image.modules)
+    if (!is_answered(image, module))
+      if (const auto reason = why_module_could_tell(*module.original_elf()))
+        return name_of(module.path) + ": " + *reason;
+  if (reads_link(image) && image.modules.size() >= launch::max_mapped_files)
+    return "it has too many libraries";
   return "";
 }
 
@@ -134,7 +147,11 @@ std::string why_kernel_must_execute(const Image& image) {
 void serve_identity(const ImageStage& stage) {
   Image& image = stage.image;
   // A linked program has no file to execute.
-  if (!stage.program.name.empty()) image.why_kernel_executes = why_kernel_must_execute(image);
+  if (!stage.program.name.empty()) {
+    image.why_kernel_executes = why_kernel_must_execute(image);
+    if (image.why_kernel_executes.empty() && reads_link(image))
+      image.page_of_executable = stage.capture.heap_limit = stage.capture.heap_limit - page_size;
+  }
   std::vector<const ImageModule*> libraries;
   for (const ImageModule& module : image.modules)
     if (module.original_elf()->soname() == "libc.so.6") libraries.push_back(&module);
@@ -148,9 +165,16 @@ void serve_identity(const ImageStage& stage) {
   // Last, since its size varies, and the stubs' addresses must not.
   const Address identity = add_code(image, {image.identity.c_str(), image.identity.size() + 1});
   image.runtime_state = image.allocate_data(sizeof(launch::RuntimeState));
-  write(
-      image, code,
-      record_text(runtime::Links{identity - code, image.runtime_state - code, hides_files(image)}));
+  const Address page = image.page_of_executable;
+  write(image, code,
+        record_text(runtime::Links{identity - code, image.runtime_state - code, hides_files(image),
+                                   page != Address{} ? page - code : 0}));
+}
+
+void serve_identity(const MappingsStage& stage) {
+  const Range page{stage.image.page_of_executable, stage.image.page_of_executable + page_size};
+  if (page.start != Address{})
+    stage.layout.add({page, PROT_NONE, Backing::file, &stage.image.executable(), page});
 }
 
 }  // namespace omos

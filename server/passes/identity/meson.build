@@ -11,7 +11,7 @@ hooks_file = custom_target(
   capture: true,
 )
 
-sources = [files('identity.cc', 'signs.cc'), hooks_file]
+sources = [files('identity.cc', 'link_readers.cc', 'signs.cc'), hooks_file]
 uses = [pass_uses]
 pass_identity = declare_dependency(
   link_with: static_library('identity', sources, dependencies: uses),

@@ -3,12 +3,14 @@
 
 #include "base/files.h"
 #include "server/passes/fragile_modules.h"
+#include "server/passes/identity/link_readers.h"
 
 namespace omos {
 
 std::optional<std::string> why_module_could_tell(const ElfModule& module) {
   if (is_go_program(module)) return "Go reads /proc/self/exe without libc";
-  if (names_proc_file(module, "exe")) return "it names /proc/self/exe";
+  if (names_proc_file(module, "exe") && !only_reads_exe_link(module))
+    return "it may do more with /proc/self/exe than read the link";
   return std::nullopt;
 }
 
