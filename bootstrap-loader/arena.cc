@@ -28,6 +28,8 @@ size_t current_size() { return arena.block ? arena.size : sizeof arena.first_blo
 TextPiece::TextPiece(const Digits& digits) : TextPiece(digits.operator Text()) {}
 
 char* allocate(size_t size) {
+  // Reading a page before its first write would cost two faults.
+  __atomic_fetch_or(&arena.used, 0, __ATOMIC_SEQ_CST);
   size_t start = (arena.used + 7) & ~size_t{7};
   if (size > current_size() - start) {
     arena.size = (size + later_block_size) & ~(page_size - 1);

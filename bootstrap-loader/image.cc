@@ -188,10 +188,12 @@ void ImageMapper::slide_addresses(const Process& process) {
 }
 
 bool ImageMapper::slide_pointers(int region) const {
-  launch::PointerPage pages[48];
+  constexpr size_t pages_at_once = 32;
+  constexpr size_t size = pages_at_once * sizeof(launch::PointerPage);
+  auto* const pages = reinterpret_cast<launch::PointerPage*>(allocate(size));
   for (size_t index = 0; index < manifest_->pointer_page_count; ++index) {
-    const launch::PointerPage& page = pages[index % std::size(pages)];
-    if (&page == pages && sys(SYS_pread64, region, pages, sizeof pages,
+    const launch::PointerPage& page = pages[index % pages_at_once];
+    if (&page == pages && sys(SYS_pread64, region, pages, size,
                               manifest_->pointer_table_offset + index * sizeof page) <= 0)
       return false;
     launch::slide_pointers(page, slid(page.address), manifest_->slide);
@@ -216,7 +218,8 @@ const char* ImageMapper::load(const DaemonReply& answer, const Process& process,
   if (!has_sound_regions(answer, process.user()))
     return "the cache is damaged, or belongs to another user; omosctl verify checks it";
   slide_addresses(process);
-  int sources[launch::max_regions + launch::max_mapped_files];
+  auto* const sources =
+      reinterpret_cast<int*>(allocate((answer.reply.region_count + files_.size()) * sizeof(int)));
   std::memcpy(sources, answer.descriptors, answer.reply.region_count * sizeof(int));
   int* const opened = sources + answer.reply.region_count;
   const char* problem = nullptr;

@@ -197,11 +197,12 @@ class ImageRequest {
 
   [[gnu::noinline]] bool has_same_inputs(const DaemonReply& answer) {
     if (!answer.is_complete()) reject_image(answer, Reason::busy, too_few_descriptors);
-    // On the stack, whose pages the program will need anyway.
-    alignas(8) char buffer[InputChecker::buffer_size];
+    // Most lists are short, and fit into the page that holds the answer.
+    char* const buffer = allocate(InputChecker::buffer_size);
     const InputChecker::Verdict verdict = inputs_.check(answer.input_list(), buffer);
     if (verdict == InputChecker::Verdict::give_up)
       reject_image(answer, Reason::other_root, join({inputs_.path(), inputs_.problem()}));
+    release_from(buffer);
     return verdict == InputChecker::Verdict::same;
   }
 

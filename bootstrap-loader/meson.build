@@ -12,7 +12,15 @@ loader_program = bare_program + {
 
 # The loader is optimised as a whole, for size: every launch maps it and faults it in.
 # The parameter lets GCC inline string_view's constructor, and so keep such views in registers.
-whole_program = ['-Oz', '-flto', '-fno-inline-functions-called-once', '--param=max-inline-insns-size=1']
+whole_program = [
+  '-Oz',
+  '-flto',
+  '-fmerge-all-constants',
+  '-fno-inline-functions-called-once',
+  '-fno-ivopts',
+  '-fno-tree-loop-im',
+  '--param=max-inline-insns-size=1',
+]
 executable(
   'omos',
   launch_sources,

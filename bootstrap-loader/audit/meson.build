@@ -5,7 +5,7 @@ shared_module(
   '../freestanding/restrictions.cc',
   files('exec_guard.cc', 'interpreter.cc', 'job_daemon.cc', 'loaded_module.cc', 'main.cc', 'takeover.cc'),
   dependencies: loader_headers,
-  cpp_args: bare_args + ['-O2', '-flto', '-DOMOS_FIRST_BLOCK_SIZE=11776'],
+  cpp_args: bare_args + ['-O2', '-flto', '-DOMOS_FIRST_BLOCK_SIZE=24064'],
   override_options: bare_options,
   link_with: [freestanding_library, bare_memory],
   link_args: module_link_args + ['-flto', '-Wl,-init=note_stack', '-T', meson.current_source_dir() / 'module.ld'],

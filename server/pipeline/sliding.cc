@@ -79,10 +79,11 @@ void Sliding::add_ranges(const PlannedMapping& mapping, const Layout& layout) {
   }
 }
 
-// Pages that each process writes anyway would only be held twice.
+// A page that the process writes is held twice if it comes from a copy. So the loader slides what
+// is always written, and the data of any module that could add much to the process's memory.
 bool Sliding::belongs_in_copy(const PlannedMapping& mapping, const SlidRange& range,
                               const Layout& layout) const {
-  constexpr uint64_t few_pages = 2;
+  constexpr uint64_t small_share = 16;  // as a divisor
   const auto is_written_overlay = [&](const PlannedMapping& other) {
     return other.range.overlaps(range.pages) &&
            (other.backing == Backing::copy || (other.is_overlay && other.is_writable()));
@@ -90,12 +91,10 @@ bool Sliding::belongs_in_copy(const PlannedMapping& mapping, const SlidRange& ra
   if ((range.protection & PROT_EXEC) != 0 || mapping.backing == Backing::file ||
       std::ranges::any_of(layout.mappings, is_written_overlay))
     return false;
-  if (!mapping.is_writable()) return true;
-  if (mapping.module == nullptr) return true;
-  const bool is_always_used =
-      mapping.module == image_.libc() || mapping.module == &image_.executable();
-  return !mapping.module->is_interpreter && !image_.has_fixups(range.pages) &&
-         !(is_always_used && count_pointer_pages(image_, range.pages) <= few_pages);
+  if (!mapping.is_writable() || mapping.module == nullptr) return true;
+  return !mapping.module->is_interpreter && mapping.module != image_.libc() &&
+         !image_.has_fixups(range.pages) &&
+         count_pointer_pages(image_, range.pages) * small_share <= image_.pointers.pages().size();
 }
 
 void Sliding::write_pointer_table() {
