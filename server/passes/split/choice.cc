@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "base/parallel.h"
 #include "server/passes/fragile_modules.h"
 #include "server/passes/split/inspectors.h"
 #include "server/passes/split/split_copy.h"
@@ -51,9 +52,8 @@ class Chooser {
 
   SplitChoice run() {
     // Whether a large library joins depends on the small ones.
-    for (const bool takes_large : {false, true})
-      for (PlannedModule& module : plan_.modules)
-        if (is_large(module) == takes_large) consider(module);
+    choose_among(Size::small);
+    choose_among(Size::large);
     const bool moves_relro = chosen_.size() >= 2 && can_move_relro();
     if (chosen_.size() >= 2 && !moves_relro) std::erase_if(chosen_, lacks_room_beside_relro);
     if (chosen_.size() == 1)
@@ -64,33 +64,55 @@ class Chooser {
   }
 
  private:
-  void consider(PlannedModule& module) {
-    const bool is_asked_for = module.passes.has(Pass::split);
-    if (!is_library(module)) {
-      if (is_asked_for)
-        module.leave_out(Pass::split, module.file == plan_.files.executable
-                                          ? "an executable stays whole"
-                                          : "ld.so stays whole");
-      return;
+  enum class Size { small, large };
+
+  void choose_among(Size size) {
+    std::vector<ChosenLibrary> candidates;
+    for (PlannedModule& module : plan_.modules)
+      if (is_large(module) == (size == Size::large) && is_candidate(module))
+        candidates.push_back({&module});
+    for_each_in_parallel(
+        candidates, [](const ChosenLibrary& each) { return read_only_size(*each.module->file); },
+        [&](ChosenLibrary& each) {
+          each.analysis = analyse_for_split(*each.module->file->elf, stage_.derived_folder);
+        });
+    for (ChosenLibrary& candidate : candidates) {
+      PlannedModule& module = *candidate.module;
+      std::string reason = candidate.analysis.refusal;
+      if (reason.empty() && !module.passes.has(Pass::split)) reason = candidate.analysis.guess;
+      if (reason.empty() && taken_ + module.file->span.size() > largest_block)
+        reason = "the joined libraries are too large";
+      if (!reason.empty()) {
+        module.leave_out(Pass::split, std::move(reason));
+        continue;
+      }
+      taken_ += module.file->span.size();
+      chosen_.push_back(std::move(candidate));
     }
+  }
+
+  // Whether it is worth analysing. If splitting was wanted and it is not, records why.
+  bool is_candidate(PlannedModule& module) {
+    const auto leave_whole = [](PlannedModule& whole, std::string reason) {
+      whole.leave_out(Pass::split, std::move(reason));
+      return false;
+    };
+    const bool is_asked_for = module.passes.has(Pass::split);
+    if (!is_library(module))
+      return is_asked_for &&
+             leave_whole(module, module.file == plan_.files.executable ? "an executable stays whole"
+                                                                       : "ld.so stays whole");
     // "no-direct-calls" is how a blueprint asks that a module's code stay as it is.
-    if (!is_asked_for && !module.passes.has(Pass::direct_calls)) return;
+    if (!is_asked_for && !module.passes.has(Pass::direct_calls)) return false;
     const bool needs_proof = !is_asked_for && !has_recorded_references(*module.file->elf);
     // This reason holds for every library, so it is recorded once.
     if (needs_proof && !inspector().empty())
-      return plan_.modules.front().leave_out(
-          Pass::split, "stripped libraries stay whole by default, since " + inspector());
-
+      return leave_whole(plan_.modules.front(),
+                         "stripped libraries stay whole by default, since " + inspector());
     std::optional<std::string> reason = why_it_stays_whole(module);
     if (!reason && needs_proof) reason = why_splitting_would_show(module);
     if (!reason) reason = why_code_must_not_change(*module.file->elf);
-    if (reason) return module.leave_out(Pass::split, std::move(*reason));
-    SplitAnalysis analysis = analyse_for_split(*module.file->elf, stage_.derived_folder);
-    if (!analysis.refusal.empty()) return module.leave_out(Pass::split, analysis.refusal);
-    if (needs_proof && !analysis.guess.empty())
-      return module.leave_out(Pass::split, analysis.guess);
-    chosen_.push_back({&module, std::move(analysis)});
-    taken_ += module.file->span.size();
+    return !reason || leave_whole(module, std::move(*reason));
   }
 
   bool is_library(const PlannedModule& module) const {
@@ -105,7 +127,6 @@ class Chooser {
     if (has_wishes(stage_.program, file)) return "the blueprint constrains its address";
     if (is_large(library) && !gains_by_joining(library))
       return "it is large enough for huge pages of its own";
-    if (taken_ + file.span.size() > largest_block) return "the joined libraries are too large";
     return std::nullopt;
   }
 

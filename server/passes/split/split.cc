@@ -9,6 +9,7 @@
 
 #include <algorithm>
 
+#include "base/parallel.h"
 #include "server/capture/split_link_maps.h"
 #include "server/passes/split/choice.h"
 #include "server/passes/split/split_copy.h"
@@ -23,6 +24,7 @@ constexpr uint64_t most_stored_zeros = 4 * cheap_filler;
 struct PackedLibrary : ChosenLibrary {
   uint64_t code_offset = 0;
   Distances distances;
+  std::string failure;  // why its copy could not be made
 };
 
 // The compiler's start files add one constructor, which refers to this symbol and writes nothing.
@@ -61,10 +63,11 @@ uint64_t pack_code(std::vector<PackedLibrary>& libraries) {
 }
 
 // Puts a library's part at `top` or just above, raises that past it, and returns how far it moves.
+// The address behind the part's last byte is left to it too.
 uint64_t pack_part(const PackedLibrary& library, Range part, uint64_t alignment, uint64_t& top) {
   const uint64_t start = library.code_offset + part.start.value;
   const uint64_t distance = align_up(std::max(top, start) - start, alignment);
-  top = start + distance + part.size();
+  top = start + distance + part.size() + 1;
   return distance;
 }
 
@@ -109,25 +112,33 @@ void pack(std::vector<PackedLibrary>& libraries, bool moves_relro, Plan& plan) {
 }
 
 // Writes the copies whose parts have moved, and has ld.so load those in place of the originals.
-void move_parts(const std::vector<PackedLibrary>& libraries, const FilesStage& stage) {
+void move_parts(std::vector<PackedLibrary>& libraries, const FilesStage& stage) {
   SplitLibraries& split = stage.plan.split;
   split.copies = std::make_unique<ScratchFolder>(stage.scratch_folder);
-  for (const PackedLibrary& library : libraries) {
-    const ModuleFile& file = *library.module->file;
-    const Cut& cut = library.analysis.cut;
+  const auto path_of = [&](const PackedLibrary& library) {
+    return fmt::format("{}/{}", split.copies->path(), library.code_offset);
+  };
+  const auto size_of = [](const PackedLibrary& library) { return code_size_of(library); };
+  for_each_in_parallel(libraries, size_of, [&](PackedLibrary& library) {
     std::string content;
     try {
-      content = split_copy(*file.elf, library.analysis, library.distances);
+      content = split_copy(*library.module->file->elf, library.analysis, library.distances);
     } catch (const Error& error) {  // it works in memory, so the fault is the library's
-      return undo_split(stage, error.what());
+      library.failure = error.what();
+      return;
     }
-    const std::string path = fmt::format("{}/{}", split.copies->path(), split.originals.size());
+    const std::string path = path_of(library);
     write_all(open_file(path, O_WRONLY | O_CREAT | O_EXCL).get(), content, path);
+  });
+  for (const PackedLibrary& library : libraries) {
+    if (!library.failure.empty()) return undo_split(stage, library.failure);
+    const ModuleFile& file = *library.module->file;
+    const Cut& cut = library.analysis.cut;
     ModuleFile copy = split.originals.emplace_back(file);
     copy.span.end = {code_size_of(library)};
     copy.alignment = page_size;
     copy.old_dynamic = {file.elf->segment(PT_DYNAMIC)->p_vaddr};
-    copy.elf = ElfModule::open(path);
+    copy.elf = ElfModule::open(path_of(library));
     copy.split_data = moved(cut.data, {library.distances.data});
     if (library.distances.relro != 0)
       copy.split_relro = moved(cut.relro, {library.distances.relro});
