@@ -80,7 +80,9 @@ def wrapper(box, program):
 
 def fastest_wrapper(box, program):
     """A wrapper that also turns on the opt-in passes."""
-    options = "--fastest", "--no-build", "--allow-compiler"
+    options = ["--fastest", "--no-build"]
+    if "--allow-compiler" in box.ctl("wrap", "--help").stdout:  # --against may name an older one
+        options.append("--allow-compiler")
     result = box.ctl_json("wrap", program, *options, "--into", "fastest")
     return result["wrapped"][0]["wrapper"]
 
