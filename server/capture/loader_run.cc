@@ -110,7 +110,11 @@ LoaderRun::LoaderRun(const CaptureSubject& subject, ModuleFiles& files, LoadAddr
   tracee_.write(resume_, code_at_resume());
   tracee_.jump(modules_.interpreter().base + subject.interpreter->elf->header().e_entry,
                initial_stack_.stack_pointer());
-  while (runs_to_system_call()) serve(tracee_.pending_call());
+  while (runs_to_system_call()) {
+    serve(tracee_.pending_call());
+    // ld.so sets up the first thread when it knows every module's thread-local storage.
+    if (addresses_.only_maps && !calls_.empty()) return;
+  }
   if (!messages_.empty()) refuse_with_messages();
   watch_.require_usual_reads();
   if (temporary_files_ != 0) refuse(Reason::unexplained, "ld.so keeps a data file mapped");

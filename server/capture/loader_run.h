@@ -32,6 +32,8 @@ struct LoadAddresses {
   Range heap;        // for ld.so's own allocations
   Range temporary;   // for files that it maps only while it loads, such as ld.so.cache
   Range split_data;  // mapped in advance, since split libraries share its pages
+  // The run ends once all modules are mapped, which takes half the time. Nothing is relocated.
+  bool only_maps = false;
 };
 
 ProgramStart program_start(const LoadedModule& executable, Address interpreter_base);

@@ -24,6 +24,11 @@ constexpr auto max_low_priority_wait = 8s;
 constexpr auto max_exclusive_time = 30s;
 constexpr size_t max_queued = 256;
 
+// A job's program that does not wait will not ask again.
+Clock::duration delay_of(const Build& build) {
+  return build.hurries && build.is_in_use ? 0ms : background_delay;
+}
+
 bool is_overdue(const Build& build) { return Clock::now() > build.ordered + max_low_priority_wait; }
 
 bool is_starved(const Build& build) {
@@ -70,8 +75,8 @@ bool Builds::order(const BuildOrder& order, const ImageQueryPtr& waiter) {
     build.queries.push_back(waiter);
     if (waiter->on_progress) waiter->on_progress(build.worker ? build.stage : "queued");
   }
-  if (waiter || !timer_.pending())
-    timer_.start(waiter ? 0ms : background_delay, [this] { schedule(); });
+  if (waiter || !timer_.pending() || (build.orders == 1 && delay_of(build) == 0ms))
+    timer_.start(waiter ? 0ms : delay_of(build), [this] { schedule(); });
   return true;
 }
 
@@ -82,6 +87,7 @@ void Builds::join(Build& build, const BuildOrder& order) {
     build.may_be_quick = build.is_in_use = true;
     build.changed_input = order.changed_input;
   }
+  ++build.orders;
   build.hurries |= order.hurries && build.may_be_quick;
   build.is_in_use |= order.is_in_use;
 }
@@ -102,22 +108,30 @@ void Builds::schedule() {
   finish_ended();
   size_t awaited = 0;
   for (const Build& build : builds_) awaited += build.worker && is_urgent(build);
-  for (const bool urgent : {true, false}) {
-    for (auto next = builds_.begin(); next != builds_.end();) {
-      const BuildIterator position = next++;
-      if (position->worker || is_urgent(*position) != urgent) continue;
-      if (urgent ? awaited++ >= config_.max_builds
-                 : Clock::now() < position->ordered + background_delay)
-        break;
-      if (!urgent && !has_room_in_background(*position)) continue;
-      try {
-        start(*position);
-      } catch (const Error& error) {
-        finish(position,
-               failed_build(position->folder ? Reason::build_failed : Reason::cache_unusable,
-                            error.what()));
-      }
-    }
+  std::vector<BuildIterator> background;
+  for (auto next = builds_.begin(); next != builds_.end();) {
+    const BuildIterator position = next++;
+    if (position->worker) continue;
+    if (!is_urgent(*position))
+      background.push_back(position);
+    else if (awaited++ < config_.max_builds)
+      try_to_start(position);
+  }
+  std::ranges::stable_sort(background, std::greater{}, [](BuildIterator build) {
+    return std::pair(build->hurries, build->orders);
+  });
+  for (const BuildIterator position : background)
+    if (Clock::now() >= position->ordered + delay_of(*position) &&
+        has_room_in_background(*position))
+      try_to_start(position);
+}
+
+void Builds::try_to_start(BuildIterator position) {
+  try {
+    start(*position);
+  } catch (const Error& error) {
+    finish(position, failed_build(position->folder ? Reason::build_failed : Reason::cache_unusable,
+                                  error.what()));
   }
 }
 

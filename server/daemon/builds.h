@@ -50,6 +50,7 @@ struct BuildOrder {
 
 struct Build : BuildOrder {
   std::vector<ImageQueryPtr> queries;
+  uint64_t orders = 0;  // of those that nobody waits for, the most wanted starts first
   Clock::time_point ordered = Clock::now();
 
   Clock::time_point started;
@@ -92,6 +93,7 @@ class Builds {
   bool has_room_in_background(const Build& build) const;
   bool needs_higher_priority(const Build& build) const;
   void supervise();
+  void try_to_start(BuildIterator position);
   void start(Build& build);
   void stop_worker(Build& build);
   void reap();

@@ -87,10 +87,9 @@ void ImageProvider::need_build(const ImageQueryPtr& query) {
 }
 
 void ImageProvider::order_upgrade(const LaunchSettings& launch) {
-  if (builds_.under_way(launch)) return;
   const auto failure = recent_failures_.find(key_for(launch));
-  if ((failure == recent_failures_.end() || Clock::now() >= failure->second.until) && may_build_())
-    builds_.order({launch});
+  if (failure != recent_failures_.end() && Clock::now() < failure->second.until) return;
+  if (builds_.under_way(launch) || may_build_()) builds_.order({launch});
 }
 
 bool ImageProvider::lost_derived_files(const Build& build, const cache::Entry& entry) {

@@ -66,9 +66,12 @@ bool needs_full_image(const Program& program) {
 }
 
 QuickImage::QuickImage(Plan& plan) {
-  for (PlannedModule& module : plan.modules)
+  for (PlannedModule& module : plan.modules) {
     for (const PassRow& row : pass_rows)
       if (std::ranges::count(quick_passes, row.id) == 0) module.passes.set(row.id, false);
+    // It would read all of the library's symbols, to save a launch two page faults.
+    if (read_only_size(*module.file) >= least_huge_code) module.passes.set(Pass::skip_empty, false);
+  }
 }
 
 // A file costs a launch one descriptor, as the library's region does in the full image. The

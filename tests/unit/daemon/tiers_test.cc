@@ -24,6 +24,9 @@ class Tiers : public TestDaemon {
     REQUIRE_FALSE(builds.back().task.may_be_quick);
     return builds.back();
   }
+  void launch_in_job(const std::string& name) {
+    ask(name, {.wants_prompt_answer = true, .in_job = true});
+  }
   const ClientView& ask_for_full(const std::string& name) {
     return ask(name, {.waits = true, .needs_full_image = true});
   }
@@ -118,19 +121,23 @@ TEST_CASE_METHOD(Tiers, "a launch's build neither waits for an upgrade nor start
 }
 
 TEST_CASE_METHOD(Tiers, "a job's program is in use already, also for a daemon that winds down") {
-  for (int count = 0; count < 2; ++count) ask("a", {.wants_prompt_answer = true, .in_job = true});
-  SECTION("before its build starts") {
-    daemon->provider.builds().wind_down();
-    CHECK_FALSE(builds.at(0).task.may_be_quick);
-  }
-  SECTION("while it runs") {
-    pass(50ms);
-    daemon->provider.builds().wind_down();
-    succeed_quickly(builds.at(0));
-    pass(50ms);
-    CHECK_FALSE(builds.at(1).task.may_be_quick);
-    CHECK_FALSE(builds[1].task.low_priority);
-  }
+  config().max_builds = 2;
+  for (const char* name : {"running", "running", "queued", "queued"}) launch_in_job(name);
+  REQUIRE(builds.size() == 1);
+  daemon->provider.builds().wind_down();
+  CHECK_FALSE(builds.at(1).task.may_be_quick);
+  succeed_quickly(builds[0]);
+  pass(50ms);
+  CHECK(builds.at(2).task.launch.file == path("running"));
+  CHECK_FALSE(builds[2].task.may_be_quick);
+  CHECK_FALSE(builds[2].task.low_priority);
+}
+
+TEST_CASE_METHOD(Tiers, "the program that has missed most often is built first, before upgrades") {
+  for (const char* name : {"a", "a", "b", "b", "c", "c", "c"}) launch_in_job(name);
+  for (size_t index = 0; index < 3; ++index) succeed_quickly(builds.at(index));
+  CHECK(builds[1].task.launch.file == path("c"));
+  CHECK(builds[2].task.launch.file == path("b"));
 }
 
 }  // namespace
