@@ -140,8 +140,10 @@ control::ImageDescription ControlClient::show(const LaunchSettings& launch,
   return call(request_for(control::COMMAND_SHOW, launch), ControlReply::kDescription, on_stage)
       .description();
 }
-control::BuildReport ControlClient::build(const LaunchSettings& launch, const OnStage& on_stage) {
-  return call(request_for(control::COMMAND_BUILD, launch), ControlReply::kBuild, on_stage).build();
+control::BuildReport ControlClient::build(const LaunchSettings& launch, const OnStage& on_stage, Tier tier) {
+  control::ControlRequest request = request_for(control::COMMAND_BUILD, launch);
+  request.set_takes_quick_image(tier == Tier::any);
+  return call(request, ControlReply::kBuild, on_stage).build();
 }
 control::EvictionReport ControlClient::evict(const std::vector<std::string>& files) {
   return call(request_for(control::COMMAND_EVICT, files), ControlReply::kEviction).eviction();

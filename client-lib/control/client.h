@@ -31,6 +31,9 @@ class DaemonOfOtherVersion : public DaemonLeft {
       : DaemonLeft("the daemon was of another version, and has left; try again") {}
 };
 
+// Which image a build waits for.
+enum class Tier { full, any };
+
 class ControlClient {
  public:
   using OnStage = std::function<void(std::string_view stage)>;
@@ -56,7 +59,7 @@ class ControlClient {
   control::LaunchExplanation explain(const LaunchSettings& launch);
   // These two wait for the image to be built, if need be. If it is refused, only `show` throws.
   control::ImageDescription show(const LaunchSettings& launch, const OnStage& on_stage = {});
-  control::BuildReport build(const LaunchSettings& launch, const OnStage& on_stage = {});
+  control::BuildReport build(const LaunchSettings& launch, const OnStage& on_stage = {}, Tier tier = Tier::full);
 
   // `files` are absolute paths, or ids from list().
   control::EvictionReport evict(const std::vector<std::string>& files);

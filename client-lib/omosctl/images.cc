@@ -68,12 +68,12 @@ std::string file_of(const CommandCall& call, const std::string& operand) {
   return file_with(find_file(operand), call.blueprints());
 }
 
-control::BuildReport request_build(const std::string& file) {
+control::BuildReport request_build(const std::string& file, Tier tier) {
   control::BuildReport reply;
   {
     ProgressLine progress(name_of(file));
     reply =
-        ControlClient::connect_or_start().build(LaunchSettings::current(file), std::ref(progress));
+        ControlClient::connect_or_start().build(LaunchSettings::current(file), std::ref(progress), tier);
   }
   for (const std::string& warning : reply.details().warnings()) warn(warning);
   return reply;

@@ -83,7 +83,7 @@ LoaderCall launch_through_scripts(const std::vector<std::string>& command) {
 // pattern that matches nothing.
 void print_warnings(const std::string& file) {
   try {
-    request_build(file);
+    request_build(file, Tier::any);
   } catch (const Error&) {
     return;  // the loader meets the same failure, and knows whether to fall back
   }

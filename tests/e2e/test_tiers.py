@@ -122,6 +122,12 @@ def test_which_blueprints_get_a_quick_image(box, blueprint, expected):
     assert is_quick(box) == expected
 
 
+def test_run_with_a_blueprint_does_not_wait_for_the_full_image(box):
+    program, _ = large_program(box)
+    box.ctl("run", "--with", "count-allocations", program)
+    assert "(a quick image)" in box.ctl("log").stdout
+
+
 def test_a_quick_build_keeps_the_normal_priority(box):
     program, _ = large_program(box)
     pid = start_daemon(box)

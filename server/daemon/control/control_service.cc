@@ -87,7 +87,7 @@ class ControlConnection : public Connection {
     switch (request.command()) {
       case control::COMMAND_SHOW:
       case control::COMMAND_BUILD:
-        return build(settings_of(request.launch()), request.command() == control::COMMAND_SHOW);
+        return build(request);
       case control::COMMAND_EXPLAIN:
         return explain(daemon_, settings_of(request.launch()), responder());
       case control::COMMAND_COLLECT_GARBAGE:
@@ -137,10 +137,12 @@ class ControlConnection : public Connection {
     finish(reply);
   }
 
-  void build(LaunchSettings launch, bool show) {
+  void build(const control::ControlRequest& request) {
+    LaunchSettings launch = settings_of(request.launch());
+    const bool show = request.command() == control::COMMAND_SHOW;
     if (!may_wait()) throw Error(Status::failed, "the daemon is at max-connections");
     const ImageQueryPtr query = query_ = std::make_shared<ImageQuery>(
-        ImageQuery{.launch = std::move(launch), .waits = true, .needs_full_image = true});
+        ImageQuery{.launch = std::move(launch), .waits = true, .needs_full_image = !request.takes_quick_image()});
     query->on_progress = [this](const std::string& stage) { send_progress(stage); };
     query->on_answer = [this, show](const ImageQuery& answered, Answer answer) {
       const auto self = shared_from_this();
