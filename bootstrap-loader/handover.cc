@@ -105,6 +105,7 @@ void assume_identity(const Process& process, const ImageMapper& image, const cha
 }
 
 void enter(const Process& process, const launch::Manifest& manifest, bool traps) {
+  set_floating_point_flags(manifest.flags >> launch::floating_point_shift);
   // gdb takes the trap for the exec that it expects of a wrapper.
   jump_to_image(process.stack, manifest.resume, manifest.entry, traps);
 }

@@ -26,6 +26,9 @@ enum ManifestFlag : uint32_t {
   has_slid_copy = 32,    // the last region is one, and `slide` says by how much
 };
 
+// The top byte of the flags holds the floating-point exceptions that early constructors raised.
+constexpr unsigned floating_point_shift = 24;
+
 struct Manifest {
   uint32_t flags;
   uint32_t mapping_count;

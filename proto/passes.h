@@ -48,8 +48,11 @@
   X(split,        "split",        "split",           false,  true,   true,                         \
     on_files | on_regions, split_libraries,                                                        \
     "Packs the code of small libraries into one mapping, and their data into another")             \
+  X(proven_init,  "proven-init",  "no-preinit",      true,   false,  false,                        \
+    on_image, run_proven_constructors,                                                             \
+    "Runs the first libraries' constructors when the image is built, where that is proved exact")  \
   X(preinit,      "preinit",      "preinit",         false,  true,   false,                        \
-    on_image, run_constructors_early,                                                              \
+    on_image | on_regions, run_constructors_early,                                                 \
     "Runs libraries' constructors once, when the image is built")                                  \
   X(concatenate,  "concatenate",  "no-concatenate",  true,   false,  true,                         \
     on_mappings, concatenate_segments,                                                             \

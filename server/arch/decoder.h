@@ -29,9 +29,6 @@ struct Displacement {
   int64_t value = 0;
 };
 
-// What an instruction does with the register that holds a function's first argument.
-enum class ArgumentUse { none, read, overwritten, system_call };
-
 // Each function looks at the instruction that `code` starts with.
 class Decoder {
  public:
@@ -46,8 +43,6 @@ class Decoder {
 
   // Only a constant that is wide enough to lead from one section to another.
   Displacement displacement(Bytes instruction);
-  // Bytes that are no instruction count as a read.
-  ArgumentUse first_argument_use(Bytes code);
 
   struct State;  // for the machine's own files
   State& state() { return *state_; }

@@ -13,6 +13,7 @@ foreach header : [
   'decoder.h',
   'detour.h',
   'hook_frame.h',
+  'interpreter.h',
   'machine.h',
   processor / 'machine.h',
   'operands.h',
@@ -21,12 +22,15 @@ foreach header : [
   'relocations.h',
   'start_code.h',
   'system_calls.h',
+  'tracked_memory.h',
+  'tracked_value.h',
 ]
   run_command(expose, interface_path, 'server/arch' / header, check: true)
 endforeach
 arch_headers = declare_dependency(compile_args: '-I' + interface_path)
 
 subdir(processor)  # defines arch_sources and arch_hook_entry
+arch_sources += files('tracked_memory.cc', 'tracked_value.cc')  # the same for every processor
 server_arch = declare_dependency(
   link_with: static_library('arch', arch_sources, dependencies: [headers['server/arch'], base, capstone]),
   dependencies: [arch_headers, base],

@@ -6,7 +6,6 @@
 
 #include <array>
 #include <functional>
-#include <optional>
 #include <string_view>
 
 #include "base/address.h"
@@ -20,17 +19,12 @@ extern const std::string_view system_call_instruction;
 
 using CallArguments = std::array<uint64_t, 3>;
 
-// What a function can change for all later code of its thread, such as the rounding mode and the
-// thread pointer. It is only good for comparing.
-using ProcessorModes = std::array<uint64_t, 3>;
-
 // A copy: changes reach the process with store().
 class Registers {
  public:
   // These set errno if they fail.
   bool fetch(pid_t process);
   bool store(pid_t process) const;
-  std::optional<ProcessorModes> fetch_modes(pid_t process) const;
 
   Address next_instruction() const;
   Address stack_pointer() const;
@@ -51,7 +45,6 @@ class Registers {
   void set_result(uint64_t value);
 
   // The number of the system call that system_call_instruction would make, before it runs.
-  uint64_t next_system_call() const;
   void set_next_system_call(uint64_t number);
   // The call in which the process is stopped.
   SystemCall system_call() const;

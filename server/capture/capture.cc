@@ -165,7 +165,9 @@ LoadedFiles list_loaded_files(const CaptureSubject& subject, ModuleFiles& files)
     }
     return bases[&file];
   };
-  const LoaderRun run(subject, files, {base_of, listing_heap, temporary_area}, 0, ::sched_getcpu());
+  LoadAddresses addresses{base_of, listing_heap, temporary_area};
+  addresses.only_maps = true;
+  const LoaderRun run(subject, files, addresses, 0, ::sched_getcpu());
   LoadedFiles loaded{subject.executable,
                      subject.interpreter,
                      {},
@@ -190,24 +192,25 @@ Capture capture_program(const CaptureSubject& subject, ModuleFiles& files, uint6
   Image& image = capture.image;
   if (slides) choose_slid_range(modules, {around_interpreter, split.data}, image);
 
-  capture.run_again = [&subject, &files, bases, split, heap = Range{heap, heap + heap_size},
-                       temporary = temporary_area_beside(std::move(taken)),
-                       cpu = ::sched_getcpu()](int variant, uint64_t slide) {
+  const Range temporary = temporary_area_beside(std::move(taken));
+  const int cpu = ::sched_getcpu();
+  const auto load = [&](int variant, uint64_t slide) {
     const auto base_of = [bases, slide](const ModuleFile& file) {
       if (!bases.contains(&file)) refuse(Reason::stale, "{} appeared during the build", file.path);
       return bases.at(&file) + (file.elf->header().e_type == ET_EXEC ? 0 : slide);
     };
-    auto run = std::make_shared<LoaderRun>(
-        subject, files,
-        LoadAddresses{base_of, moved(heap, {slide}), temporary, moved(split.relocated(), {slide})},
-        variant, cpu);
+    auto run =
+        std::make_shared<LoaderRun>(subject, files,
+                                    LoadAddresses{base_of, moved({heap, heap + heap_size}, {slide}),
+                                                  temporary, moved(split.relocated(), {slide})},
+                                    variant, cpu);
     if (split.code.size() == 0) return run;
     correct_link_maps(*run, moved(split.table, {slide}));
     run->tracee().protect(run->syscall_site(), moved(split.relro, {slide}), PROT_READ);
     return run;
   };
-  capture.slide = slide_of_run(image, 1);
-  capture.runs = {capture.run_again(0, 0), capture.run_again(1, capture.slide)};
+  capture.slide = slide_of_second_run(image);
+  capture.runs = {load(0, 0), load(1, capture.slide)};
   require_same_behaviour(capture);
 
   const std::shared_ptr<LoaderRun> first = capture.runs[0];

@@ -54,13 +54,12 @@ struct Capture {
   Address heap_limit;  // how far that heap may grow
   std::vector<IdentityWords> identities;
   bool has_early_heap = false;            // constructors have allocated there
+  uint8_t floating_point_flags = 0;       // that they have raised
   Range mangled_table;                    // the addresses of pointers that the loader mangles
   std::set<std::string> unset_variables;  // that the image takes to be unset
   uint64_t machine = 0;                   // for Manifest::machine
   std::array<std::shared_ptr<LoaderRun>, 2> runs;  // stopped at the capture point
   uint64_t slide = 0;                              // of the second
-  // A further run, with the initial stack of variant 0 or 1, and a slide from slide_of_run.
-  std::function<std::shared_ptr<LoaderRun>(int variant, uint64_t slide)> run_again;
 };
 
 using Bases = std::map<const ModuleFile*, Address>;

@@ -1,4 +1,4 @@
-// Bounds what slides, and chooses the slides at which it is captured.
+// Bounds what slides, and chooses the slide at which it is captured again.
 #include "server/capture/sliding.h"
 
 #include <algorithm>
@@ -7,15 +7,6 @@
 #include "server/image/refusal.h"
 
 namespace omos {
-namespace {
-
-// An address that is slid by a multiple of a large prime changes its remainder by every smaller
-// one, so a hash table that is keyed by addresses shows. All slides end below the worker's own
-// heap.
-constexpr std::array<uint64_t, max_runs> steps_of_run{0,       500'009, 611'953, 350'377,
-                                                      224'737, 479'909, 104'729};
-
-}  // namespace
 
 void choose_slid_range(const std::vector<LoadedModule>& modules, std::vector<Range> beside,
                        Image& image) {
@@ -45,10 +36,13 @@ void choose_slid_range(const std::vector<LoadedModule>& modules, std::vector<Ran
              module.file->path);
 }
 
-uint64_t slide_of_run(const Image& image, int number) {
-  if (number == 0 || image.slid.size() == 0) return 0;
-  return align_down(steps_of_run.at(number) * launch::least_slide_step, image.slide_step) |
-         image.slide_step;
+// An address that is slid by a multiple of a large prime changes its remainder by every smaller
+// one, so a hash table that is keyed by addresses shows. The slide ends below the worker's own
+// heap.
+uint64_t slide_of_second_run(const Image& image) {
+  constexpr uint64_t prime = 500'009;
+  if (image.slid.size() == 0) return 0;
+  return align_down(prime * launch::least_slide_step, image.slide_step) | image.slide_step;
 }
 
 }  // namespace omos

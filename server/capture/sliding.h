@@ -13,10 +13,8 @@ namespace omos {
 void choose_slid_range(const std::vector<LoadedModule>& modules, std::vector<Range> beside,
                        Image& image);
 
-constexpr int max_runs = 7;
-
-// Of run `number`: 0 for the first, and for an image with fixed addresses.
-uint64_t slide_of_run(const Image& image, int number);
+// The first run has none, nor has any run of an image with fixed addresses.
+uint64_t slide_of_second_run(const Image& image);
 
 // Where something of the first run lies in a run with that slide.
 inline Address slid_by(const Image& image, uint64_t slide, Address address) {

@@ -141,22 +141,6 @@ Address Tracee::fault_address() const {
   return {reinterpret_cast<uint64_t>(signal.si_addr)};
 }
 
-arch::ProcessorModes Tracee::processor_modes() const {
-  const auto modes = registers_.fetch_modes(child_.id);
-  if (!modes) refuse_lost_process();
-  return *modes;
-}
-
-void Tracee::move_to_another_cpu() {
-  cpu_set_t allowed;
-  cpu_set_t current;
-  if (::sched_getaffinity(0, sizeof allowed, &allowed) != 0 ||
-      ::sched_getaffinity(child_.id, sizeof current, &current) != 0)
-    return;
-  CPU_XOR(&allowed, &allowed, &current);
-  if (CPU_COUNT(&allowed) != 0) ::sched_setaffinity(child_.id, sizeof allowed, &allowed);
-}
-
 int64_t Tracee::inject(Address syscall_site, const SystemCall& call) {
   registers_.jump(syscall_site, registers_.stack_pointer(), {});
   registers_.set_next_system_call(call.number);
@@ -181,24 +165,6 @@ std::unique_ptr<Tracee> Tracee::fork(Address syscall_site) {
   const int64_t copy = inject(syscall_site, {SYS_clone, {CLONE_PARENT | CLONE_PTRACE | SIGCHLD}});
   if (copy < 0) throw_system_error(static_cast<int>(-copy), "cannot copy the captured process");
   return std::unique_ptr<Tracee>(new Tracee(static_cast<pid_t>(copy)));
-}
-
-// A written page is anonymous and mapped by this process alone. A swapped one may be either.
-std::vector<Address> Tracee::written_pages(Range range) const {
-  constexpr uint64_t exclusive = uint64_t{1} << 56;
-  constexpr uint64_t of_file = uint64_t{1} << 61;
-  constexpr uint64_t swapped = uint64_t{1} << 62;
-  if (!page_map_) page_map_ = open_file(proc_folder_ + "/pagemap", O_RDONLY);
-  std::vector<uint64_t> entries(range.size() / page_size);
-  const auto size = static_cast<ssize_t>(entries.size() * 8);
-  if (::pread(page_map_.get(), entries.data(), size,
-              static_cast<off_t>(range.start.value / page_size * 8)) != size)
-    fail_errno("cannot read a child's page map");
-  std::vector<Address> pages;
-  for (size_t index = 0; index < entries.size(); ++index)
-    if ((entries[index] & (exclusive | of_file)) == exclusive || (entries[index] & swapped) != 0)
-      pages.push_back(range.start + index * page_size);
-  return pages;
 }
 
 void Tracee::jump(Address code, Address stack) {

@@ -35,11 +35,8 @@ class Tracee {
   // A copy of the process, which shares its pages until either writes them. `syscall_site` is the
   // address of a system call instruction.
   std::unique_ptr<Tracee> fork(Address syscall_site);
-  void move_to_another_cpu();  // if this process may use one
   int64_t inject(Address syscall_site, const SystemCall& call);
   void protect(Address syscall_site, Range pages, int protection);  // keeps the registers
-  // The pages of `range` that a copy has written, while its original lives.
-  std::vector<Address> written_pages(Range range) const;
 
   // These two clear the general registers.
   void jump(Address code, Address stack);
@@ -54,7 +51,6 @@ class Tracee {
   Address fault_address() const;
   bool is_at_timer_read() const;
   void answer_timer_read();  // with zero
-  arch::ProcessorModes processor_modes() const;
   // After Stop::system_call, exactly one of perform and answer must follow.
   Stop run();
   SystemCall pending_call() const;
@@ -89,7 +85,6 @@ class Tracee {
   Child child_;
   std::string proc_folder_;
   Fd memory_;
-  mutable Fd page_map_;
   arch::Registers registers_;
 };
 

@@ -10,9 +10,6 @@
 namespace omos {
 namespace {
 
-// Clearing and filling a huge page costs as much as the faults on a heap of about this size.
-constexpr uint64_t least_huge_heap = 384 << 10;
-
 bool has_much_code(const PlannedBlock& planned) {
   const ModuleFile& file = *planned.module->file;
   const auto is_leading_code = [&](const Elf64_Phdr& segment) {
@@ -63,18 +60,6 @@ void end_huge_page_at(uint64_t offset, Block& block) {
   block.alignment = std::max(block.alignment, huge_page_size);
 }
 
-// Constructors that preinit ran have allocated behind ld.so. Each process writes to most of that,
-// at the latest when it frees it, so it gets a fresh huge page with a copy of the contents.
-void add_huge_heap(const ImageModule& interpreter, const Capture& capture, Layout& layout) {
-  const Range page{interpreter.span.end, interpreter.span.end + huge_page_size};
-  if (!capture.has_early_heap || page.start.value % huge_page_size != 0) return;
-  const Range content{
-      page.start, capture.image.end_of_content({page.start, std::min(page.end, capture.heap_end)})};
-  if (content.size() < least_huge_heap) return;
-  layout.replace({page, PROT_READ | PROT_WRITE, Backing::huge_zeros, &interpreter});
-  layout.add_copy(interpreter, content);
-}
-
 }  // namespace
 
 void use_huge_pages(const PlacementStage& stage) {
@@ -84,7 +69,7 @@ void use_huge_pages(const PlacementStage& stage) {
     if (planned.module != nullptr && planned.module->file == stage.plan.files.interpreter) {
       if (planned.module->passes.has(Pass::preinit) && common_obstacle.empty() &&
           !has_given_address(block))
-        end_huge_page_at(block.size, block);  // for add_huge_heap
+        end_huge_page_at(block.size, block);  // for map_early_heap
       continue;
     }
     const bool is_large = wants_huge_pages(stage.plan, planned);
@@ -112,8 +97,6 @@ void use_huge_pages(const RegionsStage& stage) {
                             Backing::huge_code,
                             &module,
                             {std::max(pages.start, module.span.start), pages.end}});
-    if (module.is_interpreter && module.passes.has(Pass::hugepages))
-      add_huge_heap(module, stage.capture, stage.layout);
   }
   // The code of the split libraries is one mapping already, which only gains its padding.
   const PlannedBlock* split = stage.plan.split_block();

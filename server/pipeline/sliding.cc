@@ -37,7 +37,6 @@ bool may_lend_pages(const Image& image) {
 
 bool keeps_fixed_addresses(const Program& program) {
   const auto asks = [](const Specialization& each) {
-    if (each.kind == "preinit") return true;  // UNTIL PREINIT SLIDES; also in test_sliding.py
     return each.kind == "fixed-addresses" || each.kind == "lib-constrained";
   };
   return !program.constraints.empty() || std::ranges::any_of(program.specializations, asks);

@@ -63,6 +63,12 @@ inline long call_after_vfork(void (*function)(Argument&), Argument& argument) {
   return result;
 }
 
+// With the modes in which a process starts.
+inline void set_floating_point_flags(uint32_t flags) {
+  const uint32_t mxcsr = 0x1f80 | flags;
+  asm volatile("ldmxcsr %0" : : "m"(mxcsr));
+}
+
 // Jumps to `resume` with the registers that proto/manifest.h describes. With `traps`, it raises
 // SIGTRAP first.
 [[noreturn]] inline void jump_to_image(uint64_t* stack, uint64_t resume, uint64_t entry,

@@ -4,30 +4,56 @@
 #include <cpuid.h>
 #include <sys/prctl.h>
 
+#include <algorithm>
 #include <array>
 
+#include "server/arch/x86_64/cpuid.h"
+
 namespace omos::arch {
+namespace {
+
+using Leaf = std::array<uint32_t, 2>;  // and its subleaf
+
+constexpr std::array<Leaf, 12> keyed_leaves{{{0, 0},
+                                             {1, 0},
+                                             {7, 0},
+                                             {7, 1},
+                                             {0xd, 0},
+                                             {0xd, 1},
+                                             {0x14, 0},
+                                             {0x19, 0},
+                                             {0x80000000, 0},
+                                             {0x80000001, 0},
+                                             {0x80000007, 0},
+                                             {0x80000008, 0}}};
+
+}  // namespace
+
+CpuidWords keyed_cpuid(uint32_t leaf, std::optional<uint32_t> subleaf) {
+  if (leaf != 7 && leaf != 0xd && leaf != 0x14) subleaf = 0;
+  CpuidWords words;
+  auto& [eax, ebx, ecx, edx] = words.bits;
+  if (!subleaf || std::ranges::count(keyed_leaves, Leaf{leaf, *subleaf}) == 0 ||
+      __get_cpuid_count(leaf, *subleaf, &eax, &ebx, &ecx, &edx) == 0)
+    words.outside_key.fill(UINT32_MAX);
+  if (leaf == 1) words.outside_key[1] |= 0xff00'0000;  // the APIC id
+  for (size_t index = 0; index < words.bits.size(); ++index)
+    words.bits[index] &= ~words.outside_key[index];
+  return words;
+}
+
+uint64_t enabled_register_sets() {
+  static const bool has_xgetbv = (keyed_cpuid(1, 0).bits[2] & bit_OSXSAVE) != 0;
+  uint32_t low = 0;
+  uint32_t high = 0;
+  if (has_xgetbv) asm volatile("xgetbv" : "=a"(low), "=d"(high) : "c"(0));
+  return uint64_t{high} << 32 | low;
+}
 
 std::string processor_features() {
-  constexpr std::array<std::array<unsigned, 2>, 11> leaves{{{0, 0},
-                                                            {1, 0},
-                                                            {7, 0},
-                                                            {7, 1},
-                                                            {0xd, 0},
-                                                            {0xd, 1},
-                                                            {0x14, 0},
-                                                            {0x19, 0},
-                                                            {0x80000001, 0},
-                                                            {0x80000007, 0},
-                                                            {0x80000008, 0}}};
-  std::string features;
-  for (const auto [leaf, subleaf] : leaves) {
-    std::array<unsigned, 4> words{};
-    __get_cpuid_count(leaf, subleaf, &words[0], &words[1], &words[2], &words[3]);
-    if (leaf == 1) words[1] = 0;           // the APIC id
-    if (leaf == 0x80000008) words[2] = 0;  // the number of cores
-    features += record_text(words);
-  }
+  std::string features(record_text(enabled_register_sets()));
+  for (const auto [leaf, subleaf] : keyed_leaves)
+    features += record_text(keyed_cpuid(leaf, subleaf).bits);
   return features;
 }
 

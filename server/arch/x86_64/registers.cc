@@ -27,13 +27,6 @@ bool Registers::store(pid_t process) const {
   return ::ptrace(PTRACE_SETREGS, process, nullptr, &general_) == 0;
 }
 
-// The x87 control word, MXCSR without its sticky flags, and the bases of two segments.
-std::optional<ProcessorModes> Registers::fetch_modes(pid_t process) const {
-  user_fpregs_struct state{};
-  if (::ptrace(PTRACE_GETFPREGS, process, nullptr, &state) != 0) return std::nullopt;
-  return {{uint64_t{state.cwd} << 32 | (state.mxcsr & ~0x3fU), general_.fs_base, general_.gs_base}};
-}
-
 Address Registers::next_instruction() const { return {general_.rip}; }
 Address Registers::stack_pointer() const { return {general_.rsp}; }
 
@@ -79,7 +72,6 @@ void Registers::return_at_once(uint64_t value, const std::function<uint64_t(Addr
 uint64_t Registers::result() const { return general_.rax; }
 void Registers::set_result(uint64_t value) { general_.rax = value; }
 
-uint64_t Registers::next_system_call() const { return general_.rax; }
 void Registers::set_next_system_call(uint64_t number) { general_.rax = number; }
 
 // The kernel moves the number out of %rax, where the result will go.

@@ -1,7 +1,9 @@
 // Learns ld.so's order by letting it call markers in place of the initializers.
 #include "server/passes/preinit/initializers.h"
 
-#include "server/image/refusal.h"
+#include <sys/mman.h>
+
+#include "server/arch/tracked_value.h"
 #include "server/image/routines.h"
 
 namespace omos {
@@ -38,7 +40,12 @@ std::vector<Address> initializers_of(const Image& image, const ImageModule& modu
   return functions;
 }
 
-std::vector<ImageModule*> initialization_order(Capture& capture, Tracee& copy) {
+std::vector<ImageModule*> initialization_order(Capture& capture) {
+  LoaderRun& run = *capture.runs[0];
+  const std::unique_ptr<Tracee> process = run.tracee().fork(run.syscall_site());
+  Tracee& copy = *process;
+  // The capture left the arguments guarded, but ld.so reads them.
+  copy.protect(run.syscall_site(), run.initial_stack().arguments(), PROT_READ | PROT_WRITE);
   std::vector<ImageModule>& modules = capture.image.modules;
   for (size_t index = 0; index < modules.size(); ++index)
     if (&modules[index] != &capture.image.executable() &&
@@ -46,7 +53,7 @@ std::vector<ImageModule*> initialization_order(Capture& capture, Tracee& copy) {
       call_only(copy, modules[index], marker + index);
   copy.write(capture.resume,
              text_of(capture.image.bytes(capture.resume, LoaderRun::code_at_resume().size())));
-  copy.jump(capture.resume, capture.runs[0]->initial_stack().stack_pointer());
+  copy.jump(capture.resume, run.initial_stack().stack_pointer());
   copy.set_result(end_marker);  // of _dl_start, in place of the program's entry point
 
   std::vector<ImageModule*> order;
@@ -57,7 +64,7 @@ std::vector<ImageModule*> initialization_order(Capture& capture, Tracee& copy) {
     order.push_back(&modules[target - marker]);
     copy.return_value(0);
   }
-  refuse(Reason::unexplained, "ld.so does more than call constructors after loading");
+  arch::disqualify("are not all that ld.so runs after loading");
 }
 
 }  // namespace omos

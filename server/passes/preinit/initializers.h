@@ -9,8 +9,7 @@ namespace omos {
 
 std::vector<Address> initializers_of(const Image& image, const ImageModule& module);
 
-// The libraries that have initializers, as ld.so orders them. Uses up `copy`, a process at the
-// capture point.
-std::vector<ImageModule*> initialization_order(Capture& capture, Tracee& copy);
+// The libraries that have initializers, as ld.so orders them.
+std::vector<ImageModule*> initialization_order(Capture& capture);
 
 }  // namespace omos

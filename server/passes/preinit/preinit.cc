@@ -1,36 +1,39 @@
-// The preinit pass. Libraries' constructors build the same tables in every process. This pass runs
-// them once, while the image is built, and keeps the memory that they leave. That is right only if
-// they look at nothing that belongs to one process, so they are watched.
+// The proven-init and preinit passes. Libraries' constructors build the same tables in every
+// process. These passes run them once, while the image is built, and keep the memory that they
+// leave. They run in an interpreter, which proves that they do the same in every process.
 //
-// It takes the libraries in ld.so's order. Each one's constructors run in copies of both captured
-// processes; the copies replace the originals if the library qualifies, and are dropped otherwise.
-// A library that is left to the launch gets the reason in ImageModule::left_out.
-#include <fcntl.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
-
+// Libraries are taken in ld.so's order. By default the first that does not qualify ends the pass,
+// so that nothing changes places. Under "preinit" later ones may go ahead of it, if they keep clear
+// of what it can reach. A library that is left to the launch gets the reason in
+// ImageModule::left_out.
 #include <algorithm>
 
 #include "base/variables.h"
-#include "server/arch/relocations.h"
 #include "server/image/routines.h"
-#include "server/passes/preinit/changes.h"
+#include "server/passes/preinit/early_heap.h"
+#include "server/passes/preinit/early_process.h"
 #include "server/passes/preinit/initializers.h"
 #include "server/passes/preinit/libc_state.h"
 #include "server/passes/preinit/reach.h"
-#include "server/passes/preinit/trial.h"
 #include "server/passes/stages.h"
 
 namespace omos {
 namespace {
 
-constexpr uint64_t mangled_table_size = 128 << 10;
-constexpr size_t max_fixups = 1000;
+using arch::disqualify;
 
-bool is_wanted(const ImageModule& module) { return module.passes.has(Pass::preinit); }
+// Shorter constructors cost a launch no more than the pages that they would add to the image.
+constexpr uint64_t least_instructions = 50'000;
 
-void leave_out(ImageModule& module, const Disqualified& reason) {
-  module.leave_out(Pass::preinit, std::string("its constructors ") + reason.what());
+bool is_asked_for(const ImageModule& module) { return module.passes.has(Pass::preinit); }
+bool is_wanted(const ImageModule& module) {
+  return is_asked_for(module) || module.passes.has(Pass::proven_init);
+}
+
+void leave_out(ImageModule& module, const std::string& reason) {
+  if (is_wanted(module))
+    module.leave_out(is_asked_for(module) ? Pass::preinit : Pass::proven_init,
+                     "its constructors " + reason);
 }
 
 // The loader reports a variable that an earlier image took to be unset as OMOS_SET=NAME.
@@ -44,236 +47,132 @@ std::set<std::string> names_of(const std::vector<std::string>& variables) {
   return names;
 }
 
+// For a library that "preinit" does not name: what rules it out before any code is looked at.
+std::optional<std::string> why_not_by_default(const ImageStage& stage, const ImageModule& module) {
+  if (!module.passes.has(Pass::proven_init)) return "are to run at launch";
+  if (stage.program.changes_behaviour || !stage.program.plugin_passes.empty())
+    return "may be watched by an operator";
+  if (names_of(stage.variables).contains("LD_PRELOAD")) return "may be watched by a preload";
+  if (stage.image.slid.size() == 0) return "would allocate at fixed addresses";
+  const std::shared_ptr<const ElfModule> file = module.original_elf();
+  if (file->section(".symtab") != nullptr || file->section(".debug_info") != nullptr)
+    return "may be debugged, since it is not stripped";
+  return std::nullopt;
+}
+
 class EarlyRun {
  public:
-  EarlyRun(Capture& capture, ModuleFiles& files, const std::vector<std::string>& variables,
-           const ImageModule& libc)
-      : capture_(capture),
-        image_(capture.image),
-        libc_(libc),
-        rules_{image_,
-               files,
-               capture.resume,
-               capture.runs[0]->syscall_site(),
-               libc.address_of("getenv"),
-               names_of(variables),
-               capture.heap_limit},
-        heap_{capture.heap_end + mangled_table_size, capture.heap_end + mangled_table_size} {}
+  explicit EarlyRun(const ImageStage& stage) : stage_(stage), image_(stage.image) {}
 
   void run() {
-    for (size_t variant = 0; variant < 2; ++variant) {
-      processes_[variant] = capture_.runs[variant]->tracee().fork(rules_.syscall_site);
-      // The capture left them guarded, but ld.so and libc's own constructors read the arguments.
-      protect(*processes_[variant], initial_stack(variant).arguments(), PROT_READ | PROT_WRITE);
+    for (ImageModule* module : initialization_order(stage_.capture)) {
+      if (module == image_.libc()) continue;
+      try {
+        construct(*module);
+        done_.push_back(module);
+      } catch (const arch::Disqualified& reason) {
+        leave_out(*module, reason.what());
+        left_.push_back(module);
+      }
     }
-    processes_[1]
-        ->move_to_another_cpu();  // so that a constructor that keeps the CPU's id is noticed
-    const auto order = initialization_order(capture_, *processes_[0]->fork(rules_.syscall_site));
-    for (const ImageModule& module : image_.modules) {
-      for (const Range pages : writable_pages(module)) writable_.push_back(pages);
-      if (module.is_interpreter) writable_.push_back({module.span.end, capture_.heap_end});
-    }
-    prepare_processes();
-    for (ImageModule* module : order)
-      if (module != &libc_) consider(*module);
-    if (!done_.empty()) keep();
+    if (done_.empty()) return;
+    if (kept_instructions_ >= least_instructions ||
+        std::ranges::any_of(image_.modules, is_asked_for))
+      return keep();
+    for (ImageModule* module : done_) leave_out(*module, "are too short to gain from it");
   }
 
  private:
-  using Trials = std::array<Trial, 2>;
-
-  const InitialStack& initial_stack(size_t variant) const {
-    return capture_.runs[variant]->initial_stack();
-  }
-
-  Trials start_trials() {
-    return {Trial(rules_, initial_stack(0), *processes_[0], heap_.end),
-            Trial(rules_, initial_stack(1), *processes_[1], heap_.end)};
-  }
-
-  std::array<BeforeAndAfter, 2> compared(const Trials& trials) const {
-    return {{{initial_stack(0), *processes_[0], *trials[0].process},
-             {initial_stack(1), *processes_[1], *trials[1].process}}};
-  }
-
-  Changes changes_of(const Trials& trials) const {
-    if (trials[0].heap_top != trials[1].heap_top) throw Disqualified("act differently in two runs");
-    std::vector<Range> ranges = writable_;
-    ranges.push_back({heap_.start, trials[0].heap_top});
-    return explain_changes(compared(trials), ranges, ranges.back());
-  }
-
-  void adopt(Trials& trials, const Changes& changes) {
-    for (const auto& [address, change] : changes) {
-      changes_[address] = change;
-      fixup_count_ += change.fixup ? 1 : 0;
-      mangled_count_ += change.mangled ? 1 : 0;
-    }
-    heap_.end = trials[0].heap_top;
-    for (size_t variant = 0; variant < 2; ++variant) {
-      unset_variables_.merge(trials[variant].unset_variables);
-      processes_[variant] = std::move(trials[variant].process);
-    }
-  }
-
-  void protect(Tracee& process, Range pages, int protection) const {
-    process.protect(rules_.syscall_site, pages, protection);
-  }
-
-  // ld.so's resolver would look like a reader of argc, so lazy slots are filled as in the image.
-  void fill_lazy_slots(const ImageModule& module) {
-    const Range relro = moved(relro_pages(*module.elf), module.base);
-    for (const Elf64_Rela& relocation : module.elf->plt_relocations()) {
-      const Address slot = module.base + relocation.r_offset;
-      if (arch::relocation_kind(relocation) != arch::RelocationKind::plt_slot ||
-          relro.contains(slot) || image_.fixups.contains(slot) ||
-          module_at(image_, {image_.word(slot)}) == nullptr)
-        continue;
-      for (const auto& process : processes_) process->write(slot, record_text(image_.word(slot)));
-    }
-  }
-
-  // libc's own constructors only store the arguments, so they run here and again at launch.
-  void prepare_processes() {
-    for (const ImageModule& module : image_.modules) fill_lazy_slots(module);
-    Trials trials = start_trials();
-    for (Trial& trial : trials)
-      for (const Address function : initializers_of(image_, libc_))
-        trial.call_libc(function, trial.main_arguments());
-    set_by_libc_ = written_words(compared(trials), writable_);
-    if (set_by_libc_.empty()) throw Disqualified("cannot be watched on this kernel");
-    adopt(trials, {});
-
-    for (size_t variant = 0; variant < 2; ++variant) {
-      Tracee& process = *processes_[variant];
-      process.write(initial_stack(variant).spare_page(), record_text("/"));
-      for (int fd = 0; fd <= STDERR_FILENO; ++fd)  // keep the standard numbers taken
-        process.inject(rules_.syscall_site, {SYS_openat,
-                                             {static_cast<uint64_t>(AT_FDCWD),
-                                              initial_stack(variant).spare_page().value, O_PATH}});
-      protect(process, initial_stack(variant).arguments(), PROT_NONE);
-      if (rules_.getenv != Address{}) process.write(rules_.getenv, arch::breakpoint_instruction);
-    }
-    // The first malloc draws a random key, which no library is to blame for.
-    Trials first_use = start_trials();
-    for (Trial& trial : first_use) {
-      trial.call_libc(libc_.address_of("__libc_malloc"), {1});
-      errno_ = {trial.call_libc(libc_.address_of("__errno_location"), {})};
-    }
-    adopt(first_use, changes_of(first_use));
-  }
-
-  void require_launch_can_follow(const Changes& changes) const {
-    size_t fixups = fixup_count_;
-    size_t mangled = mangled_count_;
-    for (const auto& [address, change] : changes) {
-      if (set_by_libc_.contains(address))
-        throw Disqualified("change the arguments or the environment");
-      fixups += change.fixup ? 1 : 0;
-      mangled += change.mangled ? 1 : 0;
-    }
-    if (fixups > max_fixups || mangled * 8 > mangled_table_size)
-      throw Disqualified("leave too many words to repair");
-  }
-
   void construct(const ImageModule& module) {
-    if (module.entry_pointers == Address{}) throw Disqualified("cannot be taken off ld.so's list");
+    if (!is_asked_for(module)) {
+      if (const auto reason = why_not_by_default(stage_, module)) throw arch::Disqualified(*reason);
+      if (!left_.empty()) disqualify("follow those of {}", left_.front()->path);
+    }
+    if (module.entry_pointers == Address{}) disqualify("cannot be taken off ld.so's list");
     const std::set<const ImageModule*> needs = needs_of(image_, module);
     for (const ImageModule* earlier : left_)
-      if (needs.contains(earlier)) throw Disqualified("follow those of " + earlier->path);
-    Trials trials = start_trials();
-    for (Trial& trial : trials)
-      for (const Address function : initializers_of(image_, module)) trial.construct(function);
-    const Changes changes = changes_of(trials);
-    require_launch_can_follow(changes);
-    adopt(trials, changes);
+      if (needs.contains(earlier)) disqualify("follow those of {}", earlier->path);
+    if (!process_) process_.emplace(stage_.capture, stage_.files, names_of(stage_.variables));
+    for (; guarded_count_ < left_.size(); ++guarded_count_) guard(*left_[guarded_count_]);
+    const uint64_t before = process_->instruction_count();
+    process_->construct(initializers_of(image_, module), is_asked_for(module));
+    kept_instructions_ += process_->instruction_count() - before;
   }
 
-  // Later libraries must not get ahead of it: its code, its data and the data within its reach now
-  // fault, and so do the readers of any state of libc's that it might change.
-  void leave_to_launch(const ImageModule& module) {
-    left_.push_back(&module);
+  // Later libraries must not get ahead of one that runs at launch. So they may use neither its
+  // code, nor the data within its reach, nor any state of libc's that it might change.
+  void guard(const ImageModule& module) {
+    const auto in_use = [](const ImageModule& used) {
+      return fmt::format("use {}, which is in use at launch", used.path);
+    };
     for (const Elf64_Phdr& segment : loaded_segments(*module.elf))
       if ((segment.p_flags & PF_X) != 0)
-        for (const auto& process : processes_)
-          protect(*process, moved(pages_of(segment), module.base), PROT_READ);
+        process_->memory().forbid_code(moved(pages_of(segment), module.base), in_use(module));
     for (const ImageModule* used : modules_within_reach(image_, module, followed_)) {
       if (!in_use_at_launch_.insert(used).second) continue;
-      for (const auto& process : processes_)
-        for (const Range pages : writable_pages(*used)) protect(*process, pages, PROT_NONE);
-      for (const std::string& name : libc_readers_affected_by(*used->elf)) {
-        const Address function = libc_.address_of(name);
-        if (function == Address{} || !rules_.unsettled.emplace(function, name).second) continue;
-        for (const auto& process : processes_)
-          process->write(function, arch::breakpoint_instruction);
-      }
-    }
-  }
-
-  void consider(ImageModule& module) {
-    if (!is_wanted(module)) return leave_to_launch(module);
-    try {
-      construct(module);
-      done_.push_back(&module);
-    } catch (const Disqualified& reason) {
-      leave_out(module, reason);
-      leave_to_launch(module);
+      for (const Range bytes : writable_bytes(*used))
+        process_->memory().forbid_data(bytes, in_use(*used));
+      for (const std::string& name : libc_readers_affected_by(*used->elf))
+        process_->forbid_call(
+            image_.libc()->address_of(name),
+            fmt::format("call {}, whose state an earlier library may change at launch", name));
     }
   }
 
   void keep() {
-    Range& table = capture_.mangled_table = {capture_.heap_end, capture_.heap_end};
-    for (const auto& [address, change] : changes_) {
-      image_.set_word(address, change.value);
-      image_.fixups.erase(image_.fixups.lower_bound(address),
-                          image_.fixups.lower_bound(address + 8));
-      if (change.fixup) image_.fixups[address] = *change.fixup;
-      if (change.mangled) image_.set_word(std::exchange(table.end, table.end + 8), address.value);
-    }
-    std::ranges::fill(image_.bytes(errno_, sizeof(int)), 0);  // the refused brk set it
-    capture_.heap_end = heap_.end;
-    capture_.has_early_heap = true;
-    capture_.unset_variables = unset_variables_;
+    if (std::ranges::none_of(image_.modules, is_asked_for)) process_->trim_heap();
+    process_->keep_in_image();
     for (ImageModule* module : done_) {
       module->counts["constructors_run_early"] = initializers_of(image_, *module).size();
       for (const int64_t tag : {DT_INIT, DT_INIT_ARRAY}) drop_routines(image_, *module, tag);
     }
   }
 
-  Capture& capture_;
+  const ImageStage& stage_;
   Image& image_;
-  const ImageModule& libc_;
-  TrialRules rules_;
-  std::array<std::unique_ptr<Tracee>, 2> processes_;
-  std::vector<Range> writable_;
-  Range heap_;
-  Address errno_;
-  std::set<Address> set_by_libc_;
-  Changes changes_;
-  size_t fixup_count_ = 0;
-  size_t mangled_count_ = 0;
-  std::set<std::string> unset_variables_;
+  std::optional<EarlyProcess> process_;
   std::vector<ImageModule*> done_;
+  uint64_t kept_instructions_ = 0;
   std::vector<const ImageModule*> left_;
+  size_t guarded_count_ = 0;  // of those
   std::set<const ImageModule*> in_use_at_launch_;
   std::set<const ImageModule*> followed_;
 };
 
+void run_early(const ImageStage& stage) {
+  Image& image = stage.image;
+  std::vector<ImageModule*> libraries;
+  for (ImageModule& module : image.modules)
+    if (&module != &image.executable() && &module != image.libc() &&
+        !initializers_of(image, module).empty())
+      libraries.push_back(&module);
+  const auto is_ruled_out = [&](const ImageModule* module) {
+    return !is_asked_for(*module) && why_not_by_default(stage, *module);
+  };
+  try {
+    if (image.libc() == nullptr) disqualify("run without libc");
+    if (image.executable().elf->dynamic_value(DT_PREINIT_ARRAYSZ).value_or(0) != 0)
+      disqualify("follow the executable's DT_PREINIT_ARRAY");
+    if (!std::ranges::all_of(libraries, is_ruled_out)) return EarlyRun(stage).run();
+    for (ImageModule* module : libraries) leave_out(*module, *why_not_by_default(stage, *module));
+  } catch (const arch::Disqualified& reason) {
+    for (ImageModule* module : libraries) leave_out(*module, reason.what());
+  }
+}
+
 }  // namespace
 
+// All constructors run in one process, so where any library is named, preinit takes the others too.
+void run_proven_constructors(const ImageStage& stage) {
+  if (std::ranges::none_of(stage.image.modules, is_asked_for)) run_early(stage);
+}
+
 void run_constructors_early(const ImageStage& stage) {
-  std::vector<ImageModule>& modules = stage.image.modules;
-  if (std::ranges::none_of(modules, is_wanted)) return;
-  const ImageModule* libc = stage.image.libc();
-  try {
-    if (libc == nullptr) throw Disqualified("run without libc");
-    if (stage.image.executable().elf->dynamic_value(DT_PREINIT_ARRAYSZ).value_or(0) != 0)
-      throw Disqualified("follow the executable's DT_PREINIT_ARRAY");
-    EarlyRun(stage.capture, stage.files, stage.variables, *libc).run();
-  } catch (const Disqualified& reason) {
-    for (ImageModule& module : modules)
-      if (is_wanted(module)) leave_out(module, reason);
-  }
+  if (std::ranges::any_of(stage.image.modules, is_asked_for)) run_early(stage);
+}
+
+void run_constructors_early(const RegionsStage& stage) {
+  map_early_heap(stage.capture, stage.layout);
 }
 
 }  // namespace omos

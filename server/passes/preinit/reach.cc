@@ -21,19 +21,19 @@ bool is_stateless(const DynamicSymbol& symbol, Address address, const ImageModul
   if (symbol.version.starts_with("GLIBC") || symbol.version.starts_with("CXXABI")) return true;
   if (symbol.name == "main") return true;  // libraries take its address to find the executable
   return symbol.binding != STB_GLOBAL && symbol.name.starts_with("_Z") &&
-         std::ranges::none_of(writable_pages(owner),
-                              [&](Range pages) { return pages.contains(address); });
+         std::ranges::none_of(writable_bytes(owner),
+                              [&](Range bytes) { return bytes.contains(address); });
 }
 
 }  // namespace
 
-std::vector<Range> writable_pages(const ImageModule& module) {
+std::vector<Range> writable_bytes(const ImageModule& module) {
   const Range relro = moved(relro_pages(*module.elf), module.base);
   std::vector<Range> ranges;
   for (const Elf64_Phdr& segment : loaded_segments(*module.elf)) {
-    Range pages = moved(pages_of(segment), module.base);
-    if (relro.contains(pages.start)) pages.start = relro.end;
-    if ((segment.p_flags & PF_W) != 0 && pages.start < pages.end) ranges.push_back(pages);
+    Range bytes = moved({{segment.p_vaddr}, {segment.p_vaddr + segment.p_memsz}}, module.base);
+    if (relro.contains(bytes.start)) bytes.start = relro.end;
+    if ((segment.p_flags & PF_W) != 0 && bytes.start < bytes.end) ranges.push_back(bytes);
   }
   return ranges;
 }
@@ -41,7 +41,7 @@ std::vector<Range> writable_pages(const ImageModule& module) {
 const ImageModule* module_at(const Image& image, Address address) {
   for (const ImageModule& module : image.modules)
     for (const Elf64_Phdr& segment : module.elf->segments())
-      if (segment.p_type == PT_LOAD && moved(pages_of(segment), module.base).contains(address))
+      if (segment.p_type == PT_LOAD && address - module.base - segment.p_vaddr <= segment.p_memsz)
         return &module;
   return nullptr;
 }

@@ -8,7 +8,7 @@
 
 namespace omos {
 
-std::vector<Range> writable_pages(const ImageModule& module);  // once it is relocated
+std::vector<Range> writable_bytes(const ImageModule& module);  // once it is relocated
 const ImageModule* module_at(const Image& image, Address address);
 std::set<const ImageModule*> needs_of(const Image& image, const ImageModule& first);
 
