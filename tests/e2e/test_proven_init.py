@@ -166,8 +166,8 @@ static void compute(void) {
     for (int i = 0; i < 63; ++i) lanes[i] = lanes[i] * 3 + (lanes[i + 1] >> 2);
     for (int i = 0; i < 64; ++i) mix(lanes[i]);
     char text[200];
-    const int size = snprintf(text, 99, "%ld:%x %s %g", draw(), round, "word",
-                              pow(round, 1.5) + sqrt(round) + (float)draw());
+    const int size = snprintf(text, 99, "%ld:%x %s", draw(), round, "word");
+    mix(1e9 * (pow(round, 1.5) + sqrt(round) + (float)(draw() >> 40) / 7));
     strcat(text, "tail");
     mix(strlen(text) + strcspn(text, ":") + strspn(text, "-0123") + strnlen(text, round));
     mix(strrchr(text, ' ') - strchr(text, ' ') + (strstr(text, "word") - text));

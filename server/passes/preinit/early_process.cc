@@ -114,11 +114,6 @@ void EarlyProcess::hook_libc() {
     if (type == AT_SECURE || type == AT_PAGESZ)
       interpreter_.return_at_once({type == AT_PAGESZ ? page_size : 0});
   });
-  // Whether a buffer may lie on the stack. For the first thread, libc works that out from the
-  // stack's address, and always arrives at this limit.
-  hook(libc_.address_of("__libc_alloca_cutoff"), [this] {
-    interpreter_.return_at_once({interpreter_.argument(0).known() <= 64 << 10 ? 1U : 0U});
-  });
   forbid_call(libc_.address_of("dlopen"), "call dlopen");
   for (const char* name : {"malloc", "calloc", "memalign", "aligned_alloc"})
     hook(libc_.address_of(name), [this] { enter_allocator(0); });
