@@ -22,9 +22,11 @@ bool take(Text& rest, size_t count, std::span<const Record>& records) {
 constexpr const char* cannot_map = "its image cannot be mapped in this process";
 
 bool map_one(const launch::Mapping& mapping, const int* sources) {
-  if (mapping.flags & launch::copied)
+  if (mapping.flags & launch::copied) {
+    sys(SYS_madvise, mapping.address, mapping.size, MADV_POPULATE_WRITE);  // saves the faults
     return sys(SYS_pread64, sources[mapping.region], mapping.address, mapping.size,
                mapping.page_offset * page_size) == static_cast<long>(mapping.size);
+  }
   const bool is_anonymous = mapping.region == launch::anonymous_region;
   const int flags = MAP_PRIVATE | (is_anonymous ? MAP_ANONYMOUS : 0) |
                     (mapping.flags & launch::overlay ? MAP_FIXED : MAP_FIXED_NOREPLACE) |

@@ -8,6 +8,10 @@
 namespace omos {
 namespace {
 
+// Calls into more libraries than the first-level TLB has entries take Zen a quarter less time at
+// this spacing than back to back.
+constexpr uint64_t small_library_spacing = 32 << 10;
+
 // The whole huge pages between the start of a block's padding and its data.
 Range huge_pages_of(const Block& block, Address start) {
   uint64_t first = align_down(start.value, huge_page_size);
@@ -39,6 +43,8 @@ Block block_for(const Program& program, const ModuleFile& file, const LoadedFile
   if (file.elf->header().e_type == ET_EXEC) block.fixed = file.span.start;
   if (const auto wishes = program.constraints.find(block.name); wishes != program.constraints.end())
     block.constraints = wishes->second;
+  else if (block.shared && block.size <= small_library_spacing)
+    block.alignment = std::max(block.alignment, small_library_spacing);
   if (&file == files.interpreter) {
     block.before = patch_code_size;
     block.after = patch_data_size + files.heap_size;

@@ -83,6 +83,7 @@ void Sliding::add_ranges(const PlannedMapping& mapping, const Layout& layout) {
 bool Sliding::belongs_in_copy(const PlannedMapping& mapping, const SlidRange& range,
                               const Layout& layout) const {
   constexpr uint64_t small_share = 16;  // as a divisor
+  constexpr uint64_t least_pages = 64;  // in a smaller process, even one is much
   const auto is_written_overlay = [&](const PlannedMapping& other) {
     return other.range.overlaps(range.pages) &&
            (other.backing == Backing::copy || (other.is_overlay && other.is_writable()));
@@ -91,9 +92,10 @@ bool Sliding::belongs_in_copy(const PlannedMapping& mapping, const SlidRange& ra
       std::ranges::any_of(layout.mappings, is_written_overlay))
     return false;
   if (!mapping.is_writable() || mapping.module == nullptr) return true;
+  const uint64_t all = image_.pointers.pages().size();
   return !mapping.module->is_interpreter && mapping.module != image_.libc() &&
-         !image_.has_fixups(range.pages) &&
-         count_pointer_pages(image_, range.pages) * small_share <= image_.pointers.pages().size();
+         !image_.has_fixups(range.pages) && all >= least_pages &&
+         count_pointer_pages(image_, range.pages) * small_share <= all;
 }
 
 void Sliding::write_pointer_table() {
@@ -146,6 +148,16 @@ std::vector<PlannedMapping> Sliding::pieces_of(const PlannedMapping& mapping) co
   return pieces;
 }
 
+// Populating the zeros at its end would only take memory. The kernel joins the two mappings again.
+PlannedMapping Sliding::take_zeros_off(PlannedMapping& piece) const {
+  PlannedMapping zeros = piece;
+  piece.range.end = {align_up(image_.end_of_content(piece.range).value, page_size)};
+  piece.content.end = zeros.range.start = zeros.content.start = piece.range.end;
+  zeros.offset += piece.range.size();
+  zeros.is_populated = false;
+  return zeros;
+}
+
 Layout Sliding::rearranged(const Layout& layout, bool has_copy) const {
   Layout result{
       .protections = layout.protections,
@@ -166,6 +178,7 @@ Layout Sliding::rearranged(const Layout& layout, bool has_copy) const {
           range != nullptr && piece.backing != Backing::file &&
           piece.region != launch::anonymous_region &&
           3 * count_pointer_pages(image_, piece.range) * page_size >= 2 * piece.range.size();
+      if (piece.is_populated) result.add(take_zeros_off(piece));
       result.add(std::move(piece));
     }
   }

@@ -21,7 +21,8 @@ class Sliding {
 
   // launch::PointerPage records: those that the loader always slides, then those of a copy.
   const std::string& pointer_table() const { return pointer_table_; }
-  bool has_copy() const { return copy_memory_ != 0; }
+  // A few pages cost the loader less than a copy of them does.
+  bool has_copy() const { return copy_memory_ >= 10 * page_size; }
 
   // These take the layout once it has its regions. A copy counts as one more, in front of the
   // files.
@@ -44,6 +45,7 @@ class Sliding {
   void write_pointer_table();
   const SlidRange* range_at(Address address) const;
   std::vector<PlannedMapping> pieces_of(const PlannedMapping& mapping) const;
+  PlannedMapping take_zeros_off(PlannedMapping& piece) const;
   Layout rearranged(const Layout& layout, bool has_copy) const;
 
   const Image& image_;

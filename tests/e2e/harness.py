@@ -62,8 +62,10 @@ def with_fixed_addresses(file):
 
 
 def is_running(pid):
+    """The first thread is a zombie while the others still hold the process's files."""
     try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] not in "ZX"
+        state = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
+        return state not in "ZX" or len(os.listdir(f"/proc/{pid}/task")) > 1
     except (OSError, IndexError):
         return False
 

@@ -36,6 +36,26 @@ std::set<uint64_t> often_overridden_slots(const ElfModule& elf) {
   return slots;
 }
 
+using Destinations = std::unordered_map<uint64_t, Destination>;  // by slot
+
+// Libraries that are made from one template have their functions at one offset in a page. These
+// compete for a few entries of the branch predictor, and Zen then takes twice as long over a direct
+// call as over one through the PLT.
+void avoid_crowded_offsets(Destinations& destinations) {
+  constexpr uint64_t line_size = 64;
+  constexpr size_t least_crowd = 32;
+  const auto line_of = [](Address function) { return function.value % page_size / line_size; };
+  std::array<std::set<uint64_t>, page_size / line_size> pages;
+  size_t total = 0;
+  for (const auto& [slot, to] : destinations)
+    if (to.obstacle == nullptr)
+      total += pages[line_of(to.function)].insert(to.function.value / page_size).second ? 1 : 0;
+  for (auto& [slot, to] : destinations)
+    if (to.obstacle == nullptr &&
+        pages[line_of(to.function)].size() >= std::max(least_crowd, total / 4))
+      to.obstacle = "calls_crowded";
+}
+
 class Rewriter {
  public:
   explicit Rewriter(Image& image) : image_(image), executable_(image.executable()) {
@@ -45,16 +65,18 @@ class Rewriter {
   }
 
   void rewrite(ImageModule& module, const CallSites& found) {
-    std::unordered_map<uint64_t, Destination> destinations;
+    Destinations destinations;
     if (module.shares_code && &module != &executable_)
       for (const uint64_t slot : often_overridden_slots(*module.elf))
         destinations[slot].obstacle = "calls_overridden";
+    for (const CallSite& site : found.sites)
+      if (const auto [known, is_new] = destinations.try_emplace(site.slot); is_new)
+        known->second = destination_of(module, site.slot);
+    avoid_crowded_offsets(destinations);
     uint64_t direct = 0;
     for (const CallSite& site : found.sites) {
-      const auto [known, is_new] = destinations.try_emplace(site.slot);
-      if (is_new) known->second = destination_of(module, site.slot);
-      const char* obstacle = known->second.obstacle;
-      if (obstacle == nullptr) obstacle = redirect(module, site, known->second.function);
+      auto [function, obstacle] = destinations.at(site.slot);
+      if (obstacle == nullptr) obstacle = redirect(module, site, function);
       ++(obstacle == nullptr ? direct : module.counts[obstacle]);
     }
     module.counts["calls_direct"] = direct;
