@@ -304,3 +304,18 @@ def test_unique_symbolic_and_protected_bindings_are_predicted(shared_box):
         lang="c++",
     )
     assert box.same_as_native(main).stdout.endswith("31 ")
+
+
+@pytest.mark.parametrize(("spacing", "crowded"), [(4096, True), (4096 + 64, False)])
+def test_functions_at_one_offset_in_many_pages_keep_the_plt(box, spacing, crowded):
+    code = "".join(
+        f".org {n * spacing}; .globl f{n}; .type f{n}, @function; f{n}: mov ${n}, %eax; ret;"
+        for n in range(40)
+    )
+    library = box.compile(f'asm(".text; .p2align 12; {code}");', "libspread.so")
+    total = "+".join(f"f{n}()" for n in range(40))
+    source = f'int main() {{ return printf("%d", {total}) < 0; }}'
+    program = box.compile(source, "program", "-w", "-std=gnu89", library)
+    assert box.launch(program).stdout == "780"
+    counts = box.ctl_json("show", program)["modules"][0]["counts"]
+    assert ("calls_crowded" in counts, counts["calls_direct"] >= 40) == (crowded, not crowded)

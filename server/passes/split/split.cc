@@ -27,14 +27,6 @@ struct PackedLibrary : ChosenLibrary {
   std::string failure;  // why its copy could not be made
 };
 
-// The compiler's start files add one constructor, which refers to this symbol and writes nothing.
-bool has_own_constructors(const ElfModule& elf) {
-  const Section* init = elf.section(".init");
-  return elf.dynamic_value(DT_INIT_ARRAYSZ) != 8 || init == nullptr ||
-         elf.dynamic_value(DT_INIT) != init->header.sh_addr ||
-         std::ranges::count(elf.symbols(), "_ITM_registerTMCloneTable", &DynamicSymbol::name) == 0;
-}
-
 uint64_t first_instruction_of(const ElfModule& elf) {
   for (const Elf64_Phdr& segment : loaded_segments(elf))
     if ((segment.p_flags & PF_X) != 0) return segment.p_vaddr;
@@ -74,18 +66,12 @@ uint64_t pack_part(const PackedLibrary& library, Range part, uint64_t alignment,
 // Every library writes to its data, if only at exit, so packing that to the byte saves a page fault
 // for most. The order is ld.so's: when it clears the rest of a library's last page, it can only hit
 // libraries that it has yet to load.
-uint64_t pack_data(std::vector<PackedLibrary>& libraries, const Plan& plan, uint64_t top) {
-  // preinit guards a library whose constructors have yet to run by protecting its pages.
-  const bool uses_preinit = std::ranges::any_of(
-      plan.modules, [](const PlannedModule& module) { return module.passes.has(Pass::preinit); });
+uint64_t pack_data(std::vector<PackedLibrary>& libraries, uint64_t top) {
   for (PackedLibrary& library : libraries) {
     const Cut& cut = library.analysis.cut;
-    const bool shares_pages = !uses_preinit || !has_own_constructors(*library.module->file->elf);
     // Two libraries' variables in one cache line would slow their threads down.
-    const uint64_t grain = shares_pages ? cut.data_alignment : page_size;
-    top = align_up(top, grain);
+    top = align_up(top, cut.data_alignment);
     library.distances.data = pack_part(library, cut.data, cut.data_alignment, top);
-    if (!shares_pages) top = align_up(top, page_size);
   }
   return align_up(top, page_size);
 }
@@ -108,7 +94,7 @@ void pack(std::vector<PackedLibrary>& libraries, bool moves_relro, Plan& plan) {
         });
   }
   split.relro_size = align_up(top, page_size) - split.code_size;
-  split.size = pack_data(libraries, plan, split.code_size + split.relro_size);
+  split.size = pack_data(libraries, split.code_size + split.relro_size);
 }
 
 // Writes the copies whose parts have moved, and has ld.so load those in place of the originals.
