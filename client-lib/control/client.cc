@@ -140,7 +140,8 @@ control::ImageDescription ControlClient::show(const LaunchSettings& launch,
   return call(request_for(control::COMMAND_SHOW, launch), ControlReply::kDescription, on_stage)
       .description();
 }
-control::BuildReport ControlClient::build(const LaunchSettings& launch, const OnStage& on_stage, Tier tier) {
+control::BuildReport ControlClient::build(const LaunchSettings& launch, const OnStage& on_stage,
+                                          Tier tier) {
   control::ControlRequest request = request_for(control::COMMAND_BUILD, launch);
   request.set_takes_quick_image(tier == Tier::any);
   return call(request, ControlReply::kBuild, on_stage).build();

@@ -59,7 +59,8 @@ class ControlClient {
   control::LaunchExplanation explain(const LaunchSettings& launch);
   // These two wait for the image to be built, if need be. If it is refused, only `show` throws.
   control::ImageDescription show(const LaunchSettings& launch, const OnStage& on_stage = {});
-  control::BuildReport build(const LaunchSettings& launch, const OnStage& on_stage = {}, Tier tier = Tier::full);
+  control::BuildReport build(const LaunchSettings& launch, const OnStage& on_stage = {},
+                             Tier tier = Tier::full);
 
   // `files` are absolute paths, or ids from list().
   control::EvictionReport evict(const std::vector<std::string>& files);

@@ -72,8 +72,8 @@ control::BuildReport request_build(const std::string& file, Tier tier) {
   control::BuildReport reply;
   {
     ProgressLine progress(name_of(file));
-    reply =
-        ControlClient::connect_or_start().build(LaunchSettings::current(file), std::ref(progress), tier);
+    reply = ControlClient::connect_or_start().build(LaunchSettings::current(file),
+                                                    std::ref(progress), tier);
   }
   for (const std::string& warning : reply.details().warnings()) warn(warning);
   return reply;

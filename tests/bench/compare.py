@@ -48,7 +48,8 @@ def compare_starts(boxes, commands, make_wrapper, runs):
         for box, file in zip(boxes, files):
             box.ctl("build", file)
         ways[shlex.join([name, *arguments])] = [
-            command(box, file, *arguments) for box, file in zip([boxes[0], *boxes], [program, *files])
+            command(box, file, *arguments)
+            for box, file in zip([boxes[0], *boxes], [program, *files])
         ]
     results = {label: interleave(runners, runs, warm_ups=4) for label, runners in ways.items()}
     rows = [
@@ -76,7 +77,9 @@ def compare_others(boxes, options):
     present = [words for words in OTHERS if shutil.which(words[0], path=SYSTEM_PATH)]
     if missing := [words[0] for words in OTHERS if words not in present]:
         print(f"Not installed: {', '.join(missing)}\n")
-    gain, medians = compare_starts(boxes, present[: 1 if options.quick else None], wrapper, options.runs)
+    gain, medians = compare_starts(
+        boxes, present[: 1 if options.quick else None], wrapper, options.runs
+    )
     print_goal(f"no slower than the other, in the mean (it is {gain:.2f})", gain >= 1)
     slower = sum(this > other for _, this, other in medians)
     print_goal(f"none slower than the other ({slower} are)", slower == 0)
@@ -120,7 +123,8 @@ def compare_build(boxes, options):
         native, this, other = (Sample([times[kind] for times in way]) for way in zip(*rounds))
         rows.append([name, native, this, ratio(native, this), other, ratio(native, other)])
     print_table(
-        [f"{count} files by clang", "Native, ms", "This, ms", "Ratio", "The other, ms", "Ratio"], rows
+        [f"{count} files by clang", "Native, ms", "This, ms", "Ratio", "The other, ms", "Ratio"],
+        rows,
     )
     print_goal("within 5% of the other's processor time", this.median <= 1.05 * other.median)
 

@@ -1,7 +1,16 @@
 """clang on many small C files and on one long C++ file, by execve and from an image."""
 
 from harness import Sandbox, require
-from measure import command, interleave, parse_options, print_goal, print_machine, print_table, ratio, wrapper
+from measure import (
+    command,
+    interleave,
+    parse_options,
+    print_goal,
+    print_machine,
+    print_table,
+    ratio,
+    wrapper,
+)
 
 SMALL_FILE = """
 #include <stdio.h>

@@ -107,7 +107,10 @@ def test_what_depends_on_the_slide_is_computed_at_launch(box, image_of, construc
         ("mov $1, %%eax; cpuid; shr $24, %%ebx", "differs"),
         ("mov $11, %%eax; xor %%ecx, %%ecx; cpuid; mov %%edx, %%ebx", "differs"),
         ("mov %%rsp, %%rbx; shr $12, %%rbx", "address"),
-        ("mov __rseq_offset@GOTPCREL(%%rip), %%rax; mov (%%rax), %%rax; mov %%fs:4(%%rax), %%ebx", "differs"),
+        (
+            "mov __rseq_offset@GOTPCREL(%%rip), %%rax; mov (%%rax), %%rax; mov %%fs:4(%%rax), %%ebx",
+            "differs",
+        ),
     ],
 )
 def test_a_rare_decision_on_a_value_of_one_process_is_seen(box, image_of, instruction, why):

@@ -113,7 +113,9 @@ def randomisation():
 def test_each_launch_has_its_own_addresses(box, way):
     command = [box.omos, program := build(box)]
     if way == "fastest":
-        command = [box.ctl_json("wrap", program, "--fastest", "--into", "bin")["wrapped"][0]["wrapper"]]
+        command = [
+            box.ctl_json("wrap", program, "--fastest", "--into", "bin")["wrapped"][0]["wrapper"]
+        ]
     if way == "without copies":
         box.env["OMOS_MEMORY_BUDGET"] = "0"
     box.run(*command)

@@ -134,7 +134,9 @@ def test_a_quick_build_keeps_the_normal_priority(box):
     with stuck_builds(box):
         box.launch(program, env=LENIENT)
         (worker,) = wait_until(lambda: rig.worker_pids(pid), "the worker")
-        wait_until(lambda: f" {worker} " in Path("/proc/locks").read_text(), "it to reach the placer")
+        wait_until(
+            lambda: f" {worker} " in Path("/proc/locks").read_text(), "it to reach the placer"
+        )
         assert os.sched_getscheduler(worker) == os.SCHED_OTHER
     await_builds(box)
     assert is_quick(box)

@@ -141,8 +141,10 @@ class ControlConnection : public Connection {
     LaunchSettings launch = settings_of(request.launch());
     const bool show = request.command() == control::COMMAND_SHOW;
     if (!may_wait()) throw Error(Status::failed, "the daemon is at max-connections");
-    const ImageQueryPtr query = query_ = std::make_shared<ImageQuery>(
-        ImageQuery{.launch = std::move(launch), .waits = true, .needs_full_image = !request.takes_quick_image()});
+    const ImageQueryPtr query = query_ =
+        std::make_shared<ImageQuery>(ImageQuery{.launch = std::move(launch),
+                                                .waits = true,
+                                                .needs_full_image = !request.takes_quick_image()});
     query->on_progress = [this](const std::string& stage) { send_progress(stage); };
     query->on_answer = [this, show](const ImageQuery& answered, Answer answer) {
       const auto self = shared_from_this();
