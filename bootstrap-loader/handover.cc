@@ -50,8 +50,12 @@ void describe_layout(const ImageMapper& image, bool is_loaders_heap, prctl_mm_ma
     if (end < low_limit && end > low_end) low_end = end;
   }
   const uint64_t heap = sys(SYS_brk, 0);
-  map.start_brk = map.brk =
-      entry < low_limit ? low_heap_start(heap, is_loaders_heap, low_end) : heap;
+  // A PIE's heap follows its random base, whereas the loader's own varies only by 18 bits.
+  constexpr uint64_t bases = (uint64_t{1} << 40) - page_size;
+  const bool is_drawn = is_loaders_heap && image.manifest().slide != 0;
+  map.start_brk = map.brk = entry < low_limit ? low_heap_start(heap, is_loaders_heap, low_end)
+                            : is_drawn        ? heap + (fresh_random_word() & bases)
+                                              : heap;
   // Older kernels want the data to end before the heap.
   map.start_data = map.end_data = map.end_code < map.brk ? map.end_code : map.brk - 1;
 }

@@ -67,13 +67,13 @@ uint64_t random_word(const Process& process, size_t index) {
   return word;
 }
 
+}  // namespace
+
 uint64_t fresh_random_word() {
   constexpr int nonblocking = 1;
   uint64_t word = 0;
   return sys(SYS_getrandom, &word, sizeof word, nonblocking) > 0 ? word : cycle_count();
 }
-
-}  // namespace
 
 // The kernel then starts the stack at the highest address, and leaves no gap below its strings. By
 // chance both happen once in 2^31 launches. Asking would take calls that a sandbox may forbid.

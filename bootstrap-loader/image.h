@@ -12,6 +12,7 @@ struct AddressRange {
   uint64_t end = 0;
 };
 
+uint64_t fresh_random_word();
 // False where `personality` or the sysctl has switched randomisation off.
 bool has_random_addresses(const Process& process);
 

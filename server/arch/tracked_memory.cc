@@ -6,6 +6,8 @@
 namespace omos::arch {
 namespace {
 
+constexpr size_t max_pages = (64 << 20) / page_size;  // each takes up to four times its size
+
 uint64_t offset_of(Address address) { return address.value % page_size; }
 Address page_of(Address address) { return address - offset_of(address); }
 
@@ -33,6 +35,7 @@ TrackedPage* TrackedMemory::find(Address address) {
   if (recent.start == start) return recent.page;
   auto found = pages_.find(start.value);
   if (found == pages_.end()) {
+    if (pages_.size() == max_pages) disqualify("use too much memory");
     auto page = std::make_unique<TrackedPage>();
     if (!fill(start, *page)) return nullptr;
     page->is_watched = is_watched({start, start + page_size});
@@ -67,9 +70,9 @@ void TrackedMemory::read(const Value& address, std::span<uint8_t> bytes, std::sp
   });
 }
 
-// The byte at `cut` is about to be overwritten. Gives the other bytes of its exact value, on one
-// side, the origin `remainder`.
-void TrackedMemory::break_up(Address cut, int direction, Origin remainder) {
+// The byte at `cut` is about to be overwritten. Makes the other bytes of its exact value, on one
+// side, opaque.
+void TrackedMemory::break_up(Address cut, int direction) {
   uint8_t tag = find(cut)->tags[offset_of(cut)];
   while (tag != 0 && !is_opaque(origin_of(tag)) && number_of(tag) != (direction < 0 ? 0 : 7)) {
     cut = cut + direction;
@@ -77,13 +80,12 @@ void TrackedMemory::break_up(Address cut, int direction, Origin remainder) {
     TrackedPage* page = find(cut);
     if (page == nullptr || page->tags[offset_of(cut)] != tag) return;
     save(cut, *page);
-    page->tags[offset_of(cut)] = make_tag(remainder, 0);
+    page->tags[offset_of(cut)] = make_tag(Origin::address, 0);
   }
 }
 
 void TrackedMemory::write(const Value& address, Bytes bytes, Bytes tags) {
   const Range range = range_at(address, bytes.size());
-  const Origin remainder = address.origin == Origin::stack ? Origin::leftover : Origin::address;
   for_each_part(range, [&](Range part) {
     TrackedPage& page = reach(address, part, Access::write);
     const auto cut = [&](Address edge, int direction) {
@@ -91,7 +93,7 @@ void TrackedMemory::write(const Value& address, Bytes bytes, Bytes tags) {
       const uint64_t index = edge - range.start;
       // Moves that overlap each other write some bytes twice.
       if (page.tags[old] != 0 && (page.tags[old] != tags[index] || page.bytes[old] != bytes[index]))
-        break_up(edge, direction, remainder);
+        break_up(edge, direction);
     };
     if (part.start == range.start) cut(part.start, -1);
     if (part.end == range.end) cut(part.end - 1, 1);
@@ -124,13 +126,13 @@ void TrackedMemory::require_executable(const Value& address) {
   reach(address, range_at(address, 1), Access::execute);
 }
 
-void TrackedMemory::forget(Range range) {
+void TrackedMemory::forget(Range range, Origin spared) {
   for_each_part(range, [&](Range part) {
     TrackedPage* page = find(part.start);
     if (page == nullptr || !page->is_writable) disqualify("crash");
     for (uint64_t offset = offset_of(part.start), end = offset + part.size(); offset < end;
          ++offset) {
-      if (page->tags[offset] == 0) continue;
+      if (page->tags[offset] == 0 || origin_of(page->tags[offset]) == spared) continue;
       save(part.start, *page);
       page->tags[offset] = page->bytes[offset] = 0;
     }

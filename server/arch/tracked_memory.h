@@ -38,7 +38,7 @@ class TrackedMemory {
   void require_executable(const Value& address);
 
   // Zeroes what depends on the process, in memory whose contents the program may not rely on.
-  void forget(Range range);
+  void forget(Range range, Origin spared = Origin::none);
   // Without any check. Zero where nothing is mapped.
   Value peek(Address address, unsigned size);
   const TrackedPage* page_at(Address address) { return find(address); }
@@ -68,7 +68,7 @@ class TrackedMemory {
   TrackedPage* find(Address address);
   TrackedPage& reach(const Value& pointer, Range bytes, Access access);
   void save(Address address, TrackedPage& page);
-  void break_up(Address cut, int direction, Origin remainder);
+  void break_up(Address cut, int direction);
 
   std::unordered_map<uint64_t, std::unique_ptr<TrackedPage>> pages_;
   std::array<Recent, 256> recent_;

@@ -19,9 +19,6 @@ constexpr uint64_t lowest_address = uint64_t{1} << 36;
 constexpr uint64_t address_limit = uint64_t{1} << 47;
 constexpr uint64_t nearness = 1 << 24;
 
-constexpr unsigned mangling_rotation = 17;
-constexpr unsigned link_shift = 12;
-
 bool is_half(Origin origin) { return origin == Origin::image_half || origin == Origin::stack_half; }
 Origin half_of(Origin origin) {
   return origin == Origin::image ? Origin::image_half : Origin::stack_half;
@@ -61,7 +58,7 @@ void disqualify_use(Origin origin) {
     case Origin::arguments:
       disqualify("read the arguments or the environment");
     case Origin::vdso:
-      disqualify("read the clock, or otherwise call the vDSO");
+      disqualify("read the clock, or otherwise use the vDSO's address");
     case Origin::process:
       disqualify("use a value that differs between processes");
     default:
@@ -158,7 +155,7 @@ Value Arithmetic::merged(const Value& whole, const Value& part, unsigned offset,
   if (!is_opaque(whole.origin) && !is_half(whole.origin) && (tags & mask) != 0)
     for (unsigned shift = 0; shift < 64; shift += 8)
       if ((tags >> shift & 0xff) != 0)
-        tags = (tags & ~(uint64_t{0xff} << shift)) | uint64_t{make_tag(Origin::leftover, 0)}
+        tags = (tags & ~(uint64_t{0xff} << shift)) | uint64_t{make_tag(Origin::address, 0)}
                                                          << shift;
   return from_tags(bits, (tags & ~mask) | (part.stored_tags() << 8 * offset & mask), 8);
 }

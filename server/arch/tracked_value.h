@@ -44,14 +44,16 @@ enum class Origin : uint8_t {
 
   // These are opaque: only the bits outside Value::unknown mean anything. Where two meet, the later
   // one names the result.
-  leftover,  // the rest of an exact value in a stack slot or register that was partly used again
   address,
   process,
   vdso,
   arguments,
 };
 
-constexpr bool is_opaque(Origin origin) { return origin >= Origin::leftover; }
+constexpr unsigned mangling_rotation = 17;
+constexpr unsigned link_shift = 12;
+
+constexpr bool is_opaque(Origin origin) { return origin >= Origin::address; }
 Origin opaque_form(Origin origin);
 
 // Memory and vector registers have a tag for each byte: an origin, and a number below 8. That is

@@ -76,9 +76,12 @@ void CopyPool::replenish(const LoadedEntryPtr& image, bool has_run_out) {
   // The last was lent just now, and the ones before it are the likeliest to be back.
   std::vector<std::list<Slot>::iterator> returned;
   int looks = 0;
-  for (auto slot = slots.end(); slot != slots.begin() && looks < max_looks;)
-    if ((--slot)->state == State::lent && (++looks > 1 || has_run_out) && slot->copy->is_unused())
-      returned.push_back(slot);
+  for (auto slot = slots.end(); slot != slots.begin() && looks < max_looks;) {
+    --slot;
+    if (slot->state != State::lent) continue;
+    ++looks;
+    if ((looks > 1 || has_run_out) && slot->copy->is_unused()) returned.push_back(slot);
+  }
   for (const auto slot : returned) prepare(image, *copies, slot, is_small);
 
   const size_t preparing = std::ranges::count(slots, State::preparing, &Slot::state);

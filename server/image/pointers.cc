@@ -2,7 +2,6 @@
 #include "server/image/pointers.h"
 
 #include <algorithm>
-#include <bit>
 
 #include "base/bytes.h"
 
@@ -37,31 +36,12 @@ void PointerSet::unmark(Range bytes) {
   }
 }
 
-void PointerSet::merge(const PointerSet& other) {
-  for (const auto& [start, bits] : other.pages_) {
-    auto& own = pages_[start];
-    std::ranges::transform(own, bits, own.begin(), std::bit_or());
-  }
-}
-
-bool PointerSet::contains(Address word) const {
-  const auto page = pages_.find(key_of(word));
-  return page != pages_.end() && (page->second[index_of(word) / 64] & bit_of(word)) != 0;
-}
-
 bool PointerSet::overlaps(Range pages) const {
   // The last misaligned word of the page in front ends in these.
   for (auto page = pages_.upper_bound(pages.start - page_size);
        page != pages_.end() && page->first < pages.end; ++page)
     if (page->first >= pages.start || page->second.back() >> 63 != 0) return true;
   return false;
-}
-
-uint64_t PointerSet::size() const {
-  uint64_t count = 0;
-  for (const auto& [start, words] : pages_)
-    for (const uint64_t bits : words) count += std::popcount(bits);
-  return count;
 }
 
 }  // namespace omos

@@ -14,11 +14,8 @@ class PointerSet {
   using Pages = std::map<Address, std::array<uint64_t, 8>>;
 
   void mark(Address word);
-  void unmark(Range bytes);  // every pointer that has one of these bytes
-  void merge(const PointerSet& other);
-  bool contains(Address word) const;
+  void unmark(Range bytes);          // every pointer that has one of these bytes
   bool overlaps(Range pages) const;  // whether a pointer has a byte in these whole pages
-  uint64_t size() const;
   const Pages& pages() const { return pages_; }
 
  private:

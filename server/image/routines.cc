@@ -69,4 +69,18 @@ void drop_routines(Image& image, const ImageModule& module, int64_t tag) {
   image.set_word(module.entry_pointers + tag * 8, 0);
 }
 
+void drop_first_initializers(Image& image, const ImageModule& module, uint64_t count) {
+  const uint64_t skipped = 8 * (count - routines_of(image, module, DT_INIT).size());
+  drop_routines(image, module, DT_INIT);
+  if (skipped == 8 * routines_of(image, module, DT_INIT_ARRAY).size())
+    return drop_routines(image, module, DT_INIT_ARRAY);
+  for (const auto& [tag, change] :
+       {std::pair{DT_INIT_ARRAY, skipped}, {DT_INIT_ARRAYSZ, -skipped}}) {
+    const Address entry = image.allocate_data(sizeof(Elf64_Dyn));
+    image.set_word(entry, tag);
+    image.set_word(entry + offsetof(Elf64_Dyn, d_un), *module.elf->dynamic_value(tag) + change);
+    image.set_word(module.entry_pointers + tag * 8, entry.value);
+  }
+}
+
 }  // namespace omos

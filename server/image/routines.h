@@ -19,6 +19,10 @@ std::vector<Address> routines_of(const Image& image, const ImageModule& module, 
 // The module must have its entry_pointers.
 void drop_routines(Image& image, const ImageModule& module, int64_t tag);
 
+// Likewise, for the first `count` of DT_INIT and DT_INIT_ARRAY together. ld.so is given entries of
+// its own for the rest, so the module's stay as they are, and routines_of still lists all.
+void drop_first_initializers(Image& image, const ImageModule& module, uint64_t count);
+
 // Where the entry lies that ld.so uses for `tag`; zero if there is none.
 Address dynamic_entry_of(const ImageModule& module, int64_t tag);
 

@@ -11,6 +11,11 @@ bool is_specialized(const Program& program, std::string_view kind, const std::st
   });
 }
 
+bool asks_to_share(const Program& program, const std::string& real_path) {
+  return is_specialized(program, "lib-constrained", real_path) ||
+         is_specialized(program, "multiplex", real_path) || program.constraints.contains(real_path);
+}
+
 PassSet passes_for(const Program& program, const std::string& real_path) {
   PassSet passes;
   for (const PassRow& row : pass_rows)

@@ -70,6 +70,9 @@ struct Plan {
 // Whether (specialize KIND M) names the module with this real path.
 bool is_specialized(const Program& program, std::string_view kind, const std::string& real_path);
 
+// Whether the blueprint wants other images to share this library's code.
+bool asks_to_share(const Program& program, const std::string& real_path);
+
 // The defaults, as the blueprint's switches change them for one module.
 PassSet passes_for(const Program& program, const std::string& real_path);
 

@@ -22,10 +22,8 @@ void share_code(const ImageStage& stage) {
     module.shares_code = module.huge_code.size() != 0;
     const bool is_whole_library = &module != &stage.image.executable() && !module.is_interpreter &&
                                   module.split_data.size() == 0;
-    const bool is_asked_for = is_specialized(stage.program, "lib-constrained", module.real_path) ||
-                              is_specialized(stage.program, "multiplex", module.real_path) ||
-                              stage.program.constraints.contains(module.real_path);
-    if (is_whole_library && is_asked_for && small_regions++ < max_small_regions)
+    if (is_whole_library && asks_to_share(stage.program, module.real_path) &&
+        small_regions++ < max_small_regions)
       module.shares_code = true;
   }
 }

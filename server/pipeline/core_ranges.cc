@@ -51,8 +51,8 @@ void add_ranges(const Image& image, const ImageModule& module, const Layout& fla
   for (const PlannedMapping& mapping : flat.mappings) {
     const Range whole = mapping.range;
     if (mapping.module != &module || image.has_fixups(whole)) continue;
-    if (mapping.backing == Backing::slid_copy) add_range(mapping, whole, layout);
-    if (image.pointers.overlaps(whole)) continue;  // or else the loader slides, and so writes, it
+    if (image.pointers.overlaps(whole))
+      continue;  // it is in the slid copy, or the loader writes it
     if (mapping.backing == Backing::data) add_range(mapping, whole, layout);
     if (!mapping.is_writable() && whole.overlaps(relro))
       add_range(mapping, {std::max(whole.start, relro.start), std::min(whole.end, relro.end)},
@@ -90,18 +90,25 @@ void choose_core_ranges(const Capture& capture, Layout& layout) {
   system.resize(std::min(system.size(),
                          max_modules_with_system - std::min(own.size(), max_modules_with_system)));
 
-  add_program_headers(capture, layout);
+  // Unlike a region, a slid copy will not be there when the core is read. Without the executable's
+  // dynamic section, a debugger finds no library.
   const Layout flat = flattened(layout);
+  const auto add_copied_ranges = [&](bool of_executable) {
+    for (const PlannedMapping& mapping : flat.mappings)
+      if (mapping.backing == Backing::slid_copy &&
+          (mapping.module == &image.executable()) == of_executable)
+        add_range(mapping, mapping.range, layout);
+  };
+  add_copied_ranges(true);
+  layout.early_core_range_count = layout.core_ranges.size();
+
+  add_copied_ranges(false);
+  add_program_headers(capture, layout);
   for (const ImageModule* module : own) add_ranges(image, *module, flat, layout);
   const auto may_raise = [](const ImageModule* module) { return may_raise_limits(*module->elf); };
   if (std::ranges::any_of(own, may_raise) || ignores_core_limit())
     layout.early_core_range_count = layout.core_ranges.size();
   for (const ImageModule* module : system) add_ranges(image, *module, flat, layout);
-  // Unlike a region, a slid copy will not be there when the core is read.
-  for (const PlannedMapping& mapping : flat.mappings)
-    if (mapping.backing == Backing::slid_copy && std::ranges::count(own, mapping.module) == 0 &&
-        std::ranges::count(system, mapping.module) == 0)
-      add_range(mapping, mapping.range, layout);
 }
 
 }  // namespace omos

@@ -1,5 +1,6 @@
 // Refuses programs that only the kernel can start.
 #include "server/pipeline/eligibility.h"
+#include "server/passes/module_texts.h"
 
 #include <sys/stat.h>
 #include <sys/xattr.h>
@@ -49,11 +50,15 @@ const ModuleFile& open_interpreter(const ModuleFile& executable, ModuleFiles& fi
 }
 
 void refuse_sanitizer_runtime(const ModuleFile& module) {
+  // GCC's static runtimes export none of these names. Each describes an option in these words.
+  bool is_found = std::ranges::any_of(
+      module.elf->remembered<ModuleTexts>().find("sanitizer mappings in /proc"),
+      [](const ModuleTexts::Match& match) { return match.after.starts_with("/self/maps"); });
   for (const char* name :
        {"__asan_init", "__tsan_init", "__msan_init", "__lsan_init", "__hwasan_init",
         "__memprof_init", "dfsan_set_label", "__sanitizer_set_report_path"})
-    if (module.elf->find_definition(name))
-      refuse(Reason::sanitizer, "{} holds a sanitizer's runtime", module.path);
+    is_found |= module.elf->find_definition(name).has_value();
+  if (is_found) refuse(Reason::sanitizer, "{} holds a sanitizer's runtime", module.path);
 }
 
 }  // namespace omos

@@ -13,8 +13,7 @@ BuiltImage without_mappings(uint32_t flags, std::string name) {
   name.resize(align_up(name.size() + 2, 8));
   const launch::Manifest manifest{.flags = flags,
                                   .strings_size = static_cast<uint32_t>(name.size())};
-  return {.manifest = std::string(record_text(manifest)) + name,
-          .report = R"({"modules":[],"mappings":[],"passes":[]})"};
+  return {.manifest = std::string(record_text(manifest)) + name};
 }
 
 }  // namespace

@@ -23,7 +23,9 @@ bool is_beyond_the_user(const std::string& path) {
   if (::stat(path.c_str(), &status) != 0 || (status.st_mode & (S_IWGRP | S_IWOTH)) != 0)
     return false;
   if (::geteuid() != 0) return status.st_uid != ::geteuid() && ::access(path.c_str(), W_OK) != 0;
-  return status.st_uid == 0 && (path.starts_with("/usr/lib") || path.starts_with("/lib"));
+  const auto is_in = [&](std::string_view folder) { return path.starts_with(folder); };
+  return status.st_uid == 0 &&
+         std::ranges::any_of(std::array{"/usr/lib/", "/usr/lib64/", "/lib/", "/lib64/"}, is_in);
 }
 
 // A write to a mapped file would reach running processes, whose relocated data belongs to the old

@@ -81,6 +81,7 @@ class RegionWriter {
         regions_, [](const PlannedRegion& region) { return region.end; },
         [this](PlannedRegion& region) { write(region); });
     std::vector<BuiltRegion> files;
+    files.reserve(regions_.size());
     for (PlannedRegion& region : regions_) files.push_back(std::move(region.file));
     return files;
   }
@@ -89,6 +90,7 @@ class RegionWriter {
   void write(PlannedRegion& region) {
     const Backing backing = region.mappings.front()->backing;
     std::vector<Piece> pieces;
+    pieces.reserve(region.mappings.size());
     for (const PlannedMapping* mapping : region.mappings)
       pieces.push_back({mapping->offset + (mapping->content.start - mapping->range.start),
                         backing == Backing::base ? std::string_view(mapping->base)

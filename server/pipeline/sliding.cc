@@ -26,6 +26,14 @@ uint64_t count_pointer_pages(const Image& image, Range pages) {
   return count;
 }
 
+bool holds_instructions(const Image& image, Range pages) {
+  for (const ImageModule& module : image.modules)
+    for (const Elf64_Phdr& segment : loaded_segments(*module.elf))
+      if ((segment.p_flags & PF_X) != 0 && moved(pages_of(segment), module.base).overlaps(pages))
+        return true;
+  return false;
+}
+
 // A pipe keeps the pages that it is given this way, after the process and its mappings have gone.
 bool may_lend_pages(const Image& image) {
   return std::ranges::any_of(image.modules, [](const ImageModule& module) {
@@ -60,8 +68,12 @@ void Sliding::add_ranges(const PlannedMapping& mapping, const Layout& layout) {
       code_end = std::max(whole.start, relro.start);
 
   std::vector<SlidRange> found;
-  for (const Range run : runs_of_pages({whole.start, code_end}, 0, has_pointer))
-    found.push_back({run, mapping.protection, mapping.module});
+  // A sandbox may forbid making written pages executable. In the joined code of split libraries,
+  // these are RELRO that has stayed.
+  for (const Range run : runs_of_pages({whole.start, code_end}, 0, has_pointer)) {
+    const bool is_code = mapping.module != nullptr || holds_instructions(image_, run);
+    found.push_back({run, is_code ? mapping.protection : PROT_READ, mapping.module});
+  }
   for (Range run : runs_of_pages({code_end, whole.end}, cheap_filler, has_pointer)) {
     if (run.start - whole.start <= cheap_filler && code_end == whole.start) run.start = whole.start;
     if (whole.end - run.end <= cheap_filler) run.end = whole.end;

@@ -111,6 +111,12 @@ def test_address_sanitizer(shared_box):
     assert_falls_back(shared_box, shared_box.compile(HELLO, "program", "-fsanitize=address"), 3)
 
 
+def test_a_sanitizer_that_is_linked_in_and_stripped(shared_box):
+    flags = "-fsanitize=thread", "-static-libtsan", "-s"
+    refusal = shared_box.launch(shared_box.compile(HELLO, "program", *flags), status=None)
+    assert "holds a sanitizer's runtime" in refusal.stderr
+
+
 def test_musl(shared_box):
     assert_falls_back(shared_box, shared_box.compile(HELLO, compiler="musl-gcc"), 3)
 

@@ -82,6 +82,7 @@ def test_a_heap_of_pointers_slides(box, image_of):
         ("static volatile char seen[8]; seen[(long)&value >> 21 & 7] = 1; value = seen[0];", None),
         ("value = (long)&value; ((volatile int*)&value)[1] = 0;", "(unsigned)at"),
         ("value = (long)&value; *(volatile int*)&value = 0;", "at >> 32 << 32"),
+        ("volatile long v = (long)&value; ((volatile int*)&v)[1] = 0; value = v;", "(unsigned)at"),
     ],
 )
 def test_what_depends_on_the_slide_is_computed_at_launch(box, image_of, constructor, expected):
@@ -96,6 +97,32 @@ def test_what_depends_on_the_slide_is_computed_at_launch(box, image_of, construc
         box.run(script)
     assert "address" in str(module(box, script)["left_out"])
     assert not ran_early(box, script)
+
+
+@pytest.mark.parametrize(
+    ("constructor", "shown"),
+    [
+        # Bit-fields in a stack slot that held a pointer.
+        (
+            """volatile union { void* p; struct { int a : 24, on : 2, level : 3, : 3, b; }; } u = {&value};
+               u.a = u.b = 0; u.on = 1; u.level = 2; value = (long)u.p;""",
+            "subject() >> 24 & 31",
+        ),
+        (
+            'value = (long)__builtin_frame_address(0); __asm__("xor %w0, %w0" : "+r"(value));',
+            "labs((long)__builtin_frame_address(0) - subject()) < 1 << 20",
+        ),
+        (
+            "void* volatile* block = malloc(32); block[2] = &value; free(block); value = !block[2];",
+            "subject()",
+        ),
+        ('value = -1; __asm__("bsfl %1, %k0" : "+r"(value) : "r"(0));', "subject()"),
+    ],
+)
+def test_what_remains_of_an_earlier_value_is_kept(box, image_of, constructor, shown):
+    subject = stripped(box, "subject", constructor, "-fno-builtin")
+    executable = program(box, subject, body=f'printf("%lx", (long)({shown}));')
+    assert box.run(image_of(executable)).stdout == box.run(executable).stdout
 
 
 @pytest.mark.parametrize(
@@ -222,6 +249,25 @@ def test_cxx_containers_and_streams_are_built_early(box):
     assert ran_early(box, script), module(box, script)["left_out"]
 
 
+def test_the_constructors_in_front_of_one_that_fails_run_early(box, image_of):
+    steps = [
+        WORK + "value = 1;",
+        "value = value * 10 + 2;",
+        "value += getpid() > 0;",
+        "value *= 2;",
+    ]
+    extra = "".join(
+        f"__attribute__((constructor({200 + n}))) static void step{n}(void) {{ {step} }}"
+        for n, step in enumerate(steps)
+    )
+    executable = program(box, library(box, "subject", "", "-s", extra=extra))
+    script = image_of(executable)
+    assert {box.run(script).stdout for _ in range(3)} == {box.run(executable).stdout} == {"26\n"}
+    subject = module(box, script)
+    assert subject["counts"]["constructors_run_early"] == 2
+    assert "process id" in str(subject["left_out"])
+
+
 def test_nothing_gets_ahead_of_a_library_that_runs_at_launch(box):
     first = stripped(box, "first", "value = 1;")
     second = stripped(box, "second", "getpid();")
@@ -239,6 +285,11 @@ def test_nothing_gets_ahead_of_a_library_that_runs_at_launch(box):
         ('value = access("/etc/passwd", F_OK);', "use files"),
         ('value = getenv("LANG") != 0;', "LANG"),
         ("__builtin_ia32_ldmxcsr(0x9fc0);", "ldmxcsr"),
+        ("static void* volatile block; block = malloc(1 << 20);", "large block"),
+        (
+            "static volatile char pool[99 << 20]; for (int i = 99 << 8; i--;) pool[i << 12];",
+            "memory",
+        ),
         ('void* dlopen(); value = dlopen("libc.so.6", 1) != 0;', "dlopen"),
         ("jmp_buf back; if (!_setjmp(back)) _longjmp(back, 1);", "switch stacks"),
     ],

@@ -1,5 +1,7 @@
 """multiplex, of stock programs and of programs that are linked from objects."""
 
+import subprocess
+
 import pytest
 from harness import quoted, require
 from test_sharing import LIBRARY, backing_of, client, start
@@ -48,6 +50,19 @@ def test_stock_programs_share_one_copy_of_a_small_library(box):
     script = box.blueprint(f"(multiplex {' '.join(map(quoted, programs))})")
     running = [start(box, link_to(box, program.name, script)) for program in programs]
     assert len({backing_of(process.pid, base + 0x1000) for process, base in running}) == 1
+
+
+def test_stock_programs_share_libraries_that_each_alone_would_split(box):
+    libraries = [box.compile(f"int f{n}(void) {{ return 1; }}", f"lib{n}.so", "-s") for n in "12"]
+    source = """#include <stdio.h>
+        int f1(void), f2(void);
+        int main() { printf("%p\\n", f1), fflush(stdout), getchar(); return f1() - f2(); }"""
+    programs = [box.compile(source, f"bin/{name}", *libraries) for name in ("one", "two")]
+    assert any("data" in module for module in box.ctl_json("show", programs[0])["modules"])
+    script = box.blueprint(f"(multiplex {quoted(programs[0])} {quoted(programs[1])})")
+    running = [box.start(script, name, stdin=subprocess.PIPE) for name in ("one", "two")]
+    assert len({backing_of(each.pid, int(each.stdout.readline(), 16)) for each in running}) == 1
+    assert "image of its own" in box.ctl("show", script, status=125).stderr
 
 
 @pytest.mark.parametrize("archive", ["plain", "with a constructor", "that refers back"])

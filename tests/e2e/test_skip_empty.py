@@ -3,7 +3,7 @@
 import subprocess
 
 import pytest
-from harness import quoted, wait_until, with_fixed_addresses
+from harness import wait_until, with_fixed_addresses
 from procfs import is_waiting_on_pipe
 
 MAIN = r"""

@@ -299,22 +299,52 @@ def test_copies_stay_within_the_memory_budget_and_go_with_their_image(box):
     assert all(map(is_whole, processes))
 
 
-def test_a_core_holds_what_the_slid_copy_held(box):
+@pytest.mark.parametrize("limit", ["at the start", "by the program", "from outside"])
+def test_a_core_holds_what_the_slid_copy_held(box, limit):
     if Path("/proc/sys/kernel/core_pattern").read_text().strip() != "core":
         skip("cores are not written to the working folder")
     if resource.getrlimit(resource.RLIMIT_CORE)[1] != resource.RLIM_INFINITY:
         skip("cores are limited")
     libraries = [box.compile(f"int n{n}, *const p{n} = &n{n};", f"lib{n}.so") for n in range(40)]
-    program = build(box, "-Wl,--no-as-needed", *libraries)
-    command = [require("prlimit"), "--core=unlimited", box.omos, program]
+    raiser = """#include <sys/resource.h>
+        __attribute__((constructor)) static void allow_core(void) {
+          setrlimit(RLIMIT_CORE, &(struct rlimit){-1, -1});
+        }"""
+    extra = "\n" + raiser if limit == "by the program" else ""
+    program = build(box, "-Wl,--no-as-needed", *libraries, extra=extra)
+    option = "--core=unlimited" if limit == "at the start" else "--core=0:"
+    command = [require("prlimit"), option, box.omos, program]
     start_with_copy(box, program)
     process = wait_until(lambda: copy_of((started := start(box, *command)).pid) and started)
+    if limit == "from outside":
+        resource.prlimit(process.pid, resource.RLIMIT_CORE, (-1, -1))
     os.kill(process.pid, signal.SIGABRT)
     process.wait()
     box.kill_daemons()
     [core] = box.dir.glob("core*")
-    check = "print *(char **)&p39 == (char *)&n39"
-    assert "= 1" in box.run(require("gdb"), "-batch", "-nx", "-ex", check, program, core).stdout
+    checks = "-ex", "info sharedlibrary", "-ex", "print *(char **)&p39 == (char *)&n39"
+    output = box.run(require("gdb"), "-batch", "-nx", *checks, program, core).stdout
+    assert "lib39.so" in output
+    assert limit == "from outside" or "= 1" in output
+
+
+def test_the_heap_of_a_pie_is_as_random_as_natively(box):
+    source = (
+        'void *sbrk(long); int printf(const char *, ...); int main() { printf("%p", sbrk(0)); }'
+    )
+    program = box.compile(source, "program", "-fPIE", "-pie")
+    heaps = [int(box.launch(program).stdout, 16) for _ in range(20)]
+    assert max(heaps) - min(heaps) > 1 << 37
+
+
+def test_no_written_page_is_made_executable(box):
+    """A sandbox may forbid that. Beside dlopen, the RELRO of split libraries stays in their code."""
+    library = box.compile(LIBRARY, "libtable.so", "-Wl,--emit-relocs")
+    other = box.compile("int n, *const p = &n;", "libother.so", "-Wl,--emit-relocs")
+    program = box.compile(PROGRAM, "program", "-Wl,--no-as-needed", library, other)
+    assert sum("data" in module for module in box.ctl_json("show", program)["modules"]) == 2
+    trace = box.run(require("strace"), "-e", "mprotect", box.omos, program).stderr
+    assert "PROT_READ" in trace and "PROT_EXEC" not in trace
 
 
 def test_the_addresses_that_a_plugin_pass_writes_slide_too(box):

@@ -3,6 +3,8 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+
 #include "base/bytes.h"
 #include "base/error.h"
 #include "server/arch/tracked_value.h"
@@ -97,7 +99,7 @@ const void* HostProcessor::prepare(const HostInstruction& instruction) {
       disqualify("cannot be interpreted, since the daemon may not make memory executable");
   };
   protect(PROT_READ | PROT_WRITE);
-  std::memcpy(slot, code.data(), code.size());
+  std::ranges::copy(code, slot);
   protect(PROT_READ | PROT_EXEC);
   used_ += slot_size;
   return prepared_[instruction.code] = slot;

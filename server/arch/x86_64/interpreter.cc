@@ -55,7 +55,7 @@ void Interpreter::Machine::enter(Operation* caller) {
 }
 
 // Since every return must match its call, all that lies below the stack pointer is then dead.
-std::optional<Interpreter::Stop> Interpreter::Machine::leave() {
+std::optional<Interpreter::Stop> Interpreter::Machine::return_from_call() {
   const Frame frame = frames_.back();
   const uint64_t expected =
       frame.caller != nullptr ? frame.caller->address.value + frame.caller->length : 0;
@@ -72,8 +72,10 @@ std::optional<Interpreter::Stop> Interpreter::Machine::leave() {
 Interpreter::Stop Interpreter::Machine::run(uint64_t limit) {
   while (current_ != nullptr) {
     Operation& operation = *current_;
-    if (operation.is_watched && (has_reported_watch_ = !has_reported_watch_))
-      return Stop::watched_function;
+    if (operation.is_watched) {
+      has_reported_watch_ = !has_reported_watch_;
+      if (has_reported_watch_) return Stop::watched_function;
+    }
     if (++instruction_count_ > limit) disqualify("run for too long");
     switch (operation.opcode) {
       case Opcode::jump_if:
@@ -87,7 +89,7 @@ Interpreter::Stop Interpreter::Machine::run(uint64_t limit) {
         enter(&operation);
         break;
       case Opcode::ret:
-        if (const std::optional<Stop> stop = leave()) return *stop;
+        if (const std::optional<Stop> stop = return_from_call()) return *stop;
         break;
       case Opcode::system_call:
         general_[rcx] = general_[r11] = {};
@@ -169,6 +171,7 @@ void Interpreter::Machine::repeat_string(const Operation& operation) {
       general_[rsi] = arithmetic_.sum(general_[rsi], {to.size}, 1, 8);
   }
   if (operation.is_repeated) general_[rcx] = {};
+  instruction_count_ += count / 8;
 }
 
 // Only what is part of every image's key is known.

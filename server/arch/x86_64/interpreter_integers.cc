@@ -78,7 +78,7 @@ Value Interpreter::Machine::subtract(const Value& first, const Value& second, un
 }
 
 // inc and dec leave the carry alone.
-void Interpreter::Machine::count(const Operation& operation) {
+void Interpreter::Machine::add_or_subtract_one(const Operation& operation) {
   const Operand& operand = operation.operands[0];
   const uint16_t carry = flags_ & carry_flag;
   const uint16_t unknown_carry = unknown_flags_ & carry_flag;
@@ -210,7 +210,7 @@ void Interpreter::Machine::compute_integer(const Operation& operation) {
     }
     case Opcode::increment:
     case Opcode::decrement:
-      return count(operation);
+      return add_or_subtract_one(operation);
     case Opcode::compare_exchange:
       return compare_exchange(operation);
     case Opcode::bit_and:

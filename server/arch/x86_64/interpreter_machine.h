@@ -30,7 +30,7 @@ class Interpreter::Machine {
   Operation* behind(Operation& operation);
   Operation* target_of(Operation& operation);
   void enter(Operation* caller);
-  std::optional<Stop> leave();
+  std::optional<Stop> return_from_call();
   void execute(const Operation& operation);
   Value address_of(const Operand& operand) const;
   Value read(const Operand& operand, unsigned size);
@@ -49,7 +49,7 @@ class Interpreter::Machine {
   void set_flags(const Value& result, unsigned size, uint16_t flags, uint16_t unknown);
   Value add(const Value& first, const Value& second, unsigned size);
   Value subtract(const Value& first, const Value& second, unsigned size);
-  void count(const Operation& operation);
+  void add_or_subtract_one(const Operation& operation);
   void combine_bits(const Operation& operation);
   void shift(const Operation& operation);
   void compare_exchange(const Operation& operation);

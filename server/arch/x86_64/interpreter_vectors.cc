@@ -36,7 +36,7 @@ void Interpreter::Machine::require_known_inputs(const Operation& operation, Byte
 void Interpreter::Machine::run_on_host(const Operation& operation) {
   const Operand& first = operation.operands[0];
   const bool is_rearranged = operation.opcode == Opcode::rearrange;
-  // Should capstone understate the operand's size, the rest is not taken for known.
+  // Should capstone understate the operand's size, no byte behind it is moved as a known one.
   VectorBytes bytes{};
   VectorBytes tags;
   tags.fill(make_tag(Origin::process, 0));
@@ -69,7 +69,10 @@ void Interpreter::Machine::run_on_host(const Operation& operation) {
   flags_ = bytes_.flags & all_flags;
   unknown_flags_ &= ~operation.flags_written;
 
-  if (!operation.has_output) return;
+  // A search for a bit that finds none leaves even the register's upper half alone.
+  const std::string_view name = operation.name;
+  const bool finds_no_bit = (name == "bsf" || name == "bsr") && (flags_ & zero_flag) != 0;
+  if (!operation.has_output || finds_no_bit) return;
   if (first.kind == Kind::memory) {
     note_store(address);
     memory_.write(address, std::span(bytes).first(size), std::span(tags).first(size));

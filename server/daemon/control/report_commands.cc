@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <set>
 
+#include "proto/manifest.h"
 #include "proto/repeated_fields.h"
 #include "server/daemon/control/commands.h"
 #include "server/daemon/control/pins.h"
@@ -225,6 +226,8 @@ control::ImageDescription describe_image(Daemon& daemon, const Answer& answer) {
   if (answer.outcome != launch::Outcome::image)
     throw Error(answer.refusal.status, answer.refusal.message);
   const cache::Entry& entry = answer.loaded->entry;
+  if ((load<launch::Manifest>(bytes_of(entry.manifest)).flags & launch::program_list) != 0)
+    throw Error(Status::failed, "each of its programs has an image of its own; name one of them");
   cache::Store& store = daemon.cache_manager.store();
   control::ImageDescription reply;
   control::ImageReport& report = *reply.mutable_report();

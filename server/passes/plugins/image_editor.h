@@ -19,7 +19,6 @@ class ImageEditor {
   const std::vector<ImageModule*>& modules() const { return modules_; }
   ImageModule& module(size_t index) const;
   // Whether any of these bytes is filled at each launch, whatever the image holds.
-  void find_pointers(Range written, Range area);
   bool is_per_process(Range range) const;
 
   Bytes read(Address address, uint64_t size) const;
@@ -41,6 +40,7 @@ class ImageEditor {
 
   void add_areas(const ImageModule& module);
   const Area& area_for(std::string_view verb, Address address, uint64_t size) const;
+  void find_pointers(Range written, Range area);
   Address allocate(Address (Image::*take)(uint64_t), uint64_t size);
 
   Image& image_;

@@ -122,7 +122,8 @@ void EarlyProcess::hook_libc() {
   hook(libc_.address_of("realloc"),
        [this] { enter_allocator(block_at(interpreter_.argument(0)).size()); });
   hook(libc_.address_of("free"), [this] {
-    memory_.forget(block_at(interpreter_.argument(0)));
+    // Its pointers stay, since careless code may still read them.
+    memory_.forget(block_at(interpreter_.argument(0)), Origin::image);
     enter_allocator(std::nullopt);
   });
 }
@@ -167,12 +168,16 @@ void EarlyProcess::construct(const std::vector<Address>& functions, bool is_aske
   const std::set<std::string> old_variables = unset_variables_;
   const uint8_t old_flags = interpreter_.floating_point_flags();
   is_asked_for_ = is_asked_for;
-  instruction_limit_ =
-      instruction_count() + (is_asked_for ? raised_instruction_limit : usual_instruction_limit);
+  const uint64_t start = interpreter_.instruction_count();
+  instruction_limit_ = start + (is_asked_for ? raised_instruction_limit : usual_instruction_limit);
+  progress_ = {};
   files_.emplace(interpreter_, memory_, module_files_);
   const Value argument = Value::opaque(Origin::arguments, 0);
   try {
-    for (const Address function : functions) run(function, {argument, argument, argument});
+    for (const Address function : functions) {
+      run(function, {argument, argument, argument});
+      progress_ = {progress_.functions + 1, interpreter_.instruction_count() - start};
+    }
     if (files_->has_open_files()) disqualify("keep a file open");
     repairs_.update(memory_, memory_.pages_written());
     memory_.commit();
@@ -247,11 +252,17 @@ Value EarlyProcess::serve_allocator(uint64_t number) {
     memory_.store(first, 8, Value::exact(Origin::malloc_key, 0x9e37'79b9'7f4a'7c15));
     return {8};
   }
+  if (FileCalls::serves(number)) disqualify("use files");
   if (is_trimming_ || (number != SYS_brk && number != SYS_mmap)) disqualify_call(number);
   allocation_->has_failed_call = true;
-  if (number == SYS_mmap) return after_refused_break ? map_heap() : Value{-uint64_t{ENOMEM}};
-  break_was_refused_ = true;
-  return {};
+  if (number == SYS_brk) {
+    break_was_refused_ = first.bits != 0;
+    return {};
+  }
+  if (after_refused_break) return map_heap();
+  if (!is_asked_for_)
+    disqualify("allocate a large block, which free would give back to the kernel");
+  return {-uint64_t{ENOMEM}};
 }
 
 Value EarlyProcess::map_heap() {

@@ -20,13 +20,18 @@ class EarlyProcess {
   // Calls the functions as ld.so calls constructors. If it disqualifies them, nothing has changed.
   // Unless `is_asked_for`, they may do only what no process could tell, and what costs it nothing.
   void construct(const std::vector<Address>& functions, bool is_asked_for);
+  // Of the last of those calls: the functions that returned, and their instructions.
+  struct Progress {
+    size_t functions = 0;
+    uint64_t instructions = 0;
+  };
+  Progress progress() const { return progress_; }
   // Makes malloc take the program's own blocks from the kernel, as it does without an early heap.
   void trim_heap();
   void keep_in_image();
 
   void forbid_call(Address function, const std::string& reason);
   ImageMemory& memory() { return memory_; }
-  uint64_t instruction_count() const { return interpreter_.instruction_count(); }
 
  private:
   // A call of malloc or its kin, from outside them.
@@ -61,6 +66,7 @@ class EarlyProcess {
 
   // Of the calls that are under way.
   bool is_asked_for_ = false;
+  Progress progress_;
   uint64_t instruction_limit_ = UINT64_MAX;
   std::optional<FileCalls> files_;
   std::optional<Allocation> allocation_;

@@ -69,7 +69,6 @@ class EarlyRun {
       if (module == image_.libc()) continue;
       try {
         construct(*module);
-        done_.push_back(module);
       } catch (const arch::Disqualified& reason) {
         leave_out(*module, reason.what());
         left_.push_back(module);
@@ -79,11 +78,11 @@ class EarlyRun {
     if (kept_instructions_ >= least_instructions ||
         std::ranges::any_of(image_.modules, is_asked_for))
       return keep();
-    for (ImageModule* module : done_) leave_out(*module, "are too short to gain from it");
+    for (const auto& [module, count] : done_) leave_out(*module, "are too short to gain from it");
   }
 
  private:
-  void construct(const ImageModule& module) {
+  void construct(ImageModule& module) {
     if (!is_asked_for(module)) {
       if (const auto reason = why_not_by_default(stage_, module)) throw arch::Disqualified(*reason);
       if (!left_.empty()) disqualify("follow those of {}", left_.front()->path);
@@ -94,9 +93,24 @@ class EarlyRun {
       if (needs.contains(earlier)) disqualify("follow those of {}", earlier->path);
     if (!process_) process_.emplace(stage_.capture, stage_.files, names_of(stage_.variables));
     for (; guarded_count_ < left_.size(); ++guarded_count_) guard(*left_[guarded_count_]);
-    const uint64_t before = process_->instruction_count();
-    process_->construct(initializers_of(image_, module), is_asked_for(module));
-    kept_instructions_ += process_->instruction_count() - before;
+    std::vector<Address> functions = initializers_of(image_, module);
+    try {
+      call(module, functions);
+    } catch (const arch::Disqualified&) {
+      // A large C++ library has one for each source file. Those in front of the one that failed
+      // can still run now, and the others follow at launch.
+      const auto [count, instructions] = process_->progress();
+      if (count == functions.size() || instructions < least_instructions) throw;
+      functions.resize(count);
+      call(module, functions);
+      throw;
+    }
+  }
+
+  void call(ImageModule& module, const std::vector<Address>& functions) {
+    process_->construct(functions, is_asked_for(module));
+    kept_instructions_ += process_->progress().instructions;
+    done_.emplace_back(&module, functions.size());
   }
 
   // Later libraries must not get ahead of one that runs at launch. So they may use neither its
@@ -122,16 +136,16 @@ class EarlyRun {
   void keep() {
     if (std::ranges::none_of(image_.modules, is_asked_for)) process_->trim_heap();
     process_->keep_in_image();
-    for (ImageModule* module : done_) {
-      module->counts["constructors_run_early"] = initializers_of(image_, *module).size();
-      for (const int64_t tag : {DT_INIT, DT_INIT_ARRAY}) drop_routines(image_, *module, tag);
+    for (const auto& [module, count] : done_) {
+      module->counts["constructors_run_early"] = count;
+      drop_first_initializers(image_, *module, count);
     }
   }
 
   const ImageStage& stage_;
   Image& image_;
   std::optional<EarlyProcess> process_;
-  std::vector<ImageModule*> done_;
+  std::vector<std::pair<ImageModule*, size_t>> done_;  // with how many of its constructors
   uint64_t kept_instructions_ = 0;
   std::vector<const ImageModule*> left_;
   size_t guarded_count_ = 0;  // of those

@@ -51,13 +51,13 @@ std::vector<Repairs::Word> Repairs::words_in(ImageMemory& memory, Address page) 
   for (Address byte = page - 2; byte < page + page_size + 2; byte = byte + 1) {
     const uint8_t tag = tag_at(byte);
     const Origin origin = arch::origin_of(tag);
-    if (tag == 0 || origin == Origin::leftover || memory.is_reserved(byte)) continue;
+    if (tag == 0 || memory.is_reserved(byte)) continue;
     const Address start = byte - arch::number_of(tag);
     const arch::Value value = memory.peek(start, 8);
     if (arch::is_opaque(origin) || value.origin != origin) disqualify_keeping(origin);
     uint64_t bits = value.bits;
-    if (is_mangled(origin)) bits = std::rotr(bits, 17) ^ memory.pointer_guard;
-    if (is_link(origin)) bits ^= start.value >> 12;
+    if (is_mangled(origin)) bits = std::rotr(bits, arch::mangling_rotation) ^ memory.pointer_guard;
+    if (is_link(origin)) bits ^= start.value >> arch::link_shift;
     const bool is_usable = value.is_address() || is_mangled(origin) || origin == Origin::canary ||
                            origin == Origin::malloc_key ||
                            (origin == Origin::null_link && bits == 0) ||
@@ -96,13 +96,9 @@ void Repairs::update(ImageMemory& memory, const std::vector<Address>& pages) {
 void Repairs::apply(ImageMemory& memory, Capture& capture) const {
   Image& image = capture.image;
   std::map<Address, Word> words;  // a word across two pages is found twice
-  for (const auto& [start, stale] : pages_) {
+  for (const Address start : std::views::keys(pages_)) {
     if (Range{memory.heap.end, capture.heap_limit}.contains(start)) continue;  // given back
-    const arch::TrackedPage& page = *memory.page_at(start);
-    std::ranges::transform(page.bytes, page.tags, image.bytes(start, page_size).begin(),
-                           [](uint8_t byte, uint8_t tag) -> uint8_t {
-                             return arch::origin_of(tag) == Origin::leftover ? 0 : byte;
-                           });
+    std::ranges::copy(memory.page_at(start)->bytes, image.bytes(start, page_size).begin());
     image.pointers.unmark({start, start + page_size});
     for (const Word& word : words_in(memory, start)) words.emplace(word.address, word);
   }

@@ -158,8 +158,7 @@ class Chooser {
         return fmt::format("it has {}, so a debugger would misplace its variables", section);
     if (const std::string name = exported_object(*file.elf); !name.empty())
       return fmt::format("it exports {}, which is no function", name);
-    if (is_specialized(stage_.program, "lib-constrained", file.real_path) ||
-        stage_.program.constraints.contains(file.real_path))
+    if (asks_to_share(stage_.program, file.real_path))
       return "the blueprint has images share its code";
     for (const PlannedModule& user : plan_.modules)
       if (is_library(user) && is_large(user) && needs(user, library))

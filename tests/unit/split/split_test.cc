@@ -188,7 +188,7 @@ TEST_CASE("references that need no guess are those that the linker recorded") {
     __attribute__((constructor)) static void set_up(void) { scale = 1.5; }
     int next(void) { puts(*environ); return (start += 2) + ++count * scale; })",
                                                split(flags + " -Wl,--emit-relocs", " "));
-  CHECK(analyse(stripped(library)).guess == "");
+  CHECK(analyse(stripped(library)).guess.empty());
   CHECK(agrees_with_record(library));
 }
 
@@ -216,10 +216,10 @@ TEST_CASE("where decoding gets the references wrong, it knows that it has guesse
   const std::string library = workshop.compile("lib.so", assembly(source), {"-Wl,--emit-relocs"});
   const SplitAnalysis truth = analyse(library);
   const SplitAnalysis decoded = analyse(stripped(library));
-  REQUIRE(truth.refusal == "");
-  REQUIRE(decoded.refusal == "");
+  REQUIRE(truth.refusal.empty());
+  REQUIRE(decoded.refusal.empty());
   CHECK(decoded.references != truth.references);
-  CHECK(decoded.guess != "");
+  CHECK_FALSE(decoded.guess.empty());
 }
 
 TEST_CASE("a library without section headers is refused") {
