@@ -8,6 +8,7 @@
 #include "server/pipeline/core_ranges.h"
 
 #include <algorithm>
+#include <set>
 
 #include "server/passes/fragile_modules.h"
 #include "server/pipeline/original_executable.h"
@@ -93,21 +94,28 @@ void choose_core_ranges(const Capture& capture, Layout& layout) {
   // Unlike a region, a slid copy will not be there when the core is read. Without the executable's
   // dynamic section, a debugger finds no library.
   const Layout flat = flattened(layout);
-  const auto add_copied_ranges = [&](bool of_executable) {
+  std::set<const ImageModule*> copied;
+  const auto add_copied_ranges = [&](const ImageModule* module) {
+    if (!copied.insert(module).second) return;
     for (const PlannedMapping& mapping : flat.mappings)
-      if (mapping.backing == Backing::slid_copy &&
-          (mapping.module == &image.executable()) == of_executable)
+      if (mapping.backing == Backing::slid_copy && mapping.module == module)
         add_range(mapping, mapping.range, layout);
   };
-  add_copied_ranges(true);
-  layout.early_core_range_count = layout.core_ranges.size();
+  const auto mark_early_if = [&](bool is_needed) {
+    if (is_needed) layout.early_core_range_count = layout.core_ranges.size();
+  };
+  add_copied_ranges(&image.executable());
+  mark_early_if(true);
 
-  add_copied_ranges(false);
   add_program_headers(capture, layout);
   for (const ImageModule* module : own) add_ranges(image, *module, flat, layout);
+  for (const auto& group : {own, system}) std::ranges::for_each(group, add_copied_ranges);
+  add_copied_ranges(nullptr);  // of split libraries
   const auto may_raise = [](const ImageModule* module) { return may_raise_limits(*module->elf); };
-  if (std::ranges::any_of(own, may_raise) || ignores_core_limit())
-    layout.early_core_range_count = layout.core_ranges.size();
+  mark_early_if(std::ranges::any_of(own, may_raise));
+
+  for (const ImageModule& module : image.modules) add_copied_ranges(&module);
+  mark_early_if(ignores_core_limit());
   for (const ImageModule* module : system) add_ranges(image, *module, flat, layout);
 }
 

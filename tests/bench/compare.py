@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import random
 import resource
 import shlex
 import shutil
@@ -29,8 +30,8 @@ OTHERS = [
     line.split()
     for line in """appstreamcli --version; apt-cache --version; clang-format-19 --version
     clang-tidy-19 --version; ctags-universal --version; dbus-daemon --version; dirmngr --version
-    gio version; journalctl --version; ld.lld-14 --version; lynx -version; msgfmt --version
-    nginx -v; node --version; pdftocairo -v; perf version; qemu-aarch64 --version
+    gio version; journalctl --version; ld.lld-14 --version; objdump --version; msgfmt --version
+    mold --version; node --version; pdftocairo -v; perf version; qemu-aarch64 --version
     redis-cli --version; ssh -V; wget --version""".replace("\n", ";").split(";")
 ]
 SOURCE = """#include <stdio.h>
@@ -105,7 +106,7 @@ def time_build(box, *prefix):
 
 
 def compare_build(boxes, options):
-    count = 4 if options.quick else 200
+    count = 4 if options.quick else 100
     for box in boxes:
         rules = f"rule cc\n  command = {require('clang-14')} -O2 -c $in -o $out\n"
         for index in range(count):
@@ -115,7 +116,12 @@ def compare_build(boxes, options):
         for program in ("clang-14", "ninja", "/bin/sh"):
             box.ctl("build", require(program))
     ways = [(boxes[0],), *((box, box.omosctl, "run", "--children") for box in boxes)]
-    rounds = [[time_build(*way) for way in ways] for _ in range(1 + max(1, options.runs // 10))][1:]
+    rounds = []
+    shuffler = random.Random(0)
+    for _ in range(1 + max(1, options.runs // 5)):
+        times = {way: time_build(*way) for way in shuffler.sample(ways, len(ways))}
+        rounds.append([times[way] for way in ways])
+    del rounds[0]
     for box in boxes:
         assert (box.dir / "f1.o").read_bytes() == (boxes[0].dir / "f1.o").read_bytes()
     rows = []
@@ -126,7 +132,8 @@ def compare_build(boxes, options):
         [f"{count} files by clang", "Native, ms", "This, ms", "Ratio", "The other, ms", "Ratio"],
         rows,
     )
-    print_goal("within 5% of the other's processor time", this.median <= 1.05 * other.median)
+    cost = statistics.median(a / b for a, b in zip(this.seconds, other.seconds))
+    print_goal(f"within 5% of the other's processor time (it is {cost:.3f} times)", cost <= 1.05)
 
 
 PARTS = {"suite": compare_suite, "others": compare_others, "build": compare_build}

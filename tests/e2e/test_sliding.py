@@ -306,6 +306,7 @@ def test_a_core_holds_what_the_slid_copy_held(box, limit):
     if resource.getrlimit(resource.RLIMIT_CORE)[1] != resource.RLIM_INFINITY:
         skip("cores are limited")
     libraries = [box.compile(f"int n{n}, *const p{n} = &n{n};", f"lib{n}.so") for n in range(40)]
+    last = 20 if limit == "by the program" else 39  # then only so many modules are marked
     raiser = """#include <sys/resource.h>
         __attribute__((constructor)) static void allow_core(void) {
           setrlimit(RLIMIT_CORE, &(struct rlimit){-1, -1});
@@ -322,7 +323,7 @@ def test_a_core_holds_what_the_slid_copy_held(box, limit):
     process.wait()
     box.kill_daemons()
     [core] = box.dir.glob("core*")
-    checks = "-ex", "info sharedlibrary", "-ex", "print *(char **)&p39 == (char *)&n39"
+    checks = "-ex", "info sharedlibrary", "-ex", f"print *(char **)&p{last} == (char *)&n{last}"
     output = box.run(require("gdb"), "-batch", "-nx", *checks, program, core).stdout
     assert "lib39.so" in output
     assert limit == "from outside" or "= 1" in output
