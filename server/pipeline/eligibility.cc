@@ -1,12 +1,14 @@
 // Refuses programs that only the kernel can start.
 #include "server/pipeline/eligibility.h"
-#include "server/passes/module_texts.h"
 
 #include <sys/stat.h>
 #include <sys/xattr.h>
 
+#include <algorithm>
+
 #include "server/arch/machine.h"
 #include "server/image/refusal.h"
+#include "server/passes/module_texts.h"
 
 namespace omos {
 namespace {

@@ -299,6 +299,15 @@ def test_copies_stay_within_the_memory_budget_and_go_with_their_image(box):
     assert all(map(is_whole, processes))
 
 
+def test_copies_go_when_their_program_falls_out_of_use(box):
+    program = build(box)
+    process = start_with_copy(box, program)
+    assert box.ctl_json("stats")["slid_copy_bytes"] > 0
+    wait_until(lambda: box.ctl_json("stats")["slid_copy_bytes"] == 0)
+    assert is_whole(process)
+    assert is_whole(start_with_copy(box, program))
+
+
 @pytest.mark.parametrize("limit", ["at the start", "by the program", "from outside"])
 def test_a_core_holds_what_the_slid_copy_held(box, limit):
     if Path("/proc/sys/kernel/core_pattern").read_text().strip() != "core":
