@@ -13,6 +13,7 @@ from pathlib import Path
 from harness import PREFIX, SYSTEM_PATH, Sandbox, require
 from measure import (
     Sample,
+    built,
     command,
     fastest_wrapper,
     interleave,
@@ -45,9 +46,7 @@ def compare_starts(boxes, commands, make_wrapper, runs):
     ways = {}
     for name, *arguments in commands:
         program = require(name)
-        files = [make_wrapper(box, program) for box in boxes]
-        for box, file in zip(boxes, files):
-            box.ctl("build", file)
+        files = [built(box, make_wrapper(box, program)) for box in boxes]
         ways[shlex.join([name, *arguments])] = [
             command(box, file, *arguments)
             for box, file in zip([boxes[0], *boxes], [program, *files])

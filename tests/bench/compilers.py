@@ -2,6 +2,7 @@
 
 from harness import Sandbox, require
 from measure import (
+    built,
     command,
     interleave,
     parse_options,
@@ -42,8 +43,7 @@ def job(box, compiler, sources, suffix):
 
 
 def compare(box, compiler, sources, runs):
-    script = wrapper(box, compiler)
-    box.ctl("build", script)
+    script = built(box, wrapper(box, compiler))
     box.run(script, "--version")
     jobs = [job(box, compiler, sources, "native"), job(box, script, sources, "image")]
     samples = interleave(jobs, runs, warm_ups=0)

@@ -1,7 +1,16 @@
 """What interposition costs: a wrapped call against LD_PRELOAD, and curl's start against its image."""
 
 from harness import Sandbox, quoted, require
-from measure import command, interleave, parse_options, print_goal, print_table, ratio, wrapper
+from measure import (
+    built,
+    command,
+    interleave,
+    parse_options,
+    print_goal,
+    print_table,
+    ratio,
+    wrapper,
+)
 
 LIBRARY = "int next(int x) { return x + 1; }"
 CALLER = """#include <stdlib.h>
@@ -37,7 +46,7 @@ def time_curl(box, runs):
     curl = require("curl")
     text = f'(interpose "^malloc$" (source "c" {quoted(MALLOC_WRAPPER)}) {quoted(curl)})'
     files = [wrapper(box, curl), box.blueprint(text, "curl.omos")]
-    return interleave([command(box, file, "--version") for file in files], runs)
+    return interleave([command(box, built(box, file), "--version") for file in files], runs)
 
 
 def main():

@@ -87,9 +87,16 @@ def fastest_wrapper(box, program):
     return result["wrapped"][0]["wrapper"]
 
 
+def built(box, file):
+    """`file`, once it has its full image. A first launch could leave it with a quick one."""
+    box.ctl("build", file)
+    return file
+
+
 def both_ways(box, program, *arguments, **options):
     """The command by plain execve, and through a `#!` wrapper."""
-    return [command(box, file, *arguments, **options) for file in (program, wrapper(box, program))]
+    files = program, built(box, wrapper(box, program))
+    return [command(box, file, *arguments, **options) for file in files]
 
 
 def interleave(functions, runs, warm_ups=2):

@@ -9,6 +9,7 @@ from pathlib import Path
 from harness import Sandbox, require
 from measure import (
     both_ways,
+    built,
     command,
     fastest_wrapper,
     interleave,
@@ -102,9 +103,7 @@ def ways_to_run(box, words, with_fastest):
     program = require(words[0])
     ways = both_ways(box, program, *words[1:])
     if with_fastest:
-        ways.append(command(box, fastest_wrapper(box, program), *words[1:]))
-    for way in ways:
-        way()  # no build may run while anything is timed
+        ways.append(command(box, built(box, fastest_wrapper(box, program)), *words[1:]))
     return ways
 
 

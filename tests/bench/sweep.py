@@ -57,6 +57,9 @@ def judge(box, command, fastest):
     if fastest:
         launch[:2] = [fastest_wrapper(box, command[0])]
     image = outcome(box, *launch)
+    if image == native and not fastest:  # that may have been the quick image
+        box.ctl("build", command[0])
+        image = outcome(box, *launch)
     if image == native:
         return "image", ""
     if image[0] in (125, 126, 127) and image[2].startswith("omos:"):
