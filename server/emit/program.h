@@ -38,6 +38,11 @@ struct Program {
   std::vector<Specialization> specializations;
   std::vector<PluginPass> plugin_passes;  // in the order in which they run: the innermost first
   std::map<std::string, Constraints> constraints;  // by real path
+  // The table of proto/plugin_reach.h; empty if no operator can change any plugin.
+  std::string plugin_reach;
+  // Sums up the expanded blueprint and the objects in it. A plugin's view fits the image only if
+  // the blueprint still gives this.
+  std::string graph_digest;
   std::vector<std::string> warnings;
 };
 
