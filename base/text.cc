@@ -6,6 +6,9 @@
 #include <algorithm>
 #include <cstdlib>
 #include <memory>
+#include <utility>
+
+#include "base/error.h"
 
 namespace omos {
 
@@ -34,6 +37,12 @@ std::string demangled(std::string_view symbol) {
   const std::unique_ptr<char, void (*)(void*)> text(
       abi::__cxa_demangle(name.c_str(), nullptr, nullptr, nullptr), std::free);
   return text ? text.get() : name;
+}
+
+std::string take_string(std::string_view& message) {
+  const size_t end = message.find('\0');
+  if (end == std::string_view::npos) fail("the request is cut short");
+  return std::string(std::exchange(message, message.substr(end + 1)).substr(0, end));
 }
 
 }  // namespace omos

@@ -13,4 +13,7 @@ std::string join(const std::vector<std::string>& pieces, std::string_view separa
 // A C++ symbol as its source spells it; any other name unchanged.
 std::string demangled(std::string_view symbol);
 
+// Removes a string and its NUL from the front of a message. Throws if there is no NUL.
+std::string take_string(std::string_view& message);
+
 }  // namespace omos

@@ -1,9 +1,6 @@
 // Finds and checks the daemon's socket, and exchanges messages on it.
 #include "bootstrap-loader/connection.h"
 
-#include <linux/sockios.h>
-#include <sys/ioctl.h>
-
 #include "bootstrap-loader/arena.h"
 #include "proto/user_sockets.h"
 
@@ -51,21 +48,6 @@ bool DaemonConnection::send(const LaunchRequest& request, launch::Verb verb, uin
   request.message->flags = flags;
   request.message->reason = reason;
   return socket_ >= 0 && sys(SYS_sendto, socket_, request.message, request.size, MSG_NOSIGNAL) > 0;
-}
-
-// A hit's answer comes sooner than a processor that has gone idle wakes up again.
-bool DaemonConnection::wait(TimeBudget& budget) const {
-  constexpr int eager_looks = 300;  // some tens of microseconds
-  pollfd wanted = {static_cast<int>(socket_), POLLIN, 0};
-  for (int count = 0; count < eager_looks; ++count)
-    if (sys(SYS_poll, &wanted, 1, 0) > 0) return true;
-  return budget.wait_for(socket_);
-}
-
-bool DaemonConnection::request_was_read() const {
-  int unread = 0;
-  sys(SYS_ioctl, socket_, SIOCOUTQ, &unread);
-  return unread == 0;
 }
 
 bool DaemonConnection::receive(DaemonReply& answer) const {

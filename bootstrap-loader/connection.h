@@ -2,7 +2,7 @@
 #pragma once
 
 #include "bootstrap-loader/request.h"
-#include "bootstrap-loader/time_budget.h"
+#include "bootstrap-loader/freestanding/time_budget.h"
 #include "proto/manifest.h"
 
 namespace omos::bare {
@@ -33,9 +33,8 @@ class DaemonConnection {
   State open(const Process& process, SocketPath socket);
   void close();
   bool send(const LaunchRequest& request, launch::Verb verb, uint32_t flags, Reason reason) const;
-  bool wait(TimeBudget& budget) const;
-  // Whether the daemon has read all that was sent.
-  bool request_was_read() const;
+  bool wait(TimeBudget& budget) const { return budget.wait_eagerly_for(socket_); }
+  bool request_was_read() const { return has_peer_read_all(socket_); }
   // False if the daemon hung up. What this version cannot read counts as Outcome::other_version.
   bool receive(DaemonReply& answer) const;
 

@@ -91,10 +91,14 @@ class ImageRequest {
     connection_.close();
   }
 
-  bool finish_image(const ImageMapper& image, const launch::RuntimeState& state) const {
+  bool finish_image(const ImageMapper& image, bool is_executed) const {
     image.repair(process_);
-    if (image.manifest().runtime_state && (state.job || state.is_executed))
-      *reinterpret_cast<launch::RuntimeState*>(image.manifest().runtime_state) = state;
+    const launch::JobCopy* job = job_.copy();
+    // Otherwise the page stays untouched. Programs write over their environment, hence the copy.
+    if (image.manifest().runtime_state &&
+        (job || is_executed || (image.manifest().flags & launch::opens_plugins) != 0))
+      *reinterpret_cast<launch::RuntimeState*>(image.manifest().runtime_state) = {
+          job, is_executed, join({socket_.path}), request_.message, request_.size};
     return image.protect(process_);
   }
 

@@ -6,7 +6,7 @@
 #include "bootstrap-loader/image_request.h"
 #include "bootstrap-loader/linked_name.h"
 #include "bootstrap-loader/names.h"
-#include "bootstrap-loader/orphaned_start.h"
+#include "bootstrap-loader/freestanding/orphaned_start.h"
 
 namespace omos::bare {
 namespace {
@@ -113,7 +113,7 @@ class LoaderLaunch : ImageRequest<LoaderLaunch> {
     process_ = replace_arguments(process_, invocation_.first_argument, name);
     invocation_.first_argument = 1;
     invocation_.name = process_.arguments[0];
-    if (!finish_image(image, {job_.copy(), false}))
+    if (!finish_image(image, false))
       give_up(Reason::address_in_use, "its image cannot be protected");
     assume_identity(process_, image,
                     invocation_.executed_path ? invocation_.executed_path : program.executable);

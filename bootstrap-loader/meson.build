@@ -3,7 +3,7 @@ program_sources = files('arena.cc', 'names.cc')
 launch_sources = [
   freestanding_sources,
   program_sources,
-  files('connection.cc', 'handover.cc', 'image.cc', 'job_settings.cc', 'orphaned_start.cc', 'request.cc'),
+  files('connection.cc', 'handover.cc', 'image.cc', 'job_settings.cc', 'request.cc'),
 ]
 loader_program = bare_program + {
   'dependencies': loader_headers,

@@ -2,6 +2,8 @@
 #include "cache/entry.h"
 
 #include "base/bytes.h"
+#include "base/variables.h"
+#include "proto/pseudo_variables.h"
 #include "proto/records.pb.h"
 
 namespace omos::cache {
@@ -66,6 +68,12 @@ std::string key_of(const LaunchSettings& launch, KeyScope scope) {
   return key;
 }
 
+EntryKind kind_of(const LaunchSettings& launch) {
+  if (value_in(launch.variables, launch::plugin_set_variable)) return EntryKind::plugin_set;
+  return value_in(launch.variables, launch::plugin_view_variable) ? EntryKind::plugin_view
+                                                                  : EntryKind::image;
+}
+
 std::string Entry::key() const {
   return key_of(launch, depends_on_working_folder ? KeyScope::this_folder : KeyScope::any_folder);
 }
@@ -110,6 +118,7 @@ std::string encode_entry(const Entry& entry) {
   }
   record.set_has_fixed_addresses(entry.has_fixed_addresses);
   record.set_copy_plan(entry.copy_plan);
+  record.set_plugin_key(entry.plugin_key);
   if (entry.refusal) encode(*entry.refusal, *record.mutable_refusal());
   for (const std::string& warning : entry.warnings) record.add_warnings(warning);
   for (const std::string& file : entry.derived_files) record.add_derived_files(file);
@@ -140,6 +149,7 @@ std::optional<Entry> decode_entry(const std::string& bytes) {
         {identity.path(), identity.address(), identity.device(), identity.inode()});
   entry.has_fixed_addresses = record.has_fixed_addresses();
   entry.copy_plan = record.copy_plan();
+  entry.plugin_key = record.plugin_key();
   if (record.has_refusal()) entry.refusal = decode(record.refusal());
   for (const std::string& warning : record.warnings()) entry.warnings.push_back(warning);
   for (const std::string& file : record.derived_files()) entry.derived_files.push_back(file);

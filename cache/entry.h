@@ -35,6 +35,12 @@ struct RecordedRefusal {
   std::string fallback_name;
 };
 
+// The index stores these numbers.
+enum class EntryKind { image, refusal, plugin_set, plugin_view };
+
+// What an entry with these settings is, unless it is a refusal.
+EntryKind kind_of(const LaunchSettings& launch);
+
 struct Entry {
   LaunchSettings launch;
   bool depends_on_working_folder = false;
@@ -46,6 +52,7 @@ struct Entry {
   std::optional<RecordedRefusal> refusal;  // instead of those three
   bool has_fixed_addresses = false;        // since its blueprint asks for them
   std::string copy_plan;                   // an encoded records::CopyPlan, or empty
+  std::string plugin_key;  // of the image's sets of plugins; empty if it has none
 
   // Modules that the build linked, relative to the state folder. A debugger reads them.
   std::vector<std::string> derived_files;
@@ -64,6 +71,7 @@ struct Entry {
   uint64_t hits = 0;
 
   std::string key() const;
+  EntryKind kind() const { return refusal ? EntryKind::refusal : kind_of(launch); }
 };
 
 // Most images are valid in any working folder; one that was built with a relative search path is

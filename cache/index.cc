@@ -21,6 +21,7 @@ constexpr const char* settings = R"(
 
 constexpr const char* file_format = "PRAGMA auto_vacuum = INCREMENTAL; PRAGMA journal_mode = WAL";
 
+// `refused` holds an EntryKind.
 constexpr const char* schema = R"(
   CREATE TABLE entries (id BLOB PRIMARY KEY, platform BLOB, file BLOB, refused INTEGER,
                         bytes INTEGER, built_ns INTEGER, used_ns INTEGER, hits INTEGER) WITHOUT ROWID;
@@ -101,27 +102,33 @@ std::string Index::report(const std::string& id) {
 std::vector<EntryHeading> Index::headings() {
   std::vector<EntryHeading> headings;
   Statement rows = database_.query(
-      "SELECT id, file, platform != ?, bytes FROM entries ORDER BY used_ns", platform_);
+      "SELECT id, file, platform != ?, bytes, refused FROM entries ORDER BY used_ns", platform_);
   while (rows.step())
     headings.push_back(
-        {rows.text(0), rows.text(1), rows.number(2) != 0, static_cast<uint64_t>(rows.number(3))});
+        {rows.text(0), rows.text(1), rows.number(2) != 0, static_cast<uint64_t>(rows.number(3)), static_cast<EntryKind>(rows.number(4))});
   return headings;
+}
+
+std::vector<std::string> Index::plugin_sets(const std::string& file) {
+  return first_column(database_.query(
+      "SELECT id FROM entries WHERE refused = 2 AND file = ? AND platform = ? ORDER BY used_ns DESC",
+      file, platform_));
 }
 
 IndexTotals Index::totals() {
   Statement row = database_.query(
-      "SELECT sum(platform = ?1 AND NOT refused), sum(platform = ?1 AND refused),"
-      " total(bytes) + (SELECT total(size) FROM regions) FROM entries",
+      "SELECT sum(platform = ?1 AND refused = 0), sum(platform = ?1 AND refused = 1),"
+      " sum(platform = ?1 AND refused = 2), total(bytes) + (SELECT total(size) FROM regions) FROM entries",
       platform_);
   row.step();
   return {static_cast<uint64_t>(row.number(0)), static_cast<uint64_t>(row.number(1)),
-          static_cast<uint64_t>(row.number(2))};
+          static_cast<uint64_t>(row.number(2)), static_cast<uint64_t>(row.number(3))};
 }
 
 void Index::insert(const Entry& entry, const std::string& report) {
   const std::string record = encode_entry(entry);
   database_.run("INSERT OR REPLACE INTO entries VALUES (?, ?, ?, ?, ?, ?, ?, ?)", entry.id,
-                platform_, entry.launch.file, entry.refusal.has_value(),
+                platform_, entry.launch.file, static_cast<int64_t>(entry.kind()),
                 record.size() + report.size(), entry.built_ns, entry.used_ns, entry.hits);
   database_.run("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", entry.id, digest_of(record),
                 record, report);

@@ -18,11 +18,13 @@ struct EntryHeading {
   std::string file;
   bool foreign = false;  // built by another version, or for another processor or kernel
   uint64_t bytes = 0;    // of its record
+  EntryKind kind = EntryKind::image;
 };
 
 struct IndexTotals {
   uint64_t images = 0;
   uint64_t refusals = 0;
+  uint64_t plugin_sets = 0;
   uint64_t bytes = 0;  // of the regions, each once, and of the entries' own records
 };
 
@@ -42,6 +44,7 @@ class Index {
   std::optional<Entry> entry(const std::string& id);
   std::string report(const std::string& id);
   std::vector<EntryHeading> headings();  // least recently used first
+  std::vector<std::string> plugin_sets(const std::string& file);  // most recently used first
   IndexTotals totals();
 
   void insert(const Entry& entry, const std::string& report);

@@ -18,7 +18,7 @@ namespace omos::launch {
 
 // Every message of every version starts with these two words.
 constexpr uint32_t magic = 0x534f4d4f;  // "OMOS"
-constexpr uint32_t version = 3;
+constexpr uint32_t version = 4;
 
 constexpr uint32_t max_request_size = 32768;
 constexpr uint32_t max_reply_size = 131072;
@@ -36,7 +36,8 @@ constexpr bool affects_startup(std::string_view variable) {
          variable.starts_with("GLIBC_TUNABLES=") || variable.starts_with("OMOS_JOB=");
 }
 
-enum class Verb : uint32_t { launch, fell_back };
+// The last three come from a running image; see proto/plugin_requests.h.
+enum class Verb : uint32_t { launch, fell_back, find_plugins, report_plugins, view_plugin };
 
 enum RequestFlag : uint32_t {
   wait = 1,     // answer when the build has ended

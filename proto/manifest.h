@@ -24,6 +24,7 @@ enum ManifestFlag : uint32_t {
   needs_kernel_exec = 8,
   may_lock_memory = 16,  // a module may call mlockall
   has_slid_copy = 32,    // the last region is one, and `slide` says by how much
+  opens_plugins = 64,    // it may ask the daemon about them, and so needs its RuntimeState
 };
 
 // The top byte of the flags holds the floating-point exceptions that early constructors raised.

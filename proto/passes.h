@@ -54,6 +54,9 @@
   X(preinit,      "preinit",      "preinit",         false,  true,   false,                        \
     on_image | on_regions, run_constructors_early,                                                 \
     "Runs libraries' constructors once, when the image is built")                                  \
+  X(dlopen,       "dlopen",       "no-plugins",      true,   false,  false,                        \
+    on_image | on_mappings, hook_dlopen,                                                           \
+    "Prelinks the libraries that the program opens with dlopen")                                   \
   X(concatenate,  "concatenate",  "no-concatenate",  true,   false,  true,                         \
     on_mappings, concatenate_segments,                                                             \
     "Joins a module's read-only segments into one mapping")                                        \

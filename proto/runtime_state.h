@@ -3,6 +3,8 @@
 
 #include <cstdint>
 
+#include "proto/launch.h"
+
 namespace omos::launch {
 
 // A process's own copy of the job (proto/job.h), since programs write over their environment.
@@ -17,6 +19,10 @@ struct JobCopy {
 struct RuntimeState {
   const JobCopy* job;    // null outside a job
   uint64_t is_executed;  // by the kernel, so that /proc/self/exe needs no hook
+  // By these the image asks the daemon about plugins.
+  const char* socket;
+  const Request* request;  // as it was last sent
+  uint64_t request_size;
 };
 
 }  // namespace omos::launch

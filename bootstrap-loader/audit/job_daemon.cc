@@ -2,7 +2,7 @@
 #include "bootstrap-loader/audit/job_daemon.h"
 
 #include "bootstrap-loader/arena.h"
-#include "bootstrap-loader/orphaned_start.h"
+#include "bootstrap-loader/freestanding/orphaned_start.h"
 
 namespace omos::bare {
 namespace {

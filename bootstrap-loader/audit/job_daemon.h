@@ -3,7 +3,7 @@
 #pragma once
 
 #include "bootstrap-loader/job_settings.h"
-#include "bootstrap-loader/time_budget.h"
+#include "bootstrap-loader/freestanding/time_budget.h"
 
 namespace omos::bare {
 

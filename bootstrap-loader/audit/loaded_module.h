@@ -3,34 +3,10 @@
 
 #include <span>
 
+#include "bootstrap-loader/freestanding/dynamic_tables.h"
 #include "bootstrap-loader/image.h"
 
 namespace omos::bare {
-
-// A module's dynamic section.
-class DynamicTables {
- public:
-  DynamicTables(uint64_t bias, const Elf64_Dyn* entries) : bias_(bias), entries_(entries) {}
-
-  uint64_t value(int64_t tag) const;  // 0 if the tag is absent
-  // Null unless the module defines and exports it.
-  const char* find_symbol(Text name) const;
-  // Both lists are separated by spaces.
-  bool needs_only(Text libraries) const;
-  bool imports_any(Text functions) const;
-
- private:
-  // ld.so adds the bias to some of the entries, in place.
-  template <typename Record>
-  const Record* table(int64_t tag) const {
-    const uint64_t address = value(tag);
-    return reinterpret_cast<const Record*>(address == 0 || address >= bias_ ? address
-                                                                            : address + bias_);
-  }
-
-  uint64_t bias_;
-  const Elf64_Dyn* entries_;  // may be null
-};
 
 class LoadedModule {
  public:

@@ -2,6 +2,7 @@ module_link_args = ['-nostdlib', '-Wl,--gc-sections,--build-id=none,--hash-style
 shared_module(
   'omos-audit',
   launch_sources,
+  '../freestanding/dynamic_tables.cc',
   '../freestanding/restrictions.cc',
   files('exec_guard.cc', 'interpreter.cc', 'job_daemon.cc', 'loaded_module.cc', 'main.cc', 'takeover.cc'),
   dependencies: loader_headers,

@@ -11,7 +11,7 @@
 #include "bootstrap-loader/handover.h"
 #include "bootstrap-loader/image_request.h"
 #include "bootstrap-loader/names.h"
-#include "bootstrap-loader/orphaned_start.h"
+#include "bootstrap-loader/freestanding/orphaned_start.h"
 
 namespace omos::bare {
 namespace {
@@ -72,7 +72,7 @@ class Takeover : ImageRequest<Takeover> {
   [[noreturn]] void run() {
     if (!wrapper_.file && !job_) give_way();
     // The loader has made its calls under the same filters, and under any tracer.
-    if (!wrapper_.file || !is_strict_) restrictions_ = Restrictions::of_this_process();
+    if (!wrapper_.file || !is_strict_) restrictions_ = Restrictions::of_this_thread();
     has_new_filter_ =
         !wrapper_.file &&
         (!restrictions_.is_known || restrictions_.filters > number_in(job_.value(job::filters)));
@@ -183,7 +183,7 @@ class Takeover : ImageRequest<Takeover> {
     const LoadedModule program = LoadedModule::executable(process_);
     interpreter_.unregister_rseq();
     load_image(image, answer, program.is_movable() ? AddressRange{} : program.pages());
-    if (!finish_image(image, {job_.copy(), true}))
+    if (!finish_image(image, true))
       fail(failed, {process_.executed_path(), ": its image cannot be protected"});
     if (program.is_movable()) program.unmap();
     interpreter_.unmap();

@@ -12,8 +12,6 @@ using launch::InputRecord;
 
 constexpr int max_differences = 40;  // for one launch, while inputs keep changing
 
-int64_t nanoseconds(timespec time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
-
 // A failed `open` makes NFS ask its server, as it would for ld.so.
 bool is_absent(const char* path) { return File(path).number() == -ENOENT || !exists(path); }
 

@@ -15,14 +15,15 @@ bare_args = [
   '-U_GLIBCXX_ASSERTIONS',
 ]
 bare_options = ['optimization=s', 'b_sanitize=none', 'b_coverage=false', 'b_lto=false']
-bare_link_args = ['-nostdlib', '-static-pie', '-Wl,--gc-sections,--build-id=none']
+bare_link_args = ['-nostdlib', '-static-pie', '-Wl,--gc-sections,--build-id=none,--spare-dynamic-tags=1']
 
 # The library that the loader shares with the audit module, the hooks in images, libomos and
 # omosctl. The loader compiles these sources itself, to optimise them together with its own.
-freestanding_sources = files('daemon_start.cc', 'executable.cc', 'input_check.cc')
+freestanding_sources = files('daemon_start.cc', 'executable.cc', 'input_check.cc', 'orphaned_start.cc')
 freestanding_library = static_library(
   'freestanding',
   freestanding_sources,
+  'dynamic_tables.cc',
   'job_exec.cc',
   'restrictions.cc',
   dependencies: bare_headers,

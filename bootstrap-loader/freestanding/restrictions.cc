@@ -1,4 +1,4 @@
-// Reads the lines NAME:<tab>NUMBER of /proc/self/status.
+// Reads the lines NAME:<tab>NUMBER of /proc/thread-self/status.
 #include "bootstrap-loader/freestanding/restrictions.h"
 
 #include <sys/resource.h>
@@ -7,18 +7,20 @@
 
 namespace omos::bare {
 
-Restrictions Restrictions::of_this_process() {
+// It uses `read`, which ld.so cannot do without, so that a filter which allows dlopen allows this.
+Restrictions Restrictions::of_this_thread() {
   Restrictions found;
-  const File status("/proc/self/status");
+  const File status("/proc/thread-self/status");
   char buffer[2048];
-  for (size_t offset = 0;;) {
-    const long size = status.read(buffer, sizeof buffer, offset);
+  for (size_t kept = 0;;) {
+    const long size = sys(SYS_read, status.number(), buffer + kept, sizeof buffer - kept);
     if (size <= 0) return found;
     found.is_known = true;
-    Text rest(buffer, size);
-    // The line of groups may be of any length.
-    if (const size_t end = rest.rfind('\n'); end != Text::npos) rest = before(rest, end + 1);
-    offset += rest.size();
+    const bool is_last = kept + size != sizeof buffer;
+    Text rest(buffer, kept + size);
+    // The line of groups may be of any length. What is left of it starts with no name.
+    const Text unfinished = from(rest, rest.rfind('\n') + 1);
+    rest.remove_suffix(unfinished.size());
     while (!rest.empty()) {
       Text line = take_piece(rest, '\n');
       if (line.empty() || (line[0] != 'T' && line[0] != 'N' && line[0] != 'S')) continue;
@@ -27,7 +29,9 @@ Restrictions Restrictions::of_this_process() {
       if (name == "NoNewPrivs:") found.has_no_new_privileges = line != "0";
       if (name == "Seccomp:" || name == "Seccomp_filters:") found.filters = number_in(line);
     }
-    if (size != sizeof buffer) return found;
+    if (is_last) return found;
+    kept = unfinished.size() % sizeof buffer;
+    std::memmove(buffer, unfinished.data(), kept);
   }
 }
 

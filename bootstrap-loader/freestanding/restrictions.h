@@ -1,4 +1,4 @@
-// What restrains this process, as /proc/self/status tells. Asking by prctl could be fatal under a
+// What restrains this thread, as its status in /proc tells. Asking by prctl could be fatal under a
 // seccomp filter, whereas ld.so itself opens and reads files.
 #pragma once
 
@@ -8,7 +8,7 @@ namespace omos::bare {
 
 struct Restrictions {
   // Without /proc, all are taken to apply.
-  static Restrictions of_this_process();
+  static Restrictions of_this_thread();
 
   bool is_known = false;
   bool is_traced = true;

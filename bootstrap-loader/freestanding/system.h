@@ -2,6 +2,8 @@
 #pragma once
 
 #include <fcntl.h>
+#include <linux/sockios.h>
+#include <sys/ioctl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
@@ -72,7 +74,18 @@ inline bool is_working_folder(const char* path) { return is_same_file(path, ".")
   return limit.rlim_cur;
 }
 
+inline bool has_peer_read_all(long socket) {
+  int unread = 0;
+  sys(SYS_ioctl, socket, SIOCOUTQ, &unread);
+  return unread == 0;
+}
+
 inline uint64_t address_of(const void* pointer) { return reinterpret_cast<uint64_t>(pointer); }
+
+inline int64_t nanoseconds(timespec time) { return time.tv_sec * 1'000'000'000 + time.tv_nsec; }
+
+constexpr uint64_t page_below(uint64_t address) { return address & ~(page_size - 1); }
+constexpr uint64_t page_above(uint64_t address) { return page_below(address + page_size - 1); }
 
 // Such a path means another file, or none, to the daemon, and once descriptors are closed on exec.
 inline bool is_of_this_process(Text path) {

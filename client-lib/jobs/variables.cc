@@ -112,7 +112,7 @@ VariableChanges job_variables(const Job& job) {
   std::string settings = job.changes_behaviour ? job::mode_changed : job::mode_faster;
   if (!job.followed.empty()) settings += setting(job::blueprint, job.followed);
   for (const std::string& pattern : job.exceptions) settings += setting(job::exception, pattern);
-  const bare::Restrictions restrictions = bare::Restrictions::of_this_process();
+  const bare::Restrictions restrictions = bare::Restrictions::of_this_thread();
   if (restrictions.is_traced) settings += setting(job::traced, "1");
   if (!job.private_daemon) {
     settings += setting(job::origin, fmt::format("{:x}", bare::surroundings(restrictions))) +
@@ -124,7 +124,7 @@ VariableChanges job_variables(const Job& job) {
 VariableChanges profile_variables(const Job& job, const std::string& log) {
   if (!other_modules().empty())
     throw Error(Status::failed, "profile cannot work beside another audit module; unset LD_AUDIT");
-  return variables_for(job, job::mode_profile, log, bare::Restrictions::of_this_process().filters);
+  return variables_for(job, job::mode_profile, log, bare::Restrictions::of_this_thread().filters);
 }
 
 VariableChanges variables_without_job() {

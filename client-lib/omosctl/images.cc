@@ -1,6 +1,7 @@
 // The commands that build, list and describe images.
 #include "client-lib/omosctl/images.h"
 
+#include <algorithm>
 #include <map>
 
 #include "base/files.h"
@@ -27,6 +28,25 @@ void print_modules(const control::AddressMap& map) {
     for (const control::NamedText& pass : module.left_out())
       fmt::print("{} leaves out {}: {}\n", printable(pass.key()), printable(name_of(module.path())),
                  printable(pass.value()));
+}
+
+void print_plugins(const google::protobuf::RepeatedPtrField<control::ReportedPlugin>& plugins) {
+  if (plugins.empty()) return;
+  TextTable table("rrll");
+  table.add({"BOUND", "HUGE", "PLUGIN", "STATE"});
+  for (const control::ReportedPlugin& plugin : plugins) {
+    std::string bound = "-";
+    std::string state = plugin.prelinked() ? "prelinked" : "left to ld.so: " + plugin.reason();
+    for (const control::NamedCount& count : plugin.counts()) {
+      if (count.key() == "symbols_bound") bound = std::to_string(count.value());
+      if (count.key() == "calls_direct") state += fmt::format(", {} calls direct", count.value());
+    }
+    for (const control::NamedText& pass : plugin.left_out())
+      state += fmt::format("; no {}: {}", pass.key(), pass.value());
+    table.add({bound, plugin.huge_bytes() ? size_text(plugin.huge_bytes()) : "-", plugin.path(), state});
+  }
+  fmt::print("\n");
+  table.print();
 }
 
 void print_totals(const control::ImageReport& report, const control::EntrySummary& entry) {
@@ -129,6 +149,9 @@ int ls_command(const CommandCall& call) {
                age_text(image.used_at()), state,
                image.file() + "  " + join(texts_of(image.variables()), " ")});
   }
+  for (const control::EntrySummary& set : list.plugin_sets())
+    table.add({set.id(), size_text(set.bytes()), std::to_string(set.hits()), age_text(set.used_at()),
+               set.pinned() ? "plugins, pinned" : "plugins", set.file()});
   table.print();
   return 0;
 }
@@ -138,6 +161,7 @@ int show_command(const CommandCall& call) {
   for (const std::string& warning : image.cache().warnings()) warn(warning);
   if (call.json()) return print_json(image), 0;
   print_modules(image.report().map());
+  print_plugins(image.plugins());
   fmt::print("\n");
   print_totals(image.report(), image.cache().summary());
   return 0;
@@ -154,6 +178,11 @@ int explain_command(const CommandCall& call) {
   else
     fmt::print("last launch:  none since the daemon started\n");
   fmt::print("image now:    {}{}\n", word_for(reply.state()), cause_text(reply));
+  if (reply.plugins_size() != 0)
+    fmt::print("plugins:      {} of {} are prelinked\n",
+               std::ranges::count_if(reply.plugins(), &control::ReportedPlugin::prelinked),
+               reply.plugins_size());
+  print_plugins(reply.plugins());
   return 0;
 }
 

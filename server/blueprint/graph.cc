@@ -220,6 +220,15 @@ class GraphBuilder {
     return make(std::move(name));
   }
 
+  NodePtr as_file_names(const Node& value, const Operator& entry) {
+    if (is_text(value)) return as_file_name(value);
+    if (value.op != Op::list)
+      fail_at(value.where, "a file's name is expected here", fmt::format("write {}", entry.usage));
+    Node list{.op = Op::list, .where = value.where, .inclusion = value.inclusion};
+    for (const NodePtr& item : value.operands) list.operands.push_back(as_file_names(*item, entry));
+    return make(std::move(list));
+  }
+
   std::string find(decltype(&Namespace::find_name) search, const Node& name) const {
     const std::string folder = folder_of(name.inclusion->path);
     std::string path = (names_.*search)(name.text, folder);
@@ -361,6 +370,7 @@ class GraphBuilder {
       fail_at(form.where, "a string is expected here", fmt::format("write {}", entry.usage));
     if (entry.op == Op::multiplex) return as_named_program(value);
     if (kind == 'f') return as_file_name(*value);
+    if (kind == 'F') return as_file_names(*value, entry);
     return kind == 'm' ? as_module(value) : value;
   }
 

@@ -31,6 +31,7 @@ constexpr Operator operators[] = {
     {Op::specialize, "specialize", "tv?m", "(specialize KIND [ARGS] M)"},
     {Op::multiplex, "multiplex", "vv*", "(multiplex P...)"},
     {Op::pass, "pass", "fv?m", "(pass FILE [ARGS] M)"},
+    {Op::plugins, "plugins", "Fm", "(plugins (list FILE...) M)"},
 };
 
 size_t edit_distance(std::string_view from, std::string_view to) {

@@ -38,13 +38,14 @@ enum class Op {
   specialize,
   multiplex,
   pass,
+  plugins,
 };
 
 struct Operator {
   Op op;
   std::string_view name;
-  // One letter an operand: t is text, f the name of a file that is no module, v any value, m a
-  // module. ? makes the one before it optional, and * repeats it.
+  // One letter an operand: t is text, f the name of a file that is no module, F a list of those,
+  // v any value, m a module. ? makes the one before it optional, and * repeats it.
   std::string_view operands;
   std::string_view usage;
 };

@@ -112,6 +112,8 @@ cache::Counters Daemon::counters() const {
                            {"builds", builds.completed},
                            {"failed_builds", builds.failed},
                            {"discarded_builds", builds.discarded},
+                           {"plugin_hits", plugin_sets.hits()},
+                           {"plugin_misses", plugin_learner.misses()},
                            {"evictions", cache_manager.evictions()}};
   for (size_t reason = 0; reason < reason_names.size(); ++reason)
     counters[reason_names[reason]] = static_cast<int64_t>(launches.fallbacks[reason]);

@@ -12,6 +12,7 @@
 #include "server/daemon/copy_pool.h"
 #include "server/daemon/excepted_programs.h"
 #include "server/daemon/image_provider.h"
+#include "server/daemon/plugin_learner.h"
 #include "server/daemon/startup.h"
 #include "server/daemon/totals.h"
 #include "server/daemon/watcher.h"
@@ -60,6 +61,8 @@ class Daemon {
   EventLoop loop;
   CacheManager cache_manager;
   ImageProvider provider;
+  PluginSets plugin_sets{cache_manager, provider};
+  PluginLearner plugin_learner{loop, cache_manager, provider, plugin_sets};
   CopyPool copies{loop, config, cache_manager.memory_cache()};
   LaunchRecords launches;
   Totals totals{cache_manager};

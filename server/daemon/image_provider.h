@@ -20,7 +20,7 @@
 namespace omos::daemon {
 
 struct BuildCounts {
-  uint64_t completed = 0;  // without upgrades
+  uint64_t completed = 0;  // without upgrades, and like the next two without plugins
   uint64_t failed = 0;
   uint64_t discarded = 0;
 };
@@ -32,6 +32,8 @@ class ImageProvider {
                 StartWorker start_worker, std::function<bool()> may_build);
 
   void resolve(const ImageQueryPtr& query);
+
+  std::function<void(const cache::Entry&)> on_published = [](const cache::Entry&) {};
 
   Builds& builds() { return builds_; }
   LaunchCounts& launch_counts() { return launch_counts_; }

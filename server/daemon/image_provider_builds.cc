@@ -26,6 +26,12 @@ bool is_cacheable(const cache::RecordedRefusal& refusal) {
              std::end(transient);
 }
 
+bool is_of_image(const Build& build) { return cache::kind_of(build.launch) == cache::EntryKind::image; }
+
+std::string subject_of(const Build& build) {
+  return (is_of_image(build) ? "" : "plugins of ") + build.launch.file;
+}
+
 bool has_attempts_left(const Build& build) { return build.attempt + 1 < max_attempts; }
 
 }  // namespace
@@ -117,8 +123,8 @@ bool ImageProvider::is_worth_repeating(const Build& build, const BuildEnd& end) 
 
 void ImageProvider::repeat(Build& build, const BuildEnd& end) {
   const std::string& changed = end.result.changed_input;
-  ++counts_.discarded;
-  log("discarded a build of {}: {}", build.launch.file,
+  if (is_of_image(build)) ++counts_.discarded;
+  log("discarded a build of {}: {}", subject_of(build),
       !changed.empty()                     ? changed + " changed meanwhile"
       : end.kind == BuildEnd::Kind::killed ? "its worker was killed"
                                            : "the cache changed meanwhile");
@@ -150,7 +156,7 @@ void ImageProvider::publish(Build& build, TaskResult& result) {
   if (loaded->changed_input.empty()) loaded->confirmed = build.started;
   if (is_upgrade)
     loaded->was_launched = predecessor->was_launched;
-  else
+  else if (is_of_image(build))
     ++counts_.completed;
   if (depends_on_folder_.size() >= max_remembered) depends_on_folder_.clear();
   if (loaded->entry.depends_on_working_folder) depends_on_folder_.insert(key_for(build.launch));
@@ -158,10 +164,11 @@ void ImageProvider::publish(Build& build, TaskResult& result) {
   if (loaded->entry.refusal)
     log("refused {}: {}", build.launch.file, loaded->entry.refusal->message);
   else
-    log("{} {} in {:.2f} s{}", is_upgrade ? "upgraded" : "built", build.launch.file,
+    log("{} {} in {:.2f} s{}", is_upgrade ? "upgraded" : "built", subject_of(build),
         loaded->entry.build_seconds, loaded->entry.is_quick ? " (a quick image)" : "");
   build.trim_lock.reset();
   try {
+    on_published(loaded->entry);
     cache_manager_.enforce_budgets();
   } catch (const Error& error) {
     cache_manager_.recover(error);  // the image is stored, so this is no reason to build it again
@@ -197,8 +204,8 @@ void ImageProvider::open_regions(Build& build, const LoadedEntryPtr& loaded,
 
 void ImageProvider::report_failure(Build& build, const BuildEnd& end) {
   const cache::Entry& entry = end.result.entry;
-  ++counts_.failed;
-  log("cannot build {}: {}", build.launch.file, entry.refusal->message);
+  if (is_of_image(build)) ++counts_.failed;
+  log("cannot build {}: {}", subject_of(build), entry.refusal->message);
   if (recent_failures_.size() >= max_remembered / 16) recent_failures_.clear();
   RecentFailure& failure = recent_failures_[key_for(build.launch)];
   failure = {*entry.refusal, entry.dependencies,

@@ -6,7 +6,10 @@
 #include <algorithm>
 #include <cstring>
 
+#include "base/text.h"
 #include "proto/manifest.h"
+#include "proto/plugin_requests.h"
+#include "proto/pseudo_variables.h"
 #include "server/daemon/daemon.h"
 #include "server/daemon/inherited_limits.h"
 
@@ -16,12 +19,9 @@ namespace {
 constexpr size_t max_message_size = 16384;
 constexpr size_t max_files_remembered = 4096;
 
-LaunchSettings parse_settings(const launch::Request& request, std::string_view strings) {
-  const auto next = [&] {
-    const size_t end = strings.find('\0');
-    if (end == std::string_view::npos) fail("the request is cut short");
-    return std::string(std::exchange(strings, strings.substr(end + 1)).substr(0, end));
-  };
+// Leaves in `strings` what follows the settings.
+LaunchSettings parse_settings(const launch::Request& request, std::string_view& strings) {
+  const auto next = [&] { return take_string(strings); };
   LaunchSettings launch{next(), next(), {}, request.stack_limit};
   for (uint32_t i = 0; i < request.variable_count; ++i) launch.variables.push_back(next());
   validate(launch);
@@ -117,13 +117,15 @@ class LaunchConnection : public Connection {
       : Connection(daemon.loop, std::move(socket)), daemon_(daemon) {}
 
   void read() override {
-    std::array<char, launch::max_request_size> buffer;
+    static std::array<char, launch::max_request_size + launch::max_plugin_request_size + 64> buffer;
     const ssize_t size = ::recv(watch_.fd(), buffer.data(), buffer.size(), MSG_TRUNC);
     if (size < 0 && errno == EAGAIN) return read_when_ready();
     if (size <= 0) return close();
-    if (static_cast<size_t>(size) > buffer.size())
-      return dismiss(Reason::busy,
-                     fmt::format("a request may have at most {} bytes", buffer.size()));
+    const bool is_about_plugins = static_cast<size_t>(size) > sizeof(launch::Request) &&
+                           load<launch::Request>(bytes_of({buffer.data(), buffer.size()})).verb > launch::Verb::fell_back;
+    if (const size_t limit = is_about_plugins ? buffer.size() : launch::max_request_size;
+        static_cast<size_t>(size) > limit)
+      return dismiss(Reason::busy, fmt::format("a request may have at most {} bytes", limit));
     try {
       handle({buffer.data(), static_cast<size_t>(size)});
     } catch (const Error& error) {
@@ -150,7 +152,7 @@ class LaunchConnection : public Connection {
       return daemon_.leave(Daemon::Departure::replaceable,
                            "a loader of another version has called");
     const auto request = load<launch::Request>(bytes_of(message));
-    LaunchSettings settings = parse_settings(request, message.substr(sizeof request));
+    LaunchSettings settings = parse_settings(request, message = message.substr(sizeof request));
     const std::vector<std::string> patterns = take_except_patterns(settings);
     if (request.verb == launch::Verb::fell_back) {
       if (static_cast<size_t>(request.reason) >= reason_names.size()) fail("unknown reason");
@@ -158,10 +160,49 @@ class LaunchConnection : public Connection {
       record_fallback(daemon_.launches, settings.file, request.reason);
       return close();
     }
-    if (request.verb != launch::Verb::launch) fail("unknown verb");
+    if (request.verb > launch::Verb::view_plugin) fail("unknown verb");
     if (busy()) fail("the last request has not been answered yet");
+    if (request.verb != launch::Verb::launch) return serve_plugins(request, std::move(settings), message);
     const std::string pattern = excepting_pattern(request, settings.file, patterns);
     start_launch(request, std::move(settings), pattern);
+  }
+
+  // proto/plugin_requests.h. `rest` starts with the PluginRequest.
+  void serve_plugins(const launch::Request& request, LaunchSettings settings, std::string_view rest) {
+    const auto asked = load<launch::PluginRequest>(bytes_of(rest));
+    rest.remove_prefix(sizeof asked);
+    const PluginHost host{settings.file, {asked.key, sizeof asked.key}};
+    if (host.key.find_first_not_of("0123456789abcdef") != std::string::npos) fail("bad key");
+    if (request.root != daemon_.root)
+      return dismiss(Reason::other_root, "the daemon runs in another mount namespace or root folder");
+    if (request.verb == launch::Verb::report_plugins) {
+      daemon_.plugin_learner.learn(host, asked.file, rest);
+      return close();
+    }
+    set_busy(true);
+    const auto self = std::static_pointer_cast<LaunchConnection>(shared_from_this());
+    if (request.verb == launch::Verb::find_plugins)
+      return daemon_.plugin_sets.find(host, asked.file, (request.flags & launch::wait) != 0,
+                                      [self](const std::string& found) { self->send_last(found); });
+    settings.variables.push_back(fmt::format("{}={}:{}:{}", launch::plugin_view_variable, host.key,
+                                             asked.file, take_string(rest)));
+    query_ = std::make_shared<ImageQuery>(ImageQuery{.launch = std::move(settings), .waits = true});
+    query_->on_answer = [this](const ImageQuery&, const Answer& answer) {
+      const auto kept = shared_from_this();
+      if (answer.outcome != launch::Outcome::image) return dismiss(answer.refusal.reason, answer.refusal.message);
+      answer.loaded->entry.used_ns = wall_clock_ns();
+      answer.loaded->use_unsaved = true;
+      send_last(answer.loaded->entry.manifest.substr(sizeof(launch::Manifest)));
+    };
+    daemon_.provider.resolve(ImageQueryPtr(query_));
+  }
+
+  void send_last(const std::string& body) {
+    if (closed()) return;
+    const launch::Reply header{launch::magic, launch::version, launch::Outcome::image};
+    const std::string reply = std::string(record_text(header)) + body;
+    ::send(watch_.fd(), reply.data(), reply.size(), MSG_NOSIGNAL);
+    close();
   }
 
   // The configuration must not let a program dodge a blueprint that changes its behaviour.

@@ -16,6 +16,8 @@ sources = files(
   'launch_service.cc',
   'log.cc',
   'memory_cache.cc',
+  'plugin_learner.cc',
+  'plugin_sets.cc',
   'slid_copy.cc',
   'startup.cc',
   'totals.cc',

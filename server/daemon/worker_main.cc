@@ -52,6 +52,7 @@ void take_image(BuiltImage& image, const std::string& work_folder, cache::Entry&
   entry.has_fixed_addresses = image.has_fixed_addresses;
   entry.copy_plan = std::move(image.copy_plan);
   entry.is_quick = image.is_quick;
+  entry.plugin_key = std::move(image.plugin_key);
   for (const BuiltRegion& region : image.regions) {
     const std::string path = path_from(work_folder, region.digest);
     if (::rename(region.path.c_str(), path.c_str()) != 0 || ::chmod(path.c_str(), 0400) != 0)
@@ -108,11 +109,13 @@ void build(const records::BuildTask& task, cache::Entry& entry, records::WorkerE
   const auto is_file = [&](const Input& input) {
     return input.kind == file.kind && input.path == file.path;
   };
-  if (std::none_of(result.inputs.begin(), result.inputs.end(), is_file))
+  // A set of plugins holds for any version of the blueprint that gives the same image.
+  const bool is_set = entry.kind() == cache::EntryKind::plugin_set;
+  if (!is_set && std::none_of(result.inputs.begin(), result.inputs.end(), is_file))
     result.inputs.push_back(file);
   take_own_files(result.inputs, task.work_folder());
   entry.derived_files = take_own_files(result.inputs, task.state_folder());
-  const cache::Hashing hashing = result.image && result.image->is_quick
+  const cache::Hashing hashing = is_set || (result.image && result.image->is_quick)
                                      ? cache::Hashing::small_or_unsettled_inputs
                                      : cache::Hashing::all_inputs;
   cache::RecordedInputs recorded =

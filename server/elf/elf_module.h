@@ -115,6 +115,7 @@ class ElfModule {
 
   // Indexed as relocations index them: entry 0 is the null symbol.
   const std::vector<DynamicSymbol>& symbols() const;
+  uint32_t count_symbols() const;  // without reading them
   SymbolSelection imports() const;      // the named symbols that it leaves undefined, weak or not
   SymbolSelection definitions() const;  // the symbols that it defines
   const std::vector<SymbolVersion>& versions() const;
@@ -146,7 +147,6 @@ class ElfModule {
   Bytes bytes_across_segments(uint64_t address) const;
   void read_dynamic_section();
   std::span<const Elf64_Rela> relocation_table(int64_t address_tag, int64_t size_tag) const;
-  uint32_t count_symbols() const;
 
   // The addresses of the tables that each lookup needs; 0 where one is absent.
   struct Tables {

@@ -21,14 +21,15 @@ bool can_define(const DynamicSymbol& symbol, SymbolUse use) {
          symbol.type == STT_COMMON || symbol.type == STT_TLS || symbol.type == STT_GNU_IFUNC;
 }
 
+}  // namespace
+
 bool searches_itself_first(const ElfModule& module) {
   return module.dynamic_value(DT_SYMBOLIC) ||
          (module.dynamic_value(DT_FLAGS).value_or(0) & DF_SYMBOLIC) != 0;
 }
 
-}  // namespace
-
-LookupScope::LookupScope(std::vector<const ElfModule*> modules) : modules_(std::move(modules)) {
+LookupScope::LookupScope(std::vector<const ElfModule*> modules, OwnScopes own_scopes)
+    : modules_(std::move(modules)), own_scopes_(own_scopes) {
   for (const ElfModule* module : modules_) filters_.push_back(module->symbol_filter());
 }
 
@@ -57,7 +58,7 @@ std::optional<FoundDefinition> LookupScope::search(size_t from, const DynamicSym
       std::ranges::any_of(modules_[from]->versions(), [&](const SymbolVersion& version) {
         return version.index == reference.version_index && version.hidden;
       });
-  if (from != 0 && searches_itself_first(*modules_[from]))
+  if (from != 0 && own_scopes_ == OwnScopes::searched && searches_itself_first(*modules_[from]))
     if (auto own = find_in(from, reference, exact_version, use)) return own;
   const uint32_t hash = gnu_hash(reference.name);
   for (size_t module = use == SymbolUse::copy ? 1 : 0; module < modules_.size(); ++module)

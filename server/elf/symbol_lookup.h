@@ -57,10 +57,14 @@ enum class SymbolUse {
   copy,     // the original that the executable's own definition is a copy of
 };
 
+// By DT_SYMBOLIC, which RTLD_DEEPBIND overrides.
+bool searches_itself_first(const ElfModule& module);
+enum class OwnScopes { searched, ignored };
+
 class LookupScope {
  public:
   // The executable, then the libraries in search order. They must outlive the scope.
-  explicit LookupScope(std::vector<const ElfModule*> modules);
+  explicit LookupScope(std::vector<const ElfModule*> modules, OwnScopes own_scopes = OwnScopes::searched);
 
   // What `reference`, a symbol of module `from`, binds to; nothing if it is undefined.
   std::optional<FoundDefinition> look_up(size_t from, const DynamicSymbol& reference,
@@ -75,6 +79,7 @@ class LookupScope {
                                         SymbolUse use) const;
 
   std::vector<const ElfModule*> modules_;
+  OwnScopes own_scopes_;
   std::vector<SymbolFilter> filters_;  // of each
 };
 

@@ -1,6 +1,8 @@
 // Hands the operators that make files to their own code, and adds what every library needs.
 #include "server/emit/evaluator.h"
 
+#include <algorithm>
+
 #include "server/eval/arguments.h"
 
 namespace omos::modules {
@@ -20,11 +22,24 @@ bool lacks_unwinder(const Module& module) {
   return is_wanted;
 }
 
+Module name_plugins(const Node& node, Evaluator& evaluator) {
+  for (const Node* file : items_of(*node.operands[0])) {
+    const FileStamp& stamp = evaluator.evaluation().inputs->note(InputKind::presence, file->path).stamp;
+    if (!S_ISREG(stamp.mode) || ElfModule::probe(file->path).kind != ElfKind::module)
+      fail_at(file->where, file->path + " is not a shared library",
+              "name the files that the program gives to dlopen");
+    if (std::ranges::count(evaluator.named_plugins, file->path) == 0)
+      evaluator.named_plugins.push_back(file->path);
+  }
+  return evaluator.evaluate(*node.operands[1]);
+}
+
 }  // namespace
 
 Module Evaluator::apply(const Node& node) {
   if (node.op == Op::multiplex) return multiplex(node, *this);
   if (node.op == Op::pass) return plugin_pass(node, *this);
+  if (node.op == Op::plugins) return name_plugins(node, *this);
   const bool is_lazy = node.op == Op::specialize && node.text_at(0) == "lib-dynamic";
   if (!is_lazy && (node.op == Op::blueprint || !is_constrained_library(node)))
     return NodeEvaluator::apply(node);

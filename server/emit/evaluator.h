@@ -22,6 +22,7 @@ class Evaluator : public NodeEvaluator {
   void add_library_runtime(Module& module, const Node& origin);
 
   LibraryRecords libraries;
+  std::vector<std::string> named_plugins;
   std::vector<PassUse> plugin_passes;
 
  protected:

@@ -60,6 +60,7 @@ Program modules::program_of(Module module, const Node& graph, Evaluator& evaluat
     if (stock != nullptr) name_after(*stock, *evaluation.inputs, program);
   }
   program.changes_behaviour |= evaluator.verified_a_file() || !program.plugin_passes.empty();
+  program.named_plugins = evaluator.named_plugins;
   program.warnings = evaluator.warnings();
   return program;
 }

@@ -43,6 +43,7 @@ struct Program {
   // Sums up the expanded blueprint and the objects in it. A plugin's view fits the image only if
   // the blueprint still gives this.
   std::string graph_digest;
+  std::vector<std::string> named_plugins;  // by (plugins ...); absolute
   std::vector<std::string> warnings;
 };
 

@@ -49,6 +49,10 @@ std::span<uint8_t> Image::bytes(Address address, uint64_t size) const {
   fail("{} bytes at {:#x} lie outside the image", size, address.value);
 }
 
+void Image::write(Address address, std::string_view data) {
+  std::memcpy(bytes(address, data.size()).data(), data.data(), data.size());
+}
+
 void Image::set_word(Address address, uint64_t value) {
   std::memcpy(bytes(address, sizeof value).data(), &value, sizeof value);
   pointers.unmark({address, address + sizeof value});

@@ -46,6 +46,7 @@ struct ImageModule {
   // Its code is a region that other images share if their passes write the same bytes.
   bool shares_code = false;
   PassSet passes;
+  std::vector<Range> direct_calls;  // the instructions that were rewritten, by address
   std::map<std::string, uint64_t> counts;       // what the passes did, for omosctl show
   std::map<std::string, std::string> left_out;  // pass -> why it left this module alone
   std::string why_mapped_from_file;             // empty if its pages come from regions
@@ -78,6 +79,9 @@ class Image {
   std::string why_kernel_executes;  // empty unless launch::needs_kernel_exec
   Address page_of_executable;       // maps its file, so that the kernel tells its name; or zero
   Address runtime_state;            // for Manifest::runtime_state
+  Range dlopen_hooks;  // their pages, if the patch area had no room for them
+  bool opens_plugins = false;  // as launch::opens_plugins
+  std::string plugin_key;  // names its records::PluginHost; empty if no plugin is prelinked
   Range vdso;                       // where it was during capture; elsewhere in each process
   std::string derived_folder;       // for analyses that are cached by content
   // Calls an IFUNC resolver in the captured process. The result may lie in `vdso`.
@@ -92,6 +96,7 @@ class Image {
   // Throws unless all of it lies in one range that was added.
   std::span<uint8_t> bytes(Address address, uint64_t size) const;
   uint64_t word(Address address) const { return load<uint64_t>(bytes(address, 8)); }
+  void write(Address address, std::string_view data);
   void set_word(Address address, uint64_t value);  // a value in `slid` makes it a pointer
   std::vector<Range> memory_ranges() const;        // those that were added, by address
   // The end of the last of these pages that holds anything but zeros; their start if none does.
@@ -103,6 +108,7 @@ class Image {
   void set_patch_area(Range code, Range data);
   Address allocate_code(uint64_t size);
   Address allocate_data(uint64_t size);
+  uint64_t code_room() const { return free_code_.size(); }
   Address lowest_code() const { return free_code_.end; }
 
  private:

@@ -122,6 +122,10 @@ bool may_advise_on_memory(const ElfModule& module) {
   return imports_any(module, {"madvise", "posix_madvise", "process_madvise", "syscall"});
 }
 
+bool may_open_libraries(const ElfModule& module) {
+  return imports_any(module, {"dlopen", "dlmopen"});
+}
+
 bool may_raise_limits(const ElfModule& module) {
   return imports_any(module, {"setrlimit", "setrlimit64", "prlimit", "prlimit64"});
 }

@@ -24,6 +24,7 @@ bool may_lock_memory(const ElfModule& module);
 
 // Whether it may give advice that only anonymous memory takes, such as MADV_WIPEONFORK.
 bool may_advise_on_memory(const ElfModule& module);
+bool may_open_libraries(const ElfModule& module);
 // Whether it may raise RLIMIT_CORE.
 bool may_raise_limits(const ElfModule& module);
 

@@ -1,8 +1,16 @@
 pass_uses = [headers['server/passes'], server_capture, server_emit]
 
+# For code that a pass copies into images: how it is linked, and made an array of bytes.
+hook_program = bare_program + {
+  'link_args': bare_program['link_args'] + ['-s'],
+  'install': false,
+  'dependencies': [bare_headers, arch_headers, headers['server/passes']],
+}
+embed = files('embed.py')
+
 # The passes that have a folder, whose meson.build defines pass_FOLDER.
 pass_libraries = []
-foreach pass : ['identity', 'bind', 'direct_calls', 'split', 'preinit', 'plugins']
+foreach pass : ['identity', 'bind', 'direct_calls', 'split', 'preinit', 'plugins', 'dlopen']
   subdir(pass)
   pass_libraries += get_variable('pass_' + pass)
 endforeach

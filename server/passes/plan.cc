@@ -28,7 +28,7 @@ Plan::Plan(const Program& program, const LoadedFiles& files) : files(files) {
   const auto add = [&](const ModuleFile* file) {
     modules.push_back({file, passes_for(program, file->real_path)});
   };
-  add(files.executable);
+  if (files.executable != nullptr) add(files.executable);  // a set of plugins has none
   if (files.interpreter != nullptr) add(files.interpreter);
   for (const ModuleFile* library : files.libraries) add(library);
 }

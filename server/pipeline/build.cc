@@ -5,6 +5,7 @@
 
 #include <algorithm>
 
+#include "proto/pseudo_variables.h"
 #include "server/eval/context.h"
 #include "server/passes/pass_table.h"
 #include "server/passes/split/split.h"
@@ -15,6 +16,7 @@
 #include "server/pipeline/original_executable.h"
 #include "server/pipeline/other_results.h"
 #include "server/pipeline/placement.h"
+#include "server/pipeline/plugin_set.h"
 #include "server/pipeline/quick_image.h"
 #include "server/pipeline/regions.h"
 #include "server/pipeline/report.h"
@@ -78,7 +80,8 @@ class ProgramBuild {
     const Image& image = capture.image;
     const Sliding sliding(image, layout);
     BuiltImage built{.is_quick = quick_.has_value(),
-                     .has_fixed_addresses = keeps_fixed_addresses(program_)};
+                     .has_fixed_addresses = keeps_fixed_addresses(program_),
+                     .plugin_key = image.plugin_key};
     built.regions = write_regions(image, layout, sliding.pointer_table(), request_.output_folder);
     built.identities = number_mapped_files(plan, built.regions.size(), layout);
     const auto manifest_for = [&](Layout& arranged) {
@@ -225,7 +228,10 @@ BuildResult build_image(const BuildRequest& request) {
     request.progress("evaluating");
     make_folders(derived_folder);
     const Evaluation evaluation{request.working_folder, request.variables, derived_folder, &inputs};
-    if (asks_for_loadable(evaluation)) {
+    if (const std::string set = evaluation.variable(launch::plugin_set_variable); !set.empty()) {
+      files.emplace(std::map<std::string, std::string>(), request.working_folder, inputs);
+      result.image = build_plugin_set(set, request, *files, inputs);
+    } else if (asks_for_loadable(evaluation)) {
       const Loadable loadable = evaluate_loadable(request.file, evaluation);
       result.warnings = loadable.warnings;
       result.image = loadable_image(loadable, request.output_folder);

@@ -30,6 +30,7 @@ std::string encode_manifest(const Program& program, const Capture& capture, cons
     if (may_lock_memory(*module.elf)) flags |= launch::may_lock_memory;
   }
   if (!capture.image.why_kernel_executes.empty()) flags |= launch::needs_kernel_exec;
+  if (capture.image.opens_plugins) flags |= launch::opens_plugins;
   flags |= uint32_t{capture.floating_point_flags} << launch::floating_point_shift;
   const Range file_headers = original_program_headers(capture);
   std::string manifest(record_text(launch::Manifest{

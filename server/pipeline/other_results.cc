@@ -1,4 +1,4 @@
-// Both have a manifest without mappings, so that the cache keeps them as it does any image.
+// Each has a manifest without mappings, so that the cache keeps them as it does any image.
 #include "server/pipeline/other_results.h"
 
 #include "base/digest.h"
@@ -20,6 +20,10 @@ BuiltImage without_mappings(uint32_t flags, std::string name) {
 
 BuiltImage program_list_image(const std::vector<std::string>& names) {
   return without_mappings(launch::program_list, join(names, " "));
+}
+
+BuiltImage plugin_result(std::string_view answer) {
+  return {.manifest = std::string(record_text(launch::Manifest{})) + std::string(answer)};
 }
 
 BuiltImage loadable_image(const Loadable& loadable, const std::string& output_folder) {

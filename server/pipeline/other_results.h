@@ -11,4 +11,7 @@ BuiltImage program_list_image(const std::vector<std::string>& names);
 // For libomos: each file is a region.
 BuiltImage loadable_image(const Loadable& loadable, const std::string& output_folder);
 
+// For a set of plugins, or a plugin's view: `answer` follows an empty launch::Manifest.
+BuiltImage plugin_result(std::string_view answer);
+
 }  // namespace omos

@@ -126,6 +126,10 @@ class RegionWriter {
 
 }  // namespace
 
+BuiltRegion write_plain_region(std::string_view bytes, const std::string& path) {
+  return {path, save({{0, bytes}}, path)};
+}
+
 std::vector<BuiltRegion> write_regions(const Image& image, Layout& layout,
                                        std::string_view pointer_table, const std::string& folder) {
   RegionWriter writer(image, folder);

@@ -14,4 +14,6 @@ namespace omos {
 std::vector<BuiltRegion> write_regions(const Image& image, Layout& layout,
                                        std::string_view pointer_table, const std::string& folder);
 
+BuiltRegion write_plain_region(std::string_view bytes, const std::string& path);
+
 }  // namespace omos

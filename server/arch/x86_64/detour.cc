@@ -1,4 +1,4 @@
-// Moves a function's first instructions into a stub, to make room for a jump.
+// Moves some of a function's instructions into a stub, to make room for a jump.
 #include "server/arch/detour.h"
 
 #include <optional>
@@ -11,6 +11,7 @@ namespace {
 using namespace std::string_view_literals;
 
 constexpr uint64_t jump_size = 5;
+constexpr std::string_view system_call = "\x0f\x05";
 
 // Machine code that is being written for a known address.
 struct Code {
@@ -26,6 +27,11 @@ struct Code {
   void add_branch(std::string_view opcode, Address target) {
     bytes += opcode;
     add_displacement(target);
+  }
+  void add_hook_call(Address hook, uint32_t signature) {
+    bytes += '\x68';  // push $signature
+    bytes += record_text(signature);
+    add_branch("\xe8", hook);
   }
 };
 
@@ -71,27 +77,15 @@ void move_instruction(Bytes instruction, Address address, uint8_t rip_offset, Co
   }
 }
 
-}  // namespace
-
-const uint64_t detour_stub_size = 64;
-
-Detour plan_detour(Bytes code, Address function, Address stub_address, Address hook,
-                   uint32_t signature, Decoder& decoder) {
-  Code stub{stub_address};
-  stub.bytes += '\x68';  // push $signature
-  stub.bytes += record_text(signature);
-  stub.add_branch("\xe8", hook);           // call hook
-  stub.bytes += "\x48\x8d\x64\x24\x08"sv;  // lea 8(%rsp), %rsp, which keeps ZF
-  stub.bytes += "\x74\x01\xc3"sv;          // jz over the ret
-
-  const Address site = function + past_endbr64(code);
+// Ends `stub` with the instructions at `site`, and a jump to those behind them.
+Detour divert(Bytes code, Address function, Address site, Code stub, Decoder& decoder) {
   Address resume = site;
-  for (uint64_t offset = site - function; offset < code.size();) {
+  for (uint64_t offset = 0; offset < code.size();) {
     const Instruction decoded = decoder.decode(code.subspan(offset));
     if (decoded.size == 0) fail("its code cannot be decoded");
     const Bytes instruction = code.subspan(offset, decoded.size);
     const Address address = function + offset;
-    if (address < site + jump_size) {
+    if (site <= address && address < site + jump_size) {
       move_instruction(instruction, address, decoded.operand_field, stub);
       resume = address + decoded.size;
     }
@@ -105,9 +99,73 @@ Detour plan_detour(Bytes code, Address function, Address stub_address, Address h
   if (stub.bytes.size() > detour_stub_size) fail("its first instructions are too long");
 
   Code patch{site};
-  patch.add_branch("\xe9", stub_address);
+  patch.add_branch("\xe9", stub.start);
   patch.bytes.resize(resume - site, '\x90');  // nop, so that the function still disassembles
   return {site, patch.bytes, stub.bytes};
+}
+
+// Whether a displacement to `target` follows `opcode`, after `gap` more bytes.
+bool may_reach(Bytes code, Address start, Address target, char opcode, size_t gap) {
+  const std::string_view text = text_of(code);
+  for (size_t at = 0; (at = text.find(opcode, at)) < text.size(); ++at)
+    if (const size_t end = at + 1 + gap + 4;
+        end <= text.size() && start + end + load<int32_t>(code, end - 4) == target)
+      return true;
+  return false;
+}
+
+}  // namespace
+
+const uint64_t detour_stub_size = 64;
+
+Detour plan_detour(Bytes code, Address function, Address stub_address, Address hook,
+                   uint32_t signature, Decoder& decoder) {
+  Code stub{stub_address};
+  stub.add_hook_call(hook, signature);
+  stub.bytes += "\x48\x8d\x64\x24\x08"sv;  // lea 8(%rsp), %rsp, which keeps ZF
+  stub.bytes += "\x74\x01\xc3"sv;          // jz over the ret
+  return divert(code, function, function + past_endbr64(code), std::move(stub), decoder);
+}
+
+Detour plan_system_call_detour(Bytes code, Address function, Address site, Address stub_address,
+                               Address hook, uint32_t signature, Decoder& decoder) {
+  Code stub{stub_address};
+  stub.bytes += "\x48\x8d\x64\x24\x80"sv;  // lea -128(%rsp), %rsp, past the red zone
+  stub.bytes += "\x4c\x89\xd1"sv;          // mov %r10, %rcx, which the call destroys anyway
+  stub.add_hook_call(hook, signature);
+  stub.bytes += "\x48\x8d\xa4\x24\x88\0\0\0"sv;  // lea 136(%rsp), %rsp
+  stub.bytes += "\x75\x02"sv;                    // jnz over the call
+  return divert(code, function, site, std::move(stub), decoder);
+}
+
+std::string hook_then_jump(Address stub_address, Address hook, uint32_t signature, Address next) {
+  Code stub{stub_address};
+  stub.add_hook_call(hook, signature);
+  stub.bytes += "\x48\x8d\x64\x24\x08"sv;  // lea 8(%rsp), %rsp
+  stub.add_branch("\xe9", next);
+  return stub.bytes;
+}
+
+std::vector<SystemCallInstruction> system_calls_in(Bytes code, Decoder& decoder) {
+  std::vector<SystemCallInstruction> calls;
+  if (text_of(code).find(system_call) == std::string_view::npos) return calls;
+  std::optional<uint32_t> number;
+  for (uint64_t offset = 0, size = 1; offset < code.size() && size != 0; offset += size) {
+    size = decoder.decode(code.subspan(offset)).size;
+    if (size == 5 && code[offset] == 0xb8) number = load<uint32_t>(code, offset + 1);  // mov to %eax
+    if (text_of(code.subspan(offset, size)) != system_call) continue;
+    if (number) calls.push_back({offset, *number});
+    number.reset();
+  }
+  return calls;
+}
+
+bool may_call(Bytes code, Address start, Address function) {
+  return may_reach(code, start, function, '\xe8', 0);
+}
+
+bool may_take_address(Bytes code, Address start, Address target) {
+  return may_reach(code, start, target, '\x8d', 1);  // lea, and its ModRM byte
 }
 
 }  // namespace omos::arch

@@ -95,6 +95,7 @@ class ControlConnection : public Connection {
       case control::COMMAND_VERIFY:
         return verify(daemon_, responder());
       case control::COMMAND_FINISH_BUILDS:
+        daemon_.plugin_learner.order_now();
         daemon_.provider.builds().wind_down();
         [[fallthrough]];
       case control::COMMAND_STATUS:
@@ -147,14 +148,19 @@ class ControlConnection : public Connection {
                                                 .needs_full_image = !request.takes_quick_image()});
     query->on_progress = [this](const std::string& stage) { send_progress(stage); };
     query->on_answer = [this, show](const ImageQuery& answered, Answer answer) {
-      const auto self = shared_from_this();
       add_hint(answer.refusal);
-      respond([&](control::ControlReply& reply) {
-        if (show)
-          *reply.mutable_description() = describe_image(daemon_, answer);
-        else
-          *reply.mutable_build() = report_build(daemon_, answered, answer);
-      });
+      const Action report = [this, self = shared_from_this(), show, answered, answer] {
+        if (closed()) return;
+        respond([&](control::ControlReply& reply) {
+          if (show)
+            *reply.mutable_description() = describe_image(daemon_, answer);
+          else
+            *reply.mutable_build() = report_build(daemon_, answered, answer);
+        });
+      };
+      const PluginHost host{answered.launch.file, answer.loaded ? answer.loaded->entry.plugin_key : ""};
+      if (host.key.empty() || !daemon_.plugin_sets.names_plugins(host)) return report();
+      daemon_.plugin_sets.build_named(host, report);
     };
     daemon_.provider.resolve(query);
   }

@@ -79,6 +79,13 @@ control::ReportedLaunch describe(const LastLaunch& last) {
   return object;
 }
 
+template <typename Message>
+void add_plugins(Message& message, Daemon& daemon, const cache::Entry& image) {
+  if (image.plugin_key.empty()) return;
+  for (control::ReportedPlugin& plugin : daemon.plugin_learner.describe({image.launch.file, image.plugin_key}))
+    *message.add_plugins() = std::move(plugin);
+}
+
 control::LaunchExplanation explanation(Daemon& daemon, const LaunchSettings& launch,
                                        const LoadedEntry* loaded,
                                        const std::string& changed_input) {
@@ -90,8 +97,9 @@ control::LaunchExplanation explanation(Daemon& daemon, const LaunchSettings& lau
   reply.set_rebuilt_for(loaded ? loaded->entry.rebuilt_for : "");
   const std::vector<cache::EntryHeading> headings = daemon.cache_manager.store().index().headings();
   reply.set_variants(std::ranges::count_if(headings, [&](const cache::EntryHeading& heading) {
-    return !heading.foreign && heading.file == launch.file;
+    return !heading.foreign && heading.file == launch.file && heading.kind <= cache::EntryKind::refusal;
   }));
+  if (loaded != nullptr) add_plugins(reply, daemon, loaded->entry);
 
   const cache::RecordedRefusal* refusal = daemon.provider.recent_failure(launch);
   if (loaded != nullptr && changed_input.empty()) {
@@ -119,6 +127,8 @@ void set_counts(Message& message, cache::Counters counters) {
   message.set_builds(counters["builds"]);
   message.set_failed_builds(counters["failed_builds"]);
   message.set_discarded_builds(counters["discarded_builds"]);
+  message.set_plugin_hits(counters["plugin_hits"]);
+  message.set_plugin_misses(counters["plugin_misses"]);
   message.set_evictions(counters["evictions"]);
   for (const std::string& name : std::set<std::string>(reason_names.begin(), reason_names.end())) {
     if (counters[name] == 0) continue;
@@ -155,7 +165,7 @@ control::DaemonStatus report_status(Daemon& daemon) {
   reply.set_connections(daemon.launch_listener.connections() +
                         daemon.control_listener.connections());
   reply.set_builds_running(daemon.provider.builds().running());
-  reply.set_builds_queued(daemon.provider.builds().queued());
+  reply.set_builds_queued(daemon.provider.builds().queued() + (daemon.plugin_learner.is_busy() ? 1 : 0));
   reply.set_huge_pages(huge_pages_of(daemon.provider.huge_page_source()));
   return reply;
 }
@@ -170,6 +180,8 @@ control::DaemonStats report_stats(Daemon& daemon) {
   const cache::IndexTotals totals = store ? store->index().totals() : cache::IndexTotals();
   reply.set_images(totals.images);
   reply.set_refusals(totals.refusals);
+  reply.set_plugin_sets(totals.plugin_sets);
+  reply.set_plugins(totals.plugin_sets != 0 ? daemon.plugin_sets.count_plugins() : 0);
   reply.set_disk_bytes(store ? store->bytes() : 0);
   reply.set_disk_budget(daemon.config.disk_budget);
   daemon.copies.trim();
@@ -186,8 +198,9 @@ control::ImageList list_entries(Daemon& daemon) {
   const std::vector<cache::EntryHeading> headings = index.headings();
   control::ImageList reply;
   for (auto heading = headings.rbegin(); heading != headings.rend(); ++heading)
-    if (const std::optional<cache::Entry> entry = index.entry(heading->id))
-      *reply.add_images() = summarize(*entry, pins);
+    if (const std::optional<cache::Entry> entry = index.entry(heading->id);
+        entry && heading->kind != cache::EntryKind::plugin_view)
+      *(heading->kind == cache::EntryKind::plugin_set ? reply.add_plugin_sets() : reply.add_images()) = summarize(*entry, pins);
   for (const Conflict& conflict :
        recorded_conflicts(daemon.cache_manager.store().state_folder() + "/placement")) {
     control::AddressConflict& row = *reply.add_conflicts();
@@ -247,6 +260,7 @@ control::ImageDescription describe_image(Daemon& daemon, const Answer& answer) {
   uint64_t huge_bytes = 0;
   for (const RegionPtr& region : answer.loaded->regions) huge_bytes += region->huge_bytes;
   details.set_huge_page_bytes(huge_bytes);
+  add_plugins(reply, daemon, entry);
   return reply;
 }
 

@@ -19,21 +19,6 @@ namespace {
 
 using arch::RelocationKind;
 
-SymbolUse use_of(RelocationKind kind) {
-  switch (kind) {
-    case RelocationKind::copy:
-      return SymbolUse::copy;
-    case RelocationKind::plt_slot:
-    case RelocationKind::tls_module:
-    case RelocationKind::tls_block_offset:
-    case RelocationKind::tls_thread_offset:
-    case RelocationKind::tls_descriptor:
-      return SymbolUse::itself;
-    default:
-      return SymbolUse::address;
-  }
-}
-
 bool is_symbolic(RelocationKind kind) {
   return kind != RelocationKind::none && kind != RelocationKind::relative &&
          kind != RelocationKind::ifunc;
@@ -140,6 +125,21 @@ class Binder {
 };
 
 }  // namespace
+
+SymbolUse use_of(RelocationKind kind) {
+  switch (kind) {
+    case RelocationKind::copy:
+      return SymbolUse::copy;
+    case RelocationKind::plt_slot:
+    case RelocationKind::tls_module:
+    case RelocationKind::tls_block_offset:
+    case RelocationKind::tls_thread_offset:
+    case RelocationKind::tls_descriptor:
+      return SymbolUse::itself;
+    default:
+      return SymbolUse::address;
+  }
+}
 
 // For a lazy slot ld.so only adds the base to the address of the stub that the file holds.
 bool is_still_lazy(const Image& image, const ImageModule& module, uint64_t slot) {

@@ -17,14 +17,6 @@ bool is_part_of_glibc(const ElfModule& module) {
   });
 }
 
-// Their resolvers look only at the processor and the vDSO, so it does not matter when they run. Any
-// library may define a GLIBC_ version, as interposers and libxcrypt do.
-bool has_resolvers_of_glibc(const ElfModule& module) {
-  const std::string& name = module.soname();
-  return (name == "libc.so.6" || name == "libm.so.6" || name == "libmvec.so.1") &&
-         is_part_of_glibc(module);
-}
-
 // A module has one value, and no two modules have the same.
 bool agrees_with_earlier(std::map<size_t, uint64_t>& values, size_t module, uint64_t value) {
   if (const auto known = values.find(module); known != values.end()) return known->second == value;
@@ -35,6 +27,13 @@ bool agrees_with_earlier(std::map<size_t, uint64_t>& values, size_t module, uint
 }
 
 }  // namespace
+
+// Any library may define a GLIBC_ version, as interposers and libxcrypt do.
+bool has_resolvers_of_glibc(const ElfModule& module) {
+  const std::string& name = module.soname();
+  return (name == "libc.so.6" || name == "libm.so.6" || name == "libmvec.so.1") &&
+         is_part_of_glibc(module);
+}
 
 std::optional<Address> BindingVerifier::address_of(const FoundDefinition& definition) {
   const ImageModule& module = image_.modules[definition.module];

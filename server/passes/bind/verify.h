@@ -9,6 +9,9 @@
 
 namespace omos {
 
+// Those look only at the processor and the vDSO, so it does not matter when they run.
+bool has_resolvers_of_glibc(const ElfModule& module);
+
 class BindingVerifier {
  public:
   explicit BindingVerifier(const Image& image) : image_(image) {}

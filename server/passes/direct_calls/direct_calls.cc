@@ -2,6 +2,8 @@
 // slot, because the linker could not know where the function would lie. In an image that is known,
 // so this pass rewrites each such branch to go straight to its function. It runs after bind, which
 // fills the slots, and leaves a call alone if its target can differ between processes.
+#include "server/passes/direct_calls/direct_calls.h"
+
 #include <algorithm>
 #include <unordered_map>
 
@@ -73,13 +75,15 @@ class Rewriter {
       if (const auto [known, is_new] = destinations.try_emplace(site.slot); is_new)
         known->second = destination_of(module, site.slot);
     avoid_crowded_offsets(destinations);
-    uint64_t direct = 0;
     for (const CallSite& site : found.sites) {
       auto [function, obstacle] = destinations.at(site.slot);
       if (obstacle == nullptr) obstacle = redirect(module, site, function);
-      ++(obstacle == nullptr ? direct : module.counts[obstacle]);
+      if (const Address start = module.base + site.address; obstacle == nullptr)
+        module.direct_calls.push_back({start, start + site.size});
+      else
+        ++module.counts[obstacle];
     }
-    module.counts["calls_direct"] = direct;
+    module.counts["calls_direct"] = module.direct_calls.size();
     if (found.unproven != 0) module.counts["calls_unproven"] += found.unproven;
   }
 
@@ -169,11 +173,12 @@ void leave_fragile_modules_out(Image& image) {
 
 }  // namespace
 
-void make_calls_direct(const ImageStage& stage) {
-  Image& image = stage.image;
+void make_calls_direct(Image& image) {
   leave_fragile_modules_out(image);
   Rewriter rewriter(image);
   for (const auto& [module, found] : analyse_modules(image)) rewriter.rewrite(*module, found);
 }
+
+void make_calls_direct(const ImageStage& stage) { make_calls_direct(stage.image); }
 
 }  // namespace omos

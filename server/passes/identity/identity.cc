@@ -62,13 +62,9 @@ constexpr Hook hooks[] = {
     {"fexecve", {HookAction::exec_descriptor, no_argument, no_argument, 0}},
 };
 
-void write(Image& image, Address address, std::string_view data) {
-  std::memcpy(image.bytes(address, data.size()).data(), data.data(), data.size());
-}
-
 Address add_code(Image& image, std::string_view code) {
   const Address address = image.allocate_code(code.size());
-  write(image, address, code);
+  image.write(address, code);
   return address;
 }
 
@@ -99,8 +95,8 @@ void hook_functions(Image& image, const ImageModule& libc, Address entry) {
       const arch::Detour detour =
           arch::plan_detour(image.bytes(function, size), function, stub, entry,
                             std::bit_cast<uint32_t>(hook->signature), decoder);
-      write(image, stub, detour.stub);
-      write(image, detour.site, detour.patch);
+      image.write(stub, detour.stub);
+      image.write(detour.site, detour.patch);
     } catch (const Error& error) {
       fail("{}: cannot hook {}: {}", libc.path, hook->function, error.what());
     }
@@ -166,7 +162,7 @@ void serve_identity(const ImageStage& stage) {
   const Address identity = add_code(image, {image.identity.c_str(), image.identity.size() + 1});
   image.runtime_state = image.allocate_data(sizeof(launch::RuntimeState));
   const Address page = image.page_of_executable;
-  write(image, code,
+  image.write(code,
         record_text(runtime::Links{identity - code, image.runtime_state - code, hides_files(image),
                                    page != Address{} ? page - code : 0}));
 }

@@ -1,11 +1,6 @@
-hooks_program = executable(
-  'hooks',
-  [arch_hook_entry, 'hooks.cc'],
-  kwargs: bare_program + {'link_args': bare_program['link_args'] + ['-s'], 'install': false,
-    'dependencies': [bare_headers, arch_headers, headers['server/passes']]},
-)
+hooks_program = executable('hooks', [arch_hook_entry, 'hooks.cc'], kwargs: hook_program)
 hooks_file = custom_target(
-  input: ['embed.py', hooks_program],
+  input: [embed, hooks_program],
   output: 'hooks_file.c',
   command: [find_program('python3'), '@INPUT0@', 'hooks_file', '@INPUT1@'],
   capture: true,

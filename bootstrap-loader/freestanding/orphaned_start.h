@@ -1,7 +1,7 @@
 // Starts the daemon, leaving the caller no child, signal or descriptor.
 #pragma once
 
-#include "bootstrap-loader/time_budget.h"
+#include "bootstrap-loader/freestanding/time_budget.h"
 
 namespace omos::bare {
 

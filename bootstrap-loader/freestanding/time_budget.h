@@ -15,6 +15,14 @@ class TimeBudget {
 
   // Whether the descriptor became readable, or was closed by its peer, in time.
   bool wait_for(long descriptor) { return wait(descriptor, left_ns_); }
+  // A hit's answer comes sooner than a processor that has gone idle wakes up again.
+  bool wait_eagerly_for(long descriptor) {
+    constexpr int eager_looks = 300;  // some tens of microseconds
+    pollfd wanted = {static_cast<int>(descriptor), POLLIN, 0};
+    for (int count = 0; count < eager_looks; ++count)
+      if (sys(SYS_poll, &wanted, 1, 0) > 0) return true;
+    return wait_for(descriptor);
+  }
   bool is_spent() const { return left_ns_ <= 0; }
   // Sleeps for a moment. False if no time is left.
   bool pause() {

@@ -1,7 +1,7 @@
 // The program that the loader goes on to run must find no child and no pending SIGCHLD, and the
 // loader cannot wait long. So it starts the daemon through two helpers. The first exits at once,
 // which makes the second an orphan. The second runs omosd and then exits, which closes a pipe.
-#include "bootstrap-loader/orphaned_start.h"
+#include "bootstrap-loader/freestanding/orphaned_start.h"
 
 #include <sys/prctl.h>
 #include <sys/wait.h>
