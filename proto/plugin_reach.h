@@ -15,6 +15,9 @@ enum class NameUse : uint8_t {
 };
 constexpr unsigned name_use_count = 3;
 
+// The names that operators make for their own use hold this, and no pattern matches them.
+constexpr char private_name_mark[] = ".omos.";
+
 // A deterministic automaton over the bytes of a name and its closing NUL. The table of transitions
 // follows it: a uint16_t for each state and class of bytes.
 struct NameAutomaton {
@@ -44,6 +47,15 @@ inline bool accepts(const NameAutomaton& automaton, const char* name) {
   return state == NameAutomaton::accepted;
 }
 
+inline bool has_private_mark(const char* name) {
+  for (; *name != '\0'; name++) {
+    unsigned same = 0;
+    while (private_name_mark[same] != '\0' && name[same] == private_name_mark[same]) same++;
+    if (private_name_mark[same] == '\0') return true;
+  }
+  return false;
+}
+
 // FNV-1a.
 inline uint64_t name_hash(const char* name) {
   uint64_t hash = 0xcbf2'9ce4'8422'2325;
@@ -57,6 +69,7 @@ inline bool is_reached(const void* table, NameUse use, const char* name) {
   const auto& reach = *static_cast<const PluginReach*>(table);
   const char* automaton = bytes + reach.automaton_offsets[static_cast<unsigned>(use)];
   if (!accepts(*reinterpret_cast<const NameAutomaton*>(automaton), name)) return false;
+  if (use != NameUse::file && has_private_mark(name)) return false;
   if (use != NameUse::definition) return true;
 
   const auto* exempt = reinterpret_cast<const uint64_t*>(bytes + reach.exempt_offset);

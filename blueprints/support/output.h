@@ -3,6 +3,7 @@
 
 #include <stddef.h>
 #include <stdint.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 
 static inline long system_call(long number, long first, long second, long third) {
@@ -10,6 +11,20 @@ static inline long system_call(long number, long first, long second, long third)
   __asm__ volatile("syscall"
                    : "+a"(result)
                    : "D"(first), "S"(second), "d"(third)
+                   : "rcx", "r11", "memory");
+  return result;
+}
+
+// Zeroed memory, or a negative error number.
+static inline long map_memory(size_t size) {
+  register long flags __asm__("r10") = MAP_PRIVATE | MAP_ANONYMOUS;
+  register long fd __asm__("r8") = -1;
+  register long offset __asm__("r9") = 0;
+  long result = SYS_mmap;
+  __asm__ volatile("syscall"
+                   : "+a"(result)
+                   : "D"(0L), "S"(size), "d"((long)(PROT_READ | PROT_WRITE)), "r"(flags), "r"(fd),
+                     "r"(offset)
                    : "rcx", "r11", "memory");
   return result;
 }

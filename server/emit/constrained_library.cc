@@ -154,6 +154,7 @@ Module linked_library(Module module, Placed placed, const Node& node, Evaluator&
   evaluator.libraries.needs_ld_so = node.where;
   evaluator.libraries.constrained[real_path(path)] = placed.name;
   Module library = evaluator.store().open(path, node);
+  library.plugins = needs.plugins;
   library.parts[0].constraints = placed.constraints;
   library.parts[0].specializations = first.specializations;
   library.parts[0].specializations.emplace(kind);

@@ -1,3 +1,4 @@
+subdir('plugins')
 subdir('views')
 sources = files(
   'constrained_library.cc',
@@ -8,9 +9,10 @@ sources = files(
   'loadable.cc',
   'multiplex.cc',
   'plugin_pass.cc',
+  'plugin_view.cc',
   'program.cc',
   'stored_link.cc',
-) + view_sources
+) + plugin_sources + view_sources
 uses = [headers['server/emit'], server_eval]
 server_emit = declare_dependency(
   link_with: static_library('emit', sources, cpp_pch: base_pch, dependencies: uses),

@@ -6,6 +6,7 @@
 #include "proto/pseudo_variables.h"
 #include "server/emit/evaluator.h"
 #include "server/eval/generate.h"
+#include "server/eval/plugin_recipe.h"
 
 namespace omos::modules {
 namespace {
@@ -144,10 +145,12 @@ Module multiplex(const Node& node, Evaluator& evaluator) {
     throw SeveralPrograms(node.where.describe(), names, obstacle);
   };
   std::vector<MultiplexedProgram> members;
+  bool changes_plugins = false;
   for (const NodePtr& operand : node.operands) {
     Module module = evaluator.evaluate(*operand->operands[1]);
     if (module.executable() != nullptr) leave_to_loader("");
     evaluator.store().add_needed(module);
+    changes_plugins |= opens_plugins(module);
     MultiplexedProgram& member = members.emplace_back(MultiplexedProgram{operand->text_at(0)});
     for (Part& part : module.parts)
       (is_own_object(part) ? member.own : member.libraries).parts.push_back(std::move(part));
@@ -162,6 +165,7 @@ Module multiplex(const Node& node, Evaluator& evaluator) {
   if (!evaluator.libraries.lazy.empty()) leave_to_loader("one has a \"lib-dynamic\" library");
   if (const std::string obstacle = obstacle_to_one_link(members); !obstacle.empty())
     leave_to_loader(obstacle);
+  if (changes_plugins) leave_to_loader("one's operators apply to its plugins");
 
   Merger merger;
   std::set<const Unit*> libraries_added;

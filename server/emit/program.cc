@@ -2,6 +2,9 @@
 #include "server/emit/program.h"
 
 #include "server/emit/emitter.h"
+#include "server/emit/plugins/global_scope.h"
+#include "server/emit/plugins/graph_digest.h"
+#include "server/emit/plugins/reach_table.h"
 #include "server/eval/context.h"
 
 namespace omos {
@@ -46,6 +49,7 @@ Program evaluate_program(const std::string& file, const Evaluation& evaluation) 
 
 Program modules::program_of(Module module, const Node& graph, Evaluator& evaluator) {
   const Evaluation& evaluation = evaluator.evaluation();
+  const std::string digest = graph_digest(graph, evaluator);
   Program program;
   if (runs_as_it_is(module)) {
     name_after(module.parts[0], *evaluation.inputs, program);
@@ -55,11 +59,15 @@ Program modules::program_of(Module module, const Node& graph, Evaluator& evaluat
   } else {
     evaluator.store().add_needed(module);
     const Part* stock = module.executable();
+    export_interposers_to_plugins(module);
     program = Emitter(module, graph, evaluator).program();
+    program.plugin_reach = plugin_reach_of(module);
     program.identity = real_path(graph.path);
     if (stock != nullptr) name_after(*stock, *evaluation.inputs, program);
   }
-  program.changes_behaviour |= evaluator.verified_a_file() || !program.plugin_passes.empty();
+  program.graph_digest = digest;
+  program.changes_behaviour |= evaluator.verified_a_file() || !program.plugin_passes.empty() ||
+                               !program.plugin_reach.empty();
   program.named_plugins = evaluator.named_plugins;
   program.warnings = evaluator.warnings();
   return program;

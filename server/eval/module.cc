@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "server/eval/plugin_recipe.h"
 #include "server/eval/private_names.h"
 
 namespace omos::modules {
@@ -86,6 +87,10 @@ Binding Part::binding(size_t dynamic_symbol) const {
   return binding;
 }
 
+void Part::add_name(const std::string& symbol, const std::string& name) {
+  changes.try_emplace(symbol, binding(symbol)).first->second.names.push_back({name, true});
+}
+
 std::string Part::label() const {
   if (origin->op == Op::file || origin->op == Op::library || unit->is_stock()) return unit->path;
   return fmt::format("({} ...) at {}", operator_name(origin->op), origin->where.describe());
@@ -112,7 +117,7 @@ std::set<std::string> Module::defined_names(bool SymbolFacts::* which) const {
   return names;
 }
 
-Merger::Merger(Module first) {
+Merger::Merger(Module first) : plugins_(std::move(first.plugins)) {
   for (Part& part : first.parts) insert(parts_.end(), std::move(part));
 }
 
@@ -149,6 +154,7 @@ void Merger::add(Module other, const Node& merge) {
     fail_at(merge.where,
             fmt::format("two executables: {} and {}", executable_->label(), theirs->label()),
             "a program has one");
+  plugins_ = joined(RecipeStep::Kind::merge, merge, std::move(plugins_), std::move(other.plugins));
   std::vector<Part>& parts = other.parts;
   for (size_t at = 0, follower = 0; at < parts.size(); ++at) {
     if (const auto same = places_.find(parts[at].unit.get()); same != places_.end()) {
@@ -163,11 +169,12 @@ void Merger::add(Module other, const Node& merge) {
 }
 
 Module Merger::finish() && {
-  return {{std::make_move_iterator(parts_.begin()), std::make_move_iterator(parts_.end())}};
+  return {{std::make_move_iterator(parts_.begin()), std::make_move_iterator(parts_.end())},
+          std::move(plugins_)};
 }
 
 void merge_into(Module& module, Module other, const Node& merge) {
-  if (other.parts.empty()) return;
+  if (other.parts.empty() && other.plugins == nullptr) return;
   Merger merger(std::move(module));
   merger.add(std::move(other), merge);
   module = std::move(merger).finish();
@@ -189,12 +196,22 @@ Module overridden(Module module, Module winner, const Node& override) {
   for (Part& part : winner.parts)
     if (!is_named.contains(part.unit.get())) remove_definitions(part, names, override);
 
+  module.plugins = joined(RecipeStep::Kind::override, override, std::move(module.plugins),
+                          std::exchange(winner.plugins, nullptr));
   merge_into(module, std::move(winner), override);
   // Coming first, its libraries win for plugins too, and find the losers through RTLD_NEXT.
   std::stable_partition(module.parts.begin(), module.parts.end(), [&](const Part& part) {
     return part.unit->is_stock() && is_named[part.unit.get()] && !part.unit->is_c_library();
   });
   return module;
+}
+
+const Part* heir_of(const Part& old, const Module& replacement, const Module& module) {
+  if (const Part* same = replacement.find(*old.unit)) return same;
+  const auto other = std::ranges::find_if(replacement.parts, [&](const Part& part) {
+    return part.unit->kind == FileKind::shared_library && module.find(*part.unit) == nullptr;
+  });
+  return other == replacement.parts.end() ? nullptr : &*other;
 }
 
 void refuse_duplicates(const Module& module, const Location& where) {

@@ -54,11 +54,16 @@ struct Part {
 
   Binding binding(const std::string& symbol) const;
   Binding binding(size_t dynamic_symbol) const;
-  std::string label() const;  // for messages
+  void add_name(const std::string& symbol, const std::string& name);  // as copy-as does
+  std::string label() const;                                          // for messages
 };
+
+struct RecipeStep;
+using PluginRecipe = std::shared_ptr<const RecipeStep>;  // its last step: see plugin_recipe.h
 
 struct Module {
   std::vector<Part> parts;
+  PluginRecipe plugins;  // null unless the module holds a program, or was made from one
 
   const Part* find(const Unit& unit) const;
   const Part* executable() const;
@@ -85,14 +90,22 @@ class Merger {
   std::map<const Unit*, Place> places_;  // of all but objects, which may be there many times
   std::vector<Place> c_libraries_;
   const Part* executable_ = nullptr;
+  PluginRecipe plugins_;
 };
 
 void merge_into(Module& module, Module other, const Node& merge);
 Module overridden(Module module, Module winner, const Node& override);
 
+// The library of `replacement` that takes the place of `old` in `module`; null if there is none.
+const Part* heir_of(const Part& old, const Module& replacement, const Module& module);
+
 // Applies freeze, restrict, project, hide, show, copy-as or a rename. `number` makes its private
 // names unique. Returns whether the pattern matched anything.
 bool apply_operator(Module& module, const Node& node, size_t number);
+// Whether the operator acts on the names that its pattern does not match.
+inline bool is_complement(const Node& node) {
+  return node.op == Op::project || node.op == Op::show;
+}
 
 void refuse_duplicates(const Module& module, const Location& where);
 // ld.so prefers the executable and preloaded libraries whatever their strength, so this removes

@@ -7,6 +7,7 @@
 #include "server/eval/arguments.h"
 #include "server/eval/generate.h"
 #include "server/eval/pattern.h"
+#include "server/eval/plugin_slots.h"
 #include "server/eval/private_names.h"
 #include "server/eval/records.h"
 
@@ -32,18 +33,14 @@ class Assignment {
 void replace_library(Module& module, const Part& old, Module replacement, const Node& within) {
   const auto place = std::find_if(module.parts.begin(), module.parts.end(),
                                   [&](const Part& part) { return part.unit == old.unit; });
-  const bool stays = replacement.find(*old.unit) != nullptr;
-  const auto heir =
-      std::find_if(replacement.parts.begin(), replacement.parts.end(), [&](const Part& part) {
-        return stays ? part.unit == old.unit
-                     : part.unit->kind == FileKind::shared_library &&
-                           module.find(*part.unit) == nullptr;
-      });
-  if (heir == replacement.parts.end()) {
+  const Part* found = heir_of(old, replacement, module);
+  if (found == nullptr) {
     module.parts.erase(place);
   } else {
+    const auto heir = replacement.parts.begin() + (found - replacement.parts.data());
     heir->named = old.named;
-    if (!stays) heir->replaces = old.replaces.empty() ? old.unit->real_path : old.replaces;
+    if (heir->unit != old.unit)
+      heir->replaces = old.replaces.empty() ? old.unit->real_path : old.replaces;
     *place = std::move(*heir);
     replacement.parts.erase(heir);
   }
@@ -148,6 +145,9 @@ Module NodeEvaluator::apply(const Node& node) {
 Module NodeEvaluator::evaluate_whole(const Node& node) {
   Module module = evaluate(node);
   store_.add_needed(module);
+  // An `it` is one file alone, even if that is the executable.
+  if (!holds_plugin(module) && node.free_its.empty() && module.executable() != nullptr)
+    start_recipe(module, node);
   return module;
 }
 
@@ -157,22 +157,37 @@ void NodeEvaluator::warn(const Location& where, std::string_view message) {
   if (warned_.insert(warning).second) warnings_.push_back(std::move(warning));
 }
 
-void NodeEvaluator::warn_unmatched(const Node& node, std::string_view subject) {
+void NodeEvaluator::warn_unmatched(const Node& node, std::string_view subject,
+                                   const Module& operand) {
+  const bool reaches_plugins = !surroundings_.makes_ordinary_file && !is_complement(node) &&
+                               (node.op != Op::within || !leaves_it_unchanged(*node.operands[1])) &&
+                               opens_plugins(operand);
   warn(node.operands[0]->where,
-       fmt::format("{}: the pattern {} matches no {}", operator_name(node.op),
-                   string_literal(node.text_at(0)), subject));
+       fmt::format("{}: the pattern {} matches no {}{}", operator_name(node.op),
+                   string_literal(node.text_at(0)), subject,
+                   reaches_plugins ? "; it will still apply to plugins" : ""));
+}
+
+Module NodeEvaluator::with_plugin_slots(Module module, const Node& merge) {
+  std::vector<PluginSlot> slots = wanted_slots(module, merge);
+  if (!slots.empty() && !surroundings().makes_ordinary_file)
+    add_slots(module, std::move(slots), merge, *this);
+  return module;
 }
 
 Module NodeEvaluator::merge(const Node& node) {
   if (node.operands.size() == 1) return evaluate(*node.operands[0]);
   Merger merger;
   for (const NodePtr& operand : node.operands) merger.add(evaluate_whole(*operand), node);
-  return std::move(merger).finish();
+  return with_plugin_slots(std::move(merger).finish(), node);
 }
 
 Module NodeEvaluator::evaluate_to_change(const Node& node) {
   const Assignment changing(surroundings_.changes_symbols, true);
-  return evaluate_whole(node);
+  Module module = evaluate_whole(node);
+  if (!holds_plugin(module) && node.free_its.empty() && links_to_dynamic_program(module))
+    start_recipe(module, node);
+  return module;
 }
 
 Module NodeEvaluator::library_implementation(const Node& node) {
@@ -189,18 +204,19 @@ Module NodeEvaluator::override(const Node& node) {
     warn(node.where,
          "override: the first operand neither exports nor asks for anything that the second "
          "defines");
-  return overridden(std::move(loser), std::move(winner), node);
+  return with_plugin_slots(overridden(std::move(loser), std::move(winner), node), node);
 }
 
 Module NodeEvaluator::change_symbols(const Node& node) {
   Module module = evaluate_to_change(*node.operands.back());
-  if (!apply_operator(module, node, new_private_number())) warn_unmatched(node, "symbol");
+  if (!apply_operator(module, node, new_private_number())) warn_unmatched(node, "symbol", module);
   return module;
 }
 
 Module NodeEvaluator::compiled(const Compilation& compilation, const Node& origin) {
   // The object is no input: the store may be emptied without making an image stale.
   const std::string path = compile(compilation, evaluation_);
+  compiled_objects_.push_back(path);
   const FileKind kind = file_kind(MappedFile(path).bytes());
   return {{{.unit = std::make_shared<Unit>(kind, path, path), .origin = &origin}}};
 }
@@ -239,10 +255,24 @@ Module NodeEvaluator::source(const Node& node) {
   return compiled(compilation, node);
 }
 
+Module NodeEvaluator::compiled_stubs(const std::string& assembly, const Node& stubs) {
+  return compiled({.language = "plain-asm", .text = assembly, .where = stubs.where}, stubs);
+}
+
 Module NodeEvaluator::stubs(const Node& node) {
-  const std::string text = generate_stubs(node, evaluate_to_change(*node.operands[2]));
-  if (text.empty()) warn_unmatched(node, "function");
-  return compiled({.language = "plain-asm", .text = text, .where = node.where}, node);
+  const Module operand = evaluate_to_change(*node.operands[2]);
+  const std::string text = generate_stubs(node, operand);
+  if (text.empty()) warn_unmatched(node, "function", operand);
+  Module module = compiled_stubs(text, node);
+  module.plugins = operand.plugins;
+  add_step(module, {.kind = RecipeStep::Kind::stubs, .node = &node});
+  return module;
+}
+
+Module NodeEvaluator::replacement_for(const Part& file, const Node& within) {
+  const Assignment binding(its_[within.number], BoundIt{file, ++it_count_});
+  its_[within.number].part.named = true;
+  return evaluate_whole(*within.operands[1]);
 }
 
 Module NodeEvaluator::within(const Node& node) {
@@ -252,15 +282,15 @@ Module NodeEvaluator::within(const Node& node) {
   for (const Part& part : module.parts)
     if (!part.unit->is_object() && pattern.matches(part.unit->soname()))
       chosen.push_back(part.unit);
-  if (chosen.empty()) warn_unmatched(node, "library");
+  if (chosen.empty()) warn_unmatched(node, "library", module);
+  if (holds_plugin(module) && node.free_its.empty() && !leaves_it_unchanged(*node.operands[1]))
+    add_step(module, {.kind = RecipeStep::Kind::within, .node = &node});
   size_t& repeats = in_the_making_->repeats;
   size_t most_repeats = repeats;
   for (const std::shared_ptr<Unit>& unit : chosen) {
     const Part old = *module.find(*unit);
-    const Assignment binding(its_[node.number], BoundIt{old, ++it_count_});
-    its_[node.number].part.named = true;
     repeats = 1;
-    Module replacement = evaluate_whole(*node.operands[1]);
+    Module replacement = replacement_for(old, node);
     count_repeats(chosen.size(), node);
     most_repeats = std::max(most_repeats, repeats);
     replace_library(module, old, std::move(replacement), node);

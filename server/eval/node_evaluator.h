@@ -39,12 +39,16 @@ class NodeEvaluator {
 
   const Evaluation& evaluation() const { return evaluation_; }
   UnitStore& store() { return store_; }
+  const std::vector<std::string>& compiled_objects() const { return compiled_objects_; }
   bool verified_a_file() const { return verified_; }
   void warn(const Location& where, std::string_view message);
   const std::vector<std::string>& warnings() const { return warnings_; }
 
   // For the operators.
   Module compiled(const Compilation& compilation, const Node& origin);
+  Module compiled_stubs(const std::string& assembly, const Node& stubs);
+  // The value of X in (within RE X M), with `it` for this file.
+  Module replacement_for(const Part& file, const Node& within);
   size_t new_private_number() { return ++private_count_; }
   size_t private_count() const { return private_count_; }
   Surroundings surroundings();  // the value in the making then holds only in these
@@ -74,7 +78,8 @@ class NodeEvaluator {
   Module library(const Node& node);
   Module constrain(const Node& node);
   Module specialize(const Node& node);
-  void warn_unmatched(const Node& node, std::string_view subject);
+  Module with_plugin_slots(Module module, const Node& merge);
+  void warn_unmatched(const Node& node, std::string_view subject, const Module& operand);
 
   const Evaluation& evaluation_;
   UnitStore store_;
@@ -85,6 +90,7 @@ class NodeEvaluator {
   size_t it_count_ = 0;
   size_t private_count_ = 0;
   bool verified_ = false;
+  std::vector<std::string> compiled_objects_;
   std::vector<std::string> warnings_;
   std::set<std::string> warned_;
 };

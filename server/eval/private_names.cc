@@ -3,10 +3,13 @@
 
 #include <charconv>
 
+#include "proto/plugin_reach.h"
+#include "server/eval/plugin_recipe.h"
+
 namespace omos::modules {
 namespace {
 
-constexpr std::string_view private_mark = ".omos.";
+constexpr std::string_view private_mark = launch::private_name_mark;
 
 // Replaces each mark and number in `text` by what `replacement` makes of the number.
 template <typename Replacement>
@@ -49,18 +52,8 @@ void renumber(Module& module, bool only_objects, const std::function<size_t()>& 
     }
   }
   if (changes.empty()) return;
-
-  const auto change = [&](size_t number) {
-    const auto found = changes.find(number);
-    return private_name("", found == changes.end() ? number : found->second);
-  };
-  for (Part& part : module.parts) {
-    replace_numbers(part.initializers, change);
-    for (auto& [symbol, binding] : part.changes) {
-      replace_numbers(binding.reference, change);
-      for (Alias& alias : binding.names) replace_numbers(alias.name, change);
-    }
-  }
+  change_numbers(module, changes);
+  add_step(module, {.kind = RecipeStep::Kind::renumber, .new_numbers = std::move(changes)});
 }
 
 }  // namespace
@@ -76,6 +69,20 @@ std::string public_name(std::string_view name) {
 std::string with_public_names(std::string text) {
   replace_numbers(text, [](size_t) { return ""; });
   return text;
+}
+
+void change_numbers(Module& module, const std::map<size_t, size_t>& changes) {
+  const auto change = [&](size_t number) {
+    const auto found = changes.find(number);
+    return private_name("", found == changes.end() ? number : found->second);
+  };
+  for (Part& part : module.parts) {
+    replace_numbers(part.initializers, change);
+    for (auto& [symbol, binding] : part.changes) {
+      replace_numbers(binding.reference, change);
+      for (Alias& alias : binding.names) replace_numbers(alias.name, change);
+    }
+  }
 }
 
 void renumber_objects(Module& module, const std::function<size_t()>& new_number) {

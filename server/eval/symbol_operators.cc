@@ -3,6 +3,7 @@
 
 #include "server/eval/module.h"
 #include "server/eval/pattern.h"
+#include "server/eval/plugin_recipe.h"
 #include "server/eval/private_names.h"
 
 namespace omos::modules {
@@ -25,11 +26,10 @@ class NameChange {
   NameChange(const Module& module, const Node& node, size_t number)
       : node_(node), number_(number), pattern_(*node.operands[0]) {
     if (node.operands.size() == 3) pattern_.check_replacement(*node.operands[1]);
-    const bool complement = node.op == Op::project || node.op == Op::show;
     for (const std::string& name : module.defined_names()) {
       const bool matches = pattern_.matches(name);
       matched_ |= matches;
-      if (matches != complement) chosen_.insert(name);
+      if (matches != is_complement(node)) chosen_.insert(name);
     }
     if (node.op == Op::freeze) {
       // What is frozen already needs no further private name.
@@ -39,6 +39,9 @@ class NameChange {
   }
 
   bool matched() const { return matched_; }
+  std::set<std::string> frozen_names() const {
+    return freezes() ? chosen_ : std::set<std::string>{};
+  }
 
   // Returns whether the binding changed.
   bool apply(const std::string& symbol, Binding& binding) {
@@ -138,6 +141,11 @@ bool apply_operator(Module& module, const Node& node, size_t number) {
         part.changes[symbol] = std::move(binding);
     }
   }
+  if (module.plugins != nullptr)
+    add_step(module, {.kind = RecipeStep::Kind::change_symbols,
+                      .node = &node,
+                      .number = number,
+                      .frozen = change.frozen_names()});
   return change.matched();
 }
 

@@ -29,6 +29,14 @@ void mark_relocated(const ElfModule& elf, std::vector<SymbolRole>& roles) {
 
 }  // namespace
 
+std::shared_ptr<Unit> Unit::with_functions(const std::set<std::string>& names) {
+  auto unit = std::make_shared<Unit>(FileKind::object, "", "");
+  std::map<std::string, SymbolFacts>& symbols = unit->symbols_.emplace();
+  for (const std::string& name : names)
+    symbols[name] = {.defined = true, .has_default = true, .exported = true, .function = true};
+  return unit;
+}
+
 const ElfModule& Unit::elf() const {
   if (!elf_) elf_ = ElfModule::open(path);
   return *elf_;

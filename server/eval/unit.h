@@ -4,6 +4,7 @@
 #include <map>
 #include <memory>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -36,6 +37,9 @@ class Unit {
  public:
   Unit(FileKind kind, std::string path, std::string real_path)
       : kind(kind), path(std::move(path)), real_path(std::move(real_path)) {}
+
+  // An object that is in no file, and has nothing but weak definitions of these functions.
+  static std::shared_ptr<Unit> with_functions(const std::set<std::string>& names);
 
   const FileKind kind;
   const std::string path;

@@ -104,7 +104,7 @@ Module UnitStore::with_needed(const Part& root) {
 void UnitStore::add_needed(Module& module) {
   const auto lacks_needs = [](const Part& part) { return part.lacks_needs; };
   if (std::none_of(module.parts.begin(), module.parts.end(), lacks_needs)) return;
-  Merger merger;
+  Merger merger(Module{.plugins = module.plugins});
   for (Part& part : module.parts) {
     const Node& origin = *part.origin;
     merger.add(part.lacks_needs ? with_needed(part) : Module{{std::move(part)}}, origin);

@@ -105,6 +105,20 @@ std::string lazy_stubs_assembly(const std::set<std::string>& functions) {
   return assembly;
 }
 
+std::string jump_through_table_assembly(const std::string& name, const std::string& table,
+                                        size_t index) {
+  return fmt::format(R"(.pushsection .text
+.weak "{0}"
+.type "{0}", @function
+"{0}": .cfi_startproc
+  jmp *{1} + {2}(%rip)
+.cfi_endproc
+.size "{0}", . - "{0}"
+.popsection
+)",
+                     name, table, index * sizeof(uint64_t));
+}
+
 std::string executable_symbol_assembly(const std::string& name, uint64_t offset) {
   return fmt::format(resolver_text, name, offset);
 }

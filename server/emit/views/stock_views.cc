@@ -20,21 +20,9 @@ void drop_version(DynamicSymbol& symbol) {
   symbol.version_hidden = false;
 }
 
-DynamicSymbol unversioned_copy(DynamicSymbol symbol, const std::string& name) {
-  symbol.name = name;
-  drop_version(symbol);
-  return symbol;
-}
-
 bool same_entry(const DynamicSymbol& a, const DynamicSymbol& b) {
   return a.name == b.name && a.section == b.section && a.version_index == b.version_index &&
          a.version_hidden == b.version_hidden;
-}
-
-bool is_identity(const TableEdit& edit, const ElfModule& elf) {
-  return edit.needed == elf.needed() && edit.rebound.empty() && edit.dropped_tags.empty() &&
-         std::equal(edit.symbols.begin(), edit.symbols.end(), elf.symbols().begin(),
-                    elf.symbols().end(), same_entry);
 }
 
 class ViewCompiler {
@@ -296,6 +284,19 @@ class ViewCompiler {
 };
 
 }  // namespace
+
+DynamicSymbol unversioned_copy(DynamicSymbol symbol, const std::string& name) {
+  symbol.name = name;
+  drop_version(symbol);
+  return symbol;
+}
+
+bool is_identity(const TableEdit& edit, const ElfModule& elf) {
+  return edit.needed == elf.needed() && edit.rebound.empty() && edit.dropped_tags.empty() &&
+         edit.changed_names.empty() && edit.resolved_ifuncs.empty() &&
+         std::equal(edit.symbols.begin(), edit.symbols.end(), elf.symbols().begin(),
+                    elf.symbols().end(), same_entry);
+}
 
 TableEdit identity_edit(const Unit& unit) {
   return {.symbols = unit.elf().symbols(), .needed = unit.elf().needed()};

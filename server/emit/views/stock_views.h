@@ -21,6 +21,8 @@ struct StockViews {
 
 // The edit that changes nothing.
 TableEdit identity_edit(const Unit& unit);
+bool is_identity(const TableEdit& edit, const ElfModule& elf);
+DynamicSymbol unversioned_copy(DynamicSymbol symbol, const std::string& name);
 
 // Throws if the operators left a reference unbound. `where` is the blueprint's place.
 StockViews compile_stock_views(const SymbolResolver& resolver, Evaluator& evaluator,

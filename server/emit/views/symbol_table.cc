@@ -14,7 +14,9 @@ std::set<uint16_t> encode_versions(const ElfModule& elf, const TableEdit& edit,
                                    ViewSymbolTables& tables) {
   std::set<uint16_t> indices;
   std::map<std::string_view, std::vector<NeededVersion>> by_file;
-  for (const SymbolVersion& version : elf.versions()) {
+  std::vector<SymbolVersion> all = elf.versions();
+  all.insert(all.end(), edit.added_versions.begin(), edit.added_versions.end());
+  for (const SymbolVersion& version : all) {
     const auto renamed = edit.version_files.find(version.file);
     const std::string& file = renamed == edit.version_files.end() ? version.file : renamed->second;
     const uint16_t index = version.index | (version.hidden ? hidden_version : 0);

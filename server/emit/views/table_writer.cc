@@ -1,5 +1,5 @@
-// Appends up to three segments to a copy of a file: stubs for rebound calls; their slots, with the
-// dynamic section if it has outgrown its place; and the tables, with the program headers.
+// Appends up to three segments to a copy of a file: stubs that redirect calls; their slots, with
+// the dynamic section if it has outgrown its place; and the tables, with the program headers.
 #include "server/emit/views/table_writer.h"
 
 #include <algorithm>
@@ -22,12 +22,13 @@ class ViewWriter {
       if (entry.d_tag != DT_NEEDED && entry.d_tag != DT_HASH &&
           !edit.dropped_tags.contains(entry.d_tag))
         dynamic_.push_back(entry);
+    for (const auto& [tag, name] : edit.changed_names) set_tag(tag, tables_.strings.add(name));
   }
 
   std::string write() && {
     renumber_relocations(elf_.relocations(), RelocationKind::got_slot);
     renumber_relocations(elf_.plt_relocations(), RelocationKind::plt_slot);
-    const std::string slot_relocations = add_stubs();
+    const std::vector<Elf64_Rela> slot_relocations = add_stubs();
 
     // Room for the headers of this segment and of a moved dynamic section's.
     const uint64_t headers = copy_.append_on_new_page(
@@ -104,45 +105,89 @@ class ViewWriter {
     }
   }
 
-  // Points each rebound branch at a stub, and returns the relocations of the stubs' slots.
-  std::string add_stubs() {
-    if (edit_.branches.empty()) return {};
+  // Returns the address of a stub for each of `slots`, and puts the slots' addresses into those.
+  std::vector<uint64_t> append_stubs(std::vector<Elf64_Rela>& slots) {
     const size_t stub_size = arch::trampoline_size;
-    std::map<size_t, uint64_t> positions;  // of each symbol's stub, and of its slot
-    for (const arch::Branch& branch : edit_.branches)
-      positions.try_emplace(edit_.rebound.at(branch.target), positions.size() * stub_size);
-    const size_t size = positions.size() * stub_size;
-    const uint64_t stubs = append_segment(std::string(size, '\0'), PF_R | PF_X);
-    const uint64_t slots = append_segment(std::string(size, '\0'), PF_R | PF_W);
-
-    std::string relocations;
-    for (const auto& [symbol, position] : positions) {
-      const uint64_t slot = copy_.address_of(slots + position);
-      arch::write_trampoline(copy_.bytes_at(stubs + position, stub_size),
-                             copy_.address_of(stubs + position), slot);
-      relocations += record_text(Elf64_Rela{
-          slot,
-          ELF64_R_INFO(tables_.new_index[symbol], arch::relocation_type(RelocationKind::got_slot)),
-          0});
+    const std::string room(slots.size() * stub_size, '\0');
+    const uint64_t code = append_segment(room, PF_R | PF_X);
+    const uint64_t data = append_segment(room, PF_R | PF_W);
+    std::vector<uint64_t> stubs;
+    for (Elf64_Rela& slot : slots) {
+      const uint64_t position = stubs.size() * stub_size;
+      stubs.push_back(copy_.address_of(code + position));
+      slot.r_offset = copy_.address_of(data + position);
+      arch::write_trampoline(copy_.bytes_at(code + position, stub_size), stubs.back(),
+                             slot.r_offset);
     }
+    return stubs;
+  }
+
+  void define_as_stub(size_t symbol, uint64_t stub) {
+    const size_t offset = tables_.new_index[symbol] * sizeof(Elf64_Sym);
+    auto entry = load<Elf64_Sym>(bytes_of(tables_.symbols), offset);
+    entry.st_info = ELF64_ST_INFO(ELF64_ST_BIND(entry.st_info), STT_FUNC);
+    entry.st_value = stub;
+    entry.st_size = arch::trampoline_size;
+    tables_.symbols.replace(offset, sizeof entry, record_text(entry));
+  }
+
+  // Points the rebound branches, forwarded symbols and resolved IFUNCs at stubs, and returns the
+  // relocations of the stubs' slots.
+  std::vector<Elf64_Rela> add_stubs() {
+    std::vector<Elf64_Rela> slots;
+    std::map<size_t, size_t> stub_numbers;  // by the symbol that a stub jumps to
+    const auto add_slot = [&](size_t symbol) {
+      if (!stub_numbers.try_emplace(symbol, slots.size()).second) return;
+      slots.push_back({.r_info = ELF64_R_INFO(tables_.new_index[symbol],
+                                              arch::relocation_type(RelocationKind::got_slot))});
+    };
+    for (const arch::Branch& branch : edit_.branches) add_slot(edit_.rebound.at(branch.target));
+    for (const auto& [symbol, target] : edit_.forwarded) add_slot(target);
+    size_t next_ifunc = slots.size();
+    for (const size_t symbol : edit_.resolved_ifuncs)
+      slots.push_back({.r_info = ELF64_R_INFO(0, arch::relocation_type(RelocationKind::ifunc)),
+                       .r_addend = static_cast<int64_t>(edit_.symbols[symbol].value)});
+    if (slots.empty()) return slots;
+
+    const std::vector<uint64_t> stubs = append_stubs(slots);
+    for (const auto& [symbol, target] : edit_.forwarded)
+      define_as_stub(symbol, stubs[stub_numbers.at(target)]);
+    for (const size_t symbol : edit_.resolved_ifuncs) define_as_stub(symbol, stubs[next_ifunc++]);
     for (const arch::Branch& branch : edit_.branches) {
-      const uint64_t stub = copy_.address_of(stubs + positions.at(edit_.rebound.at(branch.target)));
+      const uint64_t stub = stubs[stub_numbers.at(edit_.rebound.at(branch.target))];
       if (!arch::redirect(copy_.bytes_at(elf_.file_offset(branch.address), branch.size),
                           branch.address, stub))
         fail("{}: too large for \"deep\" to rebind its calls", elf_.path());
     }
-    return relocations;
+    return slots;
   }
 
-  // After the relative ones that DT_RELACOUNT counts, and before any IFUNC resolver runs.
-  void add_relocations(const std::string& added) {
-    const std::span<const Elf64_Rela> old = elf_.relocations();
-    std::string table =
-        old.empty() ? ""
-                    : std::string(text_of(copy_.bytes_at(offset_of(old.data()), old.size_bytes())));
+  std::string renumbered(std::span<const Elf64_Rela> old) {
+    if (old.empty()) return {};
+    return std::string(text_of(copy_.bytes_at(offset_of(old.data()), old.size_bytes())));
+  }
+
+  // Those of symbols come after the relative ones that DT_RELACOUNT counts, and before any IFUNC
+  // resolver runs. Those of IFUNCs come last of all, since a resolver may call through the PLT.
+  void add_relocations(const std::vector<Elf64_Rela>& added) {
+    std::string of_symbols;
+    std::string of_ifuncs;
+    for (const Elf64_Rela& relocation : added)
+      (arch::relocation_kind(relocation) == RelocationKind::ifunc ? of_ifuncs : of_symbols) +=
+          record_text(relocation);
+
+    std::string table = renumbered(elf_.relocations());
     const size_t relative_count =
-        std::min(elf_.dynamic_value(DT_RELACOUNT).value_or(0), old.size());
-    table.insert(relative_count * sizeof(Elf64_Rela), added);
+        std::min(elf_.dynamic_value(DT_RELACOUNT).value_or(0), elf_.relocations().size());
+    table.insert(relative_count * sizeof(Elf64_Rela), of_symbols);
+    if (elf_.plt_relocations().empty()) {
+      table += of_ifuncs;
+    } else if (!of_ifuncs.empty()) {
+      const std::string plt_table = renumbered(elf_.plt_relocations()) + of_ifuncs;
+      add_table(DT_JMPREL, plt_table);
+      set_tag(DT_PLTRELSZ, plt_table.size());
+    }
+    if (table.empty()) return;
     add_table(DT_RELA, table);
     set_tag(DT_RELASZ, table.size());
     set_tag(DT_RELAENT, sizeof(Elf64_Rela));
@@ -181,7 +226,7 @@ class ViewWriter {
 
   const ElfModule& elf_;
   const TableEdit& edit_;
-  const ViewSymbolTables tables_;
+  ViewSymbolTables tables_;
   ModuleCopy copy_;
   std::vector<Elf64_Dyn> dynamic_;  // but for DT_NEEDED
 };

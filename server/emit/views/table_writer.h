@@ -22,6 +22,12 @@ struct TableEdit {
   // The file's own calls of the function or IFUNC at each address go through that symbol instead.
   std::map<uint64_t, size_t> rebound;
   std::vector<arch::Branch> branches;  // to those functions
+  // Each of these symbols is defined as a stub, which jumps to what the other one is bound to.
+  std::map<size_t, size_t> forwarded;
+  // Each of these IFUNCs is defined as a stub, which jumps to what its resolver chose.
+  std::set<size_t> resolved_ifuncs;
+  std::vector<SymbolVersion> added_versions;     // that it needs
+  std::map<int64_t, std::string> changed_names;  // by tag, such as DT_SONAME
 };
 
 // The file's own segments keep their addresses; the tables go into new ones above them.
