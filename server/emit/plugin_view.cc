@@ -2,7 +2,7 @@
 // objects that this gives become the plugin's companion, and the plugin gets a view that needs it.
 #include "server/emit/plugin_view.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "base/digest.h"
 #include "cache/derived.h"
@@ -47,6 +47,16 @@ void mark_private_names(Module& module, const std::string& mark) {
       if (own.contains(binding.reference)) binding.reference += mark;
 }
 
+// A library's definitions yield to these.
+std::set<std::string> exported_by_objects(const Module& module) {
+  std::set<std::string> names;
+  for (const Part& part : module.parts)
+    for (const auto& [symbol, facts] : part.unit->symbols())
+      for (const Alias& alias : part.binding(symbol).names)
+        if (facts.exported && part.unit->is_object()) names.insert(alias.name);
+  return names;
+}
+
 bool has_lost_function(const Part& library, const std::string& name) {
   const auto facts = library.unit->symbols().find(name);
   return facts != library.unit->symbols().end() && facts->second.function &&
@@ -75,42 +85,50 @@ PluginLinks link_to_objects(const Part& library, Module& objects, const std::str
 
 class ViewMaker {
  public:
-  ViewMaker(const Module& image, const Node& root, Evaluator& evaluator)
-      : image_(image), root_(root), evaluator_(evaluator) {}
+  ViewMaker(const Part& plugin, const Module& image, const Node& root, Evaluator& evaluator)
+      : plugin_(plugin), image_(image), root_(root), evaluator_(evaluator) {}
 
-  std::string view_of(const Part& plugin) {
-    const Unit& original = *plugin.unit;
-    auto [module, needed] =
-        replay(image_.plugins, plugin, exempt_names(image_), image_, evaluator_);
+  std::string make() {
+    const Unit& original = *plugin_.unit;
+    auto [module, needed] = replay(plugin_, exempt_names(image_), image_, evaluator_);
     for (const Part& part : module.parts) refuse_image_operators(part, original, root_);
     refuse_duplicates(module, root_.where);
-    const std::string mark =
-        "." + digest_of(original.real_path + original.elf().build_id()).substr(0, 16);
-    mark_private_names(module, mark);
+    mark_private_names(module, mark_);
 
-    const auto place =
-        std::ranges::find_if(module.parts, [](const Part& part) { return part.unit->is_stock(); });
-    if (place == module.parts.end()) return companion(module, {original.soname(), needed});
-    const Part library = std::move(*place);
-    module.parts.erase(place);
-
-    PluginLinks links = link_to_objects(library, module, mark);
-    for (const auto& [name, interposer] : interposers_for_plugins(image_))
-      if (has_lost_function(library, name)) links.interposers.try_emplace(name, interposer);
-    TableEdit edit = edit_plugin(library, links, image_, evaluator_);
-    std::vector<std::string> needed_first;
-    if (!module.parts.empty()) needed_first.push_back(companion(module, {}));
-    for (const Part& part : needed) needed_first.push_back(kept(part.unit->path));
-    edit.needed.insert(edit.needed.begin(), needed_first.begin(), needed_first.end());
-    if (library.unit != plugin.unit) stand_in_for(original, *library.unit, image_, edit);
+    const Part library = take_library(module);
+    TableEdit edit = edit_with_companion(library, std::move(module), needed);
+    if (library.unit != plugin_.unit) stand_in_for(original, *library.unit, image_, edit);
     if (is_identity(edit, library.unit->elf())) return {};
     return kept(cache::DerivedFiles(evaluator_.evaluation().derived_folder)
                     .add(write_tables(library.unit->elf(), edit), "view"));
   }
 
  private:
-  std::string companion(const Module& objects, const CompanionShape& shape) {
-    return kept(link_companion(objects, shape, image_, root_, evaluator_));
+  // Takes out the file that the view is a copy of. If `within` left only objects, they become it.
+  Part take_library(Module& module) {
+    std::optional<Part> library = take_stock_part(module);
+    if (!library) {
+      const std::string linked =
+          link_companion(std::exchange(module, {}), image_, root_, evaluator_);
+      return evaluator_.store().open(linked, root_).parts.at(0);
+    }
+    remove_definitions(*library, exported_by_objects(module), root_);
+    return std::move(*library);
+  }
+
+  TableEdit edit_with_companion(const Part& library, Module objects,
+                                const std::vector<Part>& needed) {
+    PluginLinks links = link_to_objects(library, objects, mark_);
+    for (const auto& [name, interposer] : interposers_for_plugins(image_))
+      if (has_lost_function(library, name)) links.interposers.try_emplace(name, interposer);
+    TableEdit edit = edit_plugin(library, links, image_, evaluator_);
+
+    std::vector<std::string> needed_first;
+    if (!objects.parts.empty())
+      needed_first.push_back(kept(link_companion(std::move(objects), image_, root_, evaluator_)));
+    for (const Part& part : needed) needed_first.push_back(kept(part.unit->path));
+    edit.needed.insert(edit.needed.begin(), needed_first.begin(), needed_first.end());
+    return edit;
   }
 
   // The cache keeps the derived files that are among the inputs.
@@ -119,9 +137,12 @@ class ViewMaker {
     return path;
   }
 
+  const Part& plugin_;
   const Module& image_;
   const Node& root_;
   Evaluator& evaluator_;
+  const std::string mark_ =
+      "." + digest_of(plugin_.unit->real_path + plugin_.unit->elf().build_id()).substr(0, 16);
 };
 
 }  // namespace
@@ -149,7 +170,7 @@ PluginView evaluate_plugin_view(const std::string& blueprint_file, const std::st
   plugin.lacks_needs = false;  // each library that it needs is a plugin of its own
   const auto earlier_warnings = static_cast<ptrdiff_t>(evaluator.warnings().size());
   const Node& root = graph->op == Op::blueprint ? *graph->operands[0] : *graph;
-  PluginView view{ViewMaker(image, root, evaluator).view_of(plugin)};
+  PluginView view{ViewMaker(plugin, image, root, evaluator).make()};
   view.warnings.assign(evaluator.warnings().begin() + earlier_warnings, evaluator.warnings().end());
   return view;
 }

@@ -29,7 +29,7 @@ cache::DerivedKey key_of(const LinkRequest& request, std::string_view suffix) {
           request.entry, request.allow_undefined.has_value(),
           request.allow_undefined.value_or(false), request.copy_relocations, request.soname,
           request.soname_as_version, request.base_address.value_or(UINT64_MAX),
-          request.data_address.value_or(UINT64_MAX));
+          request.data_address.value_or(UINT64_MAX), request.bind_now, request.bounds_visibility);
   add_inputs(key, request.inputs);
   for (const InitializerGroup& group : request.initializer_groups) key.add("group", group.name);
   for (const std::string& name : request.undefined) key.add("undefined", name);

@@ -48,18 +48,6 @@ void unite(Part& part, const Part& other, const Node& merge) {
   if (part.initializers.empty()) part.initializers = other.initializers;
 }
 
-void remove_definitions(Part& part, const std::set<std::string>& names, const Node& blame) {
-  for (const auto& [symbol, facts] : part.unit->symbols()) {
-    if (!facts.defined) continue;
-    Binding binding = part.binding(symbol);
-    if (std::erase_if(binding.names,
-                      [&](const Alias& alias) { return names.contains(alias.name); })) {
-      binding.history.push_back(&blame);
-      part.changes[symbol] = std::move(binding);
-    }
-  }
-}
-
 }  // namespace
 
 bool Binding::shows(std::string_view name) const {
@@ -178,6 +166,18 @@ void merge_into(Module& module, Module other, const Node& merge) {
   Merger merger(std::move(module));
   merger.add(std::move(other), merge);
   module = std::move(merger).finish();
+}
+
+void remove_definitions(Part& part, const std::set<std::string>& names, const Node& blame) {
+  for (const auto& [symbol, facts] : part.unit->symbols()) {
+    if (!facts.defined) continue;
+    Binding binding = part.binding(symbol);
+    if (std::erase_if(binding.names,
+                      [&](const Alias& alias) { return names.contains(alias.name); })) {
+      binding.history.push_back(&blame);
+      part.changes[symbol] = std::move(binding);
+    }
+  }
 }
 
 Module overridden(Module module, Module winner, const Node& override) {

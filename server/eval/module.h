@@ -94,6 +94,7 @@ class Merger {
 };
 
 void merge_into(Module& module, Module other, const Node& merge);
+void remove_definitions(Part& part, const std::set<std::string>& names, const Node& blame);
 Module overridden(Module module, Module winner, const Node& override);
 
 // The library of `replacement` that takes the place of `old` in `module`; null if there is none.

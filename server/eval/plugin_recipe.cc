@@ -29,7 +29,7 @@ void add_step(Module& module, RecipeStep step) {
 PluginRecipe joined(RecipeStep::Kind kind, const Node& node, PluginRecipe first,
                     PluginRecipe second) {
   if (first == nullptr) return second;
-  if (second == nullptr) return first;
+  if (second == nullptr || (second == first && kind == RecipeStep::Kind::merge)) return first;
   return finished({.kind = kind, .node = &node, .operands = {std::move(first), std::move(second)}});
 }
 

@@ -116,13 +116,12 @@ class Replay : public NameReplay {
   }
 
   Module within(const Node& node, Module module) {
-    const auto place =
-        std::ranges::find_if(module.parts, [](const Part& part) { return part.unit->is_stock(); });
-    if (place == module.parts.end() || !Pattern(*node.operands[0]).matches(place->unit->soname()))
-      return module;
-    const Part old = std::move(*place);
-    module.parts.erase(place);
-
+    const Pattern pattern(*node.operands[0]);
+    const auto is_chosen = [&](const Part& part) {
+      return part.unit->is_stock() && pattern.matches(part.unit->soname());
+    };
+    if (std::ranges::none_of(module.parts, is_chosen)) return module;
+    const Part old = take_stock_part(module).value_or(Part{});
     Module replacement = evaluator_.replacement_for(old, node);
     const Part* heir = heir_of(old, replacement, image_);
     Module kept;
@@ -150,16 +149,24 @@ class Replay : public NameReplay {
 
 }  // namespace
 
-PluginValue replay(const PluginRecipe& recipe, const Part& plugin,
-                   const std::set<std::string>& exempt, const Module& image,
+PluginValue replay(const Part& plugin, const std::set<std::string>& exempt, const Module& image,
                    NodeEvaluator& evaluator) {
   Part start = plugin;
   set_exempt_names_aside(start, exempt);
   Replay steps(std::move(start), exempt, image, evaluator);
-  Module module = steps.value_of(recipe);
+  Module module = steps.value_of(image.plugins);
   for (Part& part : module.parts)
     if (part.unit->is_stock()) restore_exempt_names(part);
   return {std::move(module), std::move(steps.needed)};
+}
+
+std::optional<Part> take_stock_part(Module& module) {
+  const auto place =
+      std::ranges::find_if(module.parts, [](const Part& part) { return part.unit->is_stock(); });
+  if (place == module.parts.end()) return std::nullopt;
+  Part part = std::move(*place);
+  module.parts.erase(place);
+  return part;
 }
 
 Module replay_names(const PluginRecipe& recipe, const Part& plugin) {

@@ -360,6 +360,18 @@ def test_within_replaces_a_plugin(host, has_versions):
         assert traced(result) == ["leaf_twice"]
 
 
+def test_within_removes_a_plugin(host):
+    (error,) = answers(host, '(within "^libleaf" (list) host)', "open ./plugin.so")
+    assert "undefined symbol: leaf_twice" in error
+
+
+def test_plugin_yields_to_merged_objects(host):
+    stub = quoted(r".globl \0; .type \0, @function; \0: mov $9, %eax; ret")
+    commands = "open ./plugin.so; call plugin_run; call leaf_twice"
+    blueprint = f'(merge host (stubs "^leaf_twice$" {stub} host))'
+    assert answers(host, blueprint, commands) == ["ok", "109", "9"]
+
+
 def test_within_puts_a_library_in_front_of_a_plugin(host):
     library(host, "int leaf_add(int x) { return x + 3; }", "libpatch.so")
     blueprint = '(within "^libleaf" (override it libpatch.so) host)'

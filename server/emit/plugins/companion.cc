@@ -59,41 +59,47 @@ void add_from_image(Module& module, const Module& image) {
   }
 }
 
-LinkInput input_for(const Part& part, bool as_needed) {
+LinkInput input_for(const Part& part) {
   LinkInput input{.path = part.unit->path};
   if (part.unit->is_stock()) {
-    input.as_needed = as_needed;
-    input.needed_name = as_needed ? part.unit->soname() : part.unit->path;
+    input.as_needed = true;
+    input.needed_name = part.unit->soname();
   } else if (!part.changes.empty()) {
     input.renaming = std::make_shared<PartNames>(part.changes, true);
   }
   return input;
 }
 
-}  // namespace
-
-std::string link_companion(Module objects, const CompanionShape& shape, const Module& image,
-                           const Node& root, Evaluator& evaluator) {
-  add_from_image(objects, image);
-  // Plain stubs do without the start-up objects, whose calls into libc a trace would show. A
-  // stand-in needs libc's versions, or ld.so aborts when the plugin's own are asked of it.
+// Plain stubs do without the start-up objects, whose calls into libc a trace would show.
+void add_runtime_if_used(Module& module, const Node& root, Evaluator& evaluator) {
   Module runtime;
   evaluator.add_library_runtime(runtime, root);
-  const std::set<std::string> wanted = unbound_names(objects);
-  if (!shape.soname.empty() || std::ranges::any_of(runtime.parts, [&](const Part& part) {
-        return must_be_linked(part, wanted);
-      }))
-    evaluator.add_library_runtime(objects, root);
+  const std::set<std::string> wanted = unbound_names(module);
+  const auto is_used = [&](const Part& part) { return must_be_linked(part, wanted); };
+  const auto is_archive = [](const Part& part) { return part.unit->kind == FileKind::archive; };
+  if (module.parts.empty() || std::ranges::any_of(module.parts, is_archive) ||
+      std::ranges::any_of(runtime.parts, is_used))
+    evaluator.add_library_runtime(module, root);
+}
 
-  LinkRequest request{.kind = OutputKind::shared, .soname = shape.soname};
+}  // namespace
+
+std::string link_companion(Module objects, const Module& image, const Node& root,
+                           Evaluator& evaluator) {
+  // Which members of these the plugin or its callers will ask for is not known.
+  std::set<const Unit*> whole_archives;
+  for (const Part& part : objects.parts)
+    if (part.unit->kind == FileKind::archive && is_own_code(part))
+      whole_archives.insert(part.unit.get());
+  add_from_image(objects, image);
+  add_runtime_if_used(objects, root, evaluator);
+
+  LinkRequest request{.kind = OutputKind::shared};
   request.bind_now = true;  // so that it is dlopen that reports an undefined symbol
   request.bounds_visibility = STV_HIDDEN;
-  for (const Part& library : shape.needed) request.inputs.push_back(input_for(library, false));
-  for (const Part& part : objects.parts) {
-    request.inputs.push_back(input_for(part, true));
-    request.inputs.back().whole_archive =
-        !shape.soname.empty() && part.unit->kind == FileKind::archive && is_own_code(part);
-  }
+  for (const Part& part : objects.parts)
+    request.inputs.emplace_back(input_for(part)).whole_archive =
+        whole_archives.contains(part.unit.get());
   try {
     const cache::DerivedResult linked = link_to_store(request, suffix, evaluator.evaluation());
     for (const std::string& warning : linked.warnings) evaluator.warn(root.where, warning);

@@ -8,16 +8,10 @@
 
 namespace omos::modules {
 
-struct CompanionShape {
-  // Only for a companion that takes the plugin's place.
-  std::string soname;
-  std::vector<Part> needed;
-};
-
 // Links the objects and archives of `objects` into the store, and returns the path. What they use
 // of the image they reach through the global scope, unless that cannot export it.
-std::string link_companion(Module objects, const CompanionShape& shape, const Module& image,
-                           const Node& root, Evaluator& evaluator);
+std::string link_companion(Module objects, const Module& image, const Node& root,
+                           Evaluator& evaluator);
 
 bool is_companion(const std::string& path, const Evaluation& evaluation);
 

@@ -51,8 +51,8 @@ struct Reach {
 
 TEST_CASE_METHOD(Reach, "each operator reaches the names that it acts on") {
   for (const char* whole : {"stock", "linked"}) {
-    for (const char* call : {"hide ^p_", "freeze ^p_", "restrict ^p_", "copy-as ^p_ q_",
-                             "rename-defs ^p_ q_"}) {
+    for (const char* call :
+         {"hide ^p_", "freeze ^p_", "restrict ^p_", "copy-as ^p_ q_", "rename-defs ^p_ q_"}) {
       CAPTURE(whole, call);
       evaluate(fmt::format("({} {})", call, whole));
       CHECK(program.changes_behaviour);
