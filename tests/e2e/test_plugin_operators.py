@@ -57,7 +57,9 @@ WRAPPER = """int __real_leaf_add(int);
 static int calls;
 int wrapper_calls(int unused) { return calls; }
 int leaf_add(int x) { ++calls; return __real_leaf_add(x) + 1000; }"""
-CONNECT = "import sqlite3; print('imported', flush=True); sqlite3.connect(':memory:'); print('open')"
+CONNECT = (
+    "import sqlite3; print('imported', flush=True); sqlite3.connect(':memory:'); print('open')"
+)
 
 
 def library(box, source, name, *flags):
@@ -259,9 +261,9 @@ def test_wrapper_may_be_a_library(host):
 
 
 def test_original_can_be_called_during_exit(host):
-    wrapper = WRAPPER + """int printf(const char*, ...);
+    ending = """int printf(const char*, ...);
         __attribute__((destructor)) static void end(void) { printf("%d", leaf_add(2)); }"""
-    assert answers(host, interposed(wrapper=wrapper), "open ./plugin.so") == ["ok", "1012"]
+    assert answers(host, interposed(wrapper=WRAPPER + ending), "open ./plugin.so") == ["ok", "1012"]
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 #include "server/emit/plugins/name_automaton.h"
 
 #include <algorithm>
+#include <deque>
 #include <map>
 
 #include "base/bytes.h"
@@ -145,7 +146,7 @@ std::vector<uint8_t> assign_classes(const Nondeterministic& source, NameAutomato
 Deterministic determinize(const Nondeterministic& source) {
   Deterministic result;
   const std::vector<uint8_t> examples = assign_classes(source, result.header);
-  std::vector<Positions> states(result.rows.size());
+  std::deque<Positions> states(result.rows.size());
   std::map<Positions, uint16_t> numbers;  // of all but the first, in which ^ holds
   const auto add_state = [&](const Positions& set) -> uint16_t {
     if (Nondeterministic::has_matched(set) || states.size() == max_states)
@@ -155,7 +156,7 @@ Deterministic determinize(const Nondeterministic& source) {
   };
   result.header.start = add_state(source.first());
   while (result.rows.size() < states.size()) {
-    const Positions from = states[result.rows.size()];
+    const Positions& from = states[result.rows.size()];
     const bool is_first = result.rows.size() == result.header.start;
     std::vector<uint16_t>& row = result.rows.emplace_back();
     row.push_back(source.matches_at_end(from, is_first) ? NameAutomaton::accepted
