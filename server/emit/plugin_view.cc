@@ -153,7 +153,7 @@ PluginView evaluate_plugin_view(const std::string& blueprint_file, const std::st
   const NodePtr graph = graph_of(blueprint_file, evaluation);
   Evaluator evaluator(evaluation);
   Module image = evaluator.evaluate(*graph);
-  if (modules::graph_digest(*graph, evaluator) != graph_digest)
+  if (!modules::graph_digest(*graph, evaluator).starts_with(graph_digest))
     fail(
         "{} has changed since the program started, so its operators cannot be applied to {}; "
         "start the program again",

@@ -15,7 +15,7 @@ struct PluginView {
 
 // The file that ld.so must be given in place of `plugin_path`. Both paths are absolute. Each
 // derived file that it needs is noted among the evaluation's inputs. Throws Error, also if the
-// blueprint no longer gives the running image's Program::graph_digest.
+// blueprint no longer gives the running image's Program::graph_digest, or its start.
 PluginView evaluate_plugin_view(const std::string& blueprint_file, const std::string& plugin_path,
                                 const std::string& graph_digest, const Evaluation& evaluation);
 

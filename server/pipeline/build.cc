@@ -231,6 +231,9 @@ BuildResult build_image(const BuildRequest& request) {
     if (const std::string set = evaluation.variable(launch::plugin_set_variable); !set.empty()) {
       files.emplace(std::map<std::string, std::string>(), request.working_folder, inputs);
       result.image = build_plugin_set(set, request, *files, inputs);
+    } else if (const std::string view = evaluation.variable(launch::plugin_view_variable);
+               !view.empty()) {
+      result.image = plugin_view_image(view, request.file, evaluation);
     } else if (asks_for_loadable(evaluation)) {
       const Loadable loadable = evaluate_loadable(request.file, evaluation);
       result.warnings = loadable.warnings;

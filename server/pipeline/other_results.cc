@@ -4,7 +4,10 @@
 #include "base/digest.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "proto/bare_text.h"
 #include "proto/manifest.h"
+#include "server/emit/plugin_view.h"
+#include "server/passes/dlopen/undo_table.h"
 
 namespace omos {
 namespace {
@@ -24,6 +27,16 @@ BuiltImage program_list_image(const std::vector<std::string>& names) {
 
 BuiltImage plugin_result(std::string_view answer) {
   return {.manifest = std::string(record_text(launch::Manifest{})) + std::string(answer)};
+}
+
+BuiltImage plugin_view_image(std::string_view wanted, const std::string& blueprint,
+                             const Evaluation& evaluation) {
+  const std::string graph(bare::take_piece(wanted, ':'));
+  const uint64_t id = bare::number_in(bare::take_piece(wanted, ':'));
+  const std::string path(wanted);
+  if (id_of(evaluation.inputs->note(InputKind::content, path).stamp) != id)
+    fail("the daemon finds another file at {}, or none; operators need a plugin's path", path);
+  return plugin_result(evaluate_plugin_view(blueprint, path, graph, evaluation).file);
 }
 
 BuiltImage loadable_image(const Loadable& loadable, const std::string& output_folder) {

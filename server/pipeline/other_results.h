@@ -14,4 +14,8 @@ BuiltImage loadable_image(const Loadable& loadable, const std::string& output_fo
 // For a set of plugins, or a plugin's view: `answer` follows an empty launch::Manifest.
 BuiltImage plugin_result(std::string_view answer);
 
+// `wanted` is the value of launch::plugin_view_variable.
+BuiltImage plugin_view_image(std::string_view wanted, const std::string& blueprint,
+                             const Evaluation& evaluation);
+
 }  // namespace omos
