@@ -37,18 +37,28 @@ std::optional<Duration> time_of(const std::string& argument, const SpawnOptions&
   return least;
 }
 
+SpawnOptions quietly(std::vector<std::string> variables, const std::string& working_folder = "") {
+  set_in(variables, "LD_TRACE_LOADED_OBJECTS", "1");
+  return {.environment = std::move(variables),
+          .working_folder = working_folder,
+          .descriptors = {{STDOUT_FILENO, null_device}, {STDERR_FILENO, null_device}}};
+}
+
+Duration time_to_relocate(const std::string& program, std::vector<std::string> variables) {
+  const std::optional<Duration> only_mapping = time_of(program, quietly(variables));
+  set_in(variables, "LD_WARN", "1");
+  const std::optional<Duration> whole = time_of(program, quietly(variables));
+  return whole && only_mapping ? *whole - *only_mapping : Duration::zero();
+}
+
 }  // namespace
 
 std::optional<LoadingTime> measure_loading(const std::string& program,
                                            std::vector<std::string> variables,
                                            const std::string& working_folder) try {
-  // With these, ld.so relocates without calling IFUNC resolvers, and exits before any constructor.
-  set_in(variables, "LD_TRACE_LOADED_OBJECTS", "1");
+  // With this, ld.so relocates without calling IFUNC resolvers, and exits before any constructor.
   set_in(variables, "LD_WARN", "1");
-  const SpawnOptions options{
-      .environment = std::move(variables),
-      .working_folder = working_folder,
-      .descriptors = {{STDOUT_FILENO, null_device}, {STDERR_FILENO, null_device}}};
+  const SpawnOptions options = quietly(std::move(variables), working_folder);
   // The real path, since ld.so takes $ORIGIN from the one that it is given.
   const std::optional<Duration> with_program = time_of(real_path(program), options);
   const std::optional<Duration> alone = time_of("--version", options);
@@ -56,6 +66,18 @@ std::optional<LoadingTime> measure_loading(const std::string& program,
   return LoadingTime{*with_program, *alone};
 } catch (const Error&) {
   return std::nullopt;
+}
+
+Duration measure_binding(const std::string& program, const std::vector<std::string>& plugins,
+                         std::vector<std::string> variables) try {
+  const Duration without = time_to_relocate(program, variables);
+  std::string list;
+  for (const std::string& path : plugins)
+    if (path.starts_with('/') && path.find_first_of(": $") == std::string::npos) list += path + ":";
+  set_in(variables, "LD_PRELOAD", list);
+  return std::max(time_to_relocate(program, variables) - without, Duration::zero());
+} catch (const Error&) {
+  return {};
 }
 
 }  // namespace omos

@@ -28,4 +28,9 @@ std::optional<LoadingTime> measure_loading(const std::string& program,
                                            std::vector<std::string> variables,
                                            const std::string& working_folder = "");
 
+// What ld.so spends on relocating these libraries in that program, which is what prelinking saves.
+LoadingTime::Duration measure_binding(const std::string& program,
+                                      const std::vector<std::string>& plugins,
+                                      std::vector<std::string> variables);
+
 }  // namespace omos

@@ -17,6 +17,19 @@ inline bool lists_modules(const char* import) {
   return name == "_r_debug" || name == "dl_iterate_phdr" || name == "dlinfo" || name == "dladdr1";
 }
 
+// By its name, whether a function may take a file's path.
+inline bool may_read_files(const char* import) {
+  for (const char* rest = import; *rest != 0; ++rest) {
+    const auto follows = [&](std::string_view word) {
+      size_t size = 0;
+      while (size < word.size() && (rest[size] | 0x20) == word[size]) ++size;
+      return size == word.size();
+    };
+    if (follows("open") || follows("file") || follows("fstream") || follows("syscall")) return true;
+  }
+  return false;
+}
+
 // Wherever the path lies, its 15 bytes cover one aligned word. So this looks only at those, and
 // keeps up with memory without vector instructions.
 inline bool names_own_maps(std::string_view bytes) {
@@ -42,14 +55,16 @@ inline bool names_own_maps(std::string_view bytes) {
 
 // Searches a library's constants. They share a segment with its code, unless one behind the code is
 // read-only too; the symbols and relocations in front are then left out. `start_of` gives a
-// segment's bytes.
+// segment's bytes. Searching a large one slows dlopen, so it is done only if the library
+// `reads_files`, by one of its imports.
 template <typename StartOf>
-bool names_own_maps(std::span<const Elf64_Phdr> segments, StartOf start_of) {
+bool names_own_maps(std::span<const Elf64_Phdr> segments, bool reads_files, StartOf start_of) {
+  constexpr uint64_t large_size = 256 << 10;
   const auto search = [&](std::span<const Elf64_Phdr> some, bool& has_any) {
     for (const Elf64_Phdr& segment : some) {
       if (segment.p_type != PT_LOAD || (segment.p_flags & (PF_R | PF_W)) != PF_R) continue;
       has_any = true;
-      if (names_own_maps({start_of(segment), segment.p_filesz})) return true;
+      if ((reads_files || segment.p_filesz < large_size) && names_own_maps({start_of(segment), segment.p_filesz})) return true;
     }
     return false;
   };

@@ -19,22 +19,6 @@ extern "C" [[gnu::used]] void before_execve(const char* path, const char* const*
 extern "C" [[gnu::visibility("hidden")]] const char execve_prologue[];
 OMOS_EXECVE_PROLOGUE(execve_prologue, before_execve);
 
-namespace {
-
-// Written as a debugger would, so that no page is ever both writable and executable.
-bool divert(const char* execve) {
-  const char* const site = execve ? call_site_in_execve(execve) : nullptr;
-  CallInstruction call;
-  const auto distance =
-      static_cast<int64_t>(address_of(execve_prologue) - address_of(site) - sizeof call);
-  call.distance = static_cast<int32_t>(distance);
-  return site && call.distance == distance &&
-         sys(SYS_pwrite64, File("/proc/self/mem", O_WRONLY).number(), &call, sizeof call, site) ==
-             sizeof call;
-}
-
-}  // namespace
-
 void guard_exec(const Process& process, const link_map* modules, bool may_write_code) {
   const JobSettings job(process);
   if (!job) return;
@@ -49,7 +33,8 @@ void guard_exec(const Process& process, const link_map* modules, bool may_write_
   }
   if (!hides_files && !job.changes_behaviour()) return;
   guarded_job = job.copy();
-  if ((may_write_code && divert(execve)) || job.changes_behaviour()) return;
+  if ((may_write_code && execve &&
+       write_branch(CallInstruction::call, call_site_in_execve(execve), execve_prologue)) || job.changes_behaviour()) return;
   // A new name of the same length, since ld.so and libc hold pointers into the vector.
   for (const char** entry = process.environment; *entry; ++entry)
     if (job::is_own_audit_entry(*entry))

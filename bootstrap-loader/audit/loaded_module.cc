@@ -1,9 +1,19 @@
-// Reads program headers from memory.
+// Reads program headers from memory, and writes to segments.
 #include "bootstrap-loader/audit/loaded_module.h"
 
 #include <sys/mman.h>
 
 namespace omos::bare {
+
+// Written as a debugger would, so that no page is ever both writable and executable.
+bool write_branch(uint8_t opcode, const char* site, const void* target) {
+  const auto distance =
+      static_cast<int64_t>(address_of(target) - address_of(site) - sizeof(CallInstruction));
+  const CallInstruction branch = {opcode, static_cast<int32_t>(distance)};
+  return site && branch.distance == distance &&
+         sys(SYS_pwrite64, File("/proc/self/mem", O_WRONLY).number(), &branch, sizeof branch,
+             site) == sizeof branch;
+}
 
 LoadedModule LoadedModule::executable(const Process& process) {
   const uint64_t headers = process.auxiliary_value(AT_PHDR);

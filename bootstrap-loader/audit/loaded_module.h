@@ -8,6 +8,9 @@
 
 namespace omos::bare {
 
+// Writes a CallInstruction over a module's code. False if `site` is null, or that cannot be done.
+bool write_branch(uint8_t opcode, const char* site, const void* target);
+
 class LoadedModule {
  public:
   static LoadedModule executable(const Process& process);

@@ -4,7 +4,7 @@ shared_module(
   launch_sources,
   '../freestanding/dynamic_tables.cc',
   '../freestanding/restrictions.cc',
-  files('exec_guard.cc', 'interpreter.cc', 'job_daemon.cc', 'loaded_module.cc', 'main.cc', 'takeover.cc'),
+  files('exec_guard.cc', 'interpreter.cc', 'job_daemon.cc', 'loaded_module.cc', 'main.cc', 'plugin_log.cc', 'takeover.cc'),
   dependencies: loader_headers,
   cpp_args: bare_args + ['-O2', '-flto', '-DOMOS_FIRST_BLOCK_SIZE=24064'],
   override_options: bare_options,

@@ -6,6 +6,7 @@
 
 #include "bootstrap-loader/audit/exec_guard.h"
 #include "bootstrap-loader/audit/job_daemon.h"
+#include "bootstrap-loader/audit/plugin_log.h"
 #include "bootstrap-loader/freestanding/job_exec.h"
 #include "bootstrap-loader/freestanding/restrictions.h"
 #include "bootstrap-loader/handover.h"
@@ -47,6 +48,7 @@ WrapperLaunch take_wrapper_launch(Process& process) {
   const Interpreter interpreter(process, interpreter_header);
   const uint64_t entry = interpreter.load_afresh(process);
   guard_exec(Process(stack), interpreter.loaded_modules(), may_write_code);
+  if (may_write_code) log_plugins(Process(stack), interpreter.loaded_modules());
   interpreter.resume(process, entry);
 }
 

@@ -5,14 +5,15 @@
 #include <csignal>
 #include <ctime>
 #include <map>
+#include <set>
 
 #include "base/escapes.h"
 #include "base/files.h"
 #include "base/loading_time.h"
 #include "base/process.h"
-#include "base/text.h"
 #include "base/variables.h"
 #include "client-lib/jobs/start.h"
+#include "proto/bare_text.h"
 #include "proto/omosctl.json.h"
 
 namespace omos {
@@ -24,20 +25,65 @@ double now_ms() {
   return static_cast<double>(time.tv_sec) * 1e3 + static_cast<double>(time.tv_nsec) / 1e6;
 }
 
+double milliseconds(LoadingTime::Duration time) {
+  return std::chrono::duration<double, std::milli>(time).count();
+}
+
+struct ProgramUse {
+  uint64_t starts = 0;
+  std::map<std::string, std::vector<std::string>> plugins;  // by call of dlopen
+};
+
+// The records are those of bootstrap-loader/audit/plugin_log.h.
+std::map<std::string, ProgramUse> read_log(std::string_view log) {
+  std::map<std::string, ProgramUse> uses;
+  while (!log.empty()) {
+    const std::string record(bare::take_piece(log, '\0'));
+    const std::string opening = record.substr(0, record.find_first_not_of("0123456789"));
+    const std::string path = record.substr(opening.size());
+    ProgramUse& use = uses[exists(path) ? real_path(path) : path];
+    if (opening.empty())
+      ++use.starts;
+    else
+      use.plugins[opening].emplace_back(bare::take_piece(log, '\0'));
+  }
+  return uses;
+}
+
+// Measuring takes as long as loading, so only the commonest calls of dlopen are measured.
+void add_plugins(const ProgramUse& use, const std::vector<std::string>& variables,
+                 control::ProfiledProgram& program) {
+  constexpr size_t max_measured = 64;
+  std::set<std::string> files;
+  std::map<std::vector<std::string>, uint64_t> counts;
+  for (const auto& [opening, plugins] : use.plugins) {
+    files.insert(plugins.begin(), plugins.end());
+    ++counts[plugins];
+  }
+  std::vector<std::pair<uint64_t, std::vector<std::string>>> lists;
+  lists.reserve(counts.size());
+  for (const auto& [plugins, count] : counts) lists.emplace_back(count, plugins);
+  std::ranges::sort(lists, std::greater{});
+  lists.resize(std::min(lists.size(), max_measured));
+  double saving_ms = 0;
+  for (const auto& [count, plugins] : lists)
+    saving_ms += static_cast<double>(count) * milliseconds(measure_binding(program.path(), plugins, variables));
+  program.set_plugins(files.size());
+  program.set_plugin_saving_ms(saving_ms);
+}
+
 control::JobProfile summarize(std::string_view log, double job_ms) {
-  std::map<std::string, uint64_t> counts;
-  for (const std::string& path : split(log, {"\0", 1}))
-    ++counts[exists(path) ? real_path(path) : path];
+  const std::vector<std::string> variables{"LD_LIBRARY_PATH=" + variable("LD_LIBRARY_PATH")};
   control::JobProfile profile;
   profile.set_job_ms(job_ms);
-  for (const auto& [path, count] : counts) {
+  for (const auto& [path, use] : read_log(log)) {
     control::ProfiledProgram& program = *profile.add_programs();
     program.set_path(path);
-    program.set_starts(count);
-    if (const auto time = measure_loading(path, {"LD_LIBRARY_PATH=" + variable("LD_LIBRARY_PATH")}))
-      program.set_measured_ms(std::chrono::duration<double, std::milli>(time->saving()).count());
-    program.set_saving_ms(static_cast<double>(count) * program.measured_ms());
-    profile.set_starts(profile.starts() + count);
+    program.set_starts(use.starts);
+    if (const auto time = measure_loading(path, variables)) program.set_measured_ms(milliseconds(time->saving()));
+    add_plugins(use, variables, program);
+    program.set_saving_ms(static_cast<double>(use.starts) * program.measured_ms() + program.plugin_saving_ms());
+    profile.set_starts(profile.starts() + use.starts);
     profile.set_saving_ms(profile.saving_ms() + program.saving_ms());
   }
   auto& programs = *profile.mutable_programs();
@@ -47,13 +93,13 @@ control::JobProfile summarize(std::string_view log, double job_ms) {
 }
 
 void print_table(const control::JobProfile& profile) {
-  constexpr std::string_view row = "{:>7}  {:>9}  {:>10}  {}\n";
-  fmt::print(row, "starts", "ld.so, ms", "saving, ms", "program");
+  constexpr std::string_view row = "{:>7}  {:>9}  {:>7}  {:>10}  {}\n";
+  fmt::print(row, "starts", "ld.so, ms", "plugins", "saving, ms", "program");
   for (const control::ProfiledProgram& program : profile.programs()) {
     const auto cell = [&](double value) {
       return program.has_measured_ms() ? fmt::format("{:.1f}", value) : "-";
     };
-    fmt::print(row, program.starts(), cell(program.measured_ms()), cell(program.saving_ms()),
+    fmt::print(row, program.starts(), cell(program.measured_ms()), program.plugins(), cell(program.saving_ms()),
                program.path());
   }
   fmt::print(

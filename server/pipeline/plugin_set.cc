@@ -41,12 +41,12 @@ bool has_flag(const Member& member, ScopeMember::Flag flag) { return (member.fla
 // The rule that a process applies to a plugin which no plan has.
 void look_for_patching(PluginFile& plugin) {
   const ElfModule& elf = *plugin.file->elf;
-  bool calls_anything = false;
+  bool reads_files = false;
   for (const DynamicSymbol& import : elf.imports()) {
     plugin.may_patch |= launch::lists_modules(import.name.c_str());
-    calls_anything |= import.binding == STB_GLOBAL;
+    reads_files |= launch::may_read_files(import.name.c_str());
   }
-  plugin.reads_maps = calls_anything && launch::names_own_maps(elf.segments(), [&](const auto& segment) {
+  plugin.reads_maps = launch::names_own_maps(elf.segments(), reads_files, [&](const auto& segment) {
                         return text_of(elf.bytes()).data() + segment.p_offset;
                       });
   plugin.may_patch |= plugin.reads_maps || patches_got_slots(elf);

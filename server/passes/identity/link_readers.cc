@@ -22,6 +22,13 @@ bool is_llvm_library(const ElfModule& module) {
          module.find_definition("_ZN4llvm3sys2fs17getMainExecutableB5cxx11EPKcPv");
 }
 
+// ImageMagick formats the path into a buffer, which cannot be followed. Its source gives that
+// buffer to readlink alone.
+bool is_known_to_only_read(const ElfModule& module, uint64_t load) {
+  const std::optional<DynamicSymbol> function = module.find_definition("GetExecutionPath");
+  return module.soname().starts_with("libMagickCore") && function && load - function->value < function->size;
+}
+
 // The addresses of the strings. Empty if one is not a whole path, and so may be put together.
 std::vector<Range> paths_in(const ElfModule& module) {
   const ModuleTexts& texts = module.remembered<ModuleTexts>();
@@ -89,7 +96,7 @@ bool only_reads_exe_link(const ElfModule& module) {
       const auto loads =
           arch::loads_of(module.bytes_at(segment.p_vaddr, segment.p_filesz), segment.p_vaddr, path);
       if (!loads || !std::ranges::all_of(*loads, [&](uint64_t load) {
-            return leads_only_to_readers(module, functions, load);
+            return is_known_to_only_read(module, load) || leads_only_to_readers(module, functions, load);
           }))
         return false;
       is_loaded |= !loads->empty();

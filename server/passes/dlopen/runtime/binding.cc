@@ -28,9 +28,13 @@ class Opening {
   explicit Opening(State& state) : state_(state), lists_(state.opening.lists) {}
 
   void look_for_patcher() {
-    for_each_new([&](const Plugin& plugin, const link_map& map) {
-      if (!state_.keeps_slots && may_patch_slots(plugin, map)) undo_all_direct_calls(state_);
-    });
+    const auto look = [&](auto has_sign) {
+      for_each_new([&](const Plugin& plugin, const link_map& map) {
+        if (!state_.keeps_slots && has_sign(plugin, map)) undo_all_direct_calls(state_);
+      });
+    };
+    look(imports_as_patcher);
+    look(names_own_maps);
   }
 
   // In another namespace even the first module is a plugin.
@@ -219,7 +223,8 @@ void before_relocation(link_map& map, const ScopeList* const* scope, bool is_laz
     opening.look_for_patcher();
     if (current.may_prelink && opening.is_in_main_namespace() && !opening.follow_plan(is_lazy))
       opening.report(is_lazy);
-  } else if (!current.lists[0] && !state->keeps_slots && may_patch_slots(*plugin, map)) {
+  } else if (!current.lists[0] && !state->keeps_slots &&
+ (imports_as_patcher(*plugin, map) || names_own_maps(*plugin, map))) {
     undo_all_direct_calls(*state);
   }
   current.phase = State::Opening::relocating;

@@ -30,12 +30,15 @@ long open_if_unchanged(const char* path, uint64_t id) {
 }
 
 Plugin* Plugins::add(const Plugin& plugin) {
-  if (count_ == capacity_) {
-    const size_t capacity = capacity_ == 0 ? 512 : 2 * capacity_;
+  if (!first_) {
+    first_ = first_few_;
+    capacity_ = std::size(first_few_);
+  } else if (count_ == capacity_) {
+    const size_t capacity = capacity_ < 512 ? 512 : 2 * capacity_;
     auto* const larger = allocate<Plugin>(capacity);
     if (!larger) return nullptr;
     std::memcpy(larger, first_, count_ * sizeof(Plugin));
-    if (first_) sys(SYS_munmap, first_, capacity_ * sizeof(Plugin));
+    if (first_ != first_few_) sys(SYS_munmap, first_, capacity_ * sizeof(Plugin));
     first_ = larger;
     capacity_ = capacity;
   }

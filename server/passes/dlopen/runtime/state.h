@@ -70,6 +70,7 @@ class Plugins {
   size_t count_;
   size_t capacity_;
   size_t last_found_;  // a scope lists them mostly in order
+  Plugin first_few_[16];
 };
 
 // A set of prelinked plugins that the daemon has named.

@@ -9,6 +9,7 @@
 namespace omos::dlopen_hooks {
 namespace {
 
+using launch::PlannedFile;
 using launch::UndoRun;
 using launch::UndoTable;
 
@@ -86,26 +87,37 @@ void undo(const UndoTable& table, uint64_t base, const PageMap& pages) {
   if (file >= 0) sys(SYS_close, file);
 }
 
+// By the build of its plan.
+bool is_judged(const Plugin& plugin) {
+  return plugin.file && (plugin.file->flags & (PlannedFile::may_patch | PlannedFile::does_not_patch)) != 0;
+}
+
+template <typename Predicate>
+bool imports_any(const link_map& map, Predicate is_wanted) {
+  const DynamicTables names(map.l_addr, map.l_ld);
+  const char* const strings = names.string(0);
+  for (const Elf64_Sym& symbol : names.unhashed_symbols())
+    if (symbol.st_shndx == SHN_UNDEF && is_wanted(strings + symbol.st_name)) return true;
+  return false;
+}
+
 }  // namespace
 
-bool may_patch_slots(const Plugin& plugin, const link_map& map) {
-  using launch::PlannedFile;
-  const uint32_t flags = plugin.file ? plugin.file->flags : 0;
-  if ((flags & (PlannedFile::may_patch | PlannedFile::does_not_patch)) != 0)
-    return (flags & PlannedFile::may_patch) != 0;
-  const DynamicTables names(map.l_addr, map.l_ld);
-  bool calls_anything = false;
-  for (const Elf64_Sym& symbol : names.unhashed_symbols()) {
-    if (symbol.st_shndx != SHN_UNDEF) continue;
-    if (launch::lists_modules(names.string(symbol.st_name))) return true;
-    calls_anything |= ELF64_ST_BIND(symbol.st_info) == STB_GLOBAL;
-  }
+bool imports_as_patcher(const Plugin& plugin, const link_map& map) {
+  if (is_judged(plugin)) return (plugin.file->flags & PlannedFile::may_patch) != 0;
+  return imports_any(map, launch::lists_modules);
+}
+
+bool names_own_maps(const Plugin& plugin, const link_map& map) {
   const auto& header = *at<const Elf64_Ehdr>(plugin.start);
-  if (!calls_anything || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return false;
-  // Tools that edit a library move its program headers, and the file may go on beyond its mapping.
-  if (header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr) > page_size) return true;
+  if (is_judged(plugin)) return false;
+  // Tools that edit a library may move its program headers out of the first mapping.
+  if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
+      header.e_phoff + header.e_phnum * sizeof(Elf64_Phdr) > page_size)
+    return true;
   return launch::names_own_maps(
       {at<const Elf64_Phdr>(plugin.start + header.e_phoff), header.e_phnum},
+      imports_any(map, launch::may_read_files),
       [&](const Elf64_Phdr& segment) { return at<const char>(map.l_addr + segment.p_vaddr); });
 }
 

@@ -6,8 +6,9 @@
 
 namespace omos::dlopen_hooks {
 
-// For a plugin that ld.so has mapped and not yet relocated.
-bool may_patch_slots(const Plugin& plugin, const link_map& map);
+// The two signs of proto/slot_patchers.h, for a plugin that ld.so has mapped. The second is slow.
+bool imports_as_patcher(const Plugin& plugin, const link_map& map);
+bool names_own_maps(const Plugin& plugin, const link_map& map);
 
 void undo_direct_calls(const State& state, Plugin& plugin);
 // Those of the image and of every plugin.

@@ -78,9 +78,10 @@ bool may_be_changed(long file, const struct stat& status, const char* path) {
   if (launch::is_reached(reach, NameUse::file,
                          soname != 0 ? names.string(soname) : c_string(last_part(path))))
     return true;
+  const char* const strings = names.string(0);
   for (const Elf64_Sym& symbol : names.symbols()) {
     if (ELF64_ST_BIND(symbol.st_info) == STB_LOCAL) continue;
-    const char* const name = names.string(symbol.st_name);
+    const char* const name = strings + symbol.st_name;
     if (launch::is_reached(reach, NameUse::reference, name) ||
         (symbol.st_shndx != SHN_UNDEF && launch::is_reached(reach, NameUse::definition, name)))
       return true;
