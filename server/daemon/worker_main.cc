@@ -115,6 +115,13 @@ void build(const records::BuildTask& task, cache::Entry& entry, records::WorkerE
     result.inputs.push_back(file);
   take_own_files(result.inputs, task.work_folder());
   entry.derived_files = take_own_files(result.inputs, task.state_folder());
+  // ld.so opens a view and its companion by path, so they are made again if they were deleted.
+  if (entry.kind() == cache::EntryKind::plugin_view) {
+    for (const std::string& name : entry.derived_files) {
+      const std::string path = path_from(task.state_folder(), name);
+      result.inputs.push_back({InputKind::presence, path, stamp_of(path)});
+    }
+  }
   const cache::Hashing hashing = is_set || (result.image && result.image->is_quick)
                                      ? cache::Hashing::small_or_unsettled_inputs
                                      : cache::Hashing::all_inputs;
