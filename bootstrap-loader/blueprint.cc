@@ -1,5 +1,5 @@
 // Reads the part of the blueprint language that changes no behaviour: a name, inside any number of
-// harmless `specialize` calls. All else, mistakes included, is left to the daemon.
+// harmless `specialize` and `plugins` calls. All else, mistakes included, is left to the daemon.
 #include "bootstrap-loader/blueprint.h"
 
 #include <sys/mman.h>
@@ -60,8 +60,14 @@ const char* sole_name(Text text) {
   size_t depth = 0;
   BlueprintToken token = lexer.next();
   for (; token.kind == TokenKind::open; token = lexer.next(), ++depth) {
-    if (lexer.next().text != "specialize") return nullptr;
+    const Text operator_name = lexer.next().text;
     token = lexer.next();
+    if (operator_name == "plugins" && token.kind == TokenKind::open) {
+      do token = lexer.next();
+      while (token.kind == TokenKind::word || token.kind == TokenKind::string);
+      if (token.kind == TokenKind::close) continue;
+    }
+    if (operator_name != "specialize") return nullptr;
     const char* kind = name_in(token);
     if (token.kind != TokenKind::string || !kind || !is_listed(kind, harmless_kinds.data()))
       return nullptr;

@@ -19,6 +19,7 @@ whole_program = [
   '-fno-inline-functions-called-once',
   '-fno-ivopts',
   '-fno-tree-loop-im',
+  '-malign-data=abi',
   '--param=max-inline-insns-size=1',
 ]
 executable(

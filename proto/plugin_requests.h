@@ -18,7 +18,7 @@ struct PluginRequest {
 };
 
 // find_plugins is answered by a Reply, this, and then:
-//   uint64_t[known_count]  the files with which the openings of any of the image's sets start
+//   uint64_t[known_count]  for each set of the image, the files with which its openings start
 //   for each set of the file: a uint64_t count, and so many RegionPaths; the first is the plan
 struct FoundSets {
   uint32_t known_count;

@@ -102,10 +102,11 @@ records::PluginOpenings foresee_openings(const records::PluginHost& host, InputL
   for (const std::string& path : host.named()) {
     const List own = foresight.list_of(path);
     if (own.empty()) continue;
-    for (const bool is_lazy : {false, true}) {
-      add_opening(foresight.image(), own, false, is_lazy, openings);
-      if (global != foresight.image()) add_opening(global, own, false, is_lazy, openings);
-      add_opening(global, own, true, is_lazy, openings);
+    for (const bool is_deep : {false, true}) {
+      for (const bool is_lazy : {false, true}) {
+        add_opening(foresight.image(), own, is_deep, is_lazy, openings);
+        if (global != foresight.image()) add_opening(global, own, is_deep, is_lazy, openings);
+      }
     }
     for (const Library* library : own)
       if (std::ranges::count(global, library) == 0) global.push_back(library);

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from harness import is_running, skip, wait_until
 
-MAGIC, VERSION = 0x534F4D4F, 3
+MAGIC, VERSION = 0x534F4D4F, 4
 LAUNCH, FELL_BACK = range(2)
 WAIT, IN_JOB, RECHECK, COUNTED, CHANGES_BEHAVIOUR = 1, 2, 4, 8, 16
 IMAGE, MISS, REFUSED, OTHER_VERSION = range(4)

@@ -220,33 +220,6 @@ class Sandbox:
                     return variable.startswith(f"{name}={inside}")
         return any(os.readlink(fd).startswith(inside) for fd in (process / "fd").iterdir())
 
-    def wait_for_builds(self):
-        """Until the daemon has built what launches and their plugins have made it order."""
-
-        def is_idle():
-            status = self.ctl_json("status")
-            return status["builds_running"] + status["builds_queued"] == 0
-
-        wait_until(is_idle, "the daemon's builds", timeout=TIMEOUT)
-
-    def learn_plugins(self, run):
-        """Calls `run` until ld.so is left no plugin, or three times. A new file takes two."""
-        for _ in range(3):
-            misses = self.ctl_json("stats")["plugin_misses"]
-            run()
-            self.wait_for_builds()
-            if self.ctl_json("stats")["plugin_misses"] == misses:
-                return
-
-    @contextlib.contextmanager
-    def only_prelinked_plugins(self):
-        """Asserts that the block's programs get a set of plugins, and leave ld.so none."""
-        before = self.ctl_json("stats")
-        yield
-        after = self.ctl_json("stats")
-        assert after["plugin_hits"] > before["plugin_hits"]
-        assert after["plugin_misses"] == before["plugin_misses"]
-
     def kill_daemons(self):
         while pids := self.daemon_pids():
             for pid in pids:

@@ -279,7 +279,7 @@ def test_a_build_tree_is_the_same(job):
 
 def test_profile_prints_a_table_and_keeps_the_status(job):
     result = job.ctl("profile", "sh", "-c", "/bin/true; cd /bin; ./true; exit 3", status=3)
-    assert re.search(r"^ +2 +[\d.]+ +[\d.]+ +/usr/bin/true$", result.stdout, re.MULTILINE)
+    assert re.search(r"^ +2 +[\d.]+ +0 +[\d.]+ +/usr/bin/true$", result.stdout, re.MULTILINE)
     assert "3 starts of 2 " in result.stdout
 
 

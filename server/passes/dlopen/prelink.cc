@@ -35,8 +35,6 @@ bool binds_now(const ElfModule& elf) {
 }
 
 void refuse_unusual_tables(const ElfModule& elf) {
-  if (elf.dynamic_value(DT_TEXTREL) || has_flag(elf, DT_FLAGS, DF_TEXTREL))
-    fail("it has text relocations");
   if (!elf.dynamic_value(DT_RELA) || !elf.dynamic_value(DT_RELASZ))
     fail("it has no table of relocations to shorten");
   if ((elf.segment(PT_DYNAMIC)->p_flags & PF_W) == 0) fail("its dynamic section is read-only");

@@ -18,6 +18,8 @@ TEST_CASE("each row has a name and a switch of its own, and a stage") {
       CHECK(row.is_on_by_default);  // or it could never run
     else if (row.id == Pass::proven_init)
       CHECK(row.switch_name == "no-preinit");  // it is the part of preinit that is on by default
+    else if (row.id == Pass::dlopen)
+      CHECK(row.switch_name == "no-plugins");  // the pass called plugins runs the user's own
     else
       CHECK(row.switch_name == (row.is_on_by_default ? "no-" : "") + std::string(row.name));
     if (row.is_in_fastest) CHECK(!row.is_on_by_default);
@@ -27,6 +29,7 @@ TEST_CASE("each row has a name and a switch of its own, and a stage") {
 TEST_CASE("the passes over the image are in the order on which they rely") {
   CHECK(pass_rows.front().id == Pass::identity);
   CHECK(Pass::bind < Pass::plugins);
+  CHECK(Pass::preinit < Pass::dlopen);
   CHECK(Pass::plugins < Pass::skip_empty);
   CHECK(Pass::share_code < Pass::direct_calls);
   CHECK(Pass::skip_empty < Pass::direct_calls);
@@ -66,7 +69,7 @@ TEST_CASE("reports name the switchable passes that are on for some module") {
     module.passes.set(Pass::direct_calls, false);
     note_switched_off(module);
   }
-  CHECK(join(passes_in_use(image), " ") == "skip-empty proven-init preinit concatenate hugepages");
+  CHECK(join(passes_in_use(image), " ") == "skip-empty proven-init preinit dlopen concatenate hugepages");
   CHECK(image.modules[0].is_left_out(Pass::hugepages));
   CHECK(image.modules[1].left_out ==
         std::map<std::string, std::string>{{"direct-calls", "switched off by the blueprint"}});

@@ -121,19 +121,21 @@ void hold_sets(State& state, const launch::FoundSets& found) {
     for (uint64_t regions = *next; regions > 0; --regions) end = next_region(end);
     next = reinterpret_cast<const uint64_t*>(end);
     set.plan = map_plan(state, set);
-    if (set.plan && state.set_count < std::size(state.sets)) state.sets[state.set_count++] = set;
+    bool is_new = set.plan != nullptr;
+    for (const HeldSet& held : std::span(state.sets, state.set_count)) is_new &= held.plan != set.plan;
+    if (is_new && state.set_count < std::size(state.sets)) state.sets[state.set_count++] = set;
   }
 }
 
 bool is_worth_asking(const State& state, uint64_t file) {
   if (state.is_daemon_absent) return false;
+  // The file is listed once for each set that has it.
+  long missing = state.has_asked ? 0 : 1;
+  for (const uint64_t known : state.known_files) missing += known == file ? 1 : 0;
   for (const HeldSet& set : std::span(state.sets, state.set_count))
-    if (const launch::PlannedFile* planned = find_by_id(set.plan->files.in(set.plan), file);
-        planned && (planned->flags & launch::PlannedFile::is_opened) != 0)
-      return false;
-  for (const uint64_t known : state.known_files)
-    if (known == file) return true;
-  return !state.has_asked;
+    if (const launch::PlannedFile* planned = find_by_id(set.plan->files.in(set.plan), file))
+      missing -= (planned->flags & launch::PlannedFile::is_opened) != 0 ? 1 : 0;
+  return missing > 0;
 }
 
 void forget_answers(State& state) {
