@@ -79,9 +79,9 @@ struct UndoRun {
 
 // How to take one module's direct calls back. Its slices count from here.
 struct UndoTable {
-  uint64_t file;  // a file_id
-  uint64_t is_executable;
-  Slice<char> path;
+  uint64_t file_size;
+  int64_t modified_ns;
+  Slice<char> path;  // empty if the file must not be mapped
   Slice<UndoRun> runs;
   // What to add to an instruction, as a little-endian number. It is the same for all calls of one
   // kind through one slot, wherever they lie.

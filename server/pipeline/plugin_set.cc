@@ -143,11 +143,11 @@ class SetBuild {
     const std::string& path = member.path();
     try {
       if (traits_of(path).hides_writes)
-        fail("{} lies on tmpfs or FUSE, or is open for writing, so a write need not show in its times", path);
+        fail("{} lies on tmpfs or FUSE, where a write need not show in its times", path);
       await_settling(stamp_of(path));
       const ModuleFile* file = files_.open(path);
       if (file == nullptr || id_of(file->stamp) != member.id() ||
-          !stamp_tells_content(file->stamp, files_.note(InputKind::content, path).traits))
+          !cache::is_settled(file->stamp, wall_clock_ns()))
         fail("{} has changed since it was opened", path);
       if (file->elf->segment(PT_DYNAMIC) == nullptr) fail("{} is no shared library", path);
       plugin.file = file;

@@ -101,7 +101,8 @@ def share_of_ld_so(box, program, arguments, seconds):
     """Of a native run's samples, those in ld.so or in the kernel on its behalf."""
     runs = max(3, round(1 / seconds))
     loop = f"for run in $(seq {runs}); do {shlex.join([program, *arguments])}; done"
-    box.run(require("perf"), "record", "-q", "-g", "-F", "10000", "-o", "samples", "sh", "-c", loop)
+    # Without -N, perf links each library into its cache, which changes the file's stamp.
+    box.run(require("perf"), "record", "-N", "-q", "-g", "-F", "10000", "-o", "samples", "sh", "-c", loop)
     samples = box.run("perf", "script", "-i", "samples", "-F", "comm,ip,dso").stdout.split("\n\n")
     owners = [
         next((line for line in sample.splitlines()[1:] if "kernel" not in line), "")

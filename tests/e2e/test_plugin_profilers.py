@@ -1,9 +1,11 @@
 """A library that arrives later and patches GOT slots sees every call, as it does natively."""
 
+import os
 import shutil
 import subprocess
 
 import pytest
+from daemon_rig import await_age
 from harness import quoted, skip
 from plugin_rig import ask, host, library, plugins_of, same_when_prelinked
 from probes import probe
@@ -108,6 +110,31 @@ def test_it_needs_neither_the_daemon_nor_the_cache_nor_the_files(box, running):
         (box.dir / name).unlink()
         box.write(name, "another file\n" * 2000)
     assert results_after_patching(running) == ("100", "100")
+
+
+def test_a_library_that_was_only_touched_is_mapped_from_its_file(box, program):
+    patcher(box)
+    box.ctl("build", program)
+    caller = box.dir / "libcaller.so"
+    os.link(caller, box.dir / "second-name")
+    await_age(caller, 2.1)
+    process = box.start(box.omos, program, stdin=subprocess.PIPE)
+    assert ask(process, "open ./libplugin.so") == "ok"
+    assert results_after_patching(process) == ("100", "100")
+    assert box.ctl_json("stats")["builds"] == 1
+    assert str(caller) in [each.path for each in mappings(process.pid)]
+
+
+def test_a_library_that_was_overwritten_since_the_launch_is_not(box, program):
+    patcher(box)
+    caller = box.dir / "libcaller.so"
+    await_age(caller, 2.1)
+    process = box.start(box.omos, program, stdin=subprocess.PIPE)
+    assert ask(process, "open ./libplugin.so") == "ok"
+    before = caller.stat()
+    caller.write_bytes(bytes(before.st_size))
+    os.utime(caller, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert results_after_patching(process) == ("100", "100")
 
 
 def test_it_works_under_a_filter_that_kills(box, running):

@@ -151,6 +151,12 @@ class HookInstaller {
     return std::move(writer).finish(tables);
   }
 
+  Address identity_of(const FileStamp& file) const {
+    for (const IdentityWords& words : stage_.capture.identities)
+      if (words.device == file.device && words.inode == file.inode) return words.address;
+    return {};
+  }
+
   std::vector<dlopen_hooks::ImageUndo> add_undo_tables(SliceWriter<dlopen_hooks::Tables>& writer) {
     struct Work {
       const ImageModule* module;
@@ -167,7 +173,7 @@ class HookInstaller {
     std::vector<dlopen_hooks::ImageUndo> tables;
     tables.reserve(work.size());
     for (const Work& each : work)
-      tables.push_back({each.module->base.value, writer.add_bytes<launch::UndoTable>(each.table, 1)});
+      tables.push_back({each.module->base.value, identity_of(each.original.stamp).value, writer.add_bytes<launch::UndoTable>(each.table, 1)});
     return tables;
   }
 

@@ -13,6 +13,9 @@ enum class Hook : uint32_t {
 
 struct ImageUndo {
   uint64_t base;  // of a module, before sliding; 0 if it does not slide
+  // Where ld.so keeps the file's device and inode, which the launch has brought up to date. It is 0
+  // for the executable.
+  uint64_t identity;
   launch::Slice<launch::UndoTable> table;
 };
 
@@ -33,6 +36,7 @@ struct State;
 struct Variables {
   const char* const* environment;  // a fixup, if operators reach plugins
   State* state;                    // made when ld.so first opens a file
+  int64_t started_ns;  // by the clock that stamps files; 0 without the start hook
   // The sandbox in which the program started, and in which the daemon could be reached.
   uint32_t filters;
   uint32_t has_no_new_privileges;

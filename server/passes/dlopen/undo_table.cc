@@ -4,8 +4,6 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "base/clock.h"
-#include "cache/freshness.h"
 #include "server/capture/module_file.h"
 #include "server/passes/dlopen/table_writer.h"
 
@@ -30,15 +28,14 @@ class UndoWriter {
   UndoWriter(const Image& image, const ImageModule& module, const Input& original)
       : image_(image), module_(module), original_(original) {
     // ld.so gets hooks after this.
-    if (!module.is_interpreter && module.split_data.size() == 0 &&
-        stamp_tells_content(original.stamp, original.traits))
+    if (!module.is_interpreter && module.split_data.size() == 0 && !original.traits.hides_writes)
       file_ = module.original_elf();
   }
 
   std::string write() && {
     for (const Elf64_Phdr& segment : loaded_segments(*module_.elf))
       if ((segment.p_flags & PF_X) != 0) add_runs(segment);
-    const launch::UndoTable table{id_of(original_.stamp), &module_ == &image_.executable(),
+    const launch::UndoTable table{original_.stamp.size, original_.stamp.modified_ns,
                                   writer_.add_string(file_ ? module_.real_path : ""),
                                   writer_.add(runs_), writer_.add(differences_)};
     return std::move(writer_).finish(table);
@@ -136,10 +133,6 @@ class UndoWriter {
 uint64_t id_of(const FileStamp& stamp) {
   return launch::file_id(stamp.device, stamp.inode, stamp.size, stamp.modified_ns,
                          stamp.changed_ns);
-}
-
-bool stamp_tells_content(const FileStamp& stamp, const FileTraits& traits) {
-  return !traits.hides_writes && cache::is_settled(stamp, wall_clock_ns());
 }
 
 std::string undo_table(const Image& image, const ImageModule& module, const Input& original) {

@@ -3,6 +3,8 @@
 #include <dlfcn.h>
 #include <sys/prctl.h>
 
+#include <ctime>
+
 #include "bootstrap-loader/freestanding/restrictions.h"
 #include "server/arch/hook_frame.h"
 #include "server/passes/dlopen/runtime/binding.h"
@@ -14,7 +16,10 @@ namespace {
 
 using Frame = arch::HookFrame<Hook>;
 
-void note_sandbox() {
+void note_start() {
+  timespec now = {};
+  sys(SYS_clock_gettime, CLOCK_REALTIME_COARSE, &now);
+  variables().started_ns = nanoseconds(now);
   variables().has_no_new_privileges = sys(SYS_prctl, PR_GET_NO_NEW_PRIVS) != 0;
   if (sys(SYS_prctl, PR_GET_SECCOMP) != 0)
     variables().filters = Restrictions::of_this_thread().filters;
@@ -42,7 +47,7 @@ long make_system_call(long number, const long (&argument)[6]) {
 extern "C" [[gnu::used]] bool answer_call(Frame& call) {
   switch (call.signature) {
     case Hook::start:
-      note_sandbox();
+      note_start();
       break;
     case Hook::system_call:
       call.result = make_system_call(call.result, call.arguments);

@@ -22,8 +22,12 @@ uint64_t id_of(const struct stat& file) {
                          nanoseconds(file.st_ctim));
 }
 
+long open_quietly(const char* path) {
+  return sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+}
+
 long open_if_unchanged(const char* path, uint64_t id) {
-  const long file = sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC | O_NOCTTY | O_NONBLOCK);
+  const long file = open_quietly(path);
   if (file < 0 || id_of(status_of(file)) == id) return file;
   sys(SYS_close, file);
   return -ESTALE;

@@ -28,6 +28,7 @@ inline const launch::RuntimeState& launch_state() {
 }
 
 uint64_t id_of(const struct stat& file);
+long open_quietly(const char* path);  // whatever has taken the file's place
 // A descriptor, or a negative number unless the file has this id.
 long open_if_unchanged(const char* path, uint64_t id);
 

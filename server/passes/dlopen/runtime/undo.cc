@@ -72,10 +72,29 @@ void correct_copy(const UndoTable& table, const UndoRun& run, uint64_t start) {
     sys(SYS_munmap, copy, run.size);
 }
 
-void undo(const UndoTable& table, uint64_t base, const PageMap& pages) {
+// The launch has checked the content of the image's files, which may have been touched or copied
+// since the build. So it is enough that this is the same file, unchanged since well before.
+long open_original(const ImageUndo& module, const UndoTable& table) {
+  constexpr int64_t margin_ns = 2'000'000'000;
   // Only the kernel's exec keeps a running program's file from being written.
-  const bool may_map = table.path.count != 0 && (!table.is_executable || launch_state().is_executed);
-  const long file = may_map ? open_if_unchanged(table.path.in(&table).data(), table.file) : -1;
+  if (table.path.count == 0 || (module.identity == 0 && !launch_state().is_executed)) return -1;
+  const long file = open_quietly(table.path.in(&table).data());
+  const struct stat status = status_of(file);
+  const uint64_t identity[] = {status.st_dev, status.st_ino};
+  const bool is_same =
+      module.identity == 0
+          ? same_file(status, status_of("/proc/self/exe"))
+          : std::memcmp(identity, at<char>(module.identity + slide()), sizeof identity) == 0;
+  if (file < 0 || (is_same && static_cast<uint64_t>(status.st_size) == table.file_size &&
+                   nanoseconds(status.st_mtim) == table.modified_ns &&
+                   nanoseconds(status.st_ctim) + margin_ns < variables().started_ns))
+    return file;
+  sys(SYS_close, file);
+  return -1;
+}
+
+// Closes `file`, which is the module's own, or negative.
+void undo(const UndoTable& table, uint64_t base, long file, const PageMap& pages) {
   for (const UndoRun& run : table.runs.in(&table)) {
     const uint64_t start = base + run.address;
     if (file < 0 || run.file_offset == UndoRun::not_in_file ||
@@ -85,6 +104,11 @@ void undo(const UndoTable& table, uint64_t base, const PageMap& pages) {
       correct_copy(table, run, start);
   }
   if (file >= 0) sys(SYS_close, file);
+}
+
+void undo(Plugin& plugin, const PageMap& pages) {
+  if (const UndoTable* table = std::exchange(plugin.undo, nullptr))
+    undo(*table, plugin.base, open_if_unchanged(table->path.in(table).data(), plugin.id), pages);
 }
 
 // By the build of its plan.
@@ -121,19 +145,15 @@ bool names_own_maps(const Plugin& plugin, const link_map& map) {
       [&](const Elf64_Phdr& segment) { return at<const char>(map.l_addr + segment.p_vaddr); });
 }
 
-void undo_direct_calls(const State& state, Plugin& plugin) {
-  if (plugin.undo) undo(*plugin.undo, plugin.base, PageMap(state));
-  plugin.undo = nullptr;
-}
+void undo_direct_calls(const State& state, Plugin& plugin) { undo(plugin, PageMap(state)); }
 
 void undo_all_direct_calls(State& state) {
   const PageMap pages(state);
-  for (const ImageUndo& module : tables().undo.in(&tables()))
-    undo(module.table.in(&tables())[0], module.base == 0 ? 0 : module.base + slide(), pages);
-  for (Plugin& plugin : state.plugins.all()) {
-    if (plugin.undo) undo(*plugin.undo, plugin.base, pages);
-    plugin.undo = nullptr;
+  for (const ImageUndo& module : tables().undo.in(&tables())) {
+    const UndoTable& table = module.table.in(&tables())[0];
+    undo(table, module.base == 0 ? 0 : module.base + slide(), open_original(module, table), pages);
   }
+  for (Plugin& plugin : state.plugins.all()) undo(plugin, pages);
   state.keeps_slots = true;
 }
 
