@@ -1,8 +1,8 @@
 // The socket to the daemon: where it is, whose it is, and the messages on it.
 #pragma once
 
-#include "bootstrap-loader/request.h"
 #include "bootstrap-loader/freestanding/time_budget.h"
+#include "bootstrap-loader/request.h"
 #include "proto/manifest.h"
 
 namespace omos::bare {

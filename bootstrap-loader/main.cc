@@ -2,11 +2,11 @@
 #include <climits>
 
 #include "bootstrap-loader/fallback.h"
+#include "bootstrap-loader/freestanding/orphaned_start.h"
 #include "bootstrap-loader/handover.h"
 #include "bootstrap-loader/image_request.h"
 #include "bootstrap-loader/linked_name.h"
 #include "bootstrap-loader/names.h"
-#include "bootstrap-loader/freestanding/orphaned_start.h"
 
 namespace omos::bare {
 namespace {

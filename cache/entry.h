@@ -52,7 +52,7 @@ struct Entry {
   std::optional<RecordedRefusal> refusal;  // instead of those three
   bool has_fixed_addresses = false;        // since its blueprint asks for them
   std::string copy_plan;                   // an encoded records::CopyPlan, or empty
-  std::string plugin_key;  // of the image's sets of plugins; empty if it has none
+  std::string plugin_key;                  // of the image's sets of plugins; empty if it has none
 
   // Modules that the build linked, relative to the state folder. A debugger reads them.
   std::vector<std::string> derived_files;

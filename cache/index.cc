@@ -104,21 +104,24 @@ std::vector<EntryHeading> Index::headings() {
   Statement rows = database_.query(
       "SELECT id, file, platform != ?, bytes, refused FROM entries ORDER BY used_ns", platform_);
   while (rows.step())
-    headings.push_back(
-        {rows.text(0), rows.text(1), rows.number(2) != 0, static_cast<uint64_t>(rows.number(3)), static_cast<EntryKind>(rows.number(4))});
+    headings.push_back({rows.text(0), rows.text(1), rows.number(2) != 0,
+                        static_cast<uint64_t>(rows.number(3)),
+                        static_cast<EntryKind>(rows.number(4))});
   return headings;
 }
 
 std::vector<std::string> Index::plugin_sets(const std::string& file) {
-  return first_column(database_.query(
-      "SELECT id FROM entries WHERE refused = 2 AND file = ? AND platform = ? ORDER BY used_ns DESC",
-      file, platform_));
+  return first_column(
+      database_.query("SELECT id FROM entries WHERE refused = 2 AND file = ? AND platform = ? "
+                      "ORDER BY used_ns DESC",
+                      file, platform_));
 }
 
 IndexTotals Index::totals() {
   Statement row = database_.query(
       "SELECT sum(platform = ?1 AND refused = 0), sum(platform = ?1 AND refused = 1),"
-      " sum(platform = ?1 AND refused = 2), total(bytes) + (SELECT total(size) FROM regions) FROM entries",
+      " sum(platform = ?1 AND refused = 2), total(bytes) + (SELECT total(size) FROM regions) FROM "
+      "entries",
       platform_);
   row.step();
   return {static_cast<uint64_t>(row.number(0)), static_cast<uint64_t>(row.number(1)),

@@ -43,7 +43,7 @@ class Index {
   // Nothing if it is absent or fails its checksum.
   std::optional<Entry> entry(const std::string& id);
   std::string report(const std::string& id);
-  std::vector<EntryHeading> headings();  // least recently used first
+  std::vector<EntryHeading> headings();                           // least recently used first
   std::vector<std::string> plugin_sets(const std::string& file);  // most recently used first
   IndexTotals totals();
 

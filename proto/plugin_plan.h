@@ -93,9 +93,9 @@ constexpr uint8_t checksum(uint64_t instruction) { return mixed(0, instruction) 
 // What is known of a file before its scope is.
 struct PlannedFile {
   enum Flag : uint32_t {
-    is_opened = 1,     // an opening starts with it
-    concatenates = 2,  // its first mapping can serve for all read-only segments
-    may_patch = 4,     // see proto/slot_patchers.h
+    is_opened = 1,       // an opening starts with it
+    concatenates = 2,    // its first mapping can serve for all read-only segments
+    may_patch = 4,       // see proto/slot_patchers.h
     does_not_patch = 8,  // with neither, the build has not read the file
   };
 
@@ -130,9 +130,11 @@ struct PlannedCode {
 
 struct PrelinkedModule {
   uint64_t id;
-  uint64_t base;              // before sliding
-  uint32_t is_prelinked;      // else it is known to be of no use to report it
-  uint32_t has_own_scope;     // in front of the two lists, by DT_SYMBOLIC
+  uint64_t base;  // before sliding
+  // A bit for each of DT_INIT, DT_FINI and their arrays whose routines all do nothing.
+  uint32_t idle_tags;
+  uint16_t is_prelinked;   // else it is known to be of no use to report it
+  uint16_t has_own_scope;  // in front of the two lists, by DT_SYMBOLIC
   Slice<Provider> providers;
   Slice<Elf64_Rela> left;  // the relocations that ld.so must still do
   PlannedCode code;

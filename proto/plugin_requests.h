@@ -40,7 +40,8 @@ struct OpeningReport {
   uint32_t keeps_slots;  // the process has undone its direct calls
 };
 
-// view_plugin goes on with the plugin's absolute path and a NUL. The answer is a refusal, or a Reply
-// and the view's path with a NUL. That path is empty if no operator changes the plugin after all.
+// view_plugin goes on with the plugin's absolute path and a NUL. The answer is a refusal, or a
+// Reply and the view's path with a NUL. That path is empty if no operator changes the plugin after
+// all.
 
 }  // namespace omos::launch

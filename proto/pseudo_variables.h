@@ -23,7 +23,8 @@ constexpr char wrapper_variable[] = "OMOS_WITH";
 constexpr char client_variable[] = "OMOS_CLIENT";
 
 // The daemon's own. HOST:OPENINGS names two derived files (records.proto), and the result is a set
-// of prelinked plugins; without OPENINGS, of those that the blueprint names. GRAPH:ID:PATH asks for the view that the operators make of one plugin.
+// of prelinked plugins; without OPENINGS, of those that the blueprint names. GRAPH:ID:PATH asks for
+// the view that the operators make of one plugin.
 constexpr char plugin_set_variable[] = "OMOS_PLUGIN_SET";
 constexpr char plugin_view_variable[] = "OMOS_PLUGIN_VIEW";
 

@@ -64,7 +64,9 @@ bool names_own_maps(std::span<const Elf64_Phdr> segments, bool reads_files, Star
     for (const Elf64_Phdr& segment : some) {
       if (segment.p_type != PT_LOAD || (segment.p_flags & (PF_R | PF_W)) != PF_R) continue;
       has_any = true;
-      if ((reads_files || segment.p_filesz < large_size) && names_own_maps({start_of(segment), segment.p_filesz})) return true;
+      if ((reads_files || segment.p_filesz < large_size) &&
+          names_own_maps({start_of(segment), segment.p_filesz}))
+        return true;
     }
     return false;
   };

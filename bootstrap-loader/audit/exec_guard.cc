@@ -34,7 +34,9 @@ void guard_exec(const Process& process, const link_map* modules, bool may_write_
   if (!hides_files && !job.changes_behaviour()) return;
   guarded_job = job.copy();
   if ((may_write_code && execve &&
-       write_branch(CallInstruction::call, call_site_in_execve(execve), execve_prologue)) || job.changes_behaviour()) return;
+       write_branch(CallInstruction::call, call_site_in_execve(execve), execve_prologue)) ||
+      job.changes_behaviour())
+    return;
   // A new name of the same length, since ld.so and libc hold pointers into the vector.
   for (const char** entry = process.environment; *entry; ++entry)
     if (job::is_own_audit_entry(*entry))

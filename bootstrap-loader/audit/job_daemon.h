@@ -2,8 +2,8 @@
 // keeps one that hangs from delaying every program. Files beside the socket carry that knowledge.
 #pragma once
 
-#include "bootstrap-loader/job_settings.h"
 #include "bootstrap-loader/freestanding/time_budget.h"
+#include "bootstrap-loader/job_settings.h"
 
 namespace omos::bare {
 

@@ -47,7 +47,8 @@ void log_plugins(const Process& process, const link_map* modules) {
   log_new_modules();
   log_path = job.value(job::address);
   program = follow_links("/proc/self/exe");
-  write_branch(CallInstruction::jump, room_in_empty_function(reinterpret_cast<const char*>(debug_state->r_brk)),
+  write_branch(CallInstruction::jump,
+               room_in_empty_function(reinterpret_cast<const char*>(debug_state->r_brk)),
                reinterpret_cast<const void*>(&on_debug_event));
 }
 

@@ -8,11 +8,11 @@
 #include "bootstrap-loader/audit/job_daemon.h"
 #include "bootstrap-loader/audit/plugin_log.h"
 #include "bootstrap-loader/freestanding/job_exec.h"
+#include "bootstrap-loader/freestanding/orphaned_start.h"
 #include "bootstrap-loader/freestanding/restrictions.h"
 #include "bootstrap-loader/handover.h"
 #include "bootstrap-loader/image_request.h"
 #include "bootstrap-loader/names.h"
-#include "bootstrap-loader/freestanding/orphaned_start.h"
 
 namespace omos::bare {
 namespace {

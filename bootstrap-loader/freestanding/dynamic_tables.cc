@@ -56,9 +56,7 @@ std::span<const Elf64_Sym> DynamicTables::symbols() const {
 
 bool DynamicTables::needs_only(Text libraries) const {
   for (const Elf64_Dyn* entry = entries_; entry && entry->d_tag != DT_NULL; ++entry)
-    if (entry->d_tag == DT_NEEDED &&
-        !is_listed(string(entry->d_un.d_val), libraries))
-      return false;
+    if (entry->d_tag == DT_NEEDED && !is_listed(string(entry->d_un.d_val), libraries)) return false;
   return true;
 }
 

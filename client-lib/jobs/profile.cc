@@ -67,7 +67,8 @@ void add_plugins(const ProgramUse& use, const std::vector<std::string>& variable
   lists.resize(std::min(lists.size(), max_measured));
   double saving_ms = 0;
   for (const auto& [count, plugins] : lists)
-    saving_ms += static_cast<double>(count) * milliseconds(measure_binding(program.path(), plugins, variables));
+    saving_ms += static_cast<double>(count) *
+                 milliseconds(measure_binding(program.path(), plugins, variables));
   program.set_plugins(files.size());
   program.set_plugin_saving_ms(saving_ms);
 }
@@ -80,9 +81,11 @@ control::JobProfile summarize(std::string_view log, double job_ms) {
     control::ProfiledProgram& program = *profile.add_programs();
     program.set_path(path);
     program.set_starts(use.starts);
-    if (const auto time = measure_loading(path, variables)) program.set_measured_ms(milliseconds(time->saving()));
+    if (const auto time = measure_loading(path, variables))
+      program.set_measured_ms(milliseconds(time->saving()));
     add_plugins(use, variables, program);
-    program.set_saving_ms(static_cast<double>(use.starts) * program.measured_ms() + program.plugin_saving_ms());
+    program.set_saving_ms(static_cast<double>(use.starts) * program.measured_ms() +
+                          program.plugin_saving_ms());
     profile.set_starts(profile.starts() + use.starts);
     profile.set_saving_ms(profile.saving_ms() + program.saving_ms());
   }
@@ -99,8 +102,8 @@ void print_table(const control::JobProfile& profile) {
     const auto cell = [&](double value) {
       return program.has_measured_ms() ? fmt::format("{:.1f}", value) : "-";
     };
-    fmt::print(row, program.starts(), cell(program.measured_ms()), program.plugins(), cell(program.saving_ms()),
-               program.path());
+    fmt::print(row, program.starts(), cell(program.measured_ms()), program.plugins(),
+               cell(program.saving_ms()), program.path());
   }
   fmt::print(
       "{} starts of {} dynamically linked programs in {:.0f} ms; images would save about {:.0f} ms "

@@ -53,7 +53,8 @@ int stats_command(const CommandCall& call) {
   add("fallbacks", stats.fallbacks());
   for (const control::NamedCount& reason : stats.fallbacks_by_reason())
     add("  " + reason.key(), reason.value());
-  table.add({"plugins", std::to_string(stats.plugins()), fmt::format("in {} sets", stats.plugin_sets())});
+  table.add(
+      {"plugins", std::to_string(stats.plugins()), fmt::format("in {} sets", stats.plugin_sets())});
   add("plugin hits", stats.plugin_hits());
   add("plugin misses", stats.plugin_misses());
   table.add({"time saved", saving_text(stats.saved_seconds()), "by estimate"});

@@ -43,7 +43,8 @@ void print_plugins(const google::protobuf::RepeatedPtrField<control::ReportedPlu
     }
     for (const control::NamedText& pass : plugin.left_out())
       state += fmt::format("; no {}: {}", pass.key(), pass.value());
-    table.add({bound, plugin.huge_bytes() ? size_text(plugin.huge_bytes()) : "-", plugin.path(), state});
+    table.add(
+        {bound, plugin.huge_bytes() ? size_text(plugin.huge_bytes()) : "-", plugin.path(), state});
   }
   fmt::print("\n");
   table.print();
@@ -150,8 +151,8 @@ int ls_command(const CommandCall& call) {
                image.file() + "  " + join(texts_of(image.variables()), " ")});
   }
   for (const control::EntrySummary& set : list.plugin_sets())
-    table.add({set.id(), size_text(set.bytes()), std::to_string(set.hits()), age_text(set.used_at()),
-               set.pinned() ? "plugins, pinned" : "plugins", set.file()});
+    table.add({set.id(), size_text(set.bytes()), std::to_string(set.hits()),
+               age_text(set.used_at()), set.pinned() ? "plugins, pinned" : "plugins", set.file()});
   table.print();
   return 0;
 }

@@ -1,4 +1,5 @@
-// Diverts a function's entry, or a system call in it, through a stub, which goes on with the displaced instructions.
+// Diverts a function's entry, or a system call in it, through a stub, which goes on with the
+// displaced instructions.
 #pragma once
 
 #include <string>
@@ -28,7 +29,8 @@ Detour plan_detour(Bytes code, Address function, Address stub, Address hook, uin
 Detour plan_system_call_detour(Bytes code, Address function, Address site, Address stub,
                                Address hook, uint32_t signature, Decoder& decoder);
 
-// A stub that calls the hook and then goes to `next`, with all registers but the flags as they were.
+// A stub that calls the hook and then goes to `next`, with all registers but the flags as they
+// were.
 std::string hook_then_jump(Address stub, Address hook, uint32_t signature, Address next);
 
 struct SystemCallInstruction {

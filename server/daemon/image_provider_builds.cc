@@ -26,7 +26,9 @@ bool is_cacheable(const cache::RecordedRefusal& refusal) {
              std::end(transient);
 }
 
-bool is_of_image(const Build& build) { return cache::kind_of(build.launch) == cache::EntryKind::image; }
+bool is_of_image(const Build& build) {
+  return cache::kind_of(build.launch) == cache::EntryKind::image;
+}
 
 std::string subject_of(const Build& build) {
   return (is_of_image(build) ? "" : "plugins of ") + build.launch.file;

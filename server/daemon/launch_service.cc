@@ -121,8 +121,10 @@ class LaunchConnection : public Connection {
     const ssize_t size = ::recv(watch_.fd(), buffer.data(), buffer.size(), MSG_TRUNC);
     if (size < 0 && errno == EAGAIN) return read_when_ready();
     if (size <= 0) return close();
-    const bool is_about_plugins = static_cast<size_t>(size) > sizeof(launch::Request) &&
-                           load<launch::Request>(bytes_of({buffer.data(), buffer.size()})).verb > launch::Verb::fell_back;
+    const bool is_about_plugins =
+        static_cast<size_t>(size) > sizeof(launch::Request) &&
+        load<launch::Request>(bytes_of({buffer.data(), buffer.size()})).verb >
+            launch::Verb::fell_back;
     if (const size_t limit = is_about_plugins ? buffer.size() : launch::max_request_size;
         static_cast<size_t>(size) > limit)
       return dismiss(Reason::busy, fmt::format("a request may have at most {} bytes", limit));
@@ -162,19 +164,22 @@ class LaunchConnection : public Connection {
     }
     if (request.verb > launch::Verb::view_plugin) fail("unknown verb");
     if (busy()) fail("the last request has not been answered yet");
-    if (request.verb != launch::Verb::launch) return serve_plugins(request, std::move(settings), message);
+    if (request.verb != launch::Verb::launch)
+      return serve_plugins(request, std::move(settings), message);
     const std::string pattern = excepting_pattern(request, settings.file, patterns);
     start_launch(request, std::move(settings), pattern);
   }
 
   // proto/plugin_requests.h. `rest` starts with the PluginRequest.
-  void serve_plugins(const launch::Request& request, LaunchSettings settings, std::string_view rest) {
+  void serve_plugins(const launch::Request& request, LaunchSettings settings,
+                     std::string_view rest) {
     const auto asked = load<launch::PluginRequest>(bytes_of(rest));
     rest.remove_prefix(sizeof asked);
     const PluginHost host{settings.file, {asked.key, sizeof asked.key}};
     if (host.key.find_first_not_of("0123456789abcdef") != std::string::npos) fail("bad key");
     if (request.root != daemon_.root)
-      return dismiss(Reason::other_root, "the daemon runs in another mount namespace or root folder");
+      return dismiss(Reason::other_root,
+                     "the daemon runs in another mount namespace or root folder");
     if (request.verb == launch::Verb::report_plugins) {
       daemon_.plugin_learner.learn(host, asked.file, rest);
       return close();
@@ -189,7 +194,8 @@ class LaunchConnection : public Connection {
     query_ = std::make_shared<ImageQuery>(ImageQuery{.launch = std::move(settings), .waits = true});
     query_->on_answer = [this](const ImageQuery&, const Answer& answer) {
       const auto kept = shared_from_this();
-      if (answer.outcome != launch::Outcome::image) return dismiss(answer.refusal.reason, answer.refusal.message);
+      if (answer.outcome != launch::Outcome::image)
+        return dismiss(answer.refusal.reason, answer.refusal.message);
       answer.loaded->entry.used_ns = wall_clock_ns();
       answer.loaded->use_unsaved = true;
       send_last(answer.loaded->entry.manifest.substr(sizeof(launch::Manifest)));

@@ -111,7 +111,8 @@ std::optional<uint64_t> PluginLearner::size_if_worth_building(Sighting& sighting
     const FileStamp stamp = stamp_of(member.path());
     if ((member.flags() & ScopeMember::is_view) != 0) return decline("an operator changes " + name);
     if (!is_at_its_path(member, stamp))
-      return decline(name + " has changed since it was opened, or has no path that the daemon sees");
+      return decline(name +
+                     " has changed since it was opened, or has no path that the daemon sees");
     if (sighting.count == 1 && stamp.changed_ns + youth_ns > wall_clock_ns())
       return decline(name + " is new, and has been opened only once");
     if ((member.flags() & ScopeMember::is_new) != 0) size += stamp.size;
@@ -175,9 +176,10 @@ std::vector<control::ReportedPlugin> PluginLearner::describe(const PluginHost& h
       const cache::RecordedRefusal* failure = provider_.recent_failure(*sighting.set);
       reason = failure != nullptr ? failure->message : "its set has been evicted";
     }
-    const bool is_outdated = std::ranges::any_of(sighting.opening.members(), [](const Member& member) {
-      return !member.path().empty() && !is_at_its_path(member, stamp_of(member.path()));
-    });
+    const bool is_outdated =
+        std::ranges::any_of(sighting.opening.members(), [](const Member& member) {
+          return !member.path().empty() && !is_at_its_path(member, stamp_of(member.path()));
+        });
     for (const Member& member : sighting.opening.members()) {
       if ((member.flags() & ScopeMember::is_new) == 0) continue;
       auto plugin = std::ranges::find(plugins, member.path(), &control::ReportedPlugin::path);

@@ -33,8 +33,8 @@ class PluginLearner {
     Opening opening;
     uint64_t number = 0;  // sightings are batched in the order in which they first came
     uint64_t count = 0;
-    bool is_due = false;  // it was seen since it was last judged
-    std::string reason;   // why it has no set
+    bool is_due = false;                // it was seen since it was last judged
+    std::string reason;                 // why it has no set
     std::optional<LaunchSettings> set;  // that was last ordered for it
     int orders = 0;
     Clock::time_point next_order;

@@ -31,6 +31,15 @@ std::string key_of_host(const LaunchSettings& set) {
   return set.variables.at(0).substr(sizeof launch::plugin_set_variable, launch::key_digits);
 }
 
+// A plan knows a file by its stamp, so one that was only touched has changed too.
+std::set<std::string> changed_files(const cache::Entry& set) {
+  std::set<std::string> changed;
+  for (const cache::Dependency& input : set.dependencies)
+    if (input.kind == cache::Dependency::Kind::content && stamp_of(input.path) != input.stamp)
+      changed.insert(input.path);
+  return changed;
+}
+
 control::PluginList report_of(cache::Index& index, const std::string& id) {
   control::PluginList list;
   if (!list.ParseFromString(index.report(id))) list.Clear();
@@ -117,7 +126,8 @@ void PluginSets::open_sets(const PluginHost& host, uint64_t file,
     if (found.outcome == launch::Outcome::image) {
       const std::string paths = paths_of(*found.loaded);
       if (sizeof(launch::FoundSets) + records_text(search->known).size() + search->sets.size() +
-              paths.size() <= max_answer_size) {
+              paths.size() <=
+          max_answer_size) {
         search->sets += paths;
         hits_ += ++search->count == 1 ? 1 : 0;
         ++found.loaded->entry.hits;
@@ -145,8 +155,9 @@ std::string PluginSets::paths_of(const LoadedEntry& set) {
   for (size_t index = 0; index < set.regions.size(); ++index) {
     const cache::OpenRegion& region = *set.regions[index];
     const bool is_copy = region.memory_bytes != 0;
-    std::string path = is_copy ? fmt::format("/proc/{}/fd/{}", ::getpid(), region.fd.get())
-                               : cache_manager_.store().region_path(set.entry.regions[index].digest);
+    std::string path = is_copy
+                           ? fmt::format("/proc/{}/fd/{}", ::getpid(), region.fd.get())
+                           : cache_manager_.store().region_path(set.entry.regions[index].digest);
     const uint64_t id = id_of(is_copy ? stamp_of(path) : region.stamp);
     path.resize(align_up(path.size() + 1, 8));
     paths += record_text(launch::RegionPath{id, sizeof(launch::RegionPath) + path.size()});
@@ -189,7 +200,7 @@ void PluginSets::evict_stale(const PluginHost& host) {
   std::vector<std::string> stale;
   for (const Set& set : std::vector(catalog_of(host).sets))
     if (const LoadedEntryPtr loaded = cache_manager_.find(set.launch);
-        loaded && !(loaded->changed_input.empty() && check_quickly(loaded->entry.dependencies).fresh()))
+        loaded && !(loaded->changed_input.empty() && changed_files(loaded->entry).empty()))
       stale.push_back(loaded->entry.id);
   if (!stale.empty()) cache_manager_.evict(stale);
 }
@@ -201,10 +212,7 @@ std::vector<control::ReportedPlugin> PluginSets::describe(const PluginHost& host
   for (const Set& set : std::vector(catalog_of(host).sets)) {
     const LoadedEntryPtr loaded = cache_manager_.find(set.launch);
     if (!loaded) continue;
-    std::set<std::string> changed;
-    for (const cache::Dependency& input : loaded->entry.dependencies)
-      if (input.kind == cache::Dependency::Kind::content && stamp_of(input.path) != input.stamp)
-        changed.insert(input.path);
+    const std::set<std::string> changed = changed_files(loaded->entry);
     control::PluginList list = report_of(cache_manager_.store().index(), loaded->entry.id);
     for (control::ReportedPlugin& plugin : *list.mutable_plugins()) {
       if (!listed.insert(plugin.path()).second) continue;

@@ -47,7 +47,8 @@ void Watcher::watch_new_entries() {
   if (config_.rebuild_on_change == 0) return;
   bool any = false;
   for (const LoadedEntryPtr& loaded : memory_cache_.entries()) {
-    if (loaded->entry.kind() != cache::EntryKind::image || std::exchange(loaded->watched, true)) continue;
+    if (loaded->entry.kind() != cache::EntryKind::image || std::exchange(loaded->watched, true))
+      continue;
     for (const cache::Dependency& dependency : loaded->entry.dependencies)
       if (dependency.kind == cache::Dependency::Kind::content) watch(dependency.path);
     // It may have changed before the watch began.
@@ -87,7 +88,8 @@ void Watcher::refresh() {
   std::vector<LaunchSettings> outdated;
   for (const LoadedEntryPtr& loaded : memory_cache_.entries()) {
     const cache::Entry& entry = loaded->entry;
-    if (entry.kind() != cache::EntryKind::image || entry.used_ns + max_disuse_ns < wall_clock_ns()) continue;
+    if (entry.kind() != cache::EntryKind::image || entry.used_ns + max_disuse_ns < wall_clock_ns())
+      continue;
     for (const cache::Dependency& dependency : entry.dependencies)
       if (dependency.kind == cache::Dependency::Kind::content) watch(dependency.path);
     if (!check_quickly(entry.dependencies).fresh() && exists(entry.launch.file))

@@ -115,7 +115,7 @@ class ElfModule {
 
   // Indexed as relocations index them: entry 0 is the null symbol.
   const std::vector<DynamicSymbol>& symbols() const;
-  uint32_t count_symbols() const;  // without reading them
+  uint32_t count_symbols() const;       // without reading them
   SymbolSelection imports() const;      // the named symbols that it leaves undefined, weak or not
   SymbolSelection definitions() const;  // the symbols that it defines
   const std::vector<SymbolVersion>& versions() const;

@@ -64,7 +64,8 @@ enum class OwnScopes { searched, ignored };
 class LookupScope {
  public:
   // The executable, then the libraries in search order. They must outlive the scope.
-  explicit LookupScope(std::vector<const ElfModule*> modules, OwnScopes own_scopes = OwnScopes::searched);
+  explicit LookupScope(std::vector<const ElfModule*> modules,
+                       OwnScopes own_scopes = OwnScopes::searched);
 
   // What `reference`, a symbol of module `from`, binds to; nothing if it is undefined.
   std::optional<FoundDefinition> look_up(size_t from, const DynamicSymbol& reference,

@@ -24,7 +24,8 @@ bool lacks_unwinder(const Module& module) {
 
 Module name_plugins(const Node& node, Evaluator& evaluator) {
   for (const Node* file : items_of(*node.operands[0])) {
-    const FileStamp& stamp = evaluator.evaluation().inputs->note(InputKind::presence, file->path).stamp;
+    const FileStamp& stamp =
+        evaluator.evaluation().inputs->note(InputKind::presence, file->path).stamp;
     if (!S_ISREG(stamp.mode) || ElfModule::probe(file->path).kind != ElfKind::module)
       fail_at(file->where, file->path + " is not a shared library",
               "name the files that the program gives to dlopen");

@@ -46,7 +46,7 @@ struct ImageModule {
   // Its code is a region that other images share if their passes write the same bytes.
   bool shares_code = false;
   PassSet passes;
-  std::vector<Range> direct_calls;  // the instructions that were rewritten, by address
+  std::vector<Range> direct_calls;              // the instructions that were rewritten, by address
   std::map<std::string, uint64_t> counts;       // what the passes did, for omosctl show
   std::map<std::string, std::string> left_out;  // pass -> why it left this module alone
   std::string why_mapped_from_file;             // empty if its pages come from regions
@@ -79,11 +79,11 @@ class Image {
   std::string why_kernel_executes;  // empty unless launch::needs_kernel_exec
   Address page_of_executable;       // maps its file, so that the kernel tells its name; or zero
   Address runtime_state;            // for Manifest::runtime_state
-  Range dlopen_hooks;  // their pages, if the patch area had no room for them
-  bool opens_plugins = false;  // as launch::opens_plugins
-  std::string plugin_key;  // names its records::PluginHost; empty if no plugin is prelinked
-  Range vdso;                       // where it was during capture; elsewhere in each process
-  std::string derived_folder;       // for analyses that are cached by content
+  Range dlopen_hooks;               // their pages, if the patch area had no room for them
+  bool opens_plugins = false;       // as launch::opens_plugins
+  std::string plugin_key;      // names its records::PluginHost; empty if no plugin is prelinked
+  Range vdso;                  // where it was during capture; elsewhere in each process
+  std::string derived_folder;  // for analyses that are cached by content
   // Calls an IFUNC resolver in the captured process. The result may lie in `vdso`.
   std::function<Address(Address resolver)> resolve_ifunc;
 

@@ -2,6 +2,8 @@
 // that usually do nothing, but calling them faults in a page of its code and one of its data. This
 // pass takes such routines off ld.so's lists, so a library that is never called costs no fault. It
 // recognises them by their instructions, so it runs before calls are rewritten.
+#include "server/passes/skip_empty.h"
+
 #include <algorithm>
 
 #include "server/arch/start_code.h"
@@ -12,9 +14,8 @@ namespace omos {
 namespace {
 
 // __cxa_finalize runs and forgets the handlers that a library registered through one of these.
-bool may_register_handlers(const ImageModule& module) {
-  const auto original = module.original_elf();
-  return std::ranges::any_of(original->symbols(), [](const DynamicSymbol& symbol) {
+bool may_register_handlers(const ElfModule& module) {
+  return std::ranges::any_of(module.symbols(), [](const DynamicSymbol& symbol) {
     return std::ranges::any_of(
         std::array{"atexit", "at_quick_exit", "atfork"},
         [&](const char* part) { return symbol.name.find(part) != std::string::npos; });
@@ -23,18 +24,29 @@ bool may_register_handlers(const ImageModule& module) {
 
 bool has_no_effect(const Image& image, const ImageModule& module, Address routine,
                    Address finalize) {
-  using Kind = arch::CrtEffect::Kind;
   const Bytes memory = image.bytes(module.span.start, module.span.size());
-  const auto effect = arch::effect_of_crt_routine(memory, routine - module.span.start);
-  if (!effect) return false;
-  if (effect->kind == Kind::none) return true;
-  if (effect->slot > memory.size() - 8) return false;
-  const Address callee{load<uint64_t>(memory, effect->slot)};
-  return callee == Address{} || (effect->kind == Kind::calls_finalize && callee == finalize &&
-                                 !may_register_handlers(module));
+  return has_no_effect(
+      *module.original_elf(), memory, routine - module.span.start, [&](uint64_t slot) {
+        if (!lies_in(memory, slot, 8)) return SlotContent::other;
+        const Address callee{load<uint64_t>(memory, slot)};
+        if (callee == Address{}) return SlotContent::null;
+        return callee == finalize ? SlotContent::libc_finalize : SlotContent::other;
+      });
 }
 
 }  // namespace
+
+bool has_no_effect(const ElfModule& module, Bytes memory, uint64_t routine,
+                   const std::function<SlotContent(uint64_t slot)>& content_of) {
+  using Kind = arch::CrtEffect::Kind;
+  const auto effect = arch::effect_of_crt_routine(memory, routine);
+  if (!effect) return false;
+  if (effect->kind == Kind::none) return true;
+  const SlotContent callee = content_of(effect->slot);
+  return callee == SlotContent::null ||
+         (effect->kind == Kind::calls_finalize && callee == SlotContent::libc_finalize &&
+          !may_register_handlers(module));
+}
 
 void skip_empty_routines(const ImageStage& stage) {
   Image& image = stage.image;

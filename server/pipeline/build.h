@@ -66,7 +66,7 @@ struct BuiltImage {
   std::vector<FileIdentity> identities;
   std::string report;  // an encoded ImageReport, for omosctl show and map
   bool has_fixed_addresses = false;
-  std::string copy_plan;  // an encoded records::CopyPlan, or empty
+  std::string copy_plan;   // an encoded records::CopyPlan, or empty
   std::string plugin_key;  // as in Image
 };
 

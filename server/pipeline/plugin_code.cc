@@ -53,8 +53,9 @@ bool has_one_read_only_part(const ModuleFile& file) {
     const bool is_data = (segment.p_flags & PF_W) != 0;
     // After a gap, ld.so takes all access away from the segments in between.
     if (pages_of(segment).start != end ||
-        (!is_data && (has_met_data || segment.p_filesz != segment.p_memsz ||
-                      segment.p_vaddr - segment.p_offset != segments[0].p_vaddr - segments[0].p_offset)))
+        (!is_data &&
+         (has_met_data || segment.p_filesz != segment.p_memsz ||
+          segment.p_vaddr - segment.p_offset != segments[0].p_vaddr - segments[0].p_offset)))
       return false;
     has_met_data |= is_data;
     end = {align_up(segment.p_vaddr + segment.p_filesz, page_size)};
@@ -66,7 +67,10 @@ PluginCoder::PluginCoder(const records::PluginHost& host,
                          const std::vector<const ModuleFile*>& plugins,
                          const std::set<const ModuleFile*>& readers, std::string why_slots_stay,
                          const BuildRequest& request, ModuleFiles& files)
-    : request_(request), files_(files), why_slots_stay_(std::move(why_slots_stay)), readers_(readers) {
+    : request_(request),
+      files_(files),
+      why_slots_stay_(std::move(why_slots_stay)),
+      readers_(readers) {
   for (const std::string& kind : host.switches()) program_.specializations.push_back({kind});
   LoadedFiles placed;
   std::ranges::copy_if(plugins, std::back_inserter(placed.libraries), [&](const ModuleFile* file) {
@@ -121,7 +125,8 @@ ImageModule PluginCoder::module_for(const ModuleFile& file) const {
 }
 
 uint32_t PluginCoder::number_of(BuiltRegion region) {
-  const size_t index = std::ranges::find(regions_, region.digest, &BuiltRegion::digest) - regions_.begin();
+  const size_t index =
+      std::ranges::find(regions_, region.digest, &BuiltRegion::digest) - regions_.begin();
   if (index == regions_.size()) regions_.push_back(std::move(region));
   return index + 1;
 }
@@ -148,7 +153,8 @@ std::vector<PluginCode> PluginCoder::make_code(const std::vector<Subject>& subje
     for (const auto& [slot, target] : words->settled_slots) {
       const auto [provider, offset] = target;
       const ModuleFile* plugin = files[provider];
-      const Address base = plugin != nullptr ? base_of(*plugin) : Address{scope[provider].host->base()};
+      const Address base =
+          plugin != nullptr ? base_of(*plugin) : Address{scope[provider].host->base()};
       if (plugin != nullptr && base == Address{}) continue;
       image.set_word(module.base + slot, (base + offset).value);
       if (plugin != nullptr && plugin != file) codes[index].called.insert(provider);
@@ -161,7 +167,10 @@ std::vector<PluginCode> PluginCoder::make_code(const std::vector<Subject>& subje
     const ImageModule& module = image.modules[index + 1];
     const Range code = moved(code_pages(*subjects[index].file), module.base);
     if (const Range huge = module.huge_code; huge.size() != 0)
-      layout.mappings.push_back({huge, PROT_READ | PROT_EXEC, Backing::huge_code, &module,
+      layout.mappings.push_back({huge,
+                                 PROT_READ | PROT_EXEC,
+                                 Backing::huge_code,
+                                 &module,
                                  {std::max(huge.start, module.span.start), huge.end}});
     else if (!module.direct_calls.empty())
       layout.mappings.push_back({code, PROT_READ | PROT_EXEC, Backing::code, &module, code});
@@ -177,7 +186,7 @@ std::vector<PluginCode> PluginCoder::make_code(const std::vector<Subject>& subje
   const std::vector<BuiltRegion> written = write_regions(image, layout, {}, folder);
   for (const PlannedMapping& mapping : layout.mappings)
     codes[mapping.module - &image.modules[1]].planned = {
-        mapping.range.start - mapping.module->base, mapping.range.size(),
+        mapping.range.start - mapping.module->base,  mapping.range.size(),
         mapping.content.start - mapping.range.start, mapping.offset,
         number_of(written[mapping.region]),          mapping.is_huge()};
   return codes;

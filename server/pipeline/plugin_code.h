@@ -14,7 +14,7 @@ bool has_one_read_only_part(const ModuleFile& file);
 // What a plugin's plan and its report need to know of its code.
 struct PluginCode {
   launch::PlannedCode planned{};
-  std::string undo;               // a launch::UndoTable, if it has direct calls
+  std::string undo;         // a launch::UndoTable, if it has direct calls
   std::set<size_t> called;  // the other plugins that those may lead to, by index in the scope
   std::map<std::string, uint64_t> counts;
   std::map<std::string, std::string> left_out;

@@ -12,6 +12,7 @@
 #include "proto/repeated_fields.h"
 #include "proto/slot_patchers.h"
 #include "server/passes/dlopen/host.h"
+#include "server/passes/dlopen/idle_routines.h"
 #include "server/passes/dlopen/table_writer.h"
 #include "server/passes/dlopen/undo_table.h"
 #include "server/passes/fragile_modules.h"
@@ -47,8 +48,8 @@ void look_for_patching(PluginFile& plugin) {
     reads_files |= launch::may_read_files(import.name.c_str());
   }
   plugin.reads_maps = launch::names_own_maps(elf.segments(), reads_files, [&](const auto& segment) {
-                        return text_of(elf.bytes()).data() + segment.p_offset;
-                      });
+    return text_of(elf.bytes()).data() + segment.p_offset;
+  });
   plugin.may_patch |= plugin.reads_maps || patches_got_slots(elf);
 }
 
@@ -62,7 +63,8 @@ uint32_t written_size(const ElfModule& elf) {
   const uint64_t end = data->p_vaddr + data->p_filesz;
   std::vector<bool> is_written((align_up(end, page_size) - start) / page_size);
   const auto mark = [&](uint64_t place) {
-    if ((place - start) / page_size < is_written.size()) is_written[(place - start) / page_size] = true;
+    if ((place - start) / page_size < is_written.size())
+      is_written[(place - start) / page_size] = true;
   };
   for (const auto table : {elf.relocations(), elf.plt_relocations()})
     for (const Elf64_Rela& relocation : table) mark(relocation.r_offset);
@@ -70,7 +72,8 @@ uint32_t written_size(const ElfModule& elf) {
   if (const Elf64_Phdr* dynamic = elf.segment(PT_DYNAMIC)) mark(dynamic->p_vaddr);
   if (data->p_memsz > data->p_filesz) mark(end);  // ld.so clears the rest of that page
   size_t pages = 0;
-  for (size_t count = 1, written = 0; count <= std::min<size_t>(is_written.size(), 1 << 18); ++count)
+  for (size_t count = 1, written = 0; count <= std::min<size_t>(is_written.size(), 1 << 18);
+       ++count)
     if (is_written[count - 1] && 8 * ++written >= 7 * count) pages = count;
   return pages * page_size;
 }
@@ -113,7 +116,8 @@ class SetBuild {
     const launch::PluginPlan plan{writer_.add(files), writer_.add(planned)};
 
     BuiltImage built = plugin_result(records_text(opened));
-    built.regions = {write_plain_region(std::move(writer_).finish(plan), request_.output_folder + "/plan")};
+    built.regions = {
+        write_plain_region(std::move(writer_).finish(plan), request_.output_folder + "/plan")};
     std::ranges::copy(coder_->regions(), std::back_inserter(built.regions));
     built.report = report_.SerializeAsString();
     return built;
@@ -172,10 +176,13 @@ class SetBuild {
     return found;
   }
 
+  bool is_switched_off(Pass pass) const {
+    return std::ranges::count(host_.switches(), row_of(pass).switch_name) != 0;
+  }
+
   // Direct calls that are about to be undone would only cost time.
   std::string why_slots_stay() const {
-    if (std::ranges::count(host_.switches(), row_of(Pass::direct_calls).switch_name) != 0)
-      return "the program's own calls are not direct either";
+    if (is_switched_off(Pass::direct_calls)) return "the program's own calls are not direct either";
     for (const auto& [id, plugin] : plugins_)
       if (plugin.file != nullptr && plugin.may_patch)
         return name_of(plugin.file->path) + " could patch GOT slots";
@@ -254,6 +261,8 @@ class SetBuild {
       const size_t index = scope.indices.at(member.id());
       try {
         words[member.id()] = prelinker.prelink(index);
+        if (!is_switched_off(Pass::skip_empty))
+          find_idle_routines(scope.modules, index, words[member.id()]);
         subjects.push_back({scope.files[index], &words[member.id()]});
         members.push_back(&member);
       } catch (const Error& error) {
@@ -272,7 +281,8 @@ class SetBuild {
   launch::PrelinkedModule plan_module(PluginCoder::Subject subject, const PluginCode& code,
                                       const Scope& scope) {
     std::map<size_t, launch::Provider> providers;
-    for (const auto& [index, words] : subject.words->words) providers[index].words = writer_.add(words);
+    for (const auto& [index, words] : subject.words->words)
+      providers[index].words = writer_.add(words);
     for (const size_t index : code.called)
       providers[index].base = coder_->base_of(*scope.files[index]).value;
     std::vector<launch::Provider> listed;
@@ -282,6 +292,7 @@ class SetBuild {
       listed.push_back(provider);
     }
     return {.base = coder_->base_of(*subject.file).value,
+            .idle_tags = subject.words->idle_tags,
             .is_prelinked = 1,
             .providers = writer_.add(listed),
             .left = writer_.add(subject.words->left),
@@ -311,7 +322,8 @@ class SetBuild {
     plugin.set_huge_bytes(code.planned.is_huge != 0 ? code.planned.size - code.planned.padding : 0);
     for (const auto* counts : {&words.counts, &code.counts})
       for (const auto& [name, count] : *counts) add_pair(*plugin.mutable_counts(), name, count);
-    for (const auto& [pass, reason] : code.left_out) add_pair(*plugin.mutable_left_out(), pass, reason);
+    for (const auto& [pass, reason] : code.left_out)
+      add_pair(*plugin.mutable_left_out(), pass, reason);
   }
 
   const records::PluginHost host_;
@@ -331,9 +343,10 @@ class SetBuild {
 BuiltImage build_plugin_set(std::string_view names, const BuildRequest& request, ModuleFiles& files,
                             InputLog& inputs) {
   const std::string folder = cache::DerivedFiles::folder_in(request.state_folder);
-  auto host =
-      read_derived<records::PluginHost>(folder, names.substr(0, launch::key_digits), "host", inputs);
-  const std::string_view learned = names.substr(std::min<size_t>(names.size(), launch::key_digits + 1));
+  auto host = read_derived<records::PluginHost>(folder, names.substr(0, launch::key_digits), "host",
+                                                inputs);
+  const std::string_view learned =
+      names.substr(std::min<size_t>(names.size(), launch::key_digits + 1));
   auto openings = learned.empty()
                       ? foresee_openings(host, inputs)
                       : read_derived<records::PluginOpenings>(folder, learned, "openings", inputs);

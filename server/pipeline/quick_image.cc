@@ -12,8 +12,8 @@ namespace {
 constexpr uint64_t least_large_program = 12 << 20;  // of code and constants
 
 // None of these writes to a library's read-only segments, except to libc's.
-constexpr Pass quick_passes[] = {Pass::identity,   Pass::bind,       Pass::share_code,
-                                 Pass::skip_empty, Pass::own_files,  Pass::concatenate,
+constexpr Pass quick_passes[] = {Pass::identity,   Pass::bind,        Pass::share_code,
+                                 Pass::skip_empty, Pass::own_files,   Pass::concatenate,
                                  Pass::hugepages,  Pass::share_relro, Pass::dlopen};
 
 // root may write anywhere, but leaves these folders to a package manager, which renames a new file

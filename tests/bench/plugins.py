@@ -65,7 +65,9 @@ WORK = [
 def add_arguments(parser):
     parser.add_argument("--part", choices=PARTS, action="append", help="run only these")
     parser.add_argument("--only", metavar="TEXT", default="", help="time only rows that hold this")
-    parser.add_argument("--against", type=Path, metavar="PREFIX", help="an older OMOS, for `unseen`")
+    parser.add_argument(
+        "--against", type=Path, metavar="PREFIX", help="an older OMOS, for `unseen`"
+    )
 
 
 def small_png(size=64):
@@ -102,7 +104,20 @@ def share_of_ld_so(box, program, arguments, seconds):
     runs = max(3, round(1 / seconds))
     loop = f"for run in $(seq {runs}); do {shlex.join([program, *arguments])}; done"
     # Without -N, perf links each library into its cache, which changes the file's stamp.
-    box.run(require("perf"), "record", "-N", "-q", "-g", "-F", "10000", "-o", "samples", "sh", "-c", loop)
+    box.run(
+        require("perf"),
+        "record",
+        "-N",
+        "-q",
+        "-g",
+        "-F",
+        "10000",
+        "-o",
+        "samples",
+        "sh",
+        "-c",
+        loop,
+    )
     samples = box.run("perf", "script", "-i", "samples", "-F", "comm,ip,dso").stdout.split("\n\n")
     owners = [
         next((line for line in sample.splitlines()[1:] if "kernel" not in line), "")

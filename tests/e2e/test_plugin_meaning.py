@@ -113,14 +113,43 @@ def test_a_provider_outside_dt_needed_outlives_its_handle(box):
 def test_closing_and_opening_again_starts_afresh(box):
     library(box, "int value(void) { static int calls = 10; return ++calls; }", "libleaf.so")
     library(box, noisy("top") + USER, "libtop.so", "-lleaf")
-    lines = obeyed(box, "open ./libtop.so call run call run close 0 list libleaf open ./libtop.so call run")
-    assert lines == ["begin top", "ok", "11", "12", "end top", "0", "", "begin top", "ok", "11", "end top"]
+    lines = obeyed(
+        box, "open ./libtop.so call run call run close 0 list libleaf open ./libtop.so call run"
+    )
+    assert lines == [
+        "begin top",
+        "ok",
+        "11",
+        "12",
+        "end top",
+        "0",
+        "",
+        "begin top",
+        "ok",
+        "11",
+        "end top",
+    ]
+
+
+def test_only_routines_that_do_nothing_are_skipped(box):
+    handler = """#include <stdio.h>
+        #include <stdlib.h>
+        static void leave(void) { puts("handler"); }
+        int run(void) { return atexit(leave); }"""
+    library(box, returning(1), "libquiet.so")
+    library(box, handler, "libhandler.so", "-lquiet")
+    assert obeyed(box, "open ./libhandler.so call run close 0") == ["ok", "0", "handler", "0"]
+    counts = {name: each["counts"] for name, each in plugins_of(box, "host").items()}
+    assert counts["libquiet.so"]["routines_skipped"] == 4
+    assert counts["libhandler.so"]["routines_skipped"] == 3
 
 
 def test_another_namespace_has_its_own_copy(box):
     library(box, "int value(void) { static int calls; return ++calls; }", "libleaf.so")
     library(box, USER, "libtop.so", "-lleaf")
-    script = "apart ./libtop.so call run open ./libtop.so call run call run apart ./libtop.so call run"
+    script = (
+        "apart ./libtop.so call run open ./libtop.so call run call run apart ./libtop.so call run"
+    )
     assert obeyed(box, script) == ["ok", "1", "ok", "1", "2", "ok", "1"]
 
 
@@ -194,13 +223,18 @@ def test_layouts_of_libraries(box, flags):
         int run(void) { return strlen(words[zeros[5] + 1]) + value() + zeros[sizeof zeros - 1]; }"""
     library(box, returning(10), "libleaf.so", *flags)
     library(box, source, "libtop.so", "-lleaf", *flags)
-    assert obeyed(box, "open ./libtop.so call run close 0 lazy ./libtop.so call run")[1::3] == ["15"] * 2
+    assert (
+        obeyed(box, "open ./libtop.so call run close 0 lazy ./libtop.so call run")[1::3]
+        == ["15"] * 2
+    )
     assert plugins_of(box, "host")["libtop.so"]["counts"]["calls_direct"] > 0
 
 
 def test_text_relocations_are_left_to_ld_so(box):
     source = ".globl run; run: movabs $number, %rax; mov (%rax), %eax; ret; .data; number: .long 6"
-    library(box, source + '\n.section .note.GNU-stack, ""', "libtext.so", "-Wl,-z,notext", lang="asm")
+    library(
+        box, source + '\n.section .note.GNU-stack, ""', "libtext.so", "-Wl,-z,notext", lang="asm"
+    )
     assert obeyed(box, "open ./libtext.so call run", left=["libtext.so"]) == ["ok", "6"]
     assert plugins_of(box, "host")["libtext.so"]["reason"].endswith("has text relocations")
 

@@ -160,7 +160,9 @@ def test_the_code_is_then_the_files_but_for_libcs_hooks(box, running):
     def code(process, function, path):
         """The executable segment that holds a function, found by its place in the native run."""
         assert ask(process, "use 0") == "ok"
-        own = next(m for m in mappings(native.pid) if m.path.endswith(path) and "x" in m.permissions)
+        own = next(
+            m for m in mappings(native.pid) if m.path.endswith(path) and "x" in m.permissions
+        )
         addresses = [int(ask(each, f"address {function}"), 16) for each in (native, process)]
         with open(f"/proc/{process.pid}/mem", "rb") as memory:
             memory.seek(own.start - addresses[0] + addresses[1])

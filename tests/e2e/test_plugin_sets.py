@@ -101,7 +101,9 @@ def test_addresses_are_fresh_unless_the_blueprint_fixes_them(box, program):
 
 
 def test_large_code_lies_on_huge_pages_and_leaves_with_its_plugin(box):
-    source = '.text; .globl run; run: mov $7, %eax; ret; .skip 3 << 20; .section .note.GNU-stack, ""'
+    source = (
+        '.text; .globl run; run: mov $7, %eax; ret; .skip 3 << 20; .section .note.GNU-stack, ""'
+    )
     library(box, source, "libtop.so", lang="asm")
     program = host(box)
     same_when_prelinked(box, program, *SCRIPT)
@@ -122,7 +124,9 @@ def test_a_new_plugin_that_is_opened_once_orders_no_work(box, program):
     stats = box.ctl_json("stats")
     assert (stats["plugin_misses"], stats["plugin_sets"], stats["builds"]) == (1, 0, 1)
     assert "plugins of" not in box.log_tail()
-    assert "is new, and has been opened only once" in plugins_of(box, program)["libtop.so"]["reason"]
+    assert (
+        "is new, and has been opened only once" in plugins_of(box, program)["libtop.so"]["reason"]
+    )
 
 
 def test_an_installed_plugin_is_learned_from_one_launch(box):
@@ -172,7 +176,9 @@ def test_no_plugins_leaves_them_to_ld_so(box, program):
 
 
 def test_other_switches_hold_for_plugins_too(box, program):
-    file = box.blueprint(f'(specialize "no-direct-calls" (specialize "no-concatenate" {quoted(program)}))')
+    file = box.blueprint(
+        f'(specialize "no-direct-calls" (specialize "no-concatenate" {quoted(program)}))'
+    )
     learn_plugins(box, lambda: box.launch(file, *SCRIPT))
     process = resident(box, file)
     with only_prelinked_plugins(box):
@@ -201,7 +207,9 @@ def test_build_waits_for_named_plugins_and_a_changed_one_is_built_again(box, pro
 
 def test_naming_plugins_changes_no_behaviour(box, program):
     file = box.blueprint(f"(plugins (list libtop.so) {quoted(program)})")
-    assert box.run(file, *SCRIPT, env={"OMOS_STRICT": None, "OMOS_DISABLE": "1"}).stdout == "ok\n7\n"
+    assert (
+        box.run(file, *SCRIPT, env={"OMOS_STRICT": None, "OMOS_DISABLE": "1"}).stdout == "ok\n7\n"
+    )
     assert not box.socket.exists()
 
 
@@ -213,14 +221,23 @@ def test_naming_plugins_changes_no_behaviour(box, program):
 def test_a_bad_name_is_an_error(box, program, operand, problem):
     file = box.blueprint(f"(plugins {operand} {quoted(program)})")
     result = box.ctl("check", file, status=None)
-    assert result.returncode != 0 and problem in result.stderr and "program.omos:2:" in result.stderr
+    assert (
+        result.returncode != 0 and problem in result.stderr and "program.omos:2:" in result.stderr
+    )
 
 
 def test_scripts_share_an_image_and_have_sets_of_their_own(box, program):
     for folder in ("one", "two"):
-        library(box, f"int run(void) {{ return {len(folder) + (folder == 'two')}; }}", f"{folder}/libsame.so")
+        library(
+            box,
+            f"int run(void) {{ return {len(folder) + (folder == 'two')}; }}",
+            f"{folder}/libsame.so",
+        )
     for folder, value in (("one", 3), ("two", 4), ("one", 3)):
-        assert same_when_prelinked(box, program, "open", f"{folder}/libsame.so", "call", "run") == f"ok\n{value}\n"
+        assert (
+            same_when_prelinked(box, program, "open", f"{folder}/libsame.so", "call", "run")
+            == f"ok\n{value}\n"
+        )
     stats = box.ctl_json("stats")
     assert (stats["images"], stats["plugin_sets"]) == (1, 2)
 
@@ -239,7 +256,9 @@ def test_a_plugin_that_changes_after_the_launch_is_loaded_natively(box, learned,
     assert is_prelinked(box, process)
     assert ask(process, "close last") == "0"
     source = "char pad[9000] = {1}; int before(void) { return 1; }" + LEAF.replace("7", "8")
-    library(box, source + ("int run(void) { return 8; }" if changed == "libtop.so" else ""), changed)
+    library(
+        box, source + ("int run(void) { return 8; }" if changed == "libtop.so" else ""), changed
+    )
     assert plugins_of(box, learned)[changed]["prelinked"] is False
     assert ask(process, "open ./libtop.so") == "ok"
     assert ask(process, "call run") == "8"

@@ -135,8 +135,11 @@ const char* find_at_start(const char* function, const char (&code)[size]) {
 // Where a jump fits into a function that only returns, and the padding behind it; or null.
 inline const char* room_in_empty_function(const char* function) {
   const char* const site = find_at_start(function, "\xc3");
-  const auto is_padding = [](char byte) { return __builtin_memchr("\x0f\x66\x90\xcc", byte, 4) != nullptr; };
-  return site && reinterpret_cast<uint64_t>(function) % 16 == 0 && is_padding(site[1]) ? site : nullptr;
+  const auto is_padding = [](char byte) {
+    return __builtin_memchr("\x0f\x66\x90\xcc", byte, 4) != nullptr;
+  };
+  return site && reinterpret_cast<uint64_t>(function) % 16 == 0 && is_padding(site[1]) ? site
+                                                                                       : nullptr;
 }
 
 struct [[gnu::packed]] CallInstruction {

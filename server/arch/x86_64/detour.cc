@@ -152,7 +152,8 @@ std::vector<SystemCallInstruction> system_calls_in(Bytes code, Decoder& decoder)
   std::optional<uint32_t> number;
   for (uint64_t offset = 0, size = 1; offset < code.size() && size != 0; offset += size) {
     size = decoder.decode(code.subspan(offset)).size;
-    if (size == 5 && code[offset] == 0xb8) number = load<uint32_t>(code, offset + 1);  // mov to %eax
+    if (size == 5 && code[offset] == 0xb8)
+      number = load<uint32_t>(code, offset + 1);  // mov to %eax
     if (text_of(code.subspan(offset, size)) != system_call) continue;
     if (number) calls.push_back({offset, *number});
     number.reset();

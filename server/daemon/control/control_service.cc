@@ -158,7 +158,8 @@ class ControlConnection : public Connection {
             *reply.mutable_build() = report_build(daemon_, answered, answer);
         });
       };
-      const PluginHost host{answered.launch.file, answer.loaded ? answer.loaded->entry.plugin_key : ""};
+      const PluginHost host{answered.launch.file,
+                            answer.loaded ? answer.loaded->entry.plugin_key : ""};
       if (host.key.empty() || !daemon_.plugin_sets.names_plugins(host)) return report();
       daemon_.plugin_sets.build_named(host, report);
     };

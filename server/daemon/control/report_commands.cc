@@ -82,7 +82,8 @@ control::ReportedLaunch describe(const LastLaunch& last) {
 template <typename Message>
 void add_plugins(Message& message, Daemon& daemon, const cache::Entry& image) {
   if (image.plugin_key.empty()) return;
-  for (control::ReportedPlugin& plugin : daemon.plugin_learner.describe({image.launch.file, image.plugin_key}))
+  for (control::ReportedPlugin& plugin :
+       daemon.plugin_learner.describe({image.launch.file, image.plugin_key}))
     *message.add_plugins() = std::move(plugin);
 }
 
@@ -97,7 +98,8 @@ control::LaunchExplanation explanation(Daemon& daemon, const LaunchSettings& lau
   reply.set_rebuilt_for(loaded ? loaded->entry.rebuilt_for : "");
   const std::vector<cache::EntryHeading> headings = daemon.cache_manager.store().index().headings();
   reply.set_variants(std::ranges::count_if(headings, [&](const cache::EntryHeading& heading) {
-    return !heading.foreign && heading.file == launch.file && heading.kind <= cache::EntryKind::refusal;
+    return !heading.foreign && heading.file == launch.file &&
+           heading.kind <= cache::EntryKind::refusal;
   }));
   if (loaded != nullptr) add_plugins(reply, daemon, loaded->entry);
 
@@ -165,7 +167,8 @@ control::DaemonStatus report_status(Daemon& daemon) {
   reply.set_connections(daemon.launch_listener.connections() +
                         daemon.control_listener.connections());
   reply.set_builds_running(daemon.provider.builds().running());
-  reply.set_builds_queued(daemon.provider.builds().queued() + (daemon.plugin_learner.is_busy() ? 1 : 0));
+  reply.set_builds_queued(daemon.provider.builds().queued() +
+                          (daemon.plugin_learner.is_busy() ? 1 : 0));
   reply.set_huge_pages(huge_pages_of(daemon.provider.huge_page_source()));
   return reply;
 }
@@ -200,7 +203,9 @@ control::ImageList list_entries(Daemon& daemon) {
   for (auto heading = headings.rbegin(); heading != headings.rend(); ++heading)
     if (const std::optional<cache::Entry> entry = index.entry(heading->id);
         entry && heading->kind != cache::EntryKind::plugin_view)
-      *(heading->kind == cache::EntryKind::plugin_set ? reply.add_plugin_sets() : reply.add_images()) = summarize(*entry, pins);
+      *(heading->kind == cache::EntryKind::plugin_set ? reply.add_plugin_sets()
+                                                      : reply.add_images()) =
+          summarize(*entry, pins);
   for (const Conflict& conflict :
        recorded_conflicts(daemon.cache_manager.store().state_folder() + "/placement")) {
     control::AddressConflict& row = *reply.add_conflicts();

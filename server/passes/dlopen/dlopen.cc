@@ -60,13 +60,14 @@ class HookInstaller {
     const ElfFile file(Bytes(dlopen_hooks_file, dlopen_hooks_file_size));
     const Bytes code = slice(file.bytes, 0, file.segment(0).p_filesz);
     const std::string tables = write_tables();
-    const uint64_t tables_offset = align_up(code.size() + (calls_.size() + 2) * arch::detour_stub_size, 16);
+    const uint64_t tables_offset =
+        align_up(code.size() + (calls_.size() + 2) * arch::detour_stub_size, 16);
     const Address start = allocate(tables_offset + tables.size());
     const Address variables = image_.allocate_data(sizeof(dlopen_hooks::Variables));
     image_.write(start, text_of(code));
-    image_.write(start, record_text(dlopen_hooks::Links{start.value, (start + tables_offset).value,
-                                                        variables.value,
-                                                        image_.runtime_state.value}));
+    image_.write(start,
+                 record_text(dlopen_hooks::Links{start.value, (start + tables_offset).value,
+                                                 variables.value, image_.runtime_state.value}));
     image_.write(start + tables_offset, tables);
     if (reaches_) image_.fixups[variables] = {variables.value, 0, launch::Source::environment, 8};
     image_.opens_plugins = prelinks_ || reaches_;
@@ -173,7 +174,8 @@ class HookInstaller {
     std::vector<dlopen_hooks::ImageUndo> tables;
     tables.reserve(work.size());
     for (const Work& each : work)
-      tables.push_back({each.module->base.value, identity_of(each.original.stamp).value, writer.add_bytes<launch::UndoTable>(each.table, 1)});
+      tables.push_back({each.module->base.value, identity_of(each.original.stamp).value,
+                        writer.add_bytes<launch::UndoTable>(each.table, 1)});
     return tables;
   }
 

@@ -42,7 +42,8 @@ std::vector<SystemCallSite> find_system_calls(const ElfModule& interpreter,
                                               arch::Decoder& decoder) {
   std::vector<SystemCallSite> sites;
   for (const FunctionRange function : function_ranges(interpreter))
-    for (const auto [offset, number] : arch::system_calls_in(code_of(interpreter, function), decoder))
+    for (const auto [offset, number] :
+         arch::system_calls_in(code_of(interpreter, function), decoder))
       if (numbers.contains(number)) sites.push_back({function, function.start + offset, number});
   return sites;
 }

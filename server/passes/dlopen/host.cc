@@ -88,7 +88,8 @@ records::PluginHost describe_host(const Program& program, const Image& image,
       add_choices(image, module, described);
   }
   add_occupied(image, host);
-  for (const Pass pass : {Pass::direct_calls, Pass::concatenate, Pass::hugepages}) {
+  for (const Pass pass :
+       {Pass::skip_empty, Pass::direct_calls, Pass::concatenate, Pass::hugepages}) {
     const auto is_off = [&](const ImageModule& module) {
       return !passes_for(program, module.real_path).has(pass) ||
              (pass == Pass::direct_calls && patches_got_slots(*module.elf));

@@ -1,4 +1,5 @@
-// A relocation is left to ld.so where its value belongs to the process, or its lookup has an effect:
+// A relocation is left to ld.so where its value belongs to the process, or its lookup has an
+// effect:
 //
 // - Thread-local storage is laid out as libraries arrive.
 // - A resolver outside glibc may look at anything.
@@ -60,7 +61,8 @@ class Prelinker::ModuleBinder {
     const std::span<const Elf64_Rela> plt = elf_.plt_relocations();
     for (const Elf64_Rela& relocation : elf_.relocations())
       // Some linkers count the PLT's table as the end of the other.
-      if (plt.empty() || &relocation < plt.data() || &relocation > &plt.back()) bind(relocation, false);
+      if (plt.empty() || &relocation < plt.data() || &relocation > &plt.back())
+        bind(relocation, false);
     for (const Elf64_Rela& relocation : plt) bind(relocation, is_lazy_);
     refuse_shared_places();
     result_.counts["relocations_left"] = result_.left.size();
@@ -141,8 +143,8 @@ class Prelinker::ModuleBinder {
     if (is_new) {
       const std::string& soname = scope_[provider].elf->soname();
       const auto has_it = [&](const ScopeModule& other) { return other.elf->soname() == soname; };
-      known->second =
-          std::ranges::count(elf_.needed(), soname) == 0 || std::ranges::count_if(scope_, has_it) != 1;
+      known->second = std::ranges::count(elf_.needed(), soname) == 0 ||
+                      std::ranges::count_if(scope_, has_it) != 1;
     }
     return known->second;
   }
@@ -156,7 +158,8 @@ class Prelinker::ModuleBinder {
 
   bool add_word(const Elf64_Rela& relocation, Target target, int64_t addend) {
     const uint64_t place = relocation.r_offset;
-    if (data_ == nullptr || place - data_->p_vaddr >= data_->p_memsz) data_ = elf_.segment_at(place);
+    if (data_ == nullptr || place - data_->p_vaddr >= data_->p_memsz)
+      data_ = elf_.segment_at(place);
     if (data_ == nullptr || (data_->p_flags & PF_W) == 0 ||
         place + 8 > data_->p_vaddr + data_->p_memsz)
       fail("it relocates a word outside its data");

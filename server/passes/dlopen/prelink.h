@@ -24,6 +24,7 @@ struct PrelinkedWords {
   // The slots whose function is settled, by their address in the plugin: the provider, and where in
   // it.
   std::map<uint64_t, std::pair<size_t, uint64_t>> settled_slots;
+  uint32_t idle_tags = 0;  // as in launch::PrelinkedModule
   std::map<std::string, uint64_t> counts;
 };
 

@@ -57,7 +57,8 @@ class UndoWriter {
     const Address start = module_.base + segment.p_vaddr;
     const Range part{std::max(page, start), std::min(page + page_size, start + segment.p_filesz)};
     const uint64_t offset = segment.p_offset + (part.start - start);
-    if (!file_ || segment.p_filesz != segment.p_memsz || !lies_in(file_->bytes(), offset, part.size()))
+    if (!file_ || segment.p_filesz != segment.p_memsz ||
+        !lies_in(file_->bytes(), offset, part.size()))
       return false;
     const Bytes file = file_->bytes().subspan(offset, part.size());
     const auto agree = [&](Address from, Bytes ours) {

@@ -163,8 +163,8 @@ void serve_identity(const ImageStage& stage) {
   image.runtime_state = image.allocate_data(sizeof(launch::RuntimeState));
   const Address page = image.page_of_executable;
   image.write(code,
-        record_text(runtime::Links{identity - code, image.runtime_state - code, hides_files(image),
-                                   page != Address{} ? page - code : 0}));
+              record_text(runtime::Links{identity - code, image.runtime_state - code,
+                                         hides_files(image), page != Address{} ? page - code : 0}));
 }
 
 void serve_identity(const MappingsStage& stage) {

@@ -26,7 +26,8 @@ bool is_llvm_library(const ElfModule& module) {
 // buffer to readlink alone.
 bool is_known_to_only_read(const ElfModule& module, uint64_t load) {
   const std::optional<DynamicSymbol> function = module.find_definition("GetExecutionPath");
-  return module.soname().starts_with("libMagickCore") && function && load - function->value < function->size;
+  return module.soname().starts_with("libMagickCore") && function &&
+         load - function->value < function->size;
 }
 
 // The addresses of the strings. Empty if one is not a whole path, and so may be put together.
@@ -96,7 +97,8 @@ bool only_reads_exe_link(const ElfModule& module) {
       const auto loads =
           arch::loads_of(module.bytes_at(segment.p_vaddr, segment.p_filesz), segment.p_vaddr, path);
       if (!loads || !std::ranges::all_of(*loads, [&](uint64_t load) {
-            return is_known_to_only_read(module, load) || leads_only_to_readers(module, functions, load);
+            return is_known_to_only_read(module, load) ||
+                   leads_only_to_readers(module, functions, load);
           }))
         return false;
       is_loaded |= !loads->empty();

@@ -69,7 +69,8 @@ TEST_CASE("reports name the switchable passes that are on for some module") {
     module.passes.set(Pass::direct_calls, false);
     note_switched_off(module);
   }
-  CHECK(join(passes_in_use(image), " ") == "skip-empty proven-init preinit dlopen concatenate hugepages");
+  CHECK(join(passes_in_use(image), " ") ==
+        "skip-empty proven-init preinit dlopen concatenate hugepages");
   CHECK(image.modules[0].is_left_out(Pass::hugepages));
   CHECK(image.modules[1].left_out ==
         std::map<std::string, std::string>{{"direct-calls", "switched off by the blueprint"}});

@@ -162,49 +162,60 @@ class Opening {
             code.region_offset) < 0)
       return;
     if (code.is_huge) sys(SYS_madvise, start, code.size, MADV_HUGEPAGE);
-    if (plugin.prelinked->undo.count != 0) plugin.undo = plugin.prelinked->undo.in(plugin.plan).data();
+    if (plugin.prelinked->undo.count != 0)
+      plugin.undo = plugin.prelinked->undo.in(plugin.plan).data();
   }
 
   State& state_;
   const ScopeList* const* lists_;
 };
 
-// Behind its public part, a link map points to the module's dynamic entries by tag. ld.so reads
-// these four only while it relocates, so they can be pointed elsewhere, and the module's own
-// entries stay as they are. DT_JMPREL stays too, for slots that are still lazy.
-class RelocationEntries {
+// Behind its public part, a link map points to the module's dynamic entries by tag. ld.so goes by
+// these pointers, so changing them leaves the module's own entries as they are.
+class EntryPointers {
  public:
-  explicit RelocationEntries(link_map& map) {
-    constexpr size_t most_pointers = 112;
-    const Elf64_Dyn* end = map.l_ld;
-    for (; end->d_tag != DT_NULL; ++end) missing_ += index_of(end->d_tag) >= 0 ? 1 : 0;
-    for (const Elf64_Dyn*& entry :
-         std::span(reinterpret_cast<const Elf64_Dyn**>(&map + 1), most_pointers)) {
-      if (entry < map.l_ld || entry >= end || index_of(entry->d_tag) < 0) continue;
-      pointers_[index_of(entry->d_tag)] = &entry;
-      --missing_;
-    }
+  explicit EntryPointers(link_map& map)
+      : first_(map.l_ld),
+        end_(first_),
+        pointers_(reinterpret_cast<const Elf64_Dyn**>(&map + 1), most_pointers) {
+    for (; end_->d_tag != DT_NULL; ++end_) missing_ += index_of(end_->d_tag) >= 0 ? 1 : 0;
+    for (const Elf64_Dyn* entry : pointers_) missing_ -= index_of(tag_of(entry)) >= 0 ? 1 : 0;
   }
 
-  bool are_found() const { return missing_ == 0 && pointers_[0] && pointers_[1]; }
+  bool are_found() const { return missing_ == 0; }
 
-  // `entries` must last until the module is relocated.
-  void replace(std::span<const Elf64_Rela> left, Elf64_Dyn (&entries)[4]) const {
+  // ld.so reads these four only while it relocates, so `entries` need last no longer. DT_JMPREL
+  // stays, for the slots that are still lazy.
+  void show_only(std::span<const Elf64_Rela> left, Elf64_Dyn (&entries)[4]) const {
     entries[0] = {DT_RELA, {address_of(left.data())}};
     entries[1] = {DT_RELASZ, {left.size_bytes()}};
     entries[2] = {DT_RELACOUNT};
     entries[3] = {DT_PLTRELSZ};
-    for (size_t index = 0; index < std::size(entries); ++index)
-      if (pointers_[index]) *pointers_[index] = &entries[index];
+    for (const Elf64_Dyn*& entry : pointers_)
+      if (const int index = index_of(tag_of(entry)); index >= 0) entry = &entries[index];
+  }
+
+  // `tags` has a bit for each.
+  void hide(uint32_t tags) const {
+    for (const Elf64_Dyn*& entry : pointers_)
+      if (const auto tag = static_cast<uint64_t>(tag_of(entry)); tag < 32 && (tags >> tag & 1) != 0)
+        entry = nullptr;
   }
 
  private:
+  static constexpr size_t most_pointers = 112;
+
   static int index_of(int64_t tag) {
     if (tag == DT_RELA || tag == DT_RELASZ) return static_cast<int>(tag - DT_RELA);
     return tag == DT_RELACOUNT ? 2 : tag == DT_PLTRELSZ ? 3 : -1;
   }
+  int64_t tag_of(const Elf64_Dyn* entry) const {
+    return first_ <= entry && entry < end_ ? entry->d_tag : DT_NULL;
+  }
 
-  const Elf64_Dyn** pointers_[4] = {};
+  const Elf64_Dyn* first_;
+  const Elf64_Dyn* end_;
+  std::span<const Elf64_Dyn*> pointers_;
   int missing_ = 0;
 };
 
@@ -224,7 +235,7 @@ void before_relocation(link_map& map, const ScopeList* const* scope, bool is_laz
     if (current.may_prelink && opening.is_in_main_namespace() && !opening.follow_plan(is_lazy))
       opening.report(is_lazy);
   } else if (!current.lists[0] && !state->keeps_slots &&
- (imports_as_patcher(*plugin, map) || names_own_maps(*plugin, map))) {
+             (imports_as_patcher(*plugin, map) || names_own_maps(*plugin, map))) {
     undo_all_direct_calls(*state);
   }
   current.phase = State::Opening::relocating;
@@ -234,10 +245,11 @@ void before_relocation(link_map& map, const ScopeList* const* scope, bool is_laz
   if (!lists || lists[0] != current.lists[0] || lists[1] != current.lists[1] ||
       (lists != scope) != (plugin->prelinked->has_own_scope != 0))
     return undo_direct_calls(*state, *plugin);
-  const RelocationEntries entries(map);
+  const EntryPointers entries(map);
   if (!entries.are_found()) return;
   opening.write_words(*plugin);
-  entries.replace(plugin->prelinked->left.in(plugin->plan), state->relocation_entries);
+  entries.hide(plugin->prelinked->idle_tags);
+  entries.show_only(plugin->prelinked->left.in(plugin->plan), state->relocation_entries);
 }
 
 }  // namespace omos::dlopen_hooks

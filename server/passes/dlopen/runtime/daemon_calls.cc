@@ -44,9 +44,11 @@ auto with_socket_path(Text prefix, Use use) {
 class Request {
  public:
   Request() : socket_(sys(SYS_socket, AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC | SOCK_NONBLOCK, 0)) {
-    error_ = socket_ < 0 ? socket_ : with_socket_path("", [&](const char* path) {
-      return connect_to_own(Caller(), socket_, path);
-    });
+    error_ =
+        socket_ < 0
+            ? socket_
+            : with_socket_path(
+                  "", [&](const char* path) { return connect_to_own(Caller(), socket_, path); });
   }
   Request(const Request&) = delete;
   Request& operator=(const Request&) = delete;
@@ -122,7 +124,8 @@ void hold_sets(State& state, const launch::FoundSets& found) {
     next = reinterpret_cast<const uint64_t*>(end);
     set.plan = map_plan(state, set);
     bool is_new = set.plan != nullptr;
-    for (const HeldSet& held : std::span(state.sets, state.set_count)) is_new &= held.plan != set.plan;
+    for (const HeldSet& held : std::span(state.sets, state.set_count))
+      is_new &= held.plan != set.plan;
     if (is_new && state.set_count < std::size(state.sets)) state.sets[state.set_count++] = set;
   }
 }

@@ -37,8 +37,7 @@ long make_system_call(long number, const long (&argument)[6]) {
   const bool is_of_descriptor =
       number == SYS_fstat || (number == SYS_newfstatat && *at<const char>(argument[1]) == 0);
   if (result == 0 && is_of_descriptor)
-    note_status(integer(0),
-                *at<struct stat>(argument[number == SYS_fstat ? 1 : 2]));
+    note_status(integer(0), *at<struct stat>(argument[number == SYS_fstat ? 1 : 2]));
   return result;
 }
 

@@ -129,8 +129,8 @@ struct State {
   Opening opening;
   Plugins plugins;
   Elf64_Dyn relocation_entries[4];  // for the plugin that is being relocated
-  bool keeps_slots;     // the direct calls have been undone
-  uint64_t view_folder;  // a hash of its path
+  bool keeps_slots;                 // the direct calls have been undone
+  uint64_t view_folder;             // a hash of its path
 
   // What the daemon has said. It is forgotten after a moment, and asked for again.
   int64_t answers_expire_ns;

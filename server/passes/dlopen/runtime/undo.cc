@@ -113,7 +113,8 @@ void undo(Plugin& plugin, const PageMap& pages) {
 
 // By the build of its plan.
 bool is_judged(const Plugin& plugin) {
-  return plugin.file && (plugin.file->flags & (PlannedFile::may_patch | PlannedFile::does_not_patch)) != 0;
+  return plugin.file &&
+         (plugin.file->flags & (PlannedFile::may_patch | PlannedFile::does_not_patch)) != 0;
 }
 
 template <typename Predicate>

@@ -89,7 +89,8 @@ bool may_be_changed(long file, const struct stat& status, const char* path) {
   return false;
 }
 
-// dlerror then gives "PATH: PROBLEM". ld.so's system calls may come with any alignment of the stack.
+// dlerror then gives "PATH: PROBLEM". ld.so's system calls may come with any alignment of the
+// stack.
 [[noreturn, gnu::force_align_arg_pointer]] void fail_dlopen(const char* path, const char* problem) {
   constexpr Text opening = "omos must change this library, and cannot: ";
   char message[1024];
