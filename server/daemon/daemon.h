@@ -62,7 +62,7 @@ class Daemon {
   CacheManager cache_manager;
   ImageProvider provider;
   PluginSets plugin_sets{cache_manager, provider};
-  PluginLearner plugin_learner{loop, cache_manager, provider, plugin_sets};
+  PluginLearner plugin_learner{loop, config, cache_manager, provider, plugin_sets};
   CopyPool copies{loop, config, cache_manager.memory_cache()};
   LaunchRecords launches;
   Totals totals{cache_manager};

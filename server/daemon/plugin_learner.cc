@@ -151,6 +151,8 @@ void PluginLearner::order(const PluginHost& host, const std::vector<Sighting*>& 
                           bool keeps_slots) {
   records::PluginOpenings openings;
   openings.set_keeps_slots(keeps_slots);
+  // A set must not push its own image out of the cache.
+  openings.set_code_budget(config_.disk_budget / 8 + 1);
   for (const Sighting* sighting : batch) *openings.add_openings() = sighting->opening;
   const std::string path =
       cache_manager_.store().derived().add(openings.SerializeAsString(), "openings");

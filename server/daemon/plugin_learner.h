@@ -14,9 +14,13 @@ class PluginLearner {
  public:
   using Opening = records::PluginOpenings::Opening;
 
-  PluginLearner(EventLoop& loop, CacheManager& cache_manager, ImageProvider& provider,
-                PluginSets& sets)
-      : cache_manager_(cache_manager), provider_(provider), sets_(sets), quiet_(loop) {}
+  PluginLearner(EventLoop& loop, const Config& config, CacheManager& cache_manager,
+                ImageProvider& provider, PluginSets& sets)
+      : config_(config),
+        cache_manager_(cache_manager),
+        provider_(provider),
+        sets_(sets),
+        quiet_(loop) {}
 
   // `report` is a launch::OpeningReport with all that follows it. Throws if it is malformed.
   void learn(const PluginHost& host, uint64_t opened, std::string_view report);
@@ -50,6 +54,7 @@ class PluginLearner {
   std::optional<uint64_t> size_if_worth_building(Sighting& sighting);
   void order(const PluginHost& host, const std::vector<Sighting*>& batch, bool keeps_slots);
 
+  const Config& config_;
   CacheManager& cache_manager_;
   ImageProvider& provider_;
   PluginSets& sets_;

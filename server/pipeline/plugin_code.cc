@@ -16,8 +16,6 @@
 namespace omos {
 namespace {
 
-// Plugins beyond these keep their own code, and are only bound.
-constexpr uint64_t max_code_bytes = 512 << 20;
 constexpr size_t max_code_regions = 200;
 
 // The pages of its one executable segment; empty if it has another shape.
@@ -113,7 +111,8 @@ ImageModule PluginCoder::module_for(const ModuleFile& file) const {
       module.huge_code = block.huge_code;
   }
   const char* obstacle = nullptr;
-  if (bytes_ > max_code_bytes || regions_.size() > max_code_regions)
+  if (bytes_ + std::max(module.huge_code.size(), code.size()) > max_bytes_ ||
+      regions_.size() > max_code_regions)
     obstacle = "the set is at its limit of code";
   else if (code.size() == 0 || !can_move_with_image(file))
     obstacle = "its segments are laid out unusually";

@@ -28,6 +28,8 @@ class PluginCoder {
               const std::set<const ModuleFile*>& readers, std::string why_slots_stay,
               const BuildRequest& request, ModuleFiles& files);
 
+  void limit_code(uint64_t bytes) { max_bytes_ = std::min(max_bytes_, bytes); }
+
   Address base_of(const ModuleFile& file) const;  // zero if any will do
   bool concatenates(const ModuleFile& file) const;
 
@@ -57,7 +59,8 @@ class PluginCoder {
   Bases bases_;
   std::vector<BuiltRegion> regions_;
   size_t openings_ = 0;
-  uint64_t bytes_ = 0;  // of the regions
+  uint64_t bytes_ = 0;              // of the regions
+  uint64_t max_bytes_ = 512 << 20;  // plugins beyond it keep their own code, and are only bound
 };
 
 }  // namespace omos

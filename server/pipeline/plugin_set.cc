@@ -103,6 +103,7 @@ class SetBuild {
       plugins_[opening.opened()].is_opened = true;
     }
     coder_.emplace(host_, in_order_, readers(), why_slots_stay(), request_, files_);
+    if (openings_.code_budget() != 0) coder_->limit_code(openings_.code_budget());
 
     request_.progress("binding plugins");
     std::vector<launch::PlannedOpening> planned;

@@ -1,4 +1,4 @@
-"""Runs the conformance tests of binding, state and identity on another release's glibc."""
+"""Runs the tests of binding, state, identity, capture and plugins on another release's glibc."""
 
 import sys
 from pathlib import Path
@@ -61,7 +61,8 @@ def main():
         link_programs_against(folder)
         topics = TOPICS[:1] if options.quick else TOPICS
         files = [str(ROOT / f"tests/e2e/test_conformance_{topic}.py") for topic in topics]
-        files += [] if options.quick else [str(ROOT / "tests/e2e/test_capture.py")]
+        others = [] if options.quick else ["capture", "plugin_meaning", "plugin_profilers"]
+        files += [str(ROOT / f"tests/e2e/test_{name}.py") for name in others]
         sys.exit(
             pytest.main(["--tb=short", "-W", "ignore::pytest.PytestAssertRewriteWarning", *files])
         )

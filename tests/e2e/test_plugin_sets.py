@@ -33,6 +33,7 @@ int relay(void);
 asm(".text; .hidden relay; relay: .cfi_startproc; jmp value@PLT; .cfi_endproc");
 int run(void) { return relay(); }
 """
+LARGE = '.text; .globl run; run: mov $7, %%eax; ret; .skip %d << 20; .section .note.GNU-stack, ""'
 SCRIPT = ("open", "./libtop.so", "call", "run")
 ANSWERS_LAST = 0.3  # seconds, for which a process keeps what the daemon has told it
 
@@ -101,10 +102,7 @@ def test_addresses_are_fresh_unless_the_blueprint_fixes_them(box, program):
 
 
 def test_large_code_lies_on_huge_pages_and_leaves_with_its_plugin(box):
-    source = (
-        '.text; .globl run; run: mov $7, %eax; ret; .skip 3 << 20; .section .note.GNU-stack, ""'
-    )
-    library(box, source, "libtop.so", lang="asm")
+    library(box, LARGE % 3, "libtop.so", lang="asm")
     program = host(box)
     same_when_prelinked(box, program, *SCRIPT)
     assert plugins_of(box, program)["libtop.so"]["huge_bytes"] >= 3 << 20
@@ -116,6 +114,16 @@ def test_large_code_lies_on_huge_pages_and_leaves_with_its_plugin(box):
         assert code.huge_kib > 0 or box.ctl_json("status")["huge_pages"] == "none"
         assert ask(process, "close last") == "0"
         assert not [each for each in mappings(process.pid) if code.start <= each.start < code.end]
+
+
+def test_a_set_leaves_most_of_the_disk_budget_to_images(box):
+    box.env["OMOS_DISK_BUDGET"] = "40M"
+    library(box, LARGE % 6, "libtop.so", lang="asm")
+    program = host(box)
+    same_when_prelinked(box, program, *SCRIPT)
+    plugin = plugins_of(box, program)["libtop.so"]
+    assert plugin["huge_bytes"] == 0
+    assert plugin["left_out"]["hugepages"] == "the set is at its limit of code"
 
 
 def test_a_new_plugin_that_is_opened_once_orders_no_work(box, program):
