@@ -36,6 +36,16 @@ constexpr bool affects_startup(std::string_view variable) {
          variable.starts_with("GLIBC_TUNABLES=") || variable.starts_with("OMOS_JOB=");
 }
 
+// Whether a daemon keeps this NAME=VALUE of its starter's. Builds run compilers, whose output must
+// not depend on who that happened to be.
+constexpr bool is_for_daemon(std::string_view variable) {
+  const auto is = [&](std::string_view start) { return variable.starts_with(start); };
+  if (is("OMOS_"))
+    return !is("OMOS_STRICT=") && !is("OMOS_DISABLE=") && !is("OMOS_PATH=") && !is("OMOS_JOB=");
+  return is("XDG_") || is("HOME=") || is("PATH=") || is("USER=") || is("LOGNAME=") ||
+         is("LISTEN_") || is("ASAN_OPTIONS=") || is("LSAN_OPTIONS=") || is("UBSAN_OPTIONS=");
+}
+
 // The last three come from a running image; see proto/plugin_requests.h.
 enum class Verb : uint32_t { launch, fell_back, find_plugins, report_plugins, view_plugin };
 

@@ -12,6 +12,7 @@ struct Restrictions {
 
   bool is_known = false;
   bool is_traced = true;
+  bool has_other_threads = true;
   bool has_no_new_privileges = true;
   uint64_t filters = 0;  // of seccomp; before Linux 5.9, only its mode
 };

@@ -5,15 +5,13 @@
 // plugins asks once. A large opening is a set by itself, and so costs other scripts nothing.
 #pragma once
 
-#include "proto/records.pb.h"
+#include "proto/plugin_requests.h"
 #include "server/daemon/plugin_sets.h"
 
 namespace omos::daemon {
 
 class PluginLearner {
  public:
-  using Opening = records::PluginOpenings::Opening;
-
   PluginLearner(EventLoop& loop, const Config& config, CacheManager& cache_manager,
                 ImageProvider& provider, PluginSets& sets)
       : config_(config),
@@ -34,7 +32,9 @@ class PluginLearner {
 
  private:
   struct Sighting {
-    Opening opening;
+    std::vector<launch::ScopeMember> members;
+    launch::OpeningReport report{};
+    uint64_t opened = 0;
     uint64_t number = 0;  // sightings are batched in the order in which they first came
     uint64_t count = 0;
     bool is_due = false;                // it was seen since it was last judged
@@ -43,15 +43,27 @@ class PluginLearner {
     int orders = 0;
     Clock::time_point next_order;
   };
+  struct File {
+    std::string path;
+    std::optional<FileStamp> stamp;  // found in this round
+  };
   struct Host {
+    // Scopes share most of their files.
+    std::map<uint64_t, File> files;  // by id
+    size_t bytes = 0;
+    Clock::time_point last_report;
     std::map<uint64_t, Sighting> sightings;  // by a sum of the opening
     bool keeps_slots = false;                // of those that are due
     bool has_due = false;
+
+    const FileStamp& stamp_of(uint64_t id);
+    void forget_stamps();
   };
 
+  void make_room(const PluginHost& host);
   void order_sets(const PluginHost& host, Host& seen);
   bool has_set(const Sighting& sighting);
-  std::optional<uint64_t> size_if_worth_building(Sighting& sighting);
+  std::optional<uint64_t> size_if_worth_building(Sighting& sighting, Host& seen);
   void order(const PluginHost& host, const std::vector<Sighting*>& batch, bool keeps_slots);
 
   const Config& config_;
@@ -61,7 +73,6 @@ class PluginLearner {
   Timer quiet_;
   Clock::time_point first_due_;
   std::map<PluginHost, Host> hosts_;
-  size_t bytes_ = 0;  // of all sightings
   uint64_t misses_ = 0;
 };
 

@@ -28,25 +28,12 @@ constexpr int first_activated_fd = 3;
 constexpr int claim_attempts = 1500;
 constexpr useconds_t claim_pause_us = 10'000;
 
-bool starts_with_any(std::string_view text, std::initializer_list<std::string_view> prefixes) {
-  return std::any_of(prefixes.begin(), prefixes.end(),
-                     [&](std::string_view prefix) { return text.starts_with(prefix); });
-}
-
-// Builds run compilers, whose output must not depend on who happened to start the daemon.
-bool is_kept(std::string_view variable) {
-  if (starts_with_any(variable, {"OMOS_STRICT=", "OMOS_DISABLE=", "OMOS_PATH=", "OMOS_JOB="}))
-    return false;
-  return starts_with_any(variable, {"OMOS_", "XDG_", "HOME=", "PATH=", "USER=", "LOGNAME=",
-                                    "LISTEN_", "ASAN_OPTIONS=", "LSAN_OPTIONS=", "UBSAN_OPTIONS="});
-}
-
 void drop_variables(char** arguments) {
   bool must_restart = false;
   char** kept = environ;
   for (char** variable = environ; *variable != nullptr; ++variable) {
     must_restart |= launch::affects_startup(*variable);
-    if (is_kept(*variable))
+    if (launch::is_for_daemon(*variable))
       *kept++ = *variable;
     else
       ::explicit_bzero(*variable, std::strlen(*variable));  // /proc/PID/environ shows the strings

@@ -78,7 +78,8 @@ PluginCoder::PluginCoder(const records::PluginHost& host,
   Plan& plan = plan_.emplace(program_, placed);
   if (plan.modules.empty()) return;
   for (PlannedModule& module : plan.modules)
-    if (readers.contains(module.file)) module.why_mapped_from_file = "it reads /proc/self/maps";
+    if (readers.contains(module.file))
+      module.why_mapped_from_file = "it, or the program, reads /proc/self/maps";
   make_blocks(program_, plan);
   use_huge_pages(PlacementStage{plan});
   for (const records::PluginHost::Span& taken : host.occupied())

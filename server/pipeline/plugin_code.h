@@ -22,7 +22,7 @@ struct PluginCode {
 
 class PluginCoder {
  public:
-  // `why_slots_stay` is empty if calls are to be direct. `readers` look for their own files in
+  // `why_slots_stay` is empty if calls are to be direct. `readers` may be looked for in
   // /proc/self/maps.
   PluginCoder(const records::PluginHost& host, const std::vector<const ModuleFile*>& plugins,
               const std::set<const ModuleFile*>& readers, std::string why_slots_stay,

@@ -173,7 +173,8 @@ class SetBuild {
   std::set<const ModuleFile*> readers() const {
     std::set<const ModuleFile*> found;
     for (const auto& [id, plugin] : plugins_)
-      if (plugin.file != nullptr && plugin.reads_maps) found.insert(plugin.file);
+      if (plugin.file != nullptr && (plugin.reads_maps || host_.reads_maps()))
+        found.insert(plugin.file);
     return found;
   }
 
@@ -184,6 +185,7 @@ class SetBuild {
   // Direct calls that are about to be undone would only cost time.
   std::string why_slots_stay() const {
     if (is_switched_off(Pass::direct_calls)) return "the program's own calls are not direct either";
+    if (!host_.inspector().empty()) return host_.inspector() + " could patch GOT slots";
     for (const auto& [id, plugin] : plugins_)
       if (plugin.file != nullptr && plugin.may_patch)
         return name_of(plugin.file->path) + " could patch GOT slots";

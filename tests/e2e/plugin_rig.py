@@ -78,18 +78,24 @@ static int list(struct dl_phdr_info *module, size_t size, void *part) {
   if (strstr(module->dlpi_name, part)) printf("%s ", module->dlpi_name);
   return 0;
 }
+// Importing it would make this a program that may patch its plugins.
+static void list_modules(const char *part) {
+  ((__typeof__(&dl_iterate_phdr))dlsym(RTLD_DEFAULT, "dl_iterate_phdr"))(list, (void *)part);
+}
 static void list_descriptors(void) {
   DIR *folder = opendir("/proc/self/fd");
   for (struct dirent *entry; (entry = readdir(folder));) printf("%s ", entry->d_name);
   closedir(folder);
 }
-// Kills the process for any call that neither dlopen nor this program needs.
-static int confine(void) {
+// Kills the process for any call that neither dlopen nor this program needs. ld.so needs pread for
+// some files only.
+static int confine(int may_pread) {
 #define ALLOW(name) BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_##name, 0, 1), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW)
   struct sock_filter rules[] = {
       BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct seccomp_data, nr)),
       ALLOW(openat), ALLOW(read), ALLOW(write), ALLOW(close), ALLOW(fstat), ALLOW(newfstatat),
-      ALLOW(mmap), ALLOW(mprotect), ALLOW(munmap), ALLOW(mremap), ALLOW(brk), ALLOW(getcwd),
+      ALLOW(mmap), ALLOW(mprotect), ALLOW(munmap), ALLOW(brk), ALLOW(getcwd),
+      BPF_JUMP(BPF_JMP | BPF_JEQ, SYS_pread64, !may_pread, 1), BPF_STMT(BPF_RET, SECCOMP_RET_ALLOW),
       ALLOW(getrandom), ALLOW(exit_group), BPF_STMT(BPF_RET, SECCOMP_RET_KILL_PROCESS)};
   struct sock_fprog filter = {sizeof rules / sizeof *rules, rules};
   if (geteuid() != 0) prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
@@ -110,9 +116,9 @@ static void obey(const char *verb, const char *word) {
   else if (IS("call")) call(dlsym(handle, word));
   else if (IS("default")) call(dlsym(RTLD_DEFAULT, word));
   else if (IS("address")) printf("%p\n", dlsym(handle, word));
-  else if (IS("list")) dl_iterate_phdr(list, (void *)word), puts("");
+  else if (IS("list")) list_modules(word), puts("");
   else if (IS("descriptors")) list_descriptors(), puts("");
-  else if (IS("confine")) printf("%d\n", confine());
+  else if (IS("confine")) printf("%d\n", confine(!strcmp(word, "pread")));
   else if (IS("drop")) printf("%d\n", prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0));
   else if (IS("loaded")) {
     void *found = dlopen(word, RTLD_NOW | RTLD_NOLOAD);

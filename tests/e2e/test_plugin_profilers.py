@@ -8,7 +8,7 @@ import pytest
 from daemon_rig import await_age
 from harness import quoted, skip
 from plugin_rig import ask, host, library, plugins_of, same_when_prelinked
-from probes import probe
+from probes import main_of, probe
 from procfs import mappings
 
 # `start` sends every module's calls of `value` to `counted`. Each sign is a way in which a profiler
@@ -191,6 +191,37 @@ def test_hooks_and_what_the_program_wrote_into_its_code_stay(box):
           printf("%d %d %s\\n", answer(), relay(), strrchr(path, '/'));
         }"""
     assert box.same_as_native(probe(box, source)).stdout == "2 3 /program\n"
+
+
+def test_code_that_the_program_made_writable_stays_so(box):
+    patcher(box)
+    body = """void *page = (void *)((size_t)main & -4096);
+        CHECK(mprotect(page, 4096, PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
+        CHECK(dlopen("./libpatcher.so", RTLD_NOW));
+        *(volatile char *)main = *(char *)main;
+        puts("written");"""
+    assert box.same_as_native(probe(box, main_of(body))).stdout == "written\n"
+
+
+def test_a_program_that_patches_its_own_plugins(box):
+    library(box, "int value(void) { return 1; }", "libvalue.so")
+    library(box, CALLER % "in_plugin", "libplugin.so", "-lvalue")
+    body = """int (*in_plugin)(void) = dlsym(dlopen("./libplugin.so", RTLD_NOW), "in_plugin");
+        start();
+        printf("%d\\n", in_plugin());"""
+    program = box.compile(PATCHER.replace("SIGN", "dlinfo") + "\n" + main_of(body))
+    assert same_when_prelinked(box, program) == "100\n"
+
+
+def test_a_program_that_looks_for_its_plugins_in_its_maps(box):
+    source = '.text; .globl run; run: jmp puts@PLT; .skip 3 << 20; .section .note.GNU-stack, ""'
+    library(box, source, "libplugin.so", lang="asm")
+    body = """size_t run = (size_t)dlsym(dlopen("./libplugin.so", RTLD_NOW), "run"), start, end;
+        char line[1024];
+        for (FILE *maps = fopen("/proc/self/maps", "r"); fgets(line, sizeof line, maps);)
+          if (sscanf(line, "%zx-%zx", &start, &end) == 2 && start <= run && run < end)
+            fputs(strrchr(line, '/'), stdout);"""
+    assert same_when_prelinked(box, probe(box, main_of(body))) == "/libplugin.so\n"
 
 
 def test_code_is_swapped_under_running_threads(box):

@@ -1,7 +1,9 @@
 """Which plugins get prelinked, what becomes of their code, and when they are left to ld.so."""
 
+import os
 import re
 import shutil
+import signal
 import subprocess
 import time
 
@@ -297,6 +299,29 @@ def test_once_the_daemon_is_gone_plugins_are_loaded_natively(box, learned):
     assert not box.daemon_pids()
 
 
+def test_a_daemon_that_hangs_holds_up_no_plugin_for_long(box, learned):
+    process = resident(box, learned)
+    os.kill(daemon_pid(box), signal.SIGSTOP)
+    printed, _ = process.communicate("open ./libtop.so close last open ./libtop.so call run", 50)
+    assert printed == "ok\n0\nok\n7\n"
+
+
+def test_a_breakpoint_in_a_prelinked_plugin_is_hit(box, learned):
+    require("gdb")
+    commands = ["set breakpoint pending on", "break run", "run", "backtrace"]
+    options = [word for command in commands for word in ("--ex", command)]
+    with only_prelinked_plugins(box):
+        printed = box.ctl("debug", "--batch", *options, learned, *SCRIPT).stdout
+    assert re.search(r"#0 .* in run \(\) from ./libtop.so", printed)
+
+
+def test_hundreds_of_global_plugins_are_learned(box, program):
+    template = library(box, "", "libother.so")
+    copies = [shutil.copy(template, box.dir / f"libother{number}.so") for number in range(400)]
+    same_when_prelinked(box, program, *(word for copy in copies for word in ("global", copy)))
+    assert box.ctl_json("stats")["plugins"] == 400
+
+
 @pytest.mark.parametrize("command", ["confine", "drop"])
 def test_in_a_sandbox_plugins_are_loaded_natively(box, learned, command):
     if command == "drop" and "NoNewPrivs:\t1" in open("/proc/self/status").read():
@@ -315,3 +340,21 @@ def test_a_damaged_cache_costs_only_time(box, learned, harm):
     harm(box)
     assert box.launch(learned, *SCRIPT).stdout == "ok\n7\n"
     wait_until(lambda: is_prelinked(box, resident(box, learned)) or time.sleep(0.4), "a new set")
+
+
+def test_a_restarted_daemon_has_the_settings_of_the_launch(box):
+    script = f"""import os, subprocess
+subprocess.run([{str(box.omosctl)!r}, "stop"], check=True)
+del os.environ["OMOS_CACHE_DIR"], os.environ["OMOS_SOCKET"]
+import sqlite3"""
+    box.run(box.blueprint(f'(forbid "^sqlite3_open" {require("/usr/bin/python3")})'), "-c", script)
+    assert box.ctl_json("status")["cache"] == str(box.cache)
+
+
+def test_a_changed_plugin_that_is_loaded_needs_no_daemon_under_another_name(box, program):
+    process = resident(box, box.blueprint(f'(forbid "^value$" {quoted(program)})'))
+    assert ask(process, "open ./libleaf.so") == "ok"
+    if ask(process, "confine pread") != "0":
+        skip("seccomp filters are not available")
+    assert ask(process, f"loaded {box.dir}/./libleaf.so") == "loaded"
+    assert "omos must change this library" not in ask(process, "open ./libtop.so")

@@ -34,9 +34,9 @@ struct State;
 
 // In the patch area's data.
 struct Variables {
-  const char* const* environment;  // a fixup, if operators reach plugins
-  State* state;                    // made when ld.so first opens a file
-  int64_t started_ns;              // by the clock that stamps files; 0 without the start hook
+  const char** environment;  // if operators reach plugins: a fixup, and then the start hook's copy
+  State* state;              // made when ld.so first opens a file
+  int64_t started_ns;        // by the clock that stamps files; 0 without the start hook
   // The sandbox in which the program started, and in which the daemon could be reached.
   uint32_t filters;
   uint32_t has_no_new_privileges;

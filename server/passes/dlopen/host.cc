@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/digest.h"
+#include "proto/slot_patchers.h"
 #include "server/passes/bind/verify.h"
 #include "server/passes/fragile_modules.h"
 #include "server/passes/plan.h"
@@ -27,6 +28,19 @@ bool have_symbols_moved(const Program& program, const Image& image, const ImageM
   const Bytes table = symbol_table(*module.elf);
   const Address start = module.base + module.elf->dynamic_value(DT_SYMTAB).value_or(0);
   return !std::ranges::equal(table, image.bytes(start, table.size()));
+}
+
+// libc and the unwinder have their own reasons to look at modules.
+bool may_inspect_plugins(const ImageModule& module) {
+  const ElfModule& elf = *module.elf;
+  if (module.is_interpreter || elf.soname() == "libc.so.6" || elf.soname() == "libgcc_s.so.1")
+    return false;
+  // An executable has its own copy of _r_debug.
+  return patches_got_slots(elf) || use_of_own_maps(elf) == MapsUse::files ||
+         elf.find_definition("_r_debug") ||
+         std::ranges::any_of(elf.imports(), [](const DynamicSymbol& import) {
+           return launch::lists_modules(import.name.c_str());
+         });
 }
 
 void add_choices(const Image& image, const ImageModule& module,
@@ -91,13 +105,16 @@ records::PluginHost describe_host(const Program& program, const Image& image,
   for (const Pass pass :
        {Pass::skip_empty, Pass::direct_calls, Pass::concatenate, Pass::hugepages}) {
     const auto is_off = [&](const ImageModule& module) {
-      return !passes_for(program, module.real_path).has(pass) ||
-             (pass == Pass::direct_calls && patches_got_slots(*module.elf));
+      return !passes_for(program, module.real_path).has(pass);
     };
     if (std::ranges::any_of(image.modules, is_off) ||
         (pass == Pass::hugepages && may_lock_memory(*image.executable().elf)))
       host.add_switches(std::string(row_of(pass).switch_name));
   }
+  if (const auto found = std::ranges::find_if(image.modules, may_inspect_plugins);
+      found != image.modules.end())
+    host.set_inspector(name_of(found->path));
+  host.set_reads_maps(use_of_own_maps(*image.executable().elf) == MapsUse::files);
   for (const std::string& path : program.named_plugins) host.add_named(path);
   host.set_library_path(Evaluation{.variables = variables}.variable("LD_LIBRARY_PATH"));
   return host;

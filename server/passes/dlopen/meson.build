@@ -3,6 +3,7 @@ hooks_program = executable(
   arch_hook_entry,
   files(
     'runtime/binding.cc',
+    'runtime/code_pages.cc',
     'runtime/daemon_calls.cc',
     'runtime/hooks.cc',
     'runtime/mapping.cc',

@@ -102,7 +102,7 @@ class Opening {
     const link_map& map = map_at(position);
     const Plugin* const plugin = plugin_of(map);
     if (!plugin) return {map.l_addr == 0 ? 0 : map.l_addr - slide(), ScopeMember::in_image};
-    return {plugin->id, (plugin->is_view ? ScopeMember::is_view : uint64_t{0}) |
+    return {plugin->id, (plugin->is_view() ? ScopeMember::is_view : uint64_t{0}) |
                             (plugin->is_relocated ? uint64_t{0} : ScopeMember::is_new)};
   }
 
@@ -138,8 +138,9 @@ class Opening {
       plugin.plan = set.plan;
       plugin.prelinked = &module;
       plugin.base = map.l_addr;
-      if (module.code.size == 0 || (module.undo.count != 0 && state_.keeps_slots) ||
-          !lies_as_planned(plugin))
+      // A debugger has set its breakpoints in the code that is mapped now.
+      if (module.code.size == 0 || state_.opening.restrictions.is_traced ||
+          (module.undo.count != 0 && state_.keeps_slots) || !lies_as_planned(plugin))
         return;
       if (std::exchange(open_index, module.code.region) != module.code.region) {
         if (region >= 0) sys(SYS_close, region);

@@ -15,6 +15,7 @@ using launch::Verb;
 // So long, plugins that are opened in a row cost one request between them.
 constexpr int64_t answer_lifetime_ns = 250'000'000;
 constexpr long brief_ms = 50;
+constexpr long patient_ms = 1000;  // for the daemon to read a request, after a launch that waited
 constexpr long lengthy_ms = 60'000;
 
 struct Caller {
@@ -153,21 +154,32 @@ int64_t now_ns() {
   return nanoseconds(time);
 }
 
-// With the socket of the launch, whatever has become of the variables that led to it.
 void start_daemon(TimeBudget& budget) {
-  const char* const* const environment = variables().environment;
-  size_t count = 0;
-  while (environment[count]) ++count;
-  auto* const longer = static_cast<const char**>(__builtin_alloca((count + 2) * sizeof(char*)));
-  std::memcpy(static_cast<void*>(longer + 1), static_cast<const void*>(environment),
-              (count + 1) * sizeof(char*));
   with_socket_path("OMOS_SOCKET=", [&](const char* entry) {
-    longer[0] = entry;
-    start_daemon_as_orphan({tables().daemon.in(&tables()).data(), longer}, budget);
+    variables().environment[0] = entry;
+    start_daemon_as_orphan({tables().daemon.in(&tables()).data(), variables().environment}, budget);
   });
 }
 
 }  // namespace
+
+void keep_daemon_variables() {
+  const auto is_wanted = [](const char* entry) { return launch::is_for_daemon(entry); };
+  size_t count = 2;  // with room for the socket in front, and the null pointer
+  size_t size = 0;
+  for (const char** entry = variables().environment; *entry; ++entry) {
+    count += is_wanted(*entry) ? 1 : 0;
+    size += is_wanted(*entry) ? std::strlen(*entry) + 1 : 0;
+  }
+  const long memory = sys(SYS_mmap, 0, count * sizeof(char*) + size, PROT_READ | PROT_WRITE,
+                          MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const char** entry =
+      std::exchange(variables().environment, memory < 0 ? nullptr : at<const char*>(memory));
+  if (memory < 0) return;
+  char* end = at<char>(memory + count * sizeof(char*));
+  for (const char** copy = variables().environment + 1; *entry; ++entry)
+    if (is_wanted(*entry)) end = append(const_cast<char*>(*copy++ = end), *entry) + 1;
+}
 
 long open_region(const HeldSet& set, uint32_t index) {
   const launch::RegionPath* region = set.regions;
@@ -184,10 +196,14 @@ void find_sets(State& state, uint64_t file) {
   state.has_asked = state.is_daemon_absent = true;
 
   const Request request;
-  TimeBudget budget(launch_has_waited() ? lengthy_ms : brief_ms);
+  TimeBudget budget(launch_has_waited() ? patient_ms : brief_ms);
   if (!request.send(Verb::find_plugins, tables().host, file, {})) return;
-  if (!request.wait(budget)) {
-    state.answers_expire_ns += 40 * answer_lifetime_ns;  // a daemon that hangs must cost little
+  // The daemon may be building the plugins that the blueprint names.
+  TimeBudget for_build(lengthy_ms);
+  if (!request.wait(budget) &&
+      !(launch_has_waited() && request.was_read() && request.wait(for_build))) {
+    state.answers_expire_ns =
+        now_ns() + 40 * answer_lifetime_ns;  // one that hangs must cost little
     return;
   }
   size_t size = 0;
@@ -204,7 +220,7 @@ void report_opening(State& state, Text report) {
 }
 
 ViewAnswer request_view(State& state, uint64_t file, const char* path) {
-  const Sandbox sandbox = current_sandbox();
+  const Sandbox sandbox = sandbox_of(Restrictions::of_this_thread());
   if (sandbox == Sandbox::filtered)
     return {"the process has entered a seccomp filter, under which it does not ask the daemon"};
   TimeBudget budget(lengthy_ms);
@@ -215,7 +231,7 @@ ViewAnswer request_view(State& state, uint64_t file, const char* path) {
     ++attempts;
     if (request.error() == -ENOENT || request.error() == -ECONNREFUSED) {
       // It would serve other programs from within the sandbox.
-      if (sandbox != Sandbox::as_at_start)
+      if (sandbox != Sandbox::as_at_start || !variables().environment)
         return {"no daemon listens, and none is started from a sandbox"};
       start_daemon(budget);
       continue;

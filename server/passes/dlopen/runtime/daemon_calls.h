@@ -5,6 +5,9 @@
 
 namespace omos::dlopen_hooks {
 
+// At the start, copies the variables that a new daemon would need. The program may change its own.
+void keep_daemon_variables();
+
 // Makes State::sets hold those with an opening that starts with this file, if the daemon has any.
 void find_sets(State& state, uint64_t file);
 

@@ -8,6 +8,7 @@
 #include "bootstrap-loader/freestanding/restrictions.h"
 #include "server/arch/hook_frame.h"
 #include "server/passes/dlopen/runtime/binding.h"
+#include "server/passes/dlopen/runtime/daemon_calls.h"
 #include "server/passes/dlopen/runtime/mapping.h"
 #include "server/passes/dlopen/runtime/views.h"
 
@@ -20,6 +21,7 @@ void note_start() {
   timespec now = {};
   sys(SYS_clock_gettime, CLOCK_REALTIME_COARSE, &now);
   variables().started_ns = nanoseconds(now);
+  if (variables().environment) keep_daemon_variables();
   variables().has_no_new_privileges = sys(SYS_prctl, PR_GET_NO_NEW_PRIVS) != 0;
   if (sys(SYS_prctl, PR_GET_SECCOMP) != 0)
     variables().filters = Restrictions::of_this_thread().filters;

@@ -12,17 +12,19 @@ namespace {
 using launch::PlannedFile;
 
 void begin_opening(State& state) {
-  const Sandbox sandbox = current_sandbox();
+  const Restrictions restrictions = Restrictions::of_this_thread();
+  const Sandbox sandbox = sandbox_of(restrictions);
   state.opening = {.phase = State::Opening::mapping,
                    .may_prelink = tables().prelinks && sandbox == Sandbox::as_at_start,
                    .sandbox = sandbox,
+                   .restrictions = restrictions,
                    .first_file = state.open_file.id};
   if (state.opening.may_prelink) find_sets(state, state.open_file.id);
 }
 
 const PlannedFile* find_planned_file(State& state) {
   if (state.opening.phase != State::Opening::mapping) begin_opening(state);
-  if (!state.opening.may_prelink || state.open_file.is_view) return nullptr;
+  if (!state.opening.may_prelink || state.open_file.view.text[0] != 0) return nullptr;
   // The set that came last was asked for this opening.
   for (size_t index = state.set_count; index-- > 0;) {
     const launch::PluginPlan* plan = state.sets[index].plan;
@@ -57,7 +59,7 @@ long map_extent(State& state, MapCall call) {
                           .end = file.start + call.size,
                           .id = file.id,
                           .file = file.planned,
-                          .is_view = file.is_view})) {
+                          .view = file.view})) {
     sys(SYS_munmap, start, call.size);
     return -ENOMEM;
   }
@@ -100,7 +102,7 @@ void note_status(long descriptor, struct stat& status) {
   state->open_file = {.descriptor = descriptor,
                       .id = id_of(is_view ? original : status),
                       .awaits_mapping = true,
-                      .is_view = is_view};
+                      .view = is_view ? state->disguise.view : ViewName{}};
   if (!is_view) return;
   // By these ld.so knows a library that it has loaded already.
   status.st_dev = original.st_dev;

@@ -3,8 +3,6 @@
 
 #include <sys/mman.h>
 
-#include "bootstrap-loader/freestanding/restrictions.h"
-
 namespace omos::dlopen_hooks {
 namespace {
 
@@ -59,8 +57,7 @@ Plugin* Plugins::holding(uint64_t address) {
   return nullptr;
 }
 
-Sandbox current_sandbox() {
-  const Restrictions now = Restrictions::of_this_thread();
+Sandbox sandbox_of(const Restrictions& now) {
   if (!now.is_known) return Sandbox::unknown;
   if (now.filters > variables().filters) return Sandbox::filtered;
   return now.has_no_new_privileges && !variables().has_no_new_privileges ? Sandbox::entered

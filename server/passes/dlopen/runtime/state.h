@@ -3,9 +3,12 @@
 #pragma once
 
 #include <link.h>
+#include <sys/mman.h>
 
+#include <climits>
 #include <utility>
 
+#include "bootstrap-loader/freestanding/restrictions.h"
 #include "bootstrap-loader/freestanding/system.h"
 #include "proto/runtime_state.h"
 #include "server/passes/dlopen/hook_protocol.h"
@@ -43,6 +46,11 @@ const Record* find_by_id(std::span<const Record> records, uint64_t id) {
   return nullptr;
 }
 
+// Of a file in State::view_folder; empty for none.
+struct ViewName {
+  char text[40];
+};
+
 // A library that ld.so has mapped since the start.
 struct Plugin {
   uint64_t start;
@@ -55,8 +63,10 @@ struct Plugin {
   const launch::UndoTable* undo;  // while its code has direct calls
   uint64_t base;
   uint32_t padding;  // mapped in front of it
-  bool is_view;
   bool is_relocated;
+  ViewName view;
+
+  bool is_view() const { return view.text[0] != 0; }
 };
 
 class Plugins {
@@ -86,7 +96,7 @@ enum class Sandbox : uint8_t {
   entered,   // it may deny things
   filtered,  // and any system call but ld.so's may be fatal
 };
-Sandbox current_sandbox();
+Sandbox sandbox_of(const Restrictions& now);
 
 // One of the lists of a scope, as glibc's r_scope_elem begins.
 struct ScopeList {
@@ -101,7 +111,7 @@ struct State {
     long descriptor;
     uint64_t id;
     bool awaits_mapping;
-    bool is_view;
+    ViewName view;
     bool has_data;  // its first writable segment is mapped
     uint64_t start;
     const launch::PlannedFile* planned;
@@ -110,12 +120,14 @@ struct State {
   struct Disguise {
     long descriptor;
     struct stat original;  // all zero if there is none
+    ViewName view;
   };
   // One call of dlopen.
   struct Opening {
     enum Phase : uint8_t { none, mapping, relocating } phase;
     bool may_prelink;
     Sandbox sandbox;
+    Restrictions restrictions;
     uint64_t first_file;
     const ScopeList* lists[2];
   };
@@ -130,7 +142,6 @@ struct State {
   Plugins plugins;
   Elf64_Dyn relocation_entries[4];  // for the plugin that is being relocated
   bool keeps_slots;                 // the direct calls have been undone
-  uint64_t view_folder;             // a hash of its path
 
   // What the daemon has said. It is forgotten after a moment, and asked for again.
   int64_t answers_expire_ns;
@@ -144,6 +155,7 @@ struct State {
   size_t plan_count;
   MappedPlan plans[64];
   alignas(8) char answers[2 * launch::max_plugin_request_size];
+  char view_folder[PATH_MAX];  // with its slash
 
   std::span<char> free_bytes() { return std::span(answers).subspan(used_bytes); }
 };

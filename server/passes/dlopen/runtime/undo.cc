@@ -1,10 +1,11 @@
-// Maps the module's own file where that has the right bytes, and else corrects a private copy.
+// Maps the module's own file where that has the right bytes, and else corrects the calls.
 #include "server/passes/dlopen/runtime/undo.h"
 
 #include <sys/mman.h>
 
 #include "bootstrap-loader/freestanding/dynamic_tables.h"
 #include "proto/slot_patchers.h"
+#include "server/passes/dlopen/runtime/code_pages.h"
 
 namespace omos::dlopen_hooks {
 namespace {
@@ -12,33 +13,6 @@ namespace {
 using launch::PlannedFile;
 using launch::UndoRun;
 using launch::UndoTable;
-
-constexpr int code_protection = PROT_READ | PROT_EXEC;
-
-// Tells whether the program, or a debugger, has written to code that came from a region.
-class PageMap {
- public:
-  explicit PageMap(const State& state)
-      : file_(state.opening.sandbox == Sandbox::filtered ? "" : "/proc/self/pagemap") {}
-
-  bool may_be_written(uint64_t start, uint64_t size) const {
-    constexpr uint64_t is_present = 4, is_swapped = 2, is_from_file = 1;  // the top three bits
-    uint64_t entries[256];
-    for (uint64_t page = start / page_size, end = page + size / page_size; page < end;) {
-      const size_t count = end - page < std::size(entries) ? end - page : std::size(entries);
-      if (!file_ || file_.read(entries, count * 8, page * 8) != static_cast<long>(count * 8))
-        return true;
-      for (const uint64_t entry : std::span(entries, count))
-        if ((entry >> 61 & (is_present | is_swapped)) != 0 && (entry >> 61 & is_from_file) == 0)
-          return true;
-      page += count;
-    }
-    return false;
-  }
-
- private:
-  File file_;
-};
 
 uint64_t take_number(const uint8_t*& next) {
   uint64_t number = 0;
@@ -48,28 +22,48 @@ uint64_t take_number(const uint8_t*& next) {
   }
 }
 
+// One store changes an instruction that lies in one cache line, so other threads see all of it or
+// none. One across two lines is corrected only `if_torn` too.
+void correct_calls(const UndoTable& table, const UndoRun& run, uint64_t call, bool if_torn) {
+  using Word [[gnu::aligned(1), gnu::may_alias]] = volatile uint64_t;
+  constexpr uint64_t line_size = 64;
+  const std::span<const uint8_t> calls = run.calls.in(&table);
+  for (const uint8_t* next = calls.data(); next != calls.data() + calls.size();) {
+    const uint64_t step = take_number(next);
+    const uint64_t difference = table.differences.in(&table)[take_number(next)];
+    const uint8_t checksum = *next++;
+    const uint64_t size = 5 + step % 4;
+    call += step / 4;
+    const uint64_t rest_of_line = line_size - call % line_size;
+    if (rest_of_line < size && !if_torn) continue;
+    // The word that holds it leaves its line, or its page, only if the instruction does.
+    const uint64_t bytes_before = rest_of_line < 8 ? 8 - size : 0;
+    Word& word = *reinterpret_cast<Word*>(call - bytes_before);
+    const uint64_t mask = ~uint64_t{0} >> 8 * (8 - size);
+    const uint64_t old = word;
+    const uint64_t instruction = old >> 8 * bytes_before & mask;
+    // What the program has written there stays.
+    if (checksum == launch::checksum(instruction))
+      word = old ^ (instruction ^ ((instruction + difference) & mask)) << 8 * bytes_before;
+  }
+}
+
 void correct_copy(const UndoTable& table, const UndoRun& run, uint64_t start) {
   const long copy = sys(SYS_mmap, 0, run.size, PROT_READ | PROT_WRITE,
                         MAP_PRIVATE | MAP_ANONYMOUS | MAP_POPULATE, -1, 0);
   if (copy < 0) return;
   std::memcpy(at<char>(copy), at<char>(start), run.size);
-  auto* call = at<uint8_t>(copy);
-  const std::span<const uint8_t> calls = run.calls.in(&table);
-  for (const uint8_t* next = calls.data(); next != calls.data() + calls.size();) {
-    const uint64_t step = take_number(next);
-    const uint64_t difference = table.differences.in(&table)[take_number(next)];
-    const size_t size = 5 + step % 4;
-    call += step / 4;
-    uint64_t instruction = 0;
-    for (size_t index = 0; index < size; ++index) instruction |= uint64_t{call[index]} << 8 * index;
-    // What the program has written there stays.
-    if (*next++ != launch::checksum(instruction)) continue;
-    instruction += difference;
-    for (size_t index = 0; index < size; ++index) call[index] = instruction >> 8 * index;
-  }
+  correct_calls(table, run, copy, true);
   if (sys(SYS_mprotect, copy, run.size, code_protection) != 0 ||
       sys(SYS_mremap, copy, run.size, run.size, MREMAP_MAYMOVE | MREMAP_FIXED, start) < 0)
     sys(SYS_munmap, copy, run.size);
+}
+
+// Under a filter, which may kill for mremap. ld.so itself calls mprotect.
+void correct_in_place(const UndoTable& table, const UndoRun& run, uint64_t start, bool is_alone) {
+  if (sys(SYS_mprotect, start, run.size, code_protection | PROT_WRITE) != 0) return;
+  correct_calls(table, run, start, is_alone);
+  sys(SYS_mprotect, start, run.size, code_protection);
 }
 
 // The launch has checked the content of the image's files, which may have been touched or copied
@@ -93,22 +87,29 @@ long open_original(const ImageUndo& module, const UndoTable& table) {
   return -1;
 }
 
-// Closes `file`, which is the module's own, or negative.
-void undo(const UndoTable& table, uint64_t base, long file, const PageMap& pages) {
-  for (const UndoRun& run : table.runs.in(&table)) {
-    const uint64_t start = base + run.address;
-    if (file < 0 || run.file_offset == UndoRun::not_in_file ||
-        pages.may_be_written(start, run.size) ||
-        sys(SYS_mmap, start, run.size, code_protection, MAP_PRIVATE | MAP_FIXED, file,
-            run.file_offset) < 0)
-      correct_copy(table, run, start);
-  }
-  if (file >= 0) sys(SYS_close, file);
+long open_original(const Plugin& plugin, const UndoTable& table) {
+  return open_if_unchanged(table.path.in(&table).data(), plugin.id);
 }
 
-void undo(Plugin& plugin, const PageMap& pages) {
-  if (const UndoTable* table = std::exchange(plugin.undo, nullptr))
-    undo(*table, plugin.base, open_if_unchanged(table->path.in(table).data(), plugin.id), pages);
+// `owner` is an ImageUndo or a Plugin.
+template <typename Owner>
+void undo(const State& state, const CodePages& pages, const UndoTable& table, uint64_t base,
+          const Owner& owner) {
+  const bool is_filtered = state.opening.sandbox == Sandbox::filtered;
+  const long file = is_filtered ? -1 : open_original(owner, table);
+  for (const UndoRun& run : table.runs.in(&table)) {
+    const uint64_t start = base + run.address;
+    if (!pages.may_be_replaced(start, run.size)) continue;
+    if (is_filtered)
+      correct_in_place(table, run, start, !state.opening.restrictions.has_other_threads);
+    else if (file < 0 || run.file_offset == UndoRun::not_in_file ||
+             pages.may_be_written(start, run.size) ||
+             sys(SYS_mmap, start, run.size, code_protection, MAP_PRIVATE | MAP_FIXED, file,
+                 run.file_offset) < 0)
+      correct_copy(table, run, start);
+    pages.restore_protections(start, run.size);
+  }
+  if (file >= 0) sys(SYS_close, file);
 }
 
 // By the build of its plan.
@@ -146,15 +147,17 @@ bool names_own_maps(const Plugin& plugin, const link_map& map) {
       [&](const Elf64_Phdr& segment) { return at<const char>(map.l_addr + segment.p_vaddr); });
 }
 
-void undo_direct_calls(const State& state, Plugin& plugin) { undo(plugin, PageMap(state)); }
+void undo_direct_calls(State& state, Plugin& plugin) {
+  if (plugin.undo) undo(state, CodePages(state), *plugin.undo, plugin.base, plugin);
+  plugin.undo = nullptr;
+}
 
 void undo_all_direct_calls(State& state) {
-  const PageMap pages(state);
-  for (const ImageUndo& module : tables().undo.in(&tables())) {
-    const UndoTable& table = module.table.in(&tables())[0];
-    undo(table, module.base == 0 ? 0 : module.base + slide(), open_original(module, table), pages);
-  }
-  for (Plugin& plugin : state.plugins.all()) undo(plugin, pages);
+  const CodePages pages(state);
+  for_each_undo_table(state, [&](const UndoTable& table, uint64_t base, const auto& owner) {
+    undo(state, pages, table, base, owner);
+  });
+  for (Plugin& plugin : state.plugins.all()) plugin.undo = nullptr;
   state.keeps_slots = true;
 }
 

@@ -10,7 +10,7 @@ namespace omos::dlopen_hooks {
 bool imports_as_patcher(const Plugin& plugin, const link_map& map);
 bool names_own_maps(const Plugin& plugin, const link_map& map);
 
-void undo_direct_calls(const State& state, Plugin& plugin);
+void undo_direct_calls(State& state, Plugin& plugin);
 // Those of the image and of every plugin.
 void undo_all_direct_calls(State& state);
 

@@ -100,12 +100,6 @@ bool may_be_changed(long file, const struct stat& status, const char* path) {
   __builtin_unreachable();
 }
 
-uint64_t hash_of_folder(const char* path) {
-  uint64_t hash = 1;
-  for (const char letter : folder_part(path)) hash = launch::mixed(hash, letter);
-  return hash;
-}
-
 long open_for_reading(const char* path) {
   return sys(SYS_openat, AT_FDCWD, path, O_RDONLY | O_CLOEXEC);
 }
@@ -120,6 +114,24 @@ const char* absolute_path(const char* path, long file, char* buffer) {
   return size > 0 ? buffer : path;
 }
 
+long open_view(State& state, const ViewName& name, const struct stat& original) {
+  char* const end = state.view_folder + std::strlen(state.view_folder);
+  if (end + sizeof name.text > std::end(state.view_folder)) return -ENAMETOOLONG;
+  append(end, name.text);
+  const long descriptor = open_for_reading(state.view_folder);
+  *end = 0;
+  if (descriptor >= 0) state.disguise = {descriptor, original, name};
+  return descriptor;
+}
+
+// A plugin that is opened again by another path needs no daemon.
+long open_loaded_view(State& state, const struct stat& original) {
+  for (const Plugin& plugin : state.plugins.all())
+    if (plugin.is_view() && plugin.id == id_of(original))
+      return open_view(state, plugin.view, original);
+  return -ENOENT;
+}
+
 }  // namespace
 
 long open_library(const char* path) {
@@ -127,7 +139,8 @@ long open_library(const char* path) {
   if (!state) return -ENOMEM;
   state->disguise = {};
   // A view needs its interposers from that folder.
-  if (hash_of_folder(path) == state->view_folder) return open_for_reading(path);
+  if (state->view_folder[0] != 0 && folder_part(path) == state->view_folder)
+    return open_for_reading(path);
   for (int attempt = 1;; ++attempt) {
     struct stat status;
     char buffer[PATH_MAX];
@@ -136,6 +149,7 @@ long open_library(const char* path) {
       const File file(path);
       if (!file) return file.number();
       status = status_of(file.number());
+      if (const long view = open_loaded_view(*state, status); view >= 0) return view;
       if (S_ISREG(status.st_mode) && may_be_changed(file.number(), status, path))
         absolute = absolute_path(path, file.number(), buffer);
     }
@@ -149,10 +163,11 @@ long open_library(const char* path) {
     sys(SYS_close, original);
     if (!is_same && attempt < 40) continue;
     if (!is_same || view.problem) fail_dlopen(path, is_same ? view.problem : "it keeps changing");
-    const long descriptor = open_for_reading(view.path);
+    append(state->view_folder, before(folder_part(view.path), sizeof state->view_folder - 1));
+    ViewName name = {};
+    append(name.text, before(last_part(view.path), sizeof name.text - 1));
+    const long descriptor = open_view(*state, name, status);
     if (descriptor < 0) fail_dlopen(path, "this process cannot open its view, in the cache");
-    state->view_folder = hash_of_folder(view.path);
-    state->disguise = {descriptor, status};
     return descriptor;
   }
 }
