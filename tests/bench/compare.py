@@ -17,6 +17,7 @@ from measure import (
     command,
     fastest_wrapper,
     interleave,
+    learned,
     parse_options,
     print_goal,
     print_machine,
@@ -48,7 +49,7 @@ def compare_starts(boxes, commands, make_wrapper, runs):
         program = require(name)
         files = [built(box, make_wrapper(box, program)) for box in boxes]
         ways[shlex.join([name, *arguments])] = [
-            command(box, file, *arguments)
+            learned(box, command(box, file, *arguments))
             for box, file in zip([boxes[0], *boxes], [program, *files])
         ]
     results = {label: interleave(runners, runs, warm_ups=4) for label, runners in ways.items()}

@@ -16,6 +16,7 @@ import statistics
 import time
 from pathlib import Path
 
+from daemon_rig import await_builds
 from harness import quoted
 
 QUICK_RUNS = 3
@@ -91,6 +92,13 @@ def built(box, file):
     """`file`, once it has its full image. A first launch could leave it with a quick one."""
     box.ctl("build", file)
     return file
+
+
+def learned(box, run):
+    """`run`, once the plugins that it opens are prelinked."""
+    run()
+    await_builds(box)
+    return run
 
 
 def both_ways(box, program, *arguments, **options):

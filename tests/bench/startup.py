@@ -13,6 +13,7 @@ from measure import (
     command,
     fastest_wrapper,
     interleave,
+    learned,
     parse_options,
     print_goal,
     print_machine,
@@ -104,7 +105,7 @@ def ways_to_run(box, words, with_fastest):
     ways = both_ways(box, program, *words[1:])
     if with_fastest:
         ways.append(command(box, built(box, fastest_wrapper(box, program)), *words[1:]))
-    return ways
+    return [learned(box, way) for way in ways]
 
 
 def compare_with_static(box, runs):
