@@ -358,3 +358,12 @@ def test_a_changed_plugin_that_is_loaded_needs_no_daemon_under_another_name(box,
         skip("seccomp filters are not available")
     assert ask(process, f"loaded {box.dir}/./libleaf.so") == "loaded"
     assert "omos must change this library" not in ask(process, "open ./libtop.so")
+
+
+def test_only_the_chosen_program_of_a_multiplex_changes_its_plugins(box, program):
+    guarded = f'(forbid "^value$" {quoted(program)})'
+    both = box.blueprint(f"(multiplex (list plain {quoted(program)}) (list guarded {guarded}))")
+    script = ("open", "./libleaf.so", "call", "value")
+    assert box.run(both, "plain", *script).stdout == box.run(program, *script).stdout
+    stopped = box.run(both, "guarded", *script, status=None)
+    assert stopped.returncode != 0 and "value" in stopped.stderr
