@@ -54,7 +54,7 @@ void Image::write(Address address, std::string_view data) {
 }
 
 void Image::set_word(Address address, uint64_t value) {
-  std::memcpy(bytes(address, sizeof value).data(), &value, sizeof value);
+  write(address, record_text(value));
   pointers.unmark({address, address + sizeof value});
   if (slid.contains({value})) pointers.mark(address);
 }

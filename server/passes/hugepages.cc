@@ -2,6 +2,8 @@
 // touches, and then misses the TLB on them. One 2 MiB page needs one fault and one TLB entry. It
 // must be aligned and have one protection, so the pass pads a module's block before it is placed,
 // and later maps all that lies in front of the data as one run of huge pages.
+#include "server/passes/hugepages.h"
+
 #include <algorithm>
 
 #include "server/passes/fragile_modules.h"
@@ -89,15 +91,15 @@ void use_huge_pages(const PlacementStage& stage) {
   }
 }
 
+PlannedMapping huge_code_mapping(const ImageModule& module) {
+  const Range pages = module.huge_code;
+  const Range content{std::max(pages.start, module.span.start), pages.end};
+  return {pages, PROT_READ | PROT_EXEC, Backing::huge_code, &module, content};
+}
+
 void use_huge_pages(const RegionsStage& stage) {
-  for (const ImageModule& module : stage.capture.image.modules) {
-    if (const Range pages = module.huge_code; pages.size() != 0)
-      stage.layout.replace({pages,
-                            PROT_READ | PROT_EXEC,
-                            Backing::huge_code,
-                            &module,
-                            {std::max(pages.start, module.span.start), pages.end}});
-  }
+  for (const ImageModule& module : stage.capture.image.modules)
+    if (module.huge_code.size() != 0) stage.layout.replace(huge_code_mapping(module));
   // The code of the split libraries is one mapping already, which only gains its padding.
   const PlannedBlock* split = stage.plan.split_block();
   if (split == nullptr || split->huge_code.size() == 0) return;

@@ -9,6 +9,7 @@
 #include "server/capture/segments.h"
 #include "server/passes/direct_calls/direct_calls.h"
 #include "server/passes/dlopen/undo_table.h"
+#include "server/passes/hugepages.h"
 #include "server/passes/stages.h"
 #include "server/pipeline/placement.h"
 #include "server/pipeline/regions.h"
@@ -166,12 +167,8 @@ std::vector<PluginCode> PluginCoder::make_code(const std::vector<Subject>& subje
   for (size_t index = 0; index < subjects.size(); ++index) {
     const ImageModule& module = image.modules[index + 1];
     const Range code = moved(code_pages(*subjects[index].file), module.base);
-    if (const Range huge = module.huge_code; huge.size() != 0)
-      layout.mappings.push_back({huge,
-                                 PROT_READ | PROT_EXEC,
-                                 Backing::huge_code,
-                                 &module,
-                                 {std::max(huge.start, module.span.start), huge.end}});
+    if (module.huge_code.size() != 0)
+      layout.mappings.push_back(huge_code_mapping(module));
     else if (!module.direct_calls.empty())
       layout.mappings.push_back({code, PROT_READ | PROT_EXEC, Backing::code, &module, code});
     codes[index].counts = module.counts;

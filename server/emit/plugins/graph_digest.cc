@@ -7,7 +7,6 @@
 namespace omos::modules {
 namespace {
 
-// Each node once, after its operands.
 // Of a multiplex, only the program that runs counts.
 std::span<const NodePtr> operands_in_use(const Node& node, const Evaluation& evaluation) {
   if (node.op != Op::multiplex) return node.operands;
@@ -16,6 +15,7 @@ std::span<const NodePtr> operands_in_use(const Node& node, const Evaluation& eva
   return std::span(node.operands).subspan(chosen->second, 1);
 }
 
+// Each node once, after its operands.
 void describe(const Node& node, const Evaluation& evaluation, std::set<size_t>& seen,
               std::string& text) {
   if (!seen.insert(node.key).second) return;

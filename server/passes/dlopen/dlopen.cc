@@ -29,7 +29,7 @@ namespace {
 
 using dlopen_hooks::Hook;
 
-ImageModule& interpreter_of(Image& image) {
+const ImageModule& interpreter_of(const Image& image) {
   return *std::ranges::find_if(image.modules, &ImageModule::is_interpreter);
 }
 
@@ -198,9 +198,8 @@ void hook_dlopen(const ImageStage& stage) {
 
 void hook_dlopen(const MappingsStage& stage) {
   if (const Range pages = stage.image.dlopen_hooks; pages.size() != 0)
-    stage.layout.add({pages, PROT_READ | PROT_EXEC, Backing::code,
-                      &*std::ranges::find_if(stage.image.modules, &ImageModule::is_interpreter),
-                      pages});
+    stage.layout.add(
+        {pages, PROT_READ | PROT_EXEC, Backing::code, &interpreter_of(stage.image), pages});
 }
 
 }  // namespace omos

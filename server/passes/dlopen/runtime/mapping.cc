@@ -54,9 +54,8 @@ long map_extent(State& state, MapCall call) {
   if (concatenates(file.planned)) call.protection |= PROT_EXEC;
   const long start = map_where_planned(call, file.planned);
   if (start < 0) return start;
-  file.start = start;
-  if (!state.plugins.add({.start = file.start,
-                          .end = file.start + call.size,
+  if (!state.plugins.add({.start = static_cast<uint64_t>(start),
+                          .end = start + call.size,
                           .id = file.id,
                           .file = file.planned,
                           .view = file.view})) {

@@ -113,7 +113,6 @@ struct State {
     bool awaits_mapping;
     ViewName view;
     bool has_data;  // its first writable segment is mapped
-    uint64_t start;
     const launch::PlannedFile* planned;
   };
   // What a view is to pass for, until ld.so has asked.
