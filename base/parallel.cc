@@ -16,6 +16,8 @@ namespace {
 constexpr uint64_t bytes_worth_a_thread = 1 << 20;
 constexpr uint64_t max_threads = 8;
 
+}  // namespace
+
 uint64_t usable_processors() {
   cpu_set_t allowed;
   if (::sched_getscheduler(0) == SCHED_IDLE ||
@@ -23,8 +25,6 @@ uint64_t usable_processors() {
     return 1;
   return CPU_COUNT(&allowed);
 }
-
-}  // namespace
 
 void run_in_parallel(const std::vector<uint64_t>& sizes, const std::function<void(size_t)>& work) {
   std::vector<size_t> order(sizes.size());

@@ -7,6 +7,9 @@
 
 namespace omos {
 
+// Those that this thread may run on; 1 for a process on idle time.
+uint64_t usable_processors();
+
 // Calls `work` with each index of `sizes`, the largest first, and throws what the lowest index
 // threw. No thread outlives the call, so the caller may fork afterwards. Little work, and that of a
 // process on idle time, stays on the calling thread.

@@ -28,6 +28,7 @@ class RecordArray {
   RecordArray() = default;
   explicit RecordArray(Bytes bytes) : data_(bytes.data()), size_(bytes.size() / sizeof(T)) {}
 
+  const uint8_t* data() const { return data_; }
   size_t size() const { return size_; }
   bool empty() const { return size_ == 0; }
   Iterator begin() const { return Iterator(data_); }
@@ -63,6 +64,7 @@ class StringTable {
   void check(uint64_t offset) const {
     if (!contains(offset)) fail("a name at offset {} lies outside its table", offset);
   }
+  const char* unchecked(uint64_t offset) const { return text_.data() + offset; }
   std::string_view at(uint64_t offset) const {
     check(offset);
     return text_.data() + offset;

@@ -50,7 +50,15 @@ void start_section(Parser& p, Arg text) {
   p.request.section_addresses[text.substr(0, equals)] = number(text.substr(equals + 1), 16);
 }
 
-void run_path(Parser& p, Arg folders) { append(p.request.run_paths, split(folders, ":")); }
+// Kept byte for byte: CMake reserves room in it with empty entries, and later looks for them.
+void run_path(Parser& p, Arg folders) {
+  std::optional<std::string>& path = p.request.run_path;
+  if (!path) {
+    path = folders;
+  } else if ((":" + *path + ":").find(":" + folders + ":") == std::string::npos) {
+    *path += ":" + folders;
+  }
+}
 
 void folder_as_run_path(Parser& p, Arg path) {
   if (exists(path) && !is_folder(path)) fail("taking symbols from a file is not supported");
@@ -67,16 +75,6 @@ void export_listed(Parser& p, Arg path) { p.request.dynamic_lists.push_back({pat
 
 void list_cxx_names(Parser& p, std::string_view patterns) {
   p.request.dynamic_lists.push_back({"", fmt::format("{{ {} }}", patterns)});
-}
-
-// ld.so reads only one tag of each kind.
-void add_auditor(Parser& p, int64_t tag, Arg library) {
-  auto& names = p.request.dynamic_names;
-  const auto known = std::ranges::find(names, tag, &std::pair<int64_t, std::string>::first);
-  if (known == names.end())
-    names.emplace_back(tag, library);
-  else
-    known->second += ":" + library;
 }
 
 void spare_tags(Parser& p, Arg count) {
@@ -119,8 +117,8 @@ void pop_state(Parser& p, Arg) {
 // No plugin is loaded, but GCC's first option for it names the program that compiles LTO objects.
 void plugin_option(Parser& p, Arg option) {
   if (!option.ends_with("/lto-wrapper")) return;
-  p.request.gcc_lto_wrapper = option;
-  if (const char* driver = std::getenv("COLLECT_GCC")) p.request.gcc_driver = driver;
+  p.request.lto.gcc_wrapper = option;
+  if (const char* driver = std::getenv("COLLECT_GCC")) p.request.lto.gcc_driver = driver;
 }
 
 // For options that ask for what is done anyway, or that only tune another linker's effort or
@@ -175,8 +173,8 @@ constexpr auto table = std::to_array<LdOption>({
   {"section-start", value, start_section},
   {"f auxiliary", value, [](Parser& p, Arg v) { p.request.dynamic_names.emplace_back(DT_AUXILIARY, v); }},
   {"F filter", value, [](Parser& p, Arg v) { p.request.dynamic_names.emplace_back(DT_FILTER, v); }},
-  {"audit", value, [](Parser& p, Arg v) { add_auditor(p, DT_AUDIT, v); }},
-  {"P depaudit", value, [](Parser& p, Arg v) { add_auditor(p, DT_DEPAUDIT, v); }},
+  {"audit", value, [](Parser& p, Arg v) { p.request.dynamic_names.emplace_back(DT_AUDIT, v); }},
+  {"P depaudit", value, [](Parser& p, Arg v) { p.request.dynamic_names.emplace_back(DT_DEPAUDIT, v); }},
   {"spare-dynamic-tags", value, spare_tags},
   {"hash-style", value, hash_style},
   {"z", value, apply_keyword},

@@ -46,11 +46,13 @@ MemberHeader header_at(Bytes bytes, uint64_t offset) {
 }  // namespace
 
 bool is_archive(Bytes bytes) {
-  return text_of(bytes).starts_with(ARMAG) || text_of(bytes).starts_with(thin_magic);
+  return text_of(bytes).starts_with(ARMAG) || is_thin_archive(bytes);
 }
 
+bool is_thin_archive(Bytes bytes) { return text_of(bytes).starts_with(thin_magic); }
+
 Archive::Archive(Bytes bytes)
-    : bytes_(bytes), thin_(text_of(bytes).starts_with(thin_magic)), first_member_(SARMAG) {
+    : bytes_(bytes), thin_(is_thin_archive(bytes)), first_member_(SARMAG) {
   if (!is_archive(bytes)) fail("not an archive");
   while (first_member_ < bytes.size()) {
     const MemberHeader header = header_at(bytes, first_member_);
@@ -66,12 +68,18 @@ Archive::Archive(Bytes bytes)
   }
 }
 
+size_t Archive::index_size() const {
+  if (index_.empty()) return 0;
+  const uint64_t count = big_endian(slice(index_, 0, index_word_size_));
+  if (count >= index_.size() / index_word_size_) fail("its index claims {} symbols", count);
+  return count;
+}
+
 // The index is a count, that many member offsets, and as many zero-terminated names.
 std::vector<IndexEntry> Archive::index() const {
   if (index_.empty()) return {};
   const size_t word = index_word_size_;
-  const uint64_t count = big_endian(slice(index_, 0, word));
-  if (count >= index_.size() / word) fail("its index claims {} symbols", count);
+  const uint64_t count = index_size();
   std::string_view names = text_of(index_.subspan((count + 1) * word));
   std::vector<IndexEntry> entries(count);
   for (size_t number = 0; number < count; ++number) {

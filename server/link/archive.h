@@ -20,12 +20,14 @@ struct IndexEntry {
 };
 
 bool is_archive(Bytes bytes);
+bool is_thin_archive(Bytes bytes);
 
 class Archive {
  public:
   explicit Archive(Bytes bytes);
   bool thin() const { return thin_; }
   uint64_t first_member() const { return first_member_; }
+  size_t index_size() const;
   std::vector<IndexEntry> index() const;  // empty if the archive has none
   std::vector<uint64_t> members() const;  // offsets
   ArchiveMember member(uint64_t offset) const;

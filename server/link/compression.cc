@@ -27,7 +27,7 @@ std::string packed(const std::string& plain, Compression method) {
 }  // namespace
 
 void copy_contents(const InputSection& section, uint8_t* out) {
-  if (!section.compressed) {
+  if (!section.has(SHF_COMPRESSED)) {
     std::memcpy(out, section.data, section.size);
     return;
   }
@@ -49,8 +49,8 @@ void copy_contents(const InputSection& section, uint8_t* out) {
 void compress_debug_sections(Linker& linker) {
   const Compression method = linker.request.debug_compression;
   if (method == Compression::none) return;
-  for (OutputSection* section : linker.outputs) {
-    if (section->allocated() || !section->name.starts_with(".debug")) continue;
+  linker.workers.for_each(linker.outputs, [&](OutputSection* section) {
+    if (section->allocated() || !section->name.starts_with(".debug")) return;
     std::string plain(section->size, '\0');
     for (const OutputPart& part : section->parts)
       part.fill(reinterpret_cast<uint8_t*>(plain.data()) + part.offset);
@@ -61,7 +61,7 @@ void compress_debug_sections(Linker& linker) {
     section->flags |= SHF_COMPRESSED;
     section->alignment = alignof(Elf64_Chdr);
     section->append(std::string(record_text(header)) + packed(plain, method));
-  }
+  });
 }
 
 }  // namespace omos::linker

@@ -117,6 +117,12 @@ void find_entry(Linker& linker) {
 
 }  // namespace
 
+bool is_boundary_name(std::string_view name) {
+  return std::ranges::any_of(fixed_boundaries, [&](const Boundary& boundary) {
+    return boundary.symbol == name && boundary.visibility == STV_DEFAULT;
+  });
+}
+
 // The request names symbols too: the entry point, -u, --wrap and --defsym. They are entered before
 // any input is read, so that they pull archive members and survive garbage collection as if an
 // object had used them.
@@ -204,8 +210,8 @@ void claim_boundary_symbols(Linker& linker) {
   std::unordered_set<std::string_view> sections;
   for (const auto& file : linker.objects)
     for (const InputSection& section : file->sections)
-      if (const std::string_view name = section.name(); !name.starts_with('.'))
-        sections.insert(name);
+      if (section.alive && section.stem == 0 && !section.name().starts_with('.'))
+        sections.insert(section.name());
   for (Symbol* symbol : candidates)
     if (const Boundary boundary = *section_boundary(linker, symbol->name());
         sections.contains(boundary.section))

@@ -27,10 +27,24 @@ void add_names(const Linker& linker, DynamicStrings& strings,
       tags.push_back({DT_NEEDED, name});
   }
   if (!request.soname.empty()) tags.push_back({DT_SONAME, strings.add(request.soname)});
-  for (const auto& [tag, name] : request.dynamic_names) tags.push_back({tag, strings.add(name)});
-  if (!request.run_paths.empty() && linker.binds_at_run_time())
-    tags.push_back(
-        {request.new_dtags ? DT_RUNPATH : DT_RPATH, strings.add(join(request.run_paths, ":"))});
+  // ld.so reads only one tag of each kind of auditor, and those of no library.
+  std::map<int64_t, std::vector<std::string>> auditors;
+  const auto add_auditors = [&](int64_t tag, std::string_view list) {
+    for (const std::string& name : split(list, ":"))
+      if (std::ranges::count(auditors[tag], name) == 0) auditors[tag].push_back(name);
+  };
+  for (const auto& [tag, name] : request.dynamic_names) {
+    if (tag == DT_AUDIT || tag == DT_DEPAUDIT) {
+      add_auditors(tag, name);
+    } else {
+      tags.push_back({tag, strings.add(name)});
+    }
+  }
+  for (const auto& library : linker.libraries)
+    if (library->needed) add_auditors(DT_DEPAUDIT, library->auditors);
+  for (const auto& [tag, names] : auditors) tags.push_back({tag, strings.add(join(names, ":"))});
+  if (request.run_path && linker.binds_at_run_time())
+    tags.push_back({request.new_dtags ? DT_RUNPATH : DT_RPATH, strings.add(*request.run_path)});
 }
 
 void add_tables(Linker& linker, std::vector<PendingDynamicEntry>& tags) {
@@ -96,16 +110,15 @@ void add_flags(const Linker& linker, std::vector<PendingDynamicEntry>& tags) {
 void make_dynamic_sections(Linker& linker) {
   if (!linker.has_dynamic_section()) return;
   const std::string& interpreter = linker.request.interpreter;
-  if (!linker.shared() && !linker.request.is_static && !interpreter.empty() &&
+  if (!linker.shared() && !linker.is_static() && !interpreter.empty() &&
       linker.find_output(".interp") == nullptr)
     linker.new_output(".interp", SHT_PROGBITS, SHF_ALLOC).append(interpreter + '\0');
 
   OutputSection& dynstr = linker.new_output(".dynstr", SHT_STRTAB, SHF_ALLOC);
-  DynamicStrings strings;
+  DynamicStrings strings(dynstr);
   std::vector<PendingDynamicEntry> tags;
   add_names(linker, strings, tags);
   make_dynamic_symbols(linker, strings, dynstr);
-  dynstr.append(strings.take());
   for (OutputSection* relocations : {linker.made.rela_dyn, linker.made.rela_plt})
     if (relocations != nullptr) relocations->link = linker.made.dynsym;
   add_tables(linker, tags);

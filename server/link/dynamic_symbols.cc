@@ -2,6 +2,7 @@
 #include "server/link/dynamic_symbols.h"
 
 #include <algorithm>
+#include <numeric>
 
 #include "server/link/output_symbols.h"
 #include "server/link/target.h"
@@ -12,11 +13,12 @@ namespace {
 struct DynsymEntry {
   Symbol* symbol;
   uint32_t name;
+  uint32_t name_size;
   uint32_t hash;
-  uint32_t bucket;
+  bool findable;  // ld.so may find it here
 };
 
-void make_gnu_hash(Linker& linker, const std::vector<DynsymEntry>& hashed, uint32_t first,
+void make_gnu_hash(Linker& linker, std::span<const DynsymEntry> hashed, uint32_t first,
                    uint32_t bucket_count) {
   constexpr size_t filter_bits_per_symbol = 12;
   std::vector<uint32_t> hashes(hashed.size());
@@ -27,7 +29,7 @@ void make_gnu_hash(Linker& linker, const std::vector<DynsymEntry>& hashed, uint3
     section.append(std::move(array));
 }
 
-void make_sysv_hash(Linker& linker, const std::vector<DynsymEntry>& entries) {
+void make_sysv_hash(Linker& linker, std::span<const DynsymEntry> entries) {
   std::vector<uint32_t> hashes(entries.size());
   std::ranges::transform(entries, hashes.begin(), [](const DynsymEntry& entry) {
     return sysv_hash(dynamic_name(*entry.symbol));
@@ -71,7 +73,7 @@ class VersionNeeds {
   uint16_t next_;
 };
 
-void make_versions(Linker& linker, const std::vector<DynsymEntry>& entries, DynamicStrings& strings,
+void make_versions(Linker& linker, std::span<const DynsymEntry> entries, DynamicStrings& strings,
                    const OutputSection& dynstr) {
   VersionNeeds needs(linker);
   std::vector<uint16_t> numbers{VER_NDX_LOCAL};
@@ -80,7 +82,7 @@ void make_versions(Linker& linker, const std::vector<DynsymEntry>& entries, Dyna
     numbers.push_back(
         symbol.from_library()
             ? needs.number(static_cast<const SharedFile&>(*symbol.file), symbol.version)
-            : symbol.version);
+            : symbol.defined() ? symbol.version : uint16_t{VER_NDX_GLOBAL});
   }
   if (linker.made.relr != nullptr)  // glibc refuses RELR from a file that does not ask for it
     for (const auto& library : linker.libraries)
@@ -113,43 +115,79 @@ Elf64_Sym dynamic_entry(const Linker& linker, const DynsymEntry& entry) {
   return raw;
 }
 
+// The symbols for ld.so, in the order in which they were entered. Their names go into .dynstr.
+std::vector<std::vector<DynsymEntry>> choose_entries(Linker& linker, OutputSection& dynstr) {
+  std::vector<std::vector<DynsymEntry>> batches(linker.symbol_batches());
+  linker.workers.for_each_index(batches.size(), [&](size_t number) {
+    for (Symbol* symbol : linker.symbol_batch(number)) {
+      if ((!symbol->exported && !symbol->imported) || symbol->dead()) continue;
+      const std::string_view name = dynamic_name(*symbol);
+      const bool findable = symbol->defined_here() || symbol->copied || symbol->address_is_plt;
+      batches[number].push_back(
+          {symbol, 0, static_cast<uint32_t>(name.size()), findable ? gnu_hash(name) : 0, findable});
+    }
+  });
+  for (std::vector<DynsymEntry>& batch : batches) {
+    uint64_t end = dynstr.size;
+    for (DynsymEntry& entry : batch) entry.name = std::exchange(end, end + entry.name_size + 1);
+    if (end > UINT32_MAX) fail("the names of dynamic symbols exceed 4 GiB");
+    dynstr.append(end - dynstr.size, [batch](uint8_t* out) {
+      for (const DynsymEntry& entry : batch)
+        std::memcpy(out + (entry.name - batch[0].name), entry.symbol->name_data, entry.name_size);
+    });
+  }
+  return batches;
+}
+
 }  // namespace
 
 uint32_t DynamicStrings::add(std::string_view text) {
-  const uint32_t end = table_.text().size();
-  const uint32_t offset = index_.find_or_add(
-      hash_text(text), end, [&](uint32_t other) { return table_.text().c_str() + other == text; });
-  if (offset == end) table_.add(text);
-  return offset;
+  const auto [known, is_new] = offsets_.emplace(text, dynstr_.size);
+  if (is_new) dynstr_.append(known->first + '\0');
+  return known->second;
 }
 
-void make_dynamic_symbols(Linker& linker, DynamicStrings& strings, const OutputSection& dynstr) {
-  std::vector<DynsymEntry> entries;
-  std::vector<DynsymEntry> hashed;  // those that ld.so may find here
-  linker.symbols.for_each([&](Symbol& symbol) {
-    if ((!symbol.exported && !symbol.imported) || symbol.dead()) return;
-    const std::string_view name = dynamic_name(symbol);
-    const bool findable = symbol.defined_here() || symbol.copied || symbol.address_is_plt;
-    (findable ? hashed : entries).push_back({&symbol, strings.add(name), gnu_hash(name)});
-  });
-  const uint32_t bucket_count = hashed.size() / 2 + 1;
-  const uint32_t first_hashed = entries.size() + 1;
-  for (DynsymEntry& entry : hashed) entry.bucket = entry.hash % bucket_count;
-  std::stable_sort(hashed.begin(), hashed.end(),
-                   [](const DynsymEntry& a, const DynsymEntry& b) { return a.bucket < b.bucket; });
-  entries.insert(entries.end(), hashed.begin(), hashed.end());
-  for (size_t at = 0; at < entries.size(); ++at)
-    linker.slots_for(*entries[at].symbol).dynamic_index = at + 1;
+void make_dynamic_symbols(Linker& linker, DynamicStrings& strings, OutputSection& dynstr) {
+  const std::vector<std::vector<DynsymEntry>> batches = choose_entries(linker, dynstr);
+  size_t count = 0;
+  size_t hashed_count = 0;
+  for (const std::vector<DynsymEntry>& batch : batches) {
+    count += batch.size();
+    hashed_count += std::ranges::count_if(batch, &DynsymEntry::findable);
+  }
+  // A counting sort: first those that are in no bucket, then the others by bucket.
+  const uint32_t bucket_count = hashed_count / 2 + 1;
+  const auto rank_of = [&](const DynsymEntry& entry) {
+    return entry.findable ? entry.hash % bucket_count + 1 : 0;
+  };
+  std::vector<uint32_t> next(bucket_count + 1);
+  for (const std::vector<DynsymEntry>& batch : batches)
+    for (const DynsymEntry& entry : batch) ++next[rank_of(entry)];
+  std::exclusive_scan(next.begin(), next.end(), next.begin(), 0U);
+  const std::span<DynsymEntry> entries = linker.arena.zeros<DynsymEntry>(count);
+  for (const std::vector<DynsymEntry>& batch : batches) {
+    for (const DynsymEntry& entry : batch) {
+      const uint32_t index = next[rank_of(entry)]++;
+      entries[index] = entry;
+      linker.slots_for(*entry.symbol).dynamic_index = index + 1;
+    }
+  }
+
+  // Tools know a version's own symbol by its sharing the version's string.
+  for (const DefinedVersion& version : linker.versions)
+    if (const Symbol* symbol = linker.symbols.find(version.name); symbol != nullptr && symbol->exported && !symbol->dead())
+      entries[linker.slots_of(*symbol).dynamic_index - 1].name = strings.add(version.name);
 
   OutputSection& table = linker.new_output(".dynsym", SHT_DYNSYM, SHF_ALLOC, 8, sizeof(Elf64_Sym));
   linker.made.dynsym = &table;
   table.link = &dynstr;
   table.info = 1;
-  table.append((entries.size() + 1) * sizeof(Elf64_Sym), [&linker, entries](uint8_t* out) {
-    for (size_t at = 0; at < entries.size(); ++at)
-      store_unaligned(out + (at + 1) * sizeof(Elf64_Sym), dynamic_entry(linker, entries[at]));
+  table.append(std::string(sizeof(Elf64_Sym), '\0'));
+  table.append_records<Elf64_Sym>(std::span<const DynsymEntry>(entries), [&linker](const DynsymEntry& entry) {
+    return dynamic_entry(linker, entry);
   });
-  if (linker.request.gnu_hash) make_gnu_hash(linker, hashed, first_hashed, bucket_count);
+  if (linker.request.gnu_hash)
+    make_gnu_hash(linker, entries.last(hashed_count), count - hashed_count + 1, bucket_count);
   if (linker.request.sysv_hash) make_sysv_hash(linker, entries);
   make_versions(linker, entries, strings, dynstr);
 }

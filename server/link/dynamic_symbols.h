@@ -5,18 +5,18 @@
 
 namespace omos::linker {
 
-// .dynstr, which holds each name once.
+// Adds the names of files and versions to .dynstr, each once.
 class DynamicStrings {
  public:
+  explicit DynamicStrings(OutputSection& dynstr) : dynstr_(dynstr) { add(""); }
   uint32_t add(std::string_view text);
-  std::string take() { return table_.take(); }
 
  private:
-  StringTableBuilder table_;
-  HashIndex index_;
+  OutputSection& dynstr_;
+  std::map<std::string, uint32_t, std::less<>> offsets_;
 };
 
-// Makes .dynsym and its companions; their names go to `strings`, which will fill `dynstr`.
-void make_dynamic_symbols(Linker& linker, DynamicStrings& strings, const OutputSection& dynstr);
+// Makes .dynsym and its companions.
+void make_dynamic_symbols(Linker& linker, DynamicStrings& strings, OutputSection& dynstr);
 
 }  // namespace omos::linker

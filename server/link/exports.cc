@@ -1,68 +1,86 @@
 // Applies version scripts and dynamic lists, and decides what is exported and what ld.so binds.
 #include "server/link/exports.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <unordered_set>
 
 #include "base/text.h"
 #include "server/link/passes.h"
 #include "server/link/resolve.h"
-#include "server/link/script.h"
 
 namespace omos::linker {
 namespace {
 
-constexpr std::string_view version_punctuation = "{};:";
+// The number of a version that a symbol's own name gives. An executable may make it up.
+std::optional<uint16_t> number_of(Linker& linker, const VersionedDefinition& definition) {
+  if (definition.version.empty()) return VER_NDX_GLOBAL;
+  auto known = std::ranges::find(linker.versions, definition.version, &DefinedVersion::name);
+  if (known == linker.versions.end()) {
+    if (linker.shared()) {
+      linker.report(fmt::format(
+          "{}: symbol {} has version {}, which is not defined\n  add it to a version script",
+          definition.file->name, definition.symbol->display_name(), definition.version));
+      return std::nullopt;
+    }
+    known = linker.versions.insert(known, {std::string(definition.version)});
+  }
+  return known - linker.versions.begin() + 2;
+}
 
-// Reads from after an opening brace to after the closing one.
-void read_patterns(ScriptReader& reader, Patterns& patterns, uint16_t version, bool cxx,
-                   bool nested) {
-  uint16_t current = version;
-  while (!reader.accept("}")) {
-    if (reader.accept(";")) continue;
-    const bool quoted = reader.peek().starts_with('"');
-    const std::string word = reader.word();
-    if (!nested && (word == "global" || word == "local") && reader.accept(":")) {
-      current = word == "local" ? VER_NDX_LOCAL : version;
-    } else if (!nested && word == "extern" && reader.peek().starts_with('"')) {
-      const bool is_cxx = reader.word() == "C++";
-      reader.expect("{");
-      read_patterns(reader, patterns, current, is_cxx, true);
-    } else {
-      patterns.add(word, current, cxx, quoted);
-      if (reader.peek() != "}") reader.expect(";");
+bool has_own_version(const Symbol& symbol) {
+  return symbol.index < symbol.file->elf_symbols.size() &&
+         VersionedName(symbol.file->strings.at(symbol.file->elf_symbols[symbol.index].st_name)).has_suffix;
+}
+
+// A name has one default version, and one definition in each version.
+void refuse_duplicate_versions(Linker& linker) {
+  std::map<std::pair<std::string_view, std::string_view>, const VersionedDefinition*> seen;
+  for (const VersionedDefinition& definition : linker.versioned_definitions) {
+    const Symbol& symbol = *definition.symbol;
+    if (symbol.file != definition.file || symbol.rank != Rank::strong) continue;
+    const std::string_view name = VersionedName(symbol.name()).name;
+    for (const std::string_view role : {definition.version, std::string_view("@@")}) {
+      if (role == "@@" && !definition.is_default) continue;
+      const VersionedDefinition& first = *seen.emplace(std::pair(name, role), &definition).first->second;
+      if (first.version != definition.version || first.is_default != definition.is_default)
+        linker.report(fmt::format(
+            "duplicate symbol: {0}\n  defined as {0}{1}{2} in {3}\n  and as {0}{4}{5} in {6}\n"
+            "  give each definition a version of its own, and only one `@@`",
+            name, first.is_default ? "@@" : "@", first.version, first.file->name,
+            definition.is_default ? "@@" : "@", definition.version, definition.file->name));
     }
   }
 }
 
-void apply_symbol_versions(Linker& linker) {
-  // `.symver f, f@V` leaves a plain f behind, which must not become the default version.
-  for (const VersionedDefinition& definition : linker.versioned_definitions) {
-    const Symbol& symbol = *definition.symbol;
-    Symbol* plain = linker.symbols.find(VersionedName(symbol.name()).name);
-    if (!definition.is_default && plain != nullptr && plain->section == symbol.section &&
-        plain->value == symbol.value && plain->defined_here())
-      plain->version = VER_NDX_LOCAL;
-  }
+void apply_symbol_versions(Linker& linker, const Patterns& patterns) {
+  if (!linker.request.allow_duplicates) refuse_duplicate_versions(linker);
   for (const VersionedDefinition& definition : linker.versioned_definitions) {
     Symbol& symbol = *definition.symbol;
     if (symbol.file != definition.file || symbol.index != definition.index) continue;
-    auto known = std::find_if(
-        linker.versions.begin(), linker.versions.end(),
-        [&](const DefinedVersion& version) { return version.name == definition.version; });
-    if (known == linker.versions.end()) {
-      if (linker.shared()) {
-        linker.report(fmt::format(
-            "{}: symbol {} has version {}, which is not defined\n  add it to a version script",
-            definition.file->name, symbol.display_name(), definition.version));
-        continue;
-      }
-      known = linker.versions.insert(known, {std::string(definition.version)});
-    }
-    symbol.version =
-        (known - linker.versions.begin() + 2) | (definition.is_default ? 0 : hidden_version);
+    const std::optional<uint16_t> number = number_of(linker, definition);
+    if (!number) continue;
+    // Only the node of its own version can hide it.
+    const std::string_view name = VersionedName(symbol.name()).name;
+    const bool hidden = is_excluded(linker, symbol) ||
+                        (!definition.version.empty() && !linker.request.export_all &&
+                         patterns.match(name, *number) == VER_NDX_LOCAL);
+    symbol.version = hidden ? VER_NDX_LOCAL : *number | (definition.is_default ? 0 : hidden_version);
+    // `.symver f, f@V` leaves a plain f behind, which must not become the default version.
+    Symbol* plain = linker.symbols.find(name);
+    if (!definition.is_default && plain != nullptr && plain->defined_here() &&
+        plain->file != nullptr && !has_own_version(*plain) &&
+        ((plain->section == symbol.section && plain->value == symbol.value) ||
+         (plain->version == *number && patterns.names_exactly(name, *number))))
+      plain->version = VER_NDX_LOCAL;
+  }
+}
+
+// Packaging tools, and the linkers of other systems, know a version by a symbol of its name.
+void define_version_symbols(Linker& linker) {
+  for (size_t at = 0; at < linker.versions.size() && linker.binds_at_run_time(); ++at) {
+    Symbol& symbol = linker.symbol_named(linker.versions[at].name);
+    if (define(linker, symbol, {.rank = Rank::weak, .type = STT_OBJECT, .version = static_cast<uint16_t>(at + 2)}))
+      symbol.listed = true;
   }
 }
 
@@ -80,10 +98,14 @@ void check_versioned_names(Linker& linker, const Patterns& patterns) {
 
 bool is_preemptible(const Linker& linker, const Symbol& symbol) {
   if (!linker.binds_at_run_time() || symbol.visibility != STV_DEFAULT) return false;
-  if (!symbol.defined_here())
-    return symbol.defined() || symbol.strong_reference || linker.request.dynamic_undefined_weak;
+  if (symbol.from_library()) return true;
+  // As in GNU ld, what an executable at a fixed address was allowed to leave undefined is zero.
+  if (!symbol.defined() && symbol.strong_reference)
+    return linker.position_independent() || linker.request.export_all;
+  if (!symbol.defined()) return linker.request.dynamic_undefined_weak.value_or(true);
   if (!linker.shared() || !symbol.exported) return false;
-  if (symbol.listed) return true;
+  // A process has one copy of a unique symbol, such as an inline function's static variable.
+  if (symbol.listed || symbol.binding == STB_GNU_UNIQUE) return true;
   const Symbolic symbolic = linker.request.symbolic;
   if (symbolic == Symbolic::functions)
     return symbol.type != STT_FUNC && symbol.type != STT_GNU_IFUNC;
@@ -93,70 +115,6 @@ bool is_preemptible(const Linker& linker, const Symbol& symbol) {
 }
 
 }  // namespace
-
-void Patterns::add(const std::string& pattern, uint16_t version, bool cxx, bool literal) {
-  has_cxx_ |= cxx;
-  if (literal || pattern.find_first_of("*?[") == std::string::npos) {
-    uint16_t& known = (cxx ? exact_cxx_ : exact_)[pattern];
-    if (known == VER_NDX_LOCAL) known = version;
-    return;
-  }
-  const int priority = (pattern == "*" ? 0 : 2) + (version == VER_NDX_LOCAL ? 0 : 1);
-  const auto place = std::find_if(globs_.begin(), globs_.end(),
-                                  [&](const Glob& glob) { return glob.priority <= priority; });
-  globs_.insert(place, {pattern, version, cxx, priority});
-}
-
-std::optional<uint16_t> Patterns::match(std::string_view symbol) const {
-  if (exact_.empty() && exact_cxx_.empty() && globs_.empty()) return std::nullopt;
-  const std::string name(symbol);
-  if (const auto found = exact_.find(name); found != exact_.end()) return found->second;
-  const std::string source_name = has_cxx_ ? demangled(name) : "";
-  if (const auto found = exact_cxx_.find(source_name); found != exact_cxx_.end())
-    return found->second;
-  for (const Glob& glob : globs_)
-    if (::fnmatch(glob.pattern.c_str(), (glob.cxx ? source_name : name).c_str(), 0) == 0)
-      return glob.version;
-  return std::nullopt;
-}
-
-std::vector<std::string> Patterns::global_names() const {
-  std::vector<std::string> names;
-  for (const auto& [name, version] : exact_)
-    if (version != VER_NDX_LOCAL) names.push_back(name);
-  std::sort(names.begin(), names.end());
-  return names;
-}
-
-ExportRules::ExportRules(Linker& linker) {
-  const auto open = [&](const ExportScript& script) {
-    return ScriptReader(
-        script.text ? std::string_view(*script.text) : text_of(linker.map(script.path)),
-        script.path, version_punctuation);
-  };
-  for (const ExportScript& script : linker.request.version_scripts) {
-    ScriptReader reader = open(script);
-    while (!reader.at_end()) {
-      const bool named = reader.peek() != "{";
-      if (named) versions.push_back({reader.word()});
-      if (versions.size() + 2 >= hidden_version) reader.complain("too many versions");
-      reader.expect("{");
-      read_patterns(reader, versioned, named ? versions.size() + 1 : VER_NDX_GLOBAL, false, false);
-      while (named && reader.peek() != ";") versions.back().parents.push_back(reader.word());
-      reader.expect(";");
-    }
-  }
-  for (const ExportScript& script : linker.request.dynamic_lists) {
-    ScriptReader reader = open(script);
-    while (!reader.at_end()) {
-      reader.expect("{");
-      read_patterns(reader, listed, VER_NDX_GLOBAL, false, false);
-      reader.accept(";");
-    }
-  }
-  for (const std::string& pattern : linker.request.exported)
-    listed.add(pattern, VER_NDX_GLOBAL, false, false);
-}
 
 bool is_excluded(const Linker& linker, const Symbol& symbol) {
   if (symbol.excluded) return true;
@@ -177,7 +135,7 @@ void choose_exports(Linker& linker) {
   linker.versions = rules.versions;
   if (request.soname_as_version)
     linker.versions.push_back({request.soname.empty() ? name_of(request.output) : request.soname});
-  linker.symbols.for_each([&](Symbol& symbol) {
+  linker.for_each_symbol([&](Symbol& symbol) {
     if (!symbol.defined_here() || symbol.hidden()) return;
     symbol.version = is_excluded(linker, symbol)
                          ? VER_NDX_LOCAL
@@ -187,14 +145,18 @@ void choose_exports(Linker& linker) {
     symbol.listed = (request.list_variables && symbol.type == STT_OBJECT) ||
                     rules.listed.match(symbol.name()).value_or(VER_NDX_LOCAL) != VER_NDX_LOCAL;
   });
-  apply_symbol_versions(linker);
+  apply_symbol_versions(linker, rules.versioned);
+  define_version_symbols(linker);
   if (!request.allow_undefined_version) check_versioned_names(linker, rules.versioned);
   const bool export_all = linker.shared() || request.export_all;
-  linker.symbols.for_each([&](Symbol& symbol) {
+  linker.for_each_symbol([&](Symbol& symbol) {
     symbol.exported = linker.binds_at_run_time() && symbol.defined_here() && !symbol.hidden() &&
                       symbol.version != VER_NDX_LOCAL &&
                       (export_all || symbol.in_library || symbol.listed);
     symbol.preemptible = is_preemptible(linker, symbol);
+    // Even without a relocation: `ldd -r` and packaging tools go by what is listed.
+    symbol.imported = symbol.preemptible && symbol.strong_reference && !symbol.defined_here() &&
+                      !request.gc_sections && (symbol.defined() || linker.shared());
   });
 }
 

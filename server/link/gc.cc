@@ -10,85 +10,105 @@ InputSection* linked_section(const InputSection& section) {
   return section.file->section_at[section.header().sh_link];
 }
 
-bool is_root(const InputSection& section, const std::unordered_set<std::string_view>& bounded) {
-  const Elf64_Shdr header = section.header();
-  if ((header.sh_flags & SHF_GNU_RETAIN) != 0 || header.sh_type == SHT_NOTE ||
-      header.sh_type == SHT_INIT_ARRAY || header.sh_type == SHT_FINI_ARRAY ||
-      header.sh_type == SHT_PREINIT_ARRAY)
-    return true;
-  if (section.link_order) return false;
-  const std::string_view name = section.name();
-  if (!name.starts_with('.')) return bounded.contains(name);
-  return name == ".init" || name == ".fini" || name.starts_with(".ctors") ||
-         name.starts_with(".dtors") || name.starts_with(".init_array") ||
-         name.starts_with(".fini_array") || name == ".preinit_array" || name == ".interp";
-}
-
 class SectionMarker {
  public:
-  void mark(InputSection* section) {
-    if (section == nullptr || section->alive) return;
-    section->alive = true;
-    pending_.push_back(section);
+  using Pending = std::vector<InputSection*>;
+  explicit SectionMarker(Linker& linker) : tasks_(linker.workers) {}
+
+  static void mark(InputSection* section, Pending& pending) {
+    if (section == nullptr) return;
+    const std::atomic_ref alive(section->alive);
+    if (alive.load(std::memory_order_relaxed) || alive.exchange(true)) return;
+    if (section->file != nullptr) pending.push_back(section);
   }
 
-  void follow(InputSection& dependent, const InputSection* leader) {
-    dependents_.emplace(leader, &dependent);
-  }
+  // Before the first start().
+  void follow(InputSection& dependent) { dependents_.emplace(linked_section(dependent), &dependent); }
 
-  void run() {
-    while (!pending_.empty()) {
-      const InputSection& section = *pending_.back();
-      pending_.pop_back();
-      mark_targets(section, 0, section.relocations.size());
-      // Live code keeps its exception table and personality routine.
-      for (uint32_t at = section.first_frame; at != no_index; at = section.file->frames[at].next) {
-        const InputFrame& fde = section.file->frames[at];
-        const InputFrame& cie = section.file->frames[fde.cie];
-        mark_targets(*fde.section, fde.first_relocation + 1, fde.end_relocation);
-        mark_targets(*cie.section, cie.first_relocation, cie.end_relocation);
+  void start(Pending pending) {
+    if (!pending.empty()) tasks_.add([this, list = std::move(pending)]() mutable { run(list); });
+  }
+  void wait() { tasks_.wait(); }
+
+ private:
+  void run(Pending& pending) {
+    constexpr size_t worth_sharing = 256;
+    while (!pending.empty()) {
+      if (pending.size() > worth_sharing) {
+        start({pending.begin() + worth_sharing / 2, pending.end()});
+        pending.resize(worth_sharing / 2);
       }
-      if (dependents_.empty()) continue;
-      const auto [first, last] = dependents_.equal_range(&section);
-      for (auto entry = first; entry != last; ++entry) mark(entry->second);
+      const InputSection& section = *pending.back();
+      pending.pop_back();
+      visit(section, pending);
     }
   }
 
- private:
-  void mark_targets(const InputSection& section, size_t first, size_t end) {
-    Symbol scratch;
-    for (size_t at = first; at < end; ++at)
-      mark(section.file->symbol(ELF64_R_SYM(section.relocations[at].r_info), scratch).section);
+  void visit(const InputSection& section, Pending& pending) const {
+    const ObjectFile& file = *section.file;
+    mark_targets(section, 0, section.relocations.size(), pending);
+    mark(file.section_at[section.next_in_group], pending);  // a group stays whole
+    // Live code keeps its exception table and personality routine.
+    for (uint32_t at = section.first_frame; at != no_index; at = file.frames[at].next) {
+      const InputFrame& fde = file.frames[at];
+      const InputFrame& cie = file.frames[fde.cie];
+      mark_targets(*fde.section, fde.first_relocation + 1, fde.end_relocation, pending);
+      mark_targets(*cie.section, cie.first_relocation, cie.end_relocation, pending);
+    }
+    if (dependents_.empty()) return;
+    const auto [first, last] = dependents_.equal_range(&section);
+    for (auto entry = first; entry != last; ++entry) mark(entry->second, pending);
   }
 
-  std::vector<InputSection*> pending_;
+  static void mark_targets(const InputSection& section, size_t first, size_t end, Pending& pending) {
+    for (size_t at = first; at < end; ++at)
+      mark(section.file->section_of(ELF64_R_SYM(section.relocations[at].r_info)), pending);
+  }
+
   std::unordered_multimap<const InputSection*, InputSection*> dependents_;
+  TaskGroup tasks_;
 };
 
-void mark_reachable(Linker& linker) {
+std::unordered_set<std::string_view> bounded_sections(const Linker& linker) {
   std::unordered_set<std::string_view> bounded;
   for (const Symbol* symbol : linker.boundaries)
     for (const std::string_view prefix : {"__start_", "__stop_"})
       if (symbol->name().starts_with(prefix) && linker.request.bounds_keep_sections)
         bounded.insert(symbol->name().substr(prefix.size()));
-  SectionMarker marker;
-  for (const auto& file : linker.objects) {
-    for (InputSection& section : file->sections) {
-      if (!section.allocated || section.is_eh_frame) continue;
+  return bounded;
+}
+
+void mark_reachable(Linker& linker) {
+  const std::unordered_set<std::string_view> bounded = bounded_sections(linker);
+  const auto is_root = [&](const InputSection& section) {
+    if (section.always_kept) return true;
+    if (section.link_order || section.stem != 0) return false;
+    return section.is_note ? section.next_in_group == 0 : bounded.contains(section.name());
+  };
+  SectionMarker marker(linker);
+  std::mutex lock;
+  SectionMarker::Pending roots;
+  linker.for_each_object([&](ObjectFile& file) {
+    for (InputSection& section : file.sections) {
+      if (!section.alive || !section.is_collectable()) continue;
       section.alive = false;
-      if (section.link_order) marker.follow(section, linked_section(section));
-      if (is_root(section, bounded)) marker.mark(&section);
+      if (!section.link_order && !is_root(section)) continue;
+      const std::lock_guard guard(lock);
+      if (section.link_order) marker.follow(section);
+      if (is_root(section)) SectionMarker::mark(&section, roots);
     }
-  }
-  linker.symbols.for_each([&](Symbol& symbol) {
-    if (symbol.common) symbol.section->alive = false;
   });
-  for (const Symbol* symbol : linker.roots) marker.mark(symbol->section);
-  linker.symbols.for_each([&](Symbol& symbol) {
-    if (symbol.exported || (linker.request.keep_visible && !symbol.hidden()))
-      marker.mark(symbol.section);
+  for (InputSection* common : linker.commons) common->alive = false;
+  for (const Symbol* symbol : linker.roots) SectionMarker::mark(symbol->section, roots);
+  marker.start(std::move(roots));
+  linker.workers.for_each_index(linker.symbol_batches(), [&](size_t number) {
+    SectionMarker::Pending exported;
+    for (const Symbol* symbol : linker.symbol_batch(number))
+      if (symbol->exported || (linker.request.keep_visible && !symbol->hidden()))
+        SectionMarker::mark(symbol->section, exported);
+    marker.start(std::move(exported));
   });
-  marker.run();
+  marker.wait();
 }
 
 }  // namespace
@@ -97,13 +117,16 @@ void mark_reachable(Linker& linker) {
 // relocations from the entry point, the exports and the constructors, and drops every section that
 // it does not reach.
 void collect_garbage(Linker& linker) {
-  if (linker.request.gc_sections && !linker.relocatable()) mark_reachable(linker);
+  if (linker.request.gc_sections) mark_reachable(linker);
   // A section that describes another goes with it.
-  for (const auto& file : linker.objects)
-    for (InputSection& section : file->sections)
-      if (section.link_order &&
-          (linked_section(section) == nullptr || !linked_section(section)->alive))
+  linker.for_each_object([](ObjectFile& file) {
+    if (!file.has_link_order) return;
+    for (InputSection& section : file.sections)
+      if (section.link_order && (linked_section(section) == nullptr ||
+                                 linked_section(section)->file != &file ||
+                                 !linked_section(section)->alive))
         section.alive = false;
+  });
 }
 
 }  // namespace omos::linker

@@ -48,7 +48,7 @@ Zone zone_of(const Linker& linker, const OutputSection& section) {
   if ((section.flags & SHF_EXECINSTR) != 0) {
     if (section.name == ".init") return Zone::init;
     if (section.name == ".fini") return Zone::fini;
-    return &section == linker.made.plt ? Zone::plt : Zone::code;
+    return &section == linker.made.plt || &section == linker.made.plt_sec ? Zone::plt : Zone::code;
   }
   if (section.name == ".interp") return Zone::interpreter;
   if (section.type == SHT_NOTE) return Zone::notes;

@@ -16,26 +16,29 @@ void lay_out_loadable(Linker& linker) {
   define_requested_symbols(linker);
   claim_boundary_symbols(linker);
   choose_exports(linker);
-  read_frames(linker);
   collect_garbage(linker);
   report_on_inputs(linker);
   gather_sections(linker);
   order_routines(linker);
   const auto write_counting_stubs = monitor_routines(linker);
+  TaskGroup merging(linker.workers);
+  merge_pieces(linker, merging);
   target::scan_relocations(linker);
   make_eh_frame(linker);
+  merging.wait();
   linker.stop_on_errors();
   make_copies(linker);
   assign_offsets(linker);
+  target::make_property_note(linker);
   target::make_tables(linker);
   make_dynamic_sections(linker);
-  target::make_property_note(linker);
   make_identifying_notes(linker);
   keep_relocations(linker);
   make_symbol_table(linker);
   assign_addresses(linker);
   place_boundary_symbols(linker);
   write_counting_stubs();
+  prepare_parts(linker);
   compress_debug_sections(linker);
 }
 
@@ -70,6 +73,7 @@ void run(Linker& linker) {
 LinkResult link(const LinkRequest& request) {
   auto state = std::make_unique<linker::Linker>(request);
   linker::run(*state);
+  state->workers.release();
   LinkResult result = std::move(state->result);
   // Kept where a leak checker still sees it.
   [[maybe_unused]] static const linker::Linker* volatile abandoned = nullptr;

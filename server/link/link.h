@@ -49,6 +49,8 @@ struct LinkInput {
   bool as_needed = false;    // a shared library is recorded only if it defines something used
   bool static_only = false;  // -lNAME in a script finds archives only
   bool is_raw_data = false;  // any file, as by --format=binary
+  bool only_symbols = false;         // their addresses in a linked file, as by --just-symbols
+  bool copies_dependencies = false;  // what a shared library needs may define symbols too
   // Recorded as DT_NEEDED. By default the library's soname, or else `path`.
   std::string needed_name;
   // An index into LinkRequest::initializer_groups.
@@ -74,6 +76,8 @@ enum class Symbolic { none, functions, all };
 enum class Strip { none, debug, all };
 enum class Compression { none, zlib, zstd };
 enum class Severity { none, warning, error };
+// With no pages, segments are not aligned and share their permissions, as by -n and -N.
+enum class Paging { pages, none, writable };
 enum class Locals { none, named, all };  // `named` leaves out the assembler's .L labels
 
 // A version script or dynamic list.
@@ -81,6 +85,19 @@ struct ExportScript {
   std::string path;
   std::optional<std::string> text;  // by default the file's
   bool binds_others = true;  // a shared library binds to itself what its dynamic list leaves out
+  size_t first_line = 1;     // of `text` in the file
+};
+
+// How intermediate code is compiled.
+struct LtoSettings {
+  std::string gcc_driver;   // by default the gcc on PATH
+  std::string gcc_wrapper;  // by default the driver's lto-wrapper
+  // The driver's own options for this link, as COLLECT_GCC_OPTIONS holds them.
+  std::optional<std::string> gcc_options;
+  std::vector<std::string> gcc_wrapper_options;
+  std::vector<std::string> llvm_options;   // of llvm-lto2
+  std::string llvm_jobs;                   // for ThinLTO; by default as many as there are threads
+  bool prefers_intermediate_code = false;  // of an object that also holds machine code
 };
 
 struct LinkRequest {
@@ -97,12 +114,14 @@ struct LinkRequest {
   std::string entry;  // by default _start
   std::string interpreter{arch::machine.interpreter_path};
   std::string soname;
-  std::vector<std::string> run_paths;
+  std::optional<std::string> run_path;
   std::vector<std::pair<int64_t, std::string>> dynamic_names;  // such as DT_FILTER and DT_AUDIT
   uint64_t spare_dynamic_tags = 0;
   std::vector<std::string> library_paths;     // for -lNAME in scripts, before the system's folders
   std::vector<std::string> dependency_paths;  // where to seek what shared libraries need
+  std::vector<std::string> environment_paths;  // likewise, but after the run path
   std::string sysroot;
+  bool allow_foreign_data = false;  // objects for other machines, if they have no relocations
 
   bool export_all = false;            // --export-dynamic; implied by `shared`
   std::vector<std::string> exported;  // glob patterns of further exports
@@ -120,7 +139,9 @@ struct LinkRequest {
   bool allow_library_undefined = true;
   Severity unresolved = Severity::error;  // of those that are not allowed
   std::vector<std::string> may_be_undefined;
-  bool dynamic_undefined_weak = true;  // ld.so may still find them a definition
+  // Whether ld.so may still find them a definition. By default an executable asks it only for
+  // those that it reaches through the GOT or the PLT.
+  std::optional<bool> dynamic_undefined_weak;
   bool allow_duplicates = false;
   std::vector<std::string> undefined;  // pulled from archives and kept, if anything defines them
   std::vector<std::string> required;   // likewise, and an error if nothing does
@@ -131,9 +152,13 @@ struct LinkRequest {
   bool keep_visible = false;         // and not only what is exported
   bool bounds_keep_sections = true;  // __start_NAME and __stop_NAME do
   uint8_t bounds_visibility = 3;     // STV_PROTECTED
+  bool share_debug_tails = false;  // of strings, as is always done for those that are loaded
   bool emit_relocations = false;
+  Paging paging = Paging::pages;
   bool separate_code = true;  // from headers and constants
   bool shadow_stack = false;  // claimed, whatever the objects say
+  bool branch_tracking = false;  // likewise
+  bool tracked_plt = false;      // its entries suit branch tracking, even if nothing claims that
   uint32_t needed_isa_levels = 0;
   bool relax = true;
   bool relro = true;
@@ -148,7 +173,7 @@ struct LinkRequest {
   Locals kept_locals = Locals::named;
   std::optional<std::vector<std::string>> kept_symbols;  // sorted; all others are stripped
   std::optional<bool> executable_stack;                  // by default, if an object asks for one
-  bool warn_of_executable_stack = true;                  // where an object merely fails to say
+  bool warn_of_executable_stack = true;                  // unless `executable_stack` is given
   uint64_t stack_size = 0;
   uint64_t max_page_size = page_size;
   uint64_t dynamic_flags_1 = 0;  // further DF_1_* bits
@@ -170,14 +195,15 @@ struct LinkRequest {
 
   // Asked for only under LTO: the folder for its code. If empty, nothing is cached.
   std::function<std::string()> derived_folder = [] { return ""; };
-  std::string gcc_driver;       // for GCC's LTO objects; by default the gcc on PATH
-  std::string gcc_lto_wrapper;  // by default the driver's
+  LtoSettings lto;
   InputLog* log = nullptr;      // told of every file read or looked for
   // What the caller itself has read and will write: the link fails if any output is an input.
   std::vector<std::string> callers_inputs;
   std::vector<std::string> callers_outputs;
   // For a process that exits next: memory and mappings are left to the kernel.
   bool skip_cleanup = false;
+  std::optional<uint64_t> threads;  // at least 1; by default as many as the inputs are worth
+  std::string make_flags;           // MAKEFLAGS, if the link is one of make's jobs
 };
 
 struct LinkResult {
@@ -193,7 +219,7 @@ class LayoutError : public Error {
   explicit LayoutError(const std::string& message) : Error(Status::unbuildable, message) {}
 };
 
-// May use a second thread, which has ended when this returns.
+// Its threads have ended when this returns, and their number does not change the output.
 LinkResult link(const LinkRequest& request);
 
 enum class FileKind {

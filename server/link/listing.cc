@@ -4,7 +4,7 @@
 #include "server/link/archive.h"
 #include "server/link/lto.h"
 #include "server/link/resolve.h"
-#include "server/link/script.h"
+#include "server/link/script/reader.h"
 #include "server/link/target.h"
 
 namespace omos {

@@ -79,9 +79,9 @@ std::string input_name(size_t number) { return fmt::format("{}.in", number); }
 LtoCommand gcc_command(const Linker& linker, const std::vector<LtoInput>& inputs, bool partial) {
   const std::optional<std::string> on_path = find_program(linker, "gcc");
   const std::string gcc =
-      linker.request.gcc_driver.empty() ? on_path.value_or("") : linker.request.gcc_driver;
+      linker.request.lto.gcc_driver.empty() ? on_path.value_or("") : linker.request.lto.gcc_driver;
   if (gcc.empty()) fail("{} needs GCC to be compiled\n  install gcc", inputs[0].file->name);
-  LtoCommand command{linker.request.gcc_lto_wrapper};
+  LtoCommand command{linker.request.lto.gcc_wrapper};
   if (command.tool.empty())
     command.tool = split(run_process({gcc, "-print-prog-name=lto-wrapper"}).output, "\n").at(0);
   std::string_view kind = linker.request.kind == OutputKind::pie ? "pie" : "exec";

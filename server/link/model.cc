@@ -28,13 +28,6 @@ void OutputSection::append(std::string contents) {
   });
 }
 
-uint64_t InputSection::merged_offset(uint64_t position) const {
-  const auto after = std::upper_bound(
-      pieces->begin(), pieces->end(), position,
-      [](uint64_t wanted, const MergedPiece& piece) { return wanted < piece.input_offset; });
-  return after[-1].output_offset + (position - after[-1].input_offset);
-}
-
 Elf64_Shdr InputSection::header() const { return file->elf.sections[index]; }
 
 std::string_view InputSection::name() const {

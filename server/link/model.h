@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "server/elf/symbol_encoding.h"
+#include "server/link/arena.h"
 #include "server/link/elf_input.h"
 #include "server/link/link.h"
 
@@ -15,6 +16,8 @@ namespace omos::linker {
 struct InputFile;
 struct ObjectFile;
 struct InputSection;
+struct MergedPieces;
+struct OutputRule;
 
 constexpr uint32_t no_index = UINT32_MAX;
 
@@ -24,6 +27,7 @@ struct OutputPart {
   uint64_t offset;
   uint64_t size;
   std::function<void(uint8_t*)> fill;
+  const uint8_t* ready = nullptr;  // its bytes, if they exist already
 };
 
 struct OutputSection {
@@ -31,6 +35,18 @@ struct OutputSection {
   void append(InputSection& member);  // gives it an offset
   void append(uint64_t part_size, std::function<void(uint8_t*)> fill);
   void append(std::string contents);
+  // A record for each item, made when it is written. The items must last until then.
+  template <typename Record, typename Item, typename Make>
+  void append_records(std::span<const Item> items, const Make& make) {
+    constexpr size_t batch = OutputPart::usual_size / 2 / sizeof(Record);
+    for (size_t first = 0; first < items.size(); first += batch) {
+      const auto some = items.subspan(first, std::min(batch, items.size() - first));
+      append(some.size() * sizeof(Record), [some, make](uint8_t* out) {
+        for (size_t at = 0; at < some.size(); ++at)
+          store_unaligned<Record>(out + at * sizeof(Record), make(some[at]));
+      });
+    }
+  }
 
   std::string_view name;
   uint32_t type = SHT_PROGBITS;
@@ -41,6 +57,7 @@ struct OutputSection {
   const OutputSection* info_section = nullptr;
   OutputSection* kept_relocations = nullptr;
   uint32_t info = 0;
+  const OutputRule* rule = nullptr;  // its statement in a script
   bool relro = false;
   bool opens_segment = false;
 
@@ -52,42 +69,71 @@ struct OutputSection {
   uint64_t size = 0;
   std::vector<InputSection*> members;
   std::vector<OutputPart> parts;
-};
-
-// Where one piece of a mergeable section went.
-struct MergedPiece {
-  uint32_t input_offset;
-  uint32_t output_offset;
+  // What the linker made and put inside this section, by the member that holds its place.
+  std::map<const InputSection*, OutputSection*> guests;
 };
 
 struct InputSection {
   uint64_t alignment() const { return uint64_t{1} << alignment_log; }
   uint64_t address() const { return output->address + offset; }
-  uint64_t address_at(uint64_t position) const {
-    return address() + (pieces != nullptr ? merged_offset(position) : position);
-  }
-  uint64_t merged_offset(uint64_t position) const;
+  uint64_t address_at(uint64_t position) const;
+  bool has(uint64_t flag) const { return (flags & flag) != 0; }
+  bool allocated() const { return has(SHF_ALLOC); }
+  bool writable() const { return has(SHF_WRITE); }
+  // Debug sections stay whatever they refer to. Notes, such as those of probes, keep their targets.
+  bool is_collectable() const { return allocated() ? !is_eh_frame && !is_sframe : is_note; }
   Elf64_Shdr header() const;  // needs a file
   std::string_view name() const;
 
+  OutputSection* output = nullptr;
+  uint64_t offset = 0;             // in `output`
+  MergedPieces* pieces = nullptr;  // if equal ones are merged
+  uint32_t flags = 0;              // SHF_*
+  bool alive = true;
+  uint8_t alignment_log = 0;
+  uint8_t stem = 0;  // see section_names.h
+  bool large : 1 = false;
+  bool is_eh_frame : 1 = false;
+  bool is_sframe : 1 = false;
+  bool is_note : 1 = false;
+  bool link_order : 1 = false;
+  bool always_kept : 1 = false;  // under --gc-sections
+  bool is_guest : 1 = false;     // see OutputSection::guests
   ObjectFile* file = nullptr;     // null if the linker made it
-  const uint8_t* data = nullptr;  // null for zeros; a compression header if `compressed`
+  const uint8_t* data = nullptr;  // null for zeros; a compression header under SHF_COMPRESSED
   uint64_t size = 0;              // uncompressed
   RecordArray<Elf64_Rela> relocations;
-  OutputSection* output = nullptr;
-  uint64_t offset = 0;  // in `output`
-  const std::vector<MergedPiece>* pieces = nullptr;
   uint32_t index = 0;
   uint32_t first_frame = no_index;  // the head of its list in ObjectFile::frames
-  uint8_t alignment_log = 0;
-  bool alive = true;
-  bool allocated : 1 = false;
-  bool writable : 1 = false;
-  bool large : 1 = false;
-  bool compressed : 1 = false;
-  bool is_eh_frame : 1 = false;
-  bool link_order : 1 = false;
+  uint32_t next_in_group = 0;       // a group's collectable members form a ring
+  uint32_t rule = no_index;         // the number of the script's pattern that chose it
 };
+
+// A mergeable section, cut into its strings or constants.
+struct MergedPieces {
+  static constexpr uint32_t stride = 32;
+
+  size_t count() const { return hashes.size(); }
+  std::string_view piece(size_t number) const {
+    return {text + starts[number], starts[number + 1] - starts[number]};
+  }
+  uint64_t address_at(uint64_t position) const {
+    uint32_t number = piece_at[std::min<uint64_t>(position / stride, piece_at.size() - 1)];
+    while (starts[number + 1] <= position && number + 1 < count()) ++number;
+    return pool->address() + offsets[number] + (position - starts[number]);
+  }
+
+  const char* text;
+  std::span<uint32_t> starts;    // and after them the end
+  std::span<uint32_t> hashes;
+  std::span<uint32_t> offsets;   // in the pool
+  std::span<uint32_t> piece_at;  // the one that holds the first of each `stride` bytes
+  const InputSection* pool;
+};
+
+inline uint64_t InputSection::address_at(uint64_t position) const {
+  return pieces != nullptr ? pieces->address_at(position) : address() + position;
+}
 
 // Of two definitions the lower rank wins, and of equal ones the first.
 enum class Rank : uint8_t {
@@ -102,7 +148,7 @@ enum class Rank : uint8_t {
   undefined,
 };
 
-struct Symbol {
+struct alignas(64) Symbol {
   std::string_view name() const { return {name_data, name_size}; }
   bool defined() const { return rank != Rank::undefined; }
   bool from_library() const { return rank == Rank::shared || rank == Rank::yielding_shared; }
@@ -120,6 +166,7 @@ struct Symbol {
   InputFile* file = nullptr;
   InputSection* section = nullptr;
   uint64_t value = 0;
+  uint32_t likely_member = no_index;  // for read_ahead.cc alone
   uint32_t index = no_index;          // in its file's symbol table
   uint32_t slots = 0;                 // into Linker::slots
   uint16_t version = VER_NDX_GLOBAL;  // in the numbering of its library, or of the output
@@ -127,10 +174,12 @@ struct Symbol {
   uint8_t type : 4 = STT_NOTYPE;
   uint8_t binding : 4 = STB_GLOBAL;
   uint8_t visibility : 2 = STV_DEFAULT;
+  bool entered : 1 = false;  // see SymbolTable
   bool common : 1 = false;
   bool discarded : 1 = false;  // its section was left out
   bool has_version_suffix : 1 = false;
   bool offer_yields : 1 = false;
+  bool prefers_offer : 1 = false;  // to the library that defines it, which comes later
   bool names_group : 1 = false;  // a COMDAT group with this signature has been kept
   bool redirected : 1 = false;   // by --wrap
 
@@ -139,6 +188,7 @@ struct Symbol {
   bool in_object : 1 = false;         // machine code or the request mentions it
   bool in_library : 1 = false;        // a library that will be loaded mentions it
   bool library_defines : 1 = false;
+  bool library_uses : 1 = false;
   bool confined : 1 = false;  // by a renaming, so that it is local even in a relocatable output
   bool excluded : 1 = false;  // by --exclude-libs, noted before LTO loses its archive
   bool exported : 1 = false;
@@ -173,6 +223,10 @@ struct InputFile {
 
 // A CIE or FDE of .eh_frame.
 struct InputFrame {
+  bool is_live_fde() const {
+    return code != nullptr && code->alive && code->size != 0 && section->alive;
+  }
+
   InputSection* section;
   uint32_t offset;
   uint32_t size;
@@ -182,14 +236,43 @@ struct InputFrame {
   uint32_t next = no_index;  // another FDE for the same code
   uint32_t output_offset = no_index;
   const InputSection* code = nullptr;
+  uint64_t code_offset = 0;
 };
 
 struct SectionGroup {
+  size_t size() const { return words.empty() ? 1 : words.size() - 1; }
+  uint32_t member(size_t number) const { return words.empty() ? index : words[number + 1]; }
+  bool is_comdat() const { return words.empty() || (words[0] & GRP_COMDAT) != 0; }
+
+  uint32_t index;               // of its SHT_GROUP section, or of a .gnu.linkonce one
   uint32_t signature;           // a symbol's index
-  RecordArray<uint32_t> words;  // flags, then section indices
+  RecordArray<uint32_t> words;  // flags, then section indices; none for .gnu.linkonce
+  Symbol* name = nullptr;       // the record of its signature
+  bool loaded = true;
+  bool kept = true;
+};
+
+// An input relocation that ld.so must finish.
+struct DeferredRelocation {
+  const InputSection* section;
+  size_t index;
+};
+
+// How relocations get at a symbol, once addresses are final. All but `other` are short cuts.
+enum class Reach : uint8_t {
+  direct,  // by its entry in ObjectFile::addresses
+  plt,     // which entry is that of its PLT entry, and serves for calls
+  merged,  // a merged section: the entry points to its MergedPieces, and the addend chooses one
+  dead,
+  other,
 };
 
 struct ObjectFile : InputFile {
+  enum class Stack : uint8_t { unstated, plain, executable };
+
+  explicit ObjectFile(std::pmr::memory_resource* memory = std::pmr::get_default_resource())
+      : symbols(memory), sections(memory), section_at(memory), groups(memory), frames(memory) {}
+
   // The section that a symbol lies in, or 0 if it is undefined, absolute or common.
   uint32_t section_index(size_t index, const Elf64_Sym& symbol) const {
     if (symbol.st_shndx == SHN_XINDEX) return extended_indices[index];
@@ -211,15 +294,36 @@ struct ObjectFile : InputFile {
     scratch.discarded = home != 0 && scratch.section == nullptr;
     return scratch;
   }
+  InputSection* section_of(size_t index) const {
+    if (index >= symbols.size()) fail_damaged(name, "a relocation's symbol does not exist");
+    if (symbols[index] != nullptr) return symbols[index]->section;
+    return section_at[section_index(index, elf_symbols[index])];
+  }
+  // For a loop over all its symbols, which lie all over memory, as do their sections.
+  void prefetch_symbols_after(size_t index) const {
+    if (index + 16 >= symbols.size()) return;
+    __builtin_prefetch(symbols[index + 16]);
+    if (symbols[index + 8] != nullptr) __builtin_prefetch(symbols[index + 8]->section);
+  }
 
   RecordArray<uint32_t> extended_indices;
   uint32_t first_global = 0;
-  std::vector<Symbol*> symbols;           // what each index refers to
-  std::vector<InputSection> sections;     // those kept; never resized once filled
-  std::vector<InputSection*> section_at;  // by index
-  std::vector<SectionGroup> groups;       // kept for a relocatable output only
-  std::vector<InputFrame> frames;
+  bool has_link_order = false;
+  bool has_lto_code = false;
+  bool has_versions = false;  // in its symbols' names
+  bool has_warnings = false;  // in .gnu.warning sections
+  Stack stack = Stack::unstated;
+  ArenaVector<Symbol*> symbols;           // what each index refers to
+  ArenaVector<InputSection> sections;     // never resized once filled
+  ArenaVector<InputSection*> section_at;  // by index; null for those that another file supplies
+  ArenaVector<SectionGroup> groups;
+  ArenaVector<InputFrame> frames;
+  uint64_t frames_offset = 0;  // where its FDEs start in .eh_frame; their offsets count from it
   std::map<uint32_t, uint32_t> properties;
+  std::vector<DeferredRelocation> relative_relocations;
+  std::vector<DeferredRelocation> symbolic_relocations;
+  std::span<Reach> reaches;  // by symbol index, as are the addresses
+  std::span<uint64_t> addresses;
 };
 
 struct SharedFile : InputFile {
@@ -238,9 +342,11 @@ struct SharedFile : InputFile {
 
   std::string_view soname;
   std::string_view run_path;
+  std::string_view auditors;
   std::vector<std::string_view> dependencies;
   RecordArray<uint16_t> versions;
   std::vector<std::string_view> version_names;  // by index; empty for the base
+  std::vector<Symbol*> records;                 // by symbol index, if they were made ahead
   std::vector<Offer> definitions;
   std::vector<Import> references;
   bool needed = false;

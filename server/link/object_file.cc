@@ -1,8 +1,11 @@
-// Reads a relocatable object's symbol table, COMDAT groups and sections.
+// Reads a relocatable object's symbol table, groups and sections. Nothing here depends on the other
+// inputs, so any thread may do it.
 #include <algorithm>
 #include <bit>
 
+#include "server/link/lto.h"
 #include "server/link/resolve.h"
+#include "server/link/section_names.h"
 #include "server/link/target.h"
 
 namespace omos::linker {
@@ -17,155 +20,138 @@ bool is_table(uint32_t type) {
          type == SHT_GROUP || type == SHT_SYMTAB_SHNDX;
 }
 
+// Start-up code runs these, and nothing refers to them.
+bool is_run_implicitly(const char* name, uint32_t type) {
+  if (type == SHT_INIT_ARRAY || type == SHT_FINI_ARRAY || type == SHT_PREINIT_ARRAY) return true;
+  return is_old_style_list(name) ||
+         std::ranges::any_of(
+             std::array{".init", ".fini", ".init_array", ".fini_array", ".preinit_array", ".interp"},
+             [&](std::string_view stem) {
+               return stem.ends_with("_array") ? has_stem(name, stem) : name == stem;
+             });
+}
+
 class SectionReader {
  public:
-  SectionReader(Linker& linker, ObjectFile& file, const std::vector<bool>& pinned)
-      : linker_(linker),
-        file_(file),
-        elf_(file.elf),
-        pinned_(pinned),
-        dropped_(elf_.sections.size()) {}
+  SectionReader(const Linker& linker, ObjectFile& file)
+      : linker_(linker), file_(file), elf_(file.elf), count_(elf_.sections.size()) {}
 
   void run() {
-    const size_t count = elf_.sections.size();
-    for (size_t index = 1; index < count; ++index)
-      if (const Elf64_Shdr header = elf_.sections[index]; header.sh_type == SHT_GROUP)
-        read_group(header);
-    size_t kept = 0;
-    for (size_t index = 1; index < count; ++index) {
-      if (!dropped_[index] && !belongs_in_output(elf_.sections[index])) dropped_[index] = true;
-      kept += dropped_[index] ? 0 : 1;
+    size_t sections = 0;
+    size_t groups = 0;
+    for (const Elf64_Shdr header : elf_.sections) {
+      sections += is_table(header.sh_type) ? 0 : 1;
+      groups += header.sh_type == SHT_GROUP ? 1 : 0;
     }
-    file_.sections.reserve(kept);
-    file_.section_at.resize(count);
-    for (size_t index = 1; index < count; ++index)
-      if (!dropped_[index]) add_section(index);
-    for (size_t index = 1; index < count; ++index)
-      if (const Elf64_Shdr header = elf_.sections[index]; header.sh_type == SHT_RELA)
-        attach_relocations(header);
-    share_debug_groups();
-    // As in GNU ld, an object that does not say otherwise may need an executable stack.
-    if (describes_stack_ || kept == 0 || std::exchange(linker_.executable_stack, true)) return;
-    const LinkRequest& request = linker_.request;
-    if (request.warn_of_executable_stack && !request.executable_stack && !linker_.relocatable())
-      linker_.result.warnings.push_back(
-          fmt::format("{} has no .note.GNU-stack section, so the stack is executable\n"
-                      "  add the section, or link with -z noexecstack",
-                      file_.name));
+    file_.sections.reserve(sections);
+    file_.groups.reserve(groups);
+    file_.section_at.resize(count_);
+    for (uint32_t index = 1; index < count_; ++index)
+      if (const Elf64_Shdr header = elf_.sections[index]; !is_table(header.sh_type))
+        read_section(index, header);
+    for (uint32_t index = 1; index < count_; ++index) {
+      const Elf64_Shdr header = elf_.sections[index];
+      if (header.sh_type == SHT_RELA) attach_relocations(header);
+      if (header.sh_type == SHT_GROUP) read_group(index, header);
+    }
   }
 
  private:
-  Symbol& signature_symbol(uint32_t index) {
-    const Elf64_Sym raw = file_.elf_symbols.at(index, "symbol");
-    if (index >= file_.first_global && !file_.input->renaming) return *file_.symbols[index];
-    if (ELF64_ST_TYPE(raw.st_info) == STT_SECTION)
-      return linker_.symbols.intern(elf_.name(elf_.sections[file_.section_index(index, raw)]));
-    return linker_.symbols.intern(file_.strings.at(raw.st_name));
+  void read_group(uint32_t index, const Elf64_Shdr& header) {
+    SectionGroup group{index, header.sh_info, elf_.records<uint32_t>(header)};
+    if (group.words.size() < 2) return;
+    file_.elf_symbols.at(group.signature, "symbol");
+    InputSection* first = nullptr;
+    for (size_t number = 0; number < group.size(); ++number) {
+      const uint32_t member = group.member(number);
+      if (member >= count_) fail("a group's section {} does not exist", member);
+      InputSection* section = file_.section_at[member];
+      if (section == nullptr || !section->is_collectable()) continue;
+      if (first == nullptr) (first = section)->next_in_group = member;
+      section->next_in_group = std::exchange(first->next_in_group, member);
+    }
+    group.loaded = (elf_.sections[group.member(0)].sh_flags & SHF_ALLOC) != 0;
+    file_.groups.push_back(group);
   }
 
-  void read_group(const Elf64_Shdr& header) {
-    const auto words = elf_.records<uint32_t>(header);
-    if (words.size() < 2) return;
-    Symbol& signature = signature_symbol(header.sh_info);
-    bool pinned = false;
-    for (size_t at = 1; at < words.size(); ++at) {
-      if (words[at] >= dropped_.size()) fail("a group's section {} does not exist", words[at]);
-      pinned |= !pinned_.empty() && pinned_[words[at]];
-    }
-    if (pinned) return;
-    if ((words[0] & GRP_COMDAT) != 0) {
-      if ((elf_.sections[words[1]].sh_flags & SHF_ALLOC) == 0)
-        debug_groups_.emplace_back(&signature, words[1]);
-      if (signature.names_group) {
-        for (size_t at = 1; at < words.size(); ++at) dropped_[words[at]] = true;
-        return;
-      }
-      signature.names_group = true;
-    }
-    if (linker_.relocatable()) file_.groups.push_back({header.sh_info, words});
-  }
-
-  // .debug_macro refers to its groups by local symbols, which must lead to the copy that is kept.
-  void share_debug_groups() {
-    for (const auto& [signature, index] : debug_groups_) {
-      if (index == 0) continue;
-      InputSection*& kept = linker_.kept_debug_groups[signature];
-      if (kept == nullptr) kept = file_.section_at[index];
-      if (file_.section_at[index] == nullptr) file_.section_at[index] = kept;
-    }
-  }
-
-  bool belongs_in_output(const Elf64_Shdr& header) {
-    if (is_table(header.sh_type)) return false;
-    if (header.sh_type == SHT_REL)
-      fail("it has REL relocations, which {} does not use", arch::machine.name);
+  // Some sections only tell the linker something.
+  bool belongs_in_output(std::string_view name, const Elf64_Shdr& header) {
+    file_.has_lto_code |= name.starts_with(".gnu.lto_.symtab");
     if ((header.sh_flags & SHF_EXCLUDE) != 0) return false;
-    if ((header.sh_flags & SHF_LINK_ORDER) != 0 && header.sh_link >= dropped_.size())
-      fail("a section is linked to section {}, which does not exist", header.sh_link);
-    elf_.names.check(header.sh_name);
-    if ((header.sh_flags & SHF_GROUP) != 0 && (header.sh_flags & SHF_ALLOC) != 0) return true;
-    const std::string_view name = elf_.name(header);
     if (name == ".note.GNU-stack") {
-      describes_stack_ = true;
-      linker_.executable_stack |= (header.sh_flags & SHF_EXECINSTR) != 0;
+      if (file_.stack != ObjectFile::Stack::executable) file_.stack = ObjectFile::Stack::plain;
+      if ((header.sh_flags & SHF_EXECINSTR) != 0) file_.stack = ObjectFile::Stack::executable;
       return false;
     }
     if (name == ".note.gnu.property") target::read_properties(elf_.contents(header), file_);
     if (name == ".note.gnu.property" || name == ".note.gnu.build-id") return false;
     if (name.starts_with(".gnu.warning") && !linker_.relocatable()) {
-      std::vector<const InputFile*>& files = linker_.files_with_warnings;
-      if (files.empty() || files.back() != &file_) files.push_back(&file_);
+      file_.has_warnings = true;
       return false;
-    }
-    if (name.starts_with(".gnu.linkonce.")) {  // the forerunner of COMDAT groups
-      Symbol& signature = linker_.symbols.intern(name);
-      const bool first = !signature.names_group;
-      signature.names_group = true;
-      return first;
     }
     if (linker_.request.strip != Strip::none)
       return (header.sh_flags & SHF_ALLOC) != 0 || !is_debug(name);
     if (name.starts_with(".zdebug"))
-      throw FileError(fmt::format(
-          "{} has debug sections in the obsolete .zdebug form\n  rebuild it with -gz=zlib",
-          file_.name));
+      fail("its debug sections have the obsolete .zdebug form; use -gz=zlib");
     return true;
   }
 
-  void add_section(size_t index) {
-    const Elf64_Shdr header = elf_.sections[index];
+  void read_section(uint32_t index, const Elf64_Shdr& header) {
+    if (header.sh_type == SHT_REL)
+      fail("it has REL relocations, which {} does not use", arch::machine.name);
+    if ((header.sh_flags & SHF_LINK_ORDER) != 0 && header.sh_link >= count_)
+      fail("a section is linked to section {}, which does not exist", header.sh_link);
+    elf_.names.check(header.sh_name);
+    const bool ordinary = (header.sh_flags & (SHF_ALLOC | SHF_TLS | SHF_EXCLUDE)) == SHF_ALLOC &&
+                          (header.sh_type == SHT_PROGBITS || header.sh_type == SHT_NOBITS);
+    if (const uint8_t stem = ordinary ? stem_of(elf_.names.unchecked(header.sh_name)) : 0) {
+      add_section(index, header).stem = stem;
+      return;
+    }
+    const std::string_view name = elf_.name(header);
+    if (!belongs_in_output(name, header)) return;
+    InputSection& section = add_section(index, header);
+    const bool constant = section.allocated() && section.data != nullptr && !section.has(SHF_EXECINSTR);
+    section.is_eh_frame = constant && name == ".eh_frame";
+    section.is_sframe = constant && name == ".sframe";
+    section.is_note = header.sh_type == SHT_NOTE;
+    section.always_kept |= is_run_implicitly(name.data(), header.sh_type);
+    // The forerunner of COMDAT groups.
+    if (name.starts_with(".gnu.linkonce.") && !section.has(SHF_GROUP)) file_.groups.push_back({index});
+  }
+
+  InputSection& add_section(uint32_t index, const Elf64_Shdr& header) {
     InputSection& section = file_.sections.emplace_back();
     file_.section_at[index] = &section;
     section.file = &file_;
     section.index = index;
     section.size = header.sh_size;
-    section.allocated = (header.sh_flags & SHF_ALLOC) != 0;
-    section.writable = (header.sh_flags & SHF_WRITE) != 0;
-    section.large = (header.sh_flags & target::large_section_flag) != 0;
-    section.link_order = (header.sh_flags & SHF_LINK_ORDER) != 0 && header.sh_link != 0;
+    section.flags = header.sh_flags;
+    section.large = section.has(target::large_section_flag);
+    section.link_order = section.has(SHF_LINK_ORDER) && header.sh_link != 0;
+    file_.has_link_order |= section.link_order;
+    section.always_kept = section.has(SHF_GNU_RETAIN);
     uint64_t alignment = header.sh_addralign;
     if (header.sh_type != SHT_NOBITS) section.data = elf_.contents(header).data();
-    if ((header.sh_flags & SHF_COMPRESSED) != 0) {
-      if (section.allocated || section.data == nullptr)
+    if (section.has(SHF_COMPRESSED)) {
+      if (section.allocated() || section.data == nullptr)
         fail("section {} cannot be compressed", section.name());
       const auto compression = load<Elf64_Chdr>(elf_.contents(header));
       constexpr uint64_t best_ratio = 1 << 15;  // of zstd; zlib's is lower
       if (compression.ch_size / best_ratio > header.sh_size)
         fail("compressed section {} claims {} bytes", section.name(), compression.ch_size);
-      section.compressed = true;
       section.size = compression.ch_size;
       alignment = compression.ch_addralign;
     }
     alignment = std::max<uint64_t>(alignment, 1);
-    if (!std::has_single_bit(alignment) || alignment > (1U << 30) || section.size >> 47 != 0)
+    if ((alignment & (alignment - 1)) != 0 || alignment > (1U << 30) || section.size >> 47 != 0)
       fail("section {} has a bad size or alignment", section.name());
     section.alignment_log = std::countr_zero(alignment);
-    section.is_eh_frame = section.allocated && section.data != nullptr &&
-                          (header.sh_flags & SHF_EXECINSTR) == 0 && section.name() == ".eh_frame";
+    return section;
   }
 
   void attach_relocations(const Elf64_Shdr& header) {
-    if (header.sh_info >= dropped_.size()) fail("relocations are for a missing section");
+    if (header.sh_info >= count_) fail("relocations are for a missing section");
     InputSection* section = file_.section_at[header.sh_info];
     if (section == nullptr) return;
     section->relocations = elf_.records<Elf64_Rela>(header);
@@ -173,13 +159,10 @@ class SectionReader {
       fail("section {} has relocations but no contents", section->name());
   }
 
-  Linker& linker_;
+  const Linker& linker_;
   ObjectFile& file_;
   const ElfFile& elf_;
-  const std::vector<bool>& pinned_;
-  std::vector<bool> dropped_;
-  std::vector<std::pair<const Symbol*, uint32_t>> debug_groups_;
-  bool describes_stack_ = false;
+  size_t count_;
 };
 
 }  // namespace
@@ -205,8 +188,39 @@ void open_object(ObjectFile& file) {
   }
 }
 
-void read_sections(Linker& linker, ObjectFile& file, const std::vector<bool>& pinned) {
-  SectionReader(linker, file, pinned).run();
+std::unique_ptr<ObjectFile> read_object(Linker& linker, const ElfFile& elf) {
+  auto file = std::make_unique<ObjectFile>(&linker.arena);
+  file->elf = elf;
+  open_object(*file);
+  SectionReader(linker, *file).run();
+  file->symbols.resize(file->elf_symbols.size());
+  return file;
+}
+
+std::string_view signature_of(const ObjectFile& file, const SectionGroup& group) {
+  if (group.words.empty()) return file.elf.name(file.elf.sections[group.index]);
+  const Elf64_Sym raw = file.elf_symbols[group.signature];
+  if (ELF64_ST_TYPE(raw.st_info) != STT_SECTION) return file.strings.at(raw.st_name);
+  return file.elf.name(file.elf.sections[file.section_index(group.signature, raw)]);
+}
+
+void make_records(Linker& linker, ObjectFile& file) {
+  std::vector<std::string_view> names(file.elf_symbols.size() - file.first_global);
+  for (size_t number = 0; number < names.size(); ++number) {
+    const char* name = file.strings.unchecked(file.elf_symbols[file.first_global + number].st_name);
+    if (const char* end = ::strchrnul(name, '@'); *end == '\0') names[number] = {name, end};
+  }
+  if (!linker.symbols.try_records(names, file.symbols.data() + file.first_global)) return;
+  names.clear();
+  for (SectionGroup& group : file.groups) {
+    if (!group.words.empty()) group.name = file.symbols[group.signature];
+    if (group.name == nullptr) names.push_back(signature_of(file, group));
+  }
+  std::vector<Symbol*> records(names.size());
+  linker.symbols.try_records(names, records.data());
+  auto next = records.begin();
+  for (SectionGroup& group : file.groups)
+    if (group.name == nullptr) group.name = *next++;
 }
 
 }  // namespace omos::linker

@@ -20,13 +20,19 @@ struct SymtabItem {
   ObjectFile* file = nullptr;
   uint32_t index = 0;
   uint32_t name_size = 0;
-  const Symbol* global = nullptr;
+  Symbol* global = nullptr;
   const OutputSection* section = nullptr;
 
   const char* name() const {
-    if (file != nullptr) return file->strings.at(file->elf_symbols[index].st_name).data();
+    if (file != nullptr) return file->strings.unchecked(file->elf_symbols[index].st_name);
     return global != nullptr ? global->name_data : "";
   }
+};
+
+// Symbols that follow each other in the table. One thread chooses them, and one writes them.
+struct SymtabRun {
+  std::span<const SymtabItem> items;
+  uint64_t names_size = 0;
 };
 
 bool becomes_local(const Linker& linker, const Symbol& symbol) {
@@ -73,75 +79,116 @@ class SymtabWriter {
 
   void run() {
     if (linker_.keeps_relocations()) add_sections();
-    for (const auto& file : linker_.objects) add_locals(*file);
-    if (!linker_.relocatable()) add({});
-    linker_.symbols.for_each([&](Symbol& symbol) {
-      if (becomes_local(linker_, symbol) && !symbol.dead()) add_global(symbol);
+    const size_t files = linker_.objects.size();
+    const size_t batches = linker_.symbol_batches();
+    std::vector<SymtabRun> locals(files + batches);
+    std::vector<SymtabRun> globals(batches);
+    linker_.workers.for_each_index(files + batches, [&](size_t number) {
+      if (number < files) {
+        locals[number] = choose_locals(*linker_.objects[number]);
+      } else {
+        std::tie(locals[number], globals[number - files]) = choose_globals(number - files);
+      }
     });
+    for (size_t number = 0; number < locals.size(); ++number) {
+      if (number == files && !linker_.relocatable()) append(run_of({{}}));
+      append(locals[number]);
+    }
     table_->info = count_;
-    linker_.symbols.for_each([&](Symbol& symbol) {
-      const bool used = symbol.imported || (linker_.keeps_relocations() && symbol.in_object);
-      if (symbol.defined_here() ? !becomes_local(linker_, symbol) && !symbol.dead() : used)
-        add_global(symbol);
-    });
-    end_batch();
+    for (const SymtabRun& run : globals) append(run);
   }
 
  private:
+  SymtabRun run_of(const std::vector<SymtabItem>& items) const {
+    const std::span<SymtabItem> kept = linker_.arena.zeros<SymtabItem>(items.size());
+    std::ranges::copy(items, kept.begin());
+    SymtabRun run{kept};
+    for (const SymtabItem& item : items) run.names_size += item.name_size + 1;
+    return run;
+  }
+
   void add_sections() {
+    std::vector<SymtabItem> items;
     for (OutputSection* section : linker_.outputs) {
       if (section->kept_relocations != nullptr) section->kept_relocations->link = table_;
       if (section->members.empty() && section != linker_.made.eh_frame) continue;
-      section->symbol_index = count_;
-      add({.section = section});
+      section->symbol_index = count_ + items.size();
+      items.push_back({.section = section});
     }
+    append(run_of(items));
   }
 
   bool is_stripped(std::string_view name) const {
     const auto& kept = linker_.request.kept_symbols;
-    return kept && !linker_.keeps_relocations() && !std::ranges::binary_search(*kept, name);
+    return kept && !std::ranges::binary_search(*kept, name);
   }
 
-  void add_locals(ObjectFile& file) {
-    const Locals kept = linker_.keeps_relocations() ? Locals::all : linker_.request.kept_locals;
-    if (kept == Locals::none) return;
+  // Whatever is stripped, these stay: kept relocations and groups refer to them.
+  std::vector<bool> needed_locals(const ObjectFile& file) const {
+    std::vector<bool> needed(file.first_global);
+    const auto need = [&](size_t index) {
+      if (index < needed.size()) needed[index] = true;
+    };
+    for (const InputSection& section : file.sections)
+      for (const Elf64_Rela relocation : section.relocations) need(ELF64_R_SYM(relocation.r_info));
+    for (const SectionGroup& group : file.groups) need(group.signature);
+    return needed;
+  }
+
+  SymtabRun choose_locals(ObjectFile& file) const {
+    const LinkRequest& request = linker_.request;
+    const Locals kept = request.strip == Strip::all ? Locals::none : request.kept_locals;
+    std::vector<bool> needed;
+    if (linker_.keeps_relocations()) needed = needed_locals(file);
+    std::vector<SymtabItem> items;
+    Symbol scratch;
     for (uint32_t index = 1; index < file.first_global; ++index) {
-      Symbol scratch;
-      const Symbol& symbol = file.symbol(index, scratch);
-      if (symbol.type == STT_SECTION || symbol.dead()) continue;
-      const std::string_view name = file.strings.at(file.elf_symbols[index].st_name);
-      if (is_stripped(name) || (kept == Locals::named && (name.empty() || name.starts_with(".L"))))
+      const Elf64_Sym raw = file.elf_symbols[index];
+      const bool is_needed = !needed.empty() && needed[index];
+      if (ELF64_ST_TYPE(raw.st_info) == STT_SECTION || (kept == Locals::none && !is_needed))
         continue;
-      if (linker_.keeps_relocations()) {
-        if (file.symbols[index] == nullptr)
-          file.symbols[index] = &linker_.local_symbols.emplace_back(symbol);
-        linker_.slots_for(*file.symbols[index]).static_index = count_;
-      }
-      add({&file, index, static_cast<uint32_t>(name.size())});
+      const char* name = file.strings.unchecked(raw.st_name);
+      const bool is_label = name[0] == '\0' || (name[0] == '.' && name[1] == 'L');
+      if ((!is_needed && ((kept == Locals::named && is_label) || is_stripped(name))) ||
+          file.symbol(index, scratch).dead())
+        continue;
+      items.push_back({&file, index, static_cast<uint32_t>(std::strlen(name))});
     }
+    return run_of(items);
   }
 
-  void add_global(Symbol& symbol) {
-    if (is_stripped(symbol.name())) return;
-    if (linker_.keeps_relocations()) linker_.slots_for(symbol).static_index = count_;
-    add({.name_size = symbol.name_size, .global = &symbol});
+  // Those that become local, and the others.
+  std::pair<SymtabRun, SymtabRun> choose_globals(size_t batch) const {
+    std::vector<SymtabItem> locals;
+    std::vector<SymtabItem> globals;
+    const bool keeps_all = linker_.keeps_relocations();
+    for (Symbol* symbol : linker_.symbol_batch(batch)) {
+      const bool listed = symbol->defined_here() ? !symbol->dead()
+                                                 : symbol->imported || (keeps_all && symbol->in_object);
+      if (listed && (keeps_all || !is_stripped(symbol->name())))
+        (becomes_local(linker_, *symbol) ? locals : globals)
+            .push_back({.name_size = symbol->name_size, .global = symbol});
+    }
+    return {run_of(locals), run_of(globals)};
   }
 
-  void add(const SymtabItem& listed) {
-    batch_.push_back(listed);
-    ++count_;
-    names_size_ += listed.name_size + 1;
-    if (names_size_ + batch_.size() * sizeof(Elf64_Sym) > OutputPart::usual_size) end_batch();
+  void number(const SymtabItem& item, uint32_t index) {
+    Symbol* symbol = item.global;
+    if (item.file != nullptr) symbol = &linker_.local_record(*item.file, item.index);
+    if (symbol != nullptr) linker_.slots_for(*symbol).static_index = index;
   }
 
-  void end_batch() {
-    const auto batch = std::make_shared<const std::vector<SymtabItem>>(batch_);
+  void append(const SymtabRun& run) {
     const Linker& linker = linker_;
-    if (strings_->size + names_size_ > UINT32_MAX) fail("symbol names exceed 4 GiB");
-    table_->append(batch->size() * sizeof(Elf64_Sym),
-                   [&linker, batch, first_name = strings_->size](uint8_t* out) {
+    const std::span<const SymtabItem> items = run.items;
+    for (size_t at = 0; linker.keeps_relocations() && at < items.size(); ++at)
+      number(items[at], count_ + at);
+    count_ += items.size();
+    if (strings_->size + run.names_size > UINT32_MAX) fail("symbol names exceed 4 GiB");
+    table_->append(items.size() * sizeof(Elf64_Sym),
+                   [&linker, items, first_name = strings_->size](uint8_t* out) {
                      uint32_t name = first_name;
-                     for (const SymtabItem& listed : *batch) {
+                     for (const SymtabItem& listed : items) {
                        Elf64_Sym symbol = entry_of(linker, listed).symbol;
                        symbol.st_name = listed.name_size != 0 ? name : 0;
                        store_unaligned(out, symbol);
@@ -149,27 +196,21 @@ class SymtabWriter {
                        name += listed.name_size + 1;
                      }
                    });
-    strings_->append(names_size_, [batch](uint8_t* out) {
-      for (const SymtabItem& listed : *batch) {
+    strings_->append(run.names_size, [items](uint8_t* out) {
+      for (const SymtabItem& listed : items) {
         std::memcpy(out, listed.name(), listed.name_size);
         out += listed.name_size + 1;
       }
     });
     if (indices_ != nullptr)
-      indices_->append(batch->size() * 4, [&linker, batch](uint8_t* out) {
-        for (size_t at = 0; at < batch->size(); ++at)
-          store_unaligned(out + at * 4, entry_of(linker, (*batch)[at]).section);
-      });
-    batch_.clear();
-    names_size_ = 0;
+      indices_->append_records<uint32_t>(
+          items, [&linker](const SymtabItem& listed) { return entry_of(linker, listed).section; });
   }
 
   Linker& linker_;
   OutputSection* table_;
   OutputSection* strings_;
   OutputSection* indices_ = nullptr;
-  std::vector<SymtabItem> batch_;
-  uint64_t names_size_ = 0;  // of the batch
   uint32_t count_ = 1;
 };
 

@@ -12,13 +12,14 @@ void choose_libraries(Linker& linker);           // libraries.cc
 void define_requested_symbols(Linker& linker);   // defined_symbols.cc
 void claim_boundary_symbols(Linker& linker);     // defined_symbols.cc
 void choose_exports(Linker& linker);             // exports.cc
-void read_frames(Linker& linker);                // eh_frame.cc
 void collect_garbage(Linker& linker);            // gc.cc
 void report_on_inputs(Linker& linker);           // reports.cc
 void gather_sections(Linker& linker);            // sections.cc
-// Here come the passes of routines.h, and target::scan_relocations.
+// Here come the passes of routines.h.
+void merge_pieces(Linker& linker, TaskGroup& tasks);  // merge.cc
+// Here comes target::scan_relocations.
 void make_eh_frame(Linker& linker);   // eh_frame.cc
-void make_copies(Linker& linker);     // libraries.cc
+void make_copies(Linker& linker);     // copies.cc
 void assign_offsets(Linker& linker);  // sections.cc
 // Here target::make_tables makes the GOT, the PLT and the dynamic relocations.
 void make_dynamic_sections(Linker& linker);    // dynamic.cc
@@ -27,6 +28,7 @@ void keep_relocations(Linker& linker);         // kept_relocations.cc
 void make_symbol_table(Linker& linker);        // output_symbols.cc
 void assign_addresses(Linker& linker);         // layout.cc
 void place_boundary_symbols(Linker& linker);   // defined_symbols.cc
+void prepare_parts(Linker& linker);  // parts.cc
 void compress_debug_sections(Linker& linker);  // compression.cc
 void finish_section_table(Linker& linker);     // layout.cc
 void write_output(Linker& linker);             // writer.cc
@@ -39,6 +41,9 @@ void refuse_overwriting_dependencies(const Linker& linker, size_t first);
 
 // Instead of the passes from bind_versioned_references to compress_debug_sections.
 void lay_out_relocatable(Linker& linker);  // relocatable.cc
+
+// Adds a copied variable's room to its output section, after gather_sections.
+void gather_copy(Linker& linker, InputSection& copy, bool constant);  // sections.cc
 
 // By which a kept relocation names the symbol.
 uint32_t symbol_table_index(const Linker& linker, const Symbol& symbol);  // kept_relocations.cc

@@ -26,9 +26,9 @@ class SectionJoiner {
     const bool executable = linker_.request.executable_stack.value_or(linker_.executable_stack);
     linker_.new_output(".note.GNU-stack", SHT_PROGBITS, executable ? SHF_EXECINSTR : 0);
     target::make_property_note(linker_);
+    make_identifying_notes(linker_);
     for (OutputSection* output : linker_.outputs) {
       if (output->members.empty()) continue;
-      cut_into_parts(linker_, *output);
       if (const InputSection& first = *output->members[0]; first.link_order)
         output->link = first.file->section_at[first.header().sh_link]->output;
     }
@@ -54,19 +54,34 @@ class SectionJoiner {
     output.append(section);
   }
 
+  // A signature that no section defines, as GCC's for constructors, is a local symbol in the
+  // group's own header.
+  void keep_signature(const OutputGroup& group) {
+    Symbol scratch;
+    if (!group.file->symbol(group.source->signature, scratch).dead() || scratch.file == nullptr)
+      return;
+    scratch.discarded = false;
+    scratch.section = &linker_.new_section(0, 1);
+    scratch.section->output = group.header;
+    group.file->symbols[scratch.index] = &linker_.local_symbols.emplace_back(scratch);
+  }
+
   // Members of a group stay apart, so that a later link can still choose among the copies.
   void gather(ObjectFile& file) {
     for (const SectionGroup& source : file.groups) {
+      if (!source.kept || source.words.empty()) continue;
       OutputGroup group{nullptr, &file, &source};
-      for (size_t at = 1; at < source.words.size(); ++at) {
-        InputSection* section = file.section_at[source.words[at]];
+      for (size_t number = 0; number < source.size(); ++number) {
+        InputSection* section = file.section_at[source.member(number)];
         if (section == nullptr || !section->alive || section->output != nullptr) continue;
         if (group.header == nullptr)
           group.header = &linker_.new_output(".group", SHT_GROUP, 0, 4, 4);
         add(new_output(*section, plain_flags(*section) | SHF_GROUP), *section);
         group.members.push_back(section->output);
       }
-      if (group.header != nullptr) groups_.push_back(std::move(group));
+      if (group.header == nullptr) continue;
+      keep_signature(group);
+      groups_.push_back(std::move(group));
     }
     for (InputSection& section : file.sections) {
       if (!section.alive || section.output != nullptr) continue;
@@ -74,7 +89,7 @@ class SectionJoiner {
       const uint32_t type = section.is_eh_frame ? SHT_PROGBITS : header.sh_type;
       OutputSection*& output =
           named_[{section.name(), type, plain_flags(section), header.sh_entsize}];
-      if (output == nullptr || section.link_order)
+      if (output == nullptr || section.link_order || section.is_sframe)
         output = &new_output(section, plain_flags(section));
       add(*output, section);
     }
@@ -111,6 +126,8 @@ void lay_out_relocatable(Linker& linker) {
   collect_garbage(linker);
   report_on_inputs(linker);
   SectionJoiner(linker).run();
+  prepare_parts(linker);
+  compress_debug_sections(linker);
 }
 
 }  // namespace omos::linker

@@ -59,8 +59,8 @@ void pass_on_symbol_warnings(Linker& linker) {
         texts[symbol] = text_of(file.elf.contents(header));
     }
   };
-  for (const InputFile* file : linker.files_with_warnings)
-    reading(file->name, [&] { collect(*file); });
+  for (const auto& file : linker.objects)
+    if (file->has_warnings) reading(file->name, [&] { collect(*file); });
   for (const auto& library : linker.libraries) reading(library->name, [&] { collect(*library); });
   if (texts.empty()) return;
   for_each_mention(linker, [&](const ObjectFile& file, const Symbol& symbol, Elf64_Sym raw) {
@@ -74,7 +74,7 @@ void pass_on_symbol_warnings(Linker& linker) {
 void list_removed_sections(Linker& linker) {
   for (const auto& file : linker.objects)
     for (const InputSection& section : file->sections)
-      if (!section.alive && section.size != 0)
+      if (!section.alive && section.size != 0 && file->section_at[section.index] == &section)
         linker.result.notes.push_back(
             fmt::format("removing unused section '{}' in file '{}'", section.name(), file->name));
 }

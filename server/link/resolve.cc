@@ -33,9 +33,14 @@ class ObjectResolver {
       consult_renaming();
     } else {
       for (size_t index = file_.first_global; index < file_.symbols.size(); ++index)
-        file_.symbols[index] = &plain_symbol(name_at(index));
+        if (file_.symbols[index] == nullptr) file_.symbols[index] = &plain_symbol(name_at(index));
     }
-    read_sections(linker_, file_, pinned_);
+    for (size_t index = file_.first_global; index < file_.symbols.size(); ++index) {
+      if (index + 16 < file_.symbols.size()) __builtin_prefetch(file_.symbols[index + 16], 1);
+      linker_.symbols.enter(*file_.symbols[index]);
+    }
+    for (SectionGroup& group : file_.groups) choose(group);
+    note_stack();
     if (renaming_ != nullptr) find_used_symbols();
     for (size_t index = file_.first_global; index < file_.symbols.size(); ++index) enter(index);
   }
@@ -47,9 +52,46 @@ class ObjectResolver {
 
   Symbol& plain_symbol(std::string_view spelling) {
     if (spelling.find('@') == std::string_view::npos) return linker_.symbols.intern(spelling);
-    has_versions_ = true;
+    file_.has_versions = true;
     const VersionedName split(spelling);
     return versioned_symbol(linker_, split.name, split);
+  }
+
+  // Of the COMDAT groups with one signature, the first is kept.
+  void choose(SectionGroup& group) {
+    for (size_t number = 0; !pinned_.empty() && number < group.size(); ++number) {
+      if (!pinned_[group.member(number)]) continue;
+      group.kept = false;  // its sections stay, but no longer as a group
+      return;
+    }
+    if (!group.is_comdat()) return;
+    if (group.name == nullptr) group.name = &linker_.symbols.record(signature_of(file_, group));
+    group.kept = !group.name->names_group;
+    group.name->names_group = true;
+    for (size_t number = 0; !group.kept && number < group.size(); ++number)
+      file_.section_at[group.member(number)] = nullptr;
+    if (group.loaded || group.member(0) == 0) return;
+    // .debug_macro refers to its groups by local symbols, which must lead to the copy that is kept.
+    InputSection*& own = file_.section_at[group.member(0)];
+    own = linker_.kept_debug_groups.try_emplace(group.name, own).first->second;
+  }
+
+  // As in GNU ld, an object that does not say otherwise may need an executable stack.
+  void note_stack() {
+    const bool unstated = file_.stack == ObjectFile::Stack::unstated;
+    if (file_.stack == ObjectFile::Stack::plain || (unstated && file_.sections.empty()) ||
+        std::exchange(linker_.executable_stack, true))
+      return;
+    const LinkRequest& request = linker_.request;
+    if (!request.warn_of_executable_stack || request.executable_stack || linker_.relocatable())
+      return;
+    linker_.result.warnings.push_back(
+        unstated ? fmt::format("{} has no .note.GNU-stack section, so the stack is executable\n"
+                               "  add the section, or link with -z noexecstack",
+                               file_.name)
+                 : fmt::format("{} requires an executable stack\n"
+                               "  avoid nested functions, or link with -z execstack",
+                               file_.name));
   }
 
   void consult_renaming() {
@@ -58,7 +100,7 @@ class ObjectResolver {
     for (size_t index = file_.first_global; index < file_.symbols.size(); ++index) {
       const Elf64_Sym raw = file_.elf_symbols[index];
       const VersionedName split(name_at(index));
-      has_versions_ |= !split.version.empty();
+      file_.has_versions |= split.has_suffix;
       const std::string reference = renaming_->reference(split.name);
       file_.symbols[index] = &versioned_symbol(linker_, reference, split);
       if (raw.st_shndx == SHN_UNDEF) continue;
@@ -73,11 +115,12 @@ class ObjectResolver {
 
   void find_used_symbols() {
     used_.resize(file_.symbols.size());
-    for (const InputSection& section : file_.sections)
-      for (size_t number = 0; section.allocated && number < section.relocations.size(); ++number)
-        if (const size_t index = ELF64_R_SYM(section.relocations[number].r_info);
-            index < used_.size())
-          used_[index] = true;
+    for (const InputSection& section : file_.sections) {
+      if (!section.allocated() || file_.section_at[section.index] != &section) continue;
+      for (const Elf64_Rela relocation : section.relocations)
+        if (ELF64_R_SYM(relocation.r_info) < used_.size())
+          used_[ELF64_R_SYM(relocation.r_info)] = true;
+    }
   }
 
   void enter(size_t index) {
@@ -135,9 +178,9 @@ class ObjectResolver {
         definition.type == STT_GNU_IFUNC || definition.binding == STB_GNU_UNIQUE;
     if (is_common(raw)) return enter_common(symbol, definition, raw);
     const bool prevails = define(linker_, symbol, definition);
-    if (!has_versions_ || linker_.relocatable()) return;
+    if (!file_.has_versions || linker_.relocatable()) return;
     const VersionedName split(name_at(index));
-    if (!split.version.empty() && (prevails || symbol.file == &file_))
+    if (split.has_suffix && (prevails || symbol.file == &file_))
       linker_.versioned_definitions.push_back(
           {&symbol, &file_, symbol.index, split.version, split.is_default});
   }
@@ -159,7 +202,8 @@ class ObjectResolver {
     symbol.common = true;
     // All the names that a renaming gives to one variable share its storage.
     if (last_common_.first != definition.index)
-      last_common_ = {definition.index, &linker_.new_section(raw.st_size, alignment)};
+      last_common_ = {definition.index,
+ linker_.commons.emplace_back(&linker_.new_section(raw.st_size, alignment))};
     symbol.section = last_common_.second;
     symbol.section->large = raw.st_shndx == target::large_common_index;
   }
@@ -171,7 +215,6 @@ class ObjectResolver {
   std::vector<bool> pinned_;
   std::vector<bool> used_;
   std::pair<uint32_t, InputSection*> last_common_{no_index, nullptr};
-  bool has_versions_ = false;
 };
 
 }  // namespace
@@ -179,13 +222,14 @@ class ObjectResolver {
 VersionedName::VersionedName(std::string_view spelling) : name(spelling) {
   const size_t at = spelling.find('@');
   if (at == std::string_view::npos || at == 0) return;
+  has_suffix = true;
   name = spelling.substr(0, at);
   is_default = spelling.substr(at).starts_with("@@");
   version = spelling.substr(at + (is_default ? 2 : 1));
 }
 
 Symbol& versioned_symbol(Linker& linker, std::string_view name, const VersionedName& spelling) {
-  if (spelling.version.empty() || (spelling.is_default && !linker.relocatable()))
+  if (!spelling.has_suffix || (spelling.is_default && !linker.relocatable()))
     return linker.symbol_named(name);
   Symbol& symbol = linker.symbol_named(
       fmt::format("{}{}{}", name, spelling.is_default ? "@@" : "@", spelling.version));

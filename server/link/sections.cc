@@ -6,6 +6,7 @@
 #include "server/link/contents.h"
 #include "server/link/initializer_names.h"
 #include "server/link/passes.h"
+#include "server/link/section_names.h"
 #include "server/link/target.h"
 
 namespace omos::linker {
@@ -16,26 +17,15 @@ uint64_t inherited_flags() {
          target::large_section_flag;
 }
 
-// STEM itself or STEM.ANYTHING.
-bool has_stem(std::string_view name, std::string_view stem) {
-  return name.starts_with(stem) && (name.size() == stem.size() || name[stem.size()] == '.');
-}
-
-bool is_old_style_list(std::string_view name) {
-  return has_stem(name, ".ctors") || has_stem(name, ".dtors");
-}
-
 std::string_view output_name(const InputSection& section, const Elf64_Shdr& header) {
-  static constexpr auto stems = std::to_array<std::string_view>(
-      {".text", ".rodata", ".data.rel.ro", ".data", ".bss", ".gcc_except_table", ".init_array",
-       ".fini_array", ".lrodata", ".ldata", ".lbss"});
   if ((header.sh_flags & SHF_TLS) != 0) return header.sh_type == SHT_NOBITS ? ".tbss" : ".tdata";
   const std::string_view name = section.name();
-  for (const std::string_view stem : stems)
-    if (has_stem(name, stem)) return stem;
+  if (const uint8_t stem = stem_of(name.data())) return section_stems[stem].output;
+  for (const std::string_view stem : {".init_array", ".fini_array"})
+    if (has_stem(name.data(), stem)) return stem;
   // Start-up files mark the ends of these lists with words that are not functions.
-  if (is_old_style_list(name) && !section.relocations.empty())
-    return has_stem(name, ".ctors") ? ".init_array" : ".fini_array";
+  if (is_old_style_list(name.data()) && !section.relocations.empty())
+    return has_stem(name.data(), ".ctors") ? ".init_array" : ".fini_array";
   return name == ".eh_frame" ? ".eh_frame.other" : name;
 }
 
@@ -62,17 +52,7 @@ int constructor_priority(const InputSection& section) {
   const std::string_view digits = name.substr(name.rfind('.') + 1);
   uint16_t priority = 0;
   if (std::from_chars(digits.begin(), digits.end(), priority).ec != std::errc()) return none;
-  return is_old_style_list(name) ? 65535 - priority : priority;
-}
-
-// Code that seldom runs, or runs once, is kept away from the rest.
-int text_priority(const InputSection& section) {
-  static constexpr auto kinds = std::to_array<std::string_view>(
-      {".text.unlikely", ".text.exit", ".text.startup", ".text.hot"});
-  const std::string_view name = section.name();
-  return std::find_if(kinds.begin(), kinds.end(),
-                      [&](std::string_view kind) { return has_stem(name, kind); }) -
-         kinds.begin();
+  return is_old_style_list(name.data()) ? 65535 - priority : priority;
 }
 
 void sort_members(OutputSection* output, int (*priority)(const InputSection&)) {
@@ -106,7 +86,7 @@ void gather(Linker& linker, InputSection& section) {
   const Elf64_Shdr header = section.header();
   std::string_view name = output_name(section, header);
   if (name == ".init_array" || name == ".fini_array") {
-    if (is_old_style_list(section.name())) reverse_words(linker, section);
+    if (is_old_style_list(section.name().data())) reverse_words(linker, section);
     if (const auto group = section.file->input->initializer_group)
       name = linker.keep(initializer_section(name == ".init_array", *group));
   }
@@ -132,38 +112,34 @@ void sign_output(Linker& linker) {
   add_member(linker, section, ".comment", SHT_PROGBITS, 0);
 }
 
-void fill_members(const Linker& linker, std::span<InputSection* const> members, uint64_t start,
-                  uint8_t* out) {
-  // Padding in code is run, since the pieces of .init and .fini fall through into each other.
-  const bool code = (members[0]->output->flags & SHF_EXECINSTR) != 0;
-  uint64_t end = start;
-  for (const InputSection* section : members) {
-    if (code) std::memset(out + (end - start), target::code_padding, section->offset - end);
-    end = section->offset + section->size;
-    if (section->data == nullptr) continue;
-    uint8_t* place = out + (section->offset - start);
-    copy_contents(*section, place);
-    if (!linker.relocatable() && !section->relocations.empty())
-      target::relocate(linker, {*section, 0, section->relocations.size()}, place,
-                       section->address());
-  }
-}
-
 }  // namespace
 
 // The inputs have thousands of sections, such as .text.NAME, and the output needs a few. This
 // assigns each live one to its output section, and sorts those whose order matters, such as
 // constructors by priority.
 void gather_sections(Linker& linker) {
-  for (const auto& file : linker.objects)
-    for (InputSection& section : file->sections)
-      if (section.alive) gather(linker, section);
-  linker.symbols.for_each([&](const Symbol& symbol) {
-    if (symbol.common && symbol.section->alive && symbol.section->output == nullptr)
-      gather_common(linker, symbol);
-  });
+  std::array<OutputSection*, section_stems.size()> by_stem{};
+  for (const auto& file : linker.objects) {
+    for (InputSection& section : file->sections) {
+      if (!section.alive) continue;
+      OutputSection*& output = by_stem[section.stem];
+      if (section.stem == 0 || output == nullptr || output->type == SHT_NOBITS) {
+        gather(linker, section);
+        output = section.output;
+      } else {
+        output->flags |= section.flags & inherited_flags();
+        output->members.push_back(&section);
+        section.output = output;
+      }
+    }
+  }
+  if (!linker.commons.empty())
+    linker.symbols.for_each([&](const Symbol& symbol) {
+      if (symbol.common && symbol.section->alive && symbol.section->output == nullptr)
+        gather_common(linker, symbol);
+    });
   sign_output(linker);
-  sort_members(linker.find_output(".text"), text_priority);
+  sort_members(linker.find_output(".text"), [](const InputSection& s) -> int { return s.stem; });
   sort_members(linker.find_output(".init_array"), constructor_priority);
   sort_members(linker.find_output(".fini_array"), constructor_priority);
   for (size_t group = 0; group < linker.request.initializer_groups.size(); ++group)
@@ -172,37 +148,15 @@ void gather_sections(Linker& linker) {
                    constructor_priority);
 }
 
-void cut_into_parts(const Linker& linker, OutputSection& output) {
-  if (output.type == SHT_NOBITS) return;
-  const std::span<InputSection* const> members = output.members;
-  // Long runs of zeros stay holes in the file.
-  const auto is_hole = [&](size_t at) {
-    return members[at]->data == nullptr && members[at]->size > page_size;
-  };
-  uint64_t end = 0;
-  for (size_t first = 0, next = 0; first < members.size(); first = next) {
-    const uint64_t start = members[first]->offset - end < page_size ? end : members[first]->offset;
-    next = first + 1;
-    while (next < members.size() && !is_hole(first) && !is_hole(next) &&
-           members[next]->offset - start < OutputPart::usual_size)
-      ++next;
-    end = members[next - 1]->offset + members[next - 1]->size;
-    if (is_hole(first) || end == start) continue;
-    output.parts.push_back({start, end - start,
-                            [&linker, start, some = members.subspan(first, next - first)](
-                                uint8_t* out) { fill_members(linker, some, start, out); }});
-  }
+void gather_copy(Linker& linker, InputSection& copy, bool constant) {
+  add_member(linker, copy, constant ? ".data.rel.ro" : ".bss", constant ? SHT_PROGBITS : SHT_NOBITS, SHF_ALLOC | SHF_WRITE);
 }
 
-// Now that no section gains members, each member gets its offset in its output section. Equal
-// strings and constants are merged first, and the result is cut into parts that can be written
-// independently.
+// Now that no section gains members, each member gets its offset in its output section.
 void assign_offsets(Linker& linker) {
-  for (OutputSection* output : linker.outputs) {
-    if (output->members.empty()) continue;
-    merge_and_place(linker, *output);
-    cut_into_parts(linker, *output);
-  }
+  linker.workers.for_each(linker.outputs, [](OutputSection* output) {
+    for (InputSection* section : output->members) output->append(*section);
+  });
 }
 
 }  // namespace omos::linker

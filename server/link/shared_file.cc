@@ -10,6 +10,7 @@ void read_dynamic_section(SharedFile& file) {
   const StringTable strings = file.elf.linked_strings(header);
   for (const Elf64_Dyn entry : read_dynamic_entries(file.elf.contents(header))) {
     if (entry.d_tag == DT_SONAME) file.soname = strings.at(entry.d_un.d_val);
+    if (entry.d_tag == DT_AUDIT) file.auditors = strings.at(entry.d_un.d_val);
     if (entry.d_tag == DT_NEEDED) file.dependencies.push_back(strings.at(entry.d_un.d_val));
     if (entry.d_tag == DT_RUNPATH || (entry.d_tag == DT_RPATH && file.run_path.empty()))
       file.run_path = strings.at(entry.d_un.d_val);
@@ -58,30 +59,40 @@ void open_library(SharedFile& file) {
   file.strings = table.names;
 }
 
+void make_records(Linker& linker, SharedFile& file) {
+  std::vector<std::string_view> names;
+  names.reserve(file.elf_symbols.size());
+  for (const Elf64_Sym raw : file.elf_symbols) names.push_back(file.strings.at(raw.st_name));
+  file.records.resize(names.size());
+  linker.symbols.try_records(names, file.records.data());
+}
+
 void add_library(Linker& linker, SharedFile& file) {
   const SymbolRenaming* renaming = file.input->renaming.get();
+  file.records.resize(file.elf_symbols.size());
   file.definitions.reserve(file.elf_symbols.size());
   for (uint32_t index = 1; index < file.elf_symbols.size(); ++index) {
     const Elf64_Sym raw = file.elf_symbols[index];
     if (ELF64_ST_BIND(raw.st_info) == STB_LOCAL) continue;
-    const std::string_view name = file.strings.at(raw.st_name);
+    const auto name = [&] { return file.strings.at(raw.st_name); };
     const auto asked = [&]() -> Symbol& {
-      return renaming != nullptr ? linker.symbol_named(renaming->reference(name))
-                                 : linker.symbols.intern(name);
+      if (renaming != nullptr) return linker.symbol_named(renaming->reference(name()));
+      return file.records[index] != nullptr ? linker.symbols.enter(*file.records[index])
+                                            : linker.symbols.intern(name());
     };
     if (raw.st_shndx == SHN_UNDEF) {
       const bool weak = ELF64_ST_BIND(raw.st_info) == STB_WEAK;
       Symbol& symbol = asked();
       file.references.push_back({&symbol, weak});
       // A reference to a version is for the library that defines it, not for an archive.
-      if (!weak && (file.version_of(index) <= VER_NDX_GLOBAL || symbol.name() != name))
+      if (!weak && (file.version_of(index) <= VER_NDX_GLOBAL || symbol.name() != name()))
         want(linker, symbol);
     } else if (file.version_of(index) == VER_NDX_LOCAL) {
       continue;
     } else if (renaming == nullptr) {
-      enter_definition(linker, file, linker.symbols.intern(name), index, false);
+      enter_definition(linker, file, asked(), index, false);
     } else {
-      for (const VisibleName& visible : renaming->definition(name))
+      for (const VisibleName& visible : renaming->definition(name()))
         enter_definition(linker, file, linker.symbol_named(visible.name), index, visible.yields);
       // The library may use its own definition, which the output may now have to supply.
       file.references.push_back({&asked(), true});

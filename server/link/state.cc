@@ -8,15 +8,37 @@
 namespace omos::linker {
 
 Bytes Linker::map(const std::string& path) {
-  if (const auto known = mappings.find(path); known != mappings.end()) return known->second.bytes();
+  if (const auto known = mappings.find(path); known != mappings.end() && known->second.logged)
+    return known->second.file.bytes();
   if (request.log != nullptr) request.log->note(InputKind::content, path);
   result.files.push_back(path);
-  return mappings.emplace(path, path).first->second.bytes();
+  const Bytes bytes = map_ahead(path);
+  mappings.at(path).logged = true;
+  return bytes;
+}
+
+Bytes Linker::map_ahead(const std::string& path) {
+  const std::lock_guard lock(mappings_lock);
+  auto known = mappings.find(path);
+  if (known == mappings.end()) known = mappings.emplace(path, Mapping{MappedFile(path)}).first;
+  return known->second.file.bytes();
+}
+
+std::span<Symbol* const> Linker::symbol_batch(size_t number) const {
+  const std::span<Symbol* const> rest = symbols.all().subspan(number * symbols_per_batch);
+  return rest.first(std::min(rest.size(), symbols_per_batch));
 }
 
 Symbol& Linker::symbol_named(std::string_view name) {
   Symbol* known = symbols.find(name);
   return known != nullptr ? *known : symbols.intern(keep(std::string(name)));
+}
+
+Symbol& Linker::local_record(ObjectFile& file, size_t index) {
+  Symbol scratch;
+  if (&file.symbol(index, scratch) == &scratch)
+    file.symbols[index] = &local_symbols.emplace_back(scratch);
+  return *file.symbols[index];
 }
 
 Slots& Linker::slots_for(Symbol& symbol) {
@@ -31,7 +53,7 @@ InputSection& Linker::new_section(uint64_t size, uint64_t alignment) {
   InputSection& section = made_sections.emplace_back();
   section.size = size;
   section.alignment_log = std::countr_zero(alignment);
-  section.allocated = true;
+  section.flags = SHF_ALLOC;
   return section;
 }
 
@@ -42,6 +64,14 @@ OutputSection& Linker::new_output(std::string_view name, uint32_t type, uint64_t
   outputs.push_back(&section);
   output_named[name] = &section;
   return section;
+}
+
+InputSection& Linker::place_for(OutputSection& guest, OutputSection& host) {
+  InputSection& place = new_section(guest.size, guest.alignment);
+  place.is_guest = true;
+  place.output = &host;
+  host.guests[&place] = &guest;
+  return place;
 }
 
 OutputSection* Linker::find_output(std::string_view name) const {

@@ -8,6 +8,7 @@
 #include "server/elf/encoders.h"
 #include "server/link/model.h"
 #include "server/link/symbol_table.h"
+#include "server/link/workers.h"
 
 namespace omos::linker {
 
@@ -28,12 +29,6 @@ struct GotEntry {
   uint32_t index;  // of its first word
 };
 
-// An input relocation that ld.so must finish.
-struct DeferredRelocation {
-  const InputSection* section;
-  size_t index;
-};
-
 // Sections that the linker makes up; null where the output has none.
 struct SyntheticSections {
   OutputSection* build_id = nullptr;
@@ -44,7 +39,9 @@ struct SyntheticSections {
   OutputSection* relr = nullptr;
   OutputSection* eh_frame = nullptr;
   OutputSection* eh_frame_hdr = nullptr;
+  OutputSection* sframe = nullptr;
   OutputSection* plt = nullptr;
+  OutputSection* plt_sec = nullptr;
   OutputSection* dynamic = nullptr;
   OutputSection* got = nullptr;
   OutputSection* got_plt = nullptr;
@@ -52,29 +49,54 @@ struct SyntheticSections {
 };
 
 struct Linker {
+  static constexpr size_t most_errors = 20;
+  static constexpr size_t symbols_per_batch = 2048;
+
   explicit Linker(const LinkRequest& wishes) : request(wishes) {}
 
   bool shared() const { return request.kind == OutputKind::shared; }
   bool relocatable() const { return request.kind == OutputKind::relocatable; }
   bool keeps_relocations() const { return relocatable() || request.emit_relocations; }
   bool position_independent() const { return shared() || request.kind == OutputKind::pie; }
+  // A static PIE is also one that merely has neither an interpreter nor libraries.
+  bool is_static() const {
+    return request.is_static ||
+           (request.kind == OutputKind::pie && request.interpreter.empty() && libraries.empty());
+  }
   // Whether ld.so will look symbols up for the output.
   bool binds_at_run_time() const {
-    return shared() || (!request.is_static && (position_independent() || !libraries.empty()));
+    return shared() || (!is_static() && (position_independent() || !libraries.empty()));
   }
   bool has_dynamic_section() const { return position_independent() || binds_at_run_time(); }
 
   Bytes map(const std::string& path);  // logs it, and keeps it mapped
+  Bytes map_ahead(const std::string& path);  // for any thread, and not yet logged
   std::string_view keep(std::string text) { return texts.emplace_back(std::move(text)); }
   Symbol& symbol_named(std::string_view name);  // copies the name if it is new
+  // Gives a local symbol a record of its own, if it has none yet.
+  Symbol& local_record(ObjectFile& file, size_t index);
   Slots& slots_for(Symbol& symbol);
   const Slots& slots_of(const Symbol& symbol) const { return slots[symbol.slots]; }
   InputSection& new_section(uint64_t size, uint64_t alignment);
   OutputSection& new_output(std::string_view name, uint32_t type, uint64_t flags,
                             uint64_t alignment = 1, uint64_t entry_size = 0);
+  // A section that holds the place of `guest` within `host`. The caller makes it a member.
+  InputSection& place_for(OutputSection& guest, OutputSection& host);
   OutputSection* find_output(std::string_view name) const;
+  // The for_each functions spread their visits over the threads.
+  void for_each_object(const std::function<void(ObjectFile&)>& visit) {
+    workers.for_each(objects, [&](const auto& file) { visit(*file); });
+  }
+  size_t symbol_batches() const { return symbols.all().size() / symbols_per_batch + 1; }
+  std::span<Symbol* const> symbol_batch(size_t number) const;
+  template <typename Visit>
+  void for_each_symbol(const Visit& visit) {
+    workers.for_each_index(symbol_batches(), [&](size_t number) {
+      for (Symbol* symbol : symbol_batch(number)) visit(*symbol);
+    });
+  }
   // Errors gather, so that one run shows many, until a pass ends with stop_on_errors.
-  bool wants_more_errors() const { return errors.size() < 20; }
+  bool wants_more_errors() const { return errors.size() < most_errors; }
   void report(std::string message);
   void complain(Severity severity, std::string message);
   void stop_on_errors() const;
@@ -84,25 +106,30 @@ struct Linker {
   std::vector<std::string> errors;
 
   // Storage that the records point into.
-  std::unordered_map<std::string, MappedFile> mappings;
+  struct Mapping {
+    MappedFile file;
+    bool logged = false;
+  };
+  Arena arena;
+  std::mutex mappings_lock;
+  std::unordered_map<std::string, Mapping> mappings;
   std::deque<std::string> texts;
   std::deque<LinkInput> inputs;
   std::deque<Symbol> local_symbols;
   std::deque<InputSection> made_sections;
-  std::deque<std::vector<MergedPiece>> piece_lists;
   std::deque<OutputSection> output_storage;
 
   // Reading and resolving.
   std::vector<std::unique_ptr<ObjectFile>> objects;
   std::vector<std::unique_ptr<SharedFile>> libraries;
-  std::vector<const InputFile*> files_with_warnings;  // objects with .gnu.warning sections
   std::vector<std::string> thin_members;              // also those that are not pulled
-  SymbolTable symbols;
+  SymbolTable symbols{arena};
   std::vector<Symbol*> newly_wanted;
   std::unordered_map<const Symbol*, Symbol*> redirections;
   std::unordered_map<const Symbol*, InputSection*> kept_debug_groups;
   std::vector<VersionedDefinition> versioned_definitions;
   std::vector<DefinedVersion> versions;  // numbered from 2
+  std::vector<InputSection*> commons;    // also those that a definition has replaced
   std::vector<Symbol*> roots;            // named by the request
   std::vector<Symbol*> boundaries;       // such as _end and __start_NAME
   bool executable_stack = false;
@@ -115,9 +142,8 @@ struct Linker {
   uint32_t tls_module_slot = no_index;
   std::vector<Symbol*> plt;
   std::vector<Symbol*> copies;
-  std::vector<DeferredRelocation> relative_relocations;
-  std::vector<DeferredRelocation> symbolic_relocations;
   size_t relative_count = 0;  // at the start of .rela.dyn
+  bool tracks_branches = false;
   bool uses_got_base = false;
   bool has_text_relocations = false;
   bool has_static_tls = false;
@@ -132,6 +158,8 @@ struct Linker {
   uint64_t thread_pointer = 0;  // where it would point if the TLS segment were a thread's block
   uint64_t entry_address = 0;
   uint64_t section_table_offset = 0;
+
+  Workers workers{request};  // last, so that its threads end first
 };
 
 }  // namespace omos::linker

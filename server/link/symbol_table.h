@@ -1,64 +1,52 @@
 // The global symbols of a link: one flat hash table over records that never move.
 #pragma once
 
-#include <array>
-#include <memory>
+#include <atomic>
 #include <vector>
 
 #include "server/link/model.h"
 
 namespace omos::linker {
 
-uint32_t hash_text(std::string_view text);
+uint64_t hash_text(std::string_view text);
 
-// Open addressing over numbers that stand for strings kept elsewhere.
-class HashIndex {
- public:
-  // The number of the entry for which `matches` holds; else `fresh`, which is then added unless it
-  // is no_index.
-  template <typename Matches>
-  uint32_t find_or_add(uint32_t hash, uint32_t fresh, const Matches& matches) {
-    if (count_ * 2 >= buckets_.size()) grow();
-    const size_t mask = buckets_.size() - 1;
-    for (size_t at = hash & mask;; at = (at + 1) & mask) {
-      Bucket& bucket = buckets_[at];
-      if (bucket.number == no_index) {
-        bucket = {hash, fresh};
-        count_ += fresh != no_index ? 1 : 0;
-        return fresh;
-      }
-      if (bucket.hash == hash && matches(bucket.number)) return bucket.number;
-    }
-  }
-
- private:
-  struct Bucket {
-    uint32_t hash = 0;
-    uint32_t number = no_index;
-  };
-  void grow();
-
-  std::vector<Bucket> buckets_;
-  size_t count_ = 0;
-};
-
+// Threads make records for names in any order, and even for files that the link will not use. So a
+// symbol counts only once the linking thread has entered it, which it does in a fixed order.
 class SymbolTable {
  public:
-  Symbol& intern(std::string_view name);  // the text must outlive the table
-  Symbol* find(std::string_view name);
-  // In the order first seen, which makes the output reproducible.
+  explicit SymbolTable(Arena& arena) : arena_(arena) {}
+
+  // For any thread. Finds or makes the record of each name that is not empty; the texts must
+  // outlive the table. Does nothing, and returns false, if the table lacks the room.
+  bool try_records(std::span<const std::string_view> names, Symbol** records);
+
+  // The rest is for the linking thread, while no other makes records.
+  void make_room(size_t further_names);
+  Symbol& record(std::string_view name);
+  Symbol& enter(Symbol& symbol) {
+    if (!symbol.entered) entered_.push_back(&symbol);
+    symbol.entered = true;
+    return symbol;
+  }
+  Symbol& intern(std::string_view name) { return enter(record(name)); }
+  Symbol* find(std::string_view name) const;  // null unless it was entered
+
+  std::span<Symbol* const> all() const { return entered_; }
   template <typename Visit>
-  void for_each(const Visit& visit) {
-    for (uint32_t number = 0; number < count_; ++number) visit(at(number));
+  void for_each(const Visit& visit) const {
+    for (size_t number = 0; number < entered_.size(); ++number) visit(*entered_[number]);
   }
 
  private:
-  static constexpr uint32_t block_size = 1024;
-  Symbol& at(uint32_t number) { return (*blocks_[number / block_size])[number % block_size]; }
+  // A record's address, and above its 48 bits the top of the name's hash. Zero if it is free.
+  using Bucket = std::atomic<uint64_t>;
+  class RecordSupply;
+  Symbol* probe(std::string_view name, uint64_t hash, RecordSupply* supply) const;
 
-  HashIndex index_;
-  std::vector<std::unique_ptr<std::array<Symbol, block_size>>> blocks_;
-  uint32_t count_ = 0;
+  Arena& arena_;
+  std::span<Bucket> buckets_;
+  std::atomic<size_t> taken_ = 0;  // buckets that are in use, or promised to a thread
+  std::vector<Symbol*> entered_;
 };
 
 }  // namespace omos::linker

@@ -43,7 +43,8 @@ struct RelocationRange {
 };
 
 void scan_relocations(Linker& linker);
-void scan(Linker& linker, const RelocationRange& range);
+// Whether it is the target of a call or a jump, which does not take its symbol's address.
+bool is_branch(const InputSection& section, const Elf64_Rela& relocation);
 // `out` holds a copy of the range's bytes, and will be loaded at `address`.
 void relocate(const Linker& linker, const RelocationRange& range, uint8_t* out, uint64_t address);
 
@@ -62,7 +63,7 @@ uint64_t plt_address(const Linker& linker, const Symbol& symbol);
 // .note.gnu.property.
 
 void read_properties(Bytes note, ObjectFile& file);
-void make_property_note(Linker& linker);  // once the PLT is known
+void make_property_note(Linker& linker);  // before the PLT, whose form it decides
 
 // Code that the linker makes.
 

@@ -1,4 +1,4 @@
-// Writes the output, part by part on two threads, and stamps it with its build id.
+// Writes the output, part by part, and stamps it with its build id.
 //
 // Each part is filled in a small buffer and written from there: that keeps the work in the cache,
 // and costs neither the page faults nor the memory of a mapped output.
@@ -7,15 +7,13 @@
 #include <sys/stat.h>
 #include <xxhash.h>
 
-#include <atomic>
+#include <algorithm>
 #include <thread>
 
 #include "server/link/passes.h"
 
 namespace omos::linker {
 namespace {
-
-constexpr uint64_t worth_a_thread = 512 << 10;
 
 // A file that takes the place of `path` only once it is whole.
 class PendingOutput {
@@ -78,7 +76,9 @@ ElfHeaders headers_of(const Linker& linker) {
                      .section_names = linker.made.section_names->index,
                      .section_table_offset = linker.section_table_offset};
   if (linker.uses_gnu_symbols) headers.os_abi = ELFOSABI_GNU;
-  if (linker.position_independent()) headers.type = ET_DYN;
+  // The kernel would ignore the address that a PIE was given.
+  if (linker.shared() || (linker.position_independent() && linker.base_address == 0))
+    headers.type = ET_DYN;
   if (linker.relocatable()) headers.type = ET_REL;
   for (const OutputSection* section : linker.outputs)
     headers.sections.push_back(
@@ -89,47 +89,80 @@ ElfHeaders headers_of(const Linker& linker) {
   return headers;
 }
 
-struct PartToWrite {
-  uint64_t offset;
-  const OutputPart* part;
+// Neighbouring parts, which are filled in one buffer and written by one system call.
+struct Batch {
+  struct Placed {
+    uint64_t offset;
+    const OutputPart* part;
+  };
+  uint64_t offset() const { return parts.front().offset; }
+  uint64_t size() const { return parts.back().offset + parts.back().part->size - offset(); }
+
+  std::span<const Placed> parts;
   XXH128_hash_t hash{};
-  std::exception_ptr error;
 };
 
-// The error of the earliest part is thrown, whichever thread meets one first.
-void write_parts(std::vector<PartToWrite>& writes, const PendingOutput& output, bool hashed,
-                 bool threaded) {
-  std::atomic<size_t> next = 0;
-  const auto work = [&] {
-    std::vector<uint8_t> buffer;
-    for (size_t at = next++; at < writes.size(); at = next++) {
-      PartToWrite& write = writes[at];
-      try {
-        buffer.assign(write.part->size, 0);
-        write.part->fill(buffer.data());
-        if (hashed) write.hash = XXH3_128bits(buffer.data(), buffer.size());
-        output.write(write.offset, buffer);
-      } catch (...) {
-        write.error = std::current_exception();
-        next = writes.size();
-      }
+std::vector<Batch> batches_of(std::span<const Batch::Placed> parts) {
+  std::vector<Batch> batches;
+  for (size_t first = 0, next = 0; first < parts.size(); first = next) {
+    for (next = first + 1; next < parts.size(); ++next) {
+      const auto& [offset, part] = parts[next];
+      const Batch::Placed& before = parts[next - 1];
+      if (part->ready != nullptr || before.part->ready != nullptr ||
+          offset - (before.offset + before.part->size) > page_size ||
+          offset + part->size - parts[first].offset > OutputPart::usual_size)
+        break;
     }
-  };
-  std::thread helper;
-  try {
-    if (threaded) helper = std::thread(work);
-  } catch (const std::system_error&) {
-    helper = {};  // this thread does it all
+    batches.push_back({parts.subspan(first, next - first)});
   }
-  work();
-  if (helper.joinable()) helper.join();
-  for (const PartToWrite& write : writes)
-    if (write.error) std::rethrow_exception(write.error);
+  return batches;
 }
 
-std::string hashed_build_id(const std::vector<PartToWrite>& writes, size_t size) {
+// Lends each thread a buffer, and the same one again, which is still in its cache.
+class Buffers {
+ public:
+  explicit Buffers(Arena& arena) : arena_(arena) {}
+
+  uint8_t* zeroed(size_t size) {
+    std::unique_lock guard(lock_);
+    std::span<uint8_t>& buffer = by_thread_[std::this_thread::get_id()];
+    guard.unlock();
+    if (buffer.size() >= size) return static_cast<uint8_t*>(std::memset(buffer.data(), 0, size));
+    buffer = arena_.zeros<uint8_t>(std::max({size, buffer.size() * 2, OutputPart::usual_size}));
+    return buffer.data();
+  }
+
+ private:
+  Arena& arena_;
+  std::mutex lock_;
+  std::map<std::thread::id, std::span<uint8_t>> by_thread_;
+};
+
+void write_batches(Linker& linker, std::vector<Batch>& batches, const PendingOutput& output,
+                   bool hashed) {
+  // Oversized ones go first, so that no thread is left with one at the end.
+  std::vector<Batch*> order;
+  order.reserve(batches.size());
+  for (Batch& batch : batches) order.push_back(&batch);
+  std::ranges::stable_sort(order, std::greater{}, [](const Batch* batch) {
+    return std::max(batch->size(), OutputPart::usual_size);
+  });
+  Buffers buffers(linker.arena);
+  linker.workers.for_each(order, [&](Batch* batch) {
+    const uint8_t* bytes = batch->parts[0].part->ready;
+    if (bytes == nullptr) {
+      uint8_t* buffer = buffers.zeroed(batch->size());
+      for (const auto& [offset, part] : batch->parts) part->fill(buffer + (offset - batch->offset()));
+      bytes = buffer;
+    }
+    if (hashed) batch->hash = XXH3_128bits(bytes, batch->size());
+    output.write(batch->offset(), {bytes, batch->size()});
+  });
+}
+
+std::string hashed_build_id(const std::vector<Batch>& batches, size_t size) {
   std::string hashes;
-  for (const PartToWrite& write : writes) hashes += record_text(write.hash);
+  for (const Batch& batch : batches) hashes += record_text(batch.hash);
   std::string id;
   while (id.size() < size)
     id += record_text(XXH3_128bits_withSeed(hashes.data(), hashes.size(), id.size()));
@@ -172,23 +205,25 @@ void write_output(Linker& linker) {
   whole.append(headers.file_start());
   whole.size = linker.section_table_offset;
   whole.append(headers.section_table());
-  std::vector<PartToWrite> writes;
+  std::vector<Batch::Placed> parts;
   uint64_t written = 0;
   const auto add_parts = [&](const OutputSection& section) {
     for (const OutputPart& part : section.parts) {
-      writes.push_back({section.file_offset + part.offset, &part});
+      parts.push_back({section.file_offset + part.offset, &part});
       written += part.size;
     }
   };
   for (const OutputSection* section : linker.outputs) add_parts(*section);
   add_parts(whole);
+  std::ranges::stable_sort(parts, {}, &Batch::Placed::offset);
+  std::vector<Batch> batches = batches_of(parts);
 
   PendingOutput output(linker.request.output, linker.relocatable() ? 0666 : 0777);
   if (whole.size < written * 2 + huge_page_size) output.reserve(whole.size);  // unless mostly holes
-  write_parts(writes, output, hashes_output(linker), written > worth_a_thread);
+  write_batches(linker, batches, output, hashes_output(linker));
   if (hashes_output(linker))
     output.write(linker.made.build_id->file_offset + note_contents_offset,
-                 bytes_of(hashed_build_id(writes, linker.request.build_id_size)));
+                 bytes_of(hashed_build_id(batches, linker.request.build_id_size)));
   output.commit();
 }
 

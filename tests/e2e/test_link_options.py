@@ -83,7 +83,7 @@ def test_properties_hold_only_if_every_object_has_them(box):
     arguments = "-shared", "-nostdlib", full, returns, "-Wl,-z,cet-report=error"
     assert "return.o: missing IBT" in link(box, *arguments, output="refused", status=1)
     caller = c_object(box, "caller", 'void f(void) { puts(""); }', "-fcf-protection=full", "-fPIC")
-    assert "feature: SHSTK\n" in readelf(box, link(box, "-shared", "-nostdlib", caller), "-n")
+    assert "feature: IBT, SHSTK\n" in readelf(box, link(box, "-shared", "-nostdlib", caller), "-n")
 
 
 @pytest.mark.parametrize("mode", MODES)

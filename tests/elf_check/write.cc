@@ -8,7 +8,7 @@
 #include <vector>
 
 #include "base/files.h"
-#include "server/link/raw_data.h"
+#include "server/link/made_objects.h"
 #include "server/link/target.h"
 #include "server/passes/split/split_copy.h"
 

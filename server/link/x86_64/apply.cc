@@ -1,4 +1,6 @@
 // Applies relocations, and rewrites the GOT and TLS accesses whose targets are known.
+#include <bit>
+
 #include "server/link/x86_64/relocations.h"
 
 namespace omos::linker::target {
@@ -17,28 +19,38 @@ void make_immediate(uint8_t* field, uint8_t opcode) {
   field[-1] = 0xc0 | (field[-1] >> 3 & 7);
 }
 
+// What stands for the address of discarded code. Zero would end a range or location list early.
+uint64_t tombstone(const InputSection& section) {
+  const std::string_view name = section.allocated() ? "" : section.output->name;
+  return name == ".debug_ranges" || name == ".debug_loc" ? 1 : 0;
+}
+
+// Applies any relocation, and says what is wrong with one that cannot be applied.
 class Relocator {
  public:
   Relocator(const Linker& linker, const RelocationRange& range)
       : linker_(linker), range_(range), section_(range.section) {}
 
-  void run(uint8_t* out, uint64_t address) {
-    for (index_ = range_.first; index_ < range_.end; ++index_) {
-      relocation_ = section_.relocations[index_];
-      if (type() == R_X86_64_NONE) continue;
-      // Only loaded sections have been through the scan.
-      if (!section_.allocated) checked_field_size(section_, relocation_);
-      symbol_ = &section_.file->symbol(ELF64_R_SYM(relocation_.r_info), scratch_);
-      field_ = out + (relocation_.r_offset - range_.start);
-      place_ = address + (relocation_.r_offset - range_.start);
-      if (symbol_->dead()) {
-        write_tombstone();
-      } else if (section_.allocated) {
-        apply();
-      } else {
-        apply_unloaded();
-      }
+  // Returns the index of the last relocation that it has dealt with.
+  [[gnu::noinline]] size_t apply_at(size_t index, uint8_t* out, uint64_t address) {
+    index_ = index;
+    relocation_ = section_.relocations[index];
+    if (type() == R_X86_64_NONE) return index;
+    // Only loaded sections have been through the scan.
+    if (!section_.allocated()) checked_field_size(section_, relocation_);
+    Symbol scratch;
+    symbol_ = &section_.file->symbol(ELF64_R_SYM(relocation_.r_info), scratch);
+    field_ = out + (relocation_.r_offset - range_.start);
+    place_ = address + (relocation_.r_offset - range_.start);
+    if (symbol_->dead()) {
+      const uint64_t value = tombstone(section_);
+      std::memcpy(field_, &value, checked_field_size(section_, relocation_));
+    } else if (section_.allocated()) {
+      apply();
+    } else {
+      apply_unloaded();
     }
+    return index_;
   }
 
  private:
@@ -69,13 +81,6 @@ class Relocator {
         "  recompile with -fPIC or -mcmodel=medium, or choose a lower address",
         describe_place(section_, relocation_.r_offset), relocation_name(type()),
         symbol_->display_name(), value, lowest, highest);
-  }
-
-  // Zero would end a range or location list early.
-  void write_tombstone() const {
-    const std::string_view name = section_.output->name;
-    const uint64_t value = name == ".debug_ranges" || name == ".debug_loc" ? 1 : 0;
-    std::memcpy(field_, &value, checked_field_size(section_, relocation_));
   }
 
   void apply_unloaded() const {
@@ -241,15 +246,49 @@ class Relocator {
   size_t index_ = 0;
   Elf64_Rela relocation_{};
   const Symbol* symbol_ = nullptr;
-  Symbol scratch_;
   uint8_t* field_ = nullptr;
   uint64_t place_ = 0;
 };
 
 }  // namespace
 
+// Nearly all relocations are of a few types, and need only the object's table of addresses.
 void relocate(const Linker& linker, const RelocationRange& range, uint8_t* out, uint64_t address) {
-  Relocator(linker, range).run(out, address);
+  const RecordArray<Elf64_Rela> relocations = range.section.relocations;
+  const std::span<const Reach> reaches = range.section.file->reaches;
+  const uint64_t* addresses = range.section.file->addresses.data();
+  const uint64_t size = range.section.size;
+  const uint64_t start = range.start;
+  const uint64_t dead = tombstone(range.section);
+  const auto applies_quickly = [&](const Elf64_Rela entry) {
+    const size_t symbol = ELF64_R_SYM(entry.r_info);
+    const uint32_t type = ELF64_R_TYPE(entry.r_info);
+    if (symbol >= reaches.size() || entry.r_offset > size ||
+        size - entry.r_offset < (type == R_X86_64_64 ? 8 : 4))
+      return false;
+    uint64_t value = addresses[symbol] + entry.r_addend;
+    if (const Reach reach = reaches[symbol]; reach == Reach::merged) {
+      value = std::bit_cast<const MergedPieces*>(addresses[symbol])->address_at(entry.r_addend);
+    } else if (reach == Reach::dead && type == R_X86_64_64) {
+      value = dead;
+    } else if (reach != Reach::direct && (reach != Reach::plt || type != R_X86_64_PLT32)) {
+      return false;
+    }
+    const uint64_t offset = entry.r_offset - start;
+    if (type == R_X86_64_64) {
+      store_unaligned(out + offset, value);
+      return true;
+    }
+    const bool relative = type == R_X86_64_PLT32 || type == R_X86_64_PC32;
+    if (!relative && type != R_X86_64_32 && type != R_X86_64_32S) return false;
+    if (relative) value -= address + offset;
+    if ((value + (type == R_X86_64_32 ? 0 : 0x80000000)) >> 32 != 0) return false;
+    store_unaligned<uint32_t>(out + offset, value);
+    return true;
+  };
+  for (size_t index = range.first, end = range.end; index < end; ++index)
+    if (!applies_quickly(relocations[index]))
+      index = Relocator(linker, range).apply_at(index, out, address);
 }
 
 void write_pointer(const Elf64_Rela& relocation, uint64_t target, uint8_t* out, uint64_t address) {

@@ -96,10 +96,22 @@ std::optional<int64_t> addend_bias(uint32_t type, bool in_code) {
   return std::nullopt;
 }
 
+bool is_branch(const InputSection& section, const Elf64_Rela& relocation) {
+  const uint32_t type = ELF64_R_TYPE(relocation.r_info);
+  const uint64_t at = relocation.r_offset;
+  if ((type != R_X86_64_PC32 && type != R_X86_64_PLT32) || !section.has(SHF_EXECINSTR) || at == 0 ||
+      at > section.size)
+    return false;
+  // No ModRM byte of a RIP-relative operand looks like call, jmp or the second byte of jcc.
+  const uint8_t opcode = section.data[at - 1];
+  return opcode == 0xe8 || opcode == 0xe9 ||
+         (at >= 2 && section.data[at - 2] == 0x0f && (opcode & 0xf0) == 0x80);
+}
+
 bool relaxes_got_load(const Linker& linker, const InputSection& section,
                       const Elf64_Rela& relocation, const Symbol& symbol) {
   // A static PIE runs such code before it has relocated its GOT.
-  if (!linker.request.relax && !(linker.request.is_static && linker.position_independent()))
+  if (!linker.request.relax && !(linker.is_static() && linker.position_independent()))
     return false;
   if (symbol.preemptible || symbol.section == nullptr || symbol.section->large ||
       symbol.type == STT_GNU_IFUNC || relocation.r_addend != -4 || relocation.r_offset < 2)

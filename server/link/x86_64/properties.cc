@@ -76,8 +76,8 @@ void make_property_note(Linker& linker) {
   if (request.missing_protection != Severity::none) report_missing_protection(linker);
   std::map<uint32_t, uint32_t> merged = merge(linker);
   uint32_t& features = merged[GNU_PROPERTY_X86_FEATURE_1_AND];
-  // Our PLT entries do not start with endbr64.
-  if (!linker.plt.empty()) features &= ~GNU_PROPERTY_X86_FEATURE_1_IBT;
+  if (request.branch_tracking) features |= GNU_PROPERTY_X86_FEATURE_1_IBT;
+  linker.tracks_branches = request.tracked_plt || (features & GNU_PROPERTY_X86_FEATURE_1_IBT) != 0;
   if (request.shadow_stack) features |= GNU_PROPERTY_X86_FEATURE_1_SHSTK;
   merged[GNU_PROPERTY_X86_ISA_1_NEEDED] |= request.needed_isa_levels;
 

@@ -12,6 +12,8 @@ inline uint64_t got_address(const Linker& linker, uint32_t slot) {
   return linker.made.got->address + uint64_t{slot} * 8;
 }
 
+void make_plt(Linker& linker);  // with .got.plt and their relocations
+
 std::string relocation_name(uint32_t type);
 // The size of the patched field. Throws if the type is unknown or the field is outside the section.
 size_t checked_field_size(const InputSection& section, const Elf64_Rela& relocation);

@@ -1,5 +1,5 @@
 // Reads the linker scripts that stand in for libraries.
-#include "server/link/script.h"
+#include "server/link/script/reader.h"
 
 #include <algorithm>
 #include <array>

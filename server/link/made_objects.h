@@ -1,4 +1,4 @@
-// Makes a relocatable object of any file, as --format=binary asks.
+// Makes relocatable objects of files that are not linked as they are.
 #pragma once
 
 #include <string>
@@ -9,5 +9,8 @@ namespace omos::linker {
 
 // A file's bytes as .data, marked by _binary_PATH_start, _binary_PATH_end and _binary_PATH_size.
 std::string object_of_raw_data(std::string path, Bytes data);
+
+// The global definitions of a linked file, as absolute symbols, for --just-symbols.
+std::string object_of_addresses(const std::string& path, Bytes file);
 
 }  // namespace omos::linker

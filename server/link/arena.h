@@ -1,0 +1,39 @@
+// Memory for the records that last as long as a link.
+#pragma once
+
+#include <memory_resource>
+#include <mutex>
+#include <span>
+#include <vector>
+
+namespace omos::linker {
+
+template <typename T>
+using ArenaVector = std::pmr::vector<T>;
+
+// A large link has tens of megabytes of records. On huge pages they cost a few faults instead of
+// thousands. Any thread may allocate, and nothing is freed before the arena is.
+class Arena : public std::pmr::memory_resource {
+ public:
+  Arena() = default;
+  Arena(const Arena&) = delete;
+  Arena& operator=(const Arena&) = delete;
+  ~Arena() override;
+
+  template <typename T>
+  std::span<T> zeros(size_t count) {
+    return {static_cast<T*>(allocate(count * sizeof(T), alignof(T))), count};
+  }
+
+ private:
+  void* do_allocate(size_t size, size_t alignment) override;
+  void do_deallocate(void*, size_t, size_t) override {}
+  bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
+
+  std::mutex lock_;
+  std::vector<std::span<std::byte>> mappings_;
+  void* next_ = nullptr;
+  size_t room_ = 0;
+};
+
+}  // namespace omos::linker

@@ -1,0 +1,16 @@
+// The libraries that other libraries need.
+#pragma once
+
+#include "server/link/state.h"
+
+namespace omos::linker {
+
+// Where GNU ld would find what a DT_NEEDED entry of `user` names.
+std::optional<std::string> find_dependency(const LinkRequest& request, const SharedFile& user,
+                                           std::string_view name);
+
+// Marks the symbols that are mentioned by a library that ld.so will load with the output, whether
+// the request names it or not. Reports the references of those libraries that nothing defines.
+void follow_dependencies(Linker& linker);
+
+}  // namespace omos::linker
