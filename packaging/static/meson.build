@@ -1,6 +1,7 @@
 # omosctl is linked statically: ld.so would spend 2 ms on its libraries before each `omosctl run`,
-# and neither a job's audit module nor fakeroot gets into it. So this file replaces those libraries
-# by their archives, for all programs. Where one is missing, omosctl is linked dynamically.
+# and neither a job's audit module nor fakeroot gets into it. So is ld, for the first reason. This
+# file replaces those libraries by their archives, for all programs. Where one is missing, the two
+# are linked dynamically.
 cpp = meson.get_compiler('cpp')
 
 # conda-forge's JsonCpp has no archive, but the objects for one.
@@ -20,7 +21,7 @@ endif
 # Sanitizers need ld.so.
 links_statically = has_jsoncpp_objects and get_option('b_sanitize') == 'none'
 archives = {}
-foreach name : ['c', 'crypto', 'protobuf-lite', 're2']
+foreach name : ['c', 'crypto', 'protobuf-lite', 're2', 'xxhash', 'z', 'zstd']
   archives += {name: cpp.find_library(name, static: true, required: false)}
   links_statically = links_statically and archives[name].found()
 endforeach

@@ -29,9 +29,13 @@ foreach header : [
 endforeach
 arch_headers = declare_dependency(compile_args: '-I' + interface_path)
 
-subdir(processor)  # defines arch_sources and arch_hook_entry
+subdir(processor)  # defines arch_sources, arch_host_sources and arch_hook_entry
 arch_sources += files('tracked_memory.cc', 'tracked_value.cc')  # the same for every processor
+arch_host = declare_dependency(
+  link_with: static_library('host', arch_host_sources, dependencies: [headers['server/arch'], base]),
+  dependencies: [arch_headers, base],
+)
 server_arch = declare_dependency(
   link_with: static_library('arch', arch_sources, dependencies: [headers['server/arch'], base, capstone]),
-  dependencies: [arch_headers, base],
+  dependencies: arch_host,
 )

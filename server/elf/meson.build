@@ -13,8 +13,10 @@ sources = files(
   'symbol_lookup.cc',
   'system_libraries.cc',
 )
-uses = [headers['server/elf'], server_arch]
-server_elf = declare_dependency(
+uses = [headers['server/elf'], arch_host]
+# For those who decode no instructions, and so need no capstone.
+elf_formats = declare_dependency(
   link_with: static_library('elf', sources, dependencies: uses),
   dependencies: uses,
 )
+server_elf = declare_dependency(dependencies: [elf_formats, server_arch])

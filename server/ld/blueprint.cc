@@ -27,6 +27,7 @@ std::string rename_references(const std::string& from, const std::string& to,
 std::string operand(const LinkInput& input, const std::vector<std::string>& wrapped) {
   if (input.is_raw_data)
     fail("a blueprint cannot hold {} as raw data\n  make an object of it, with -r", input.path);
+  if (input.only_symbols) fail("a blueprint cannot take only the symbols of {}", input.path);
   std::string module = string_literal(real_path(input.path));
   const FileKind kind = file_kind(MappedFile(input.path).bytes());
   if (wrapped.empty() || kind == FileKind::shared_library || kind == FileKind::linker_script)

@@ -1,11 +1,12 @@
-// Matches arguments to options by GNU ld's rules, and finds the libraries that they name.
+// Applies the arguments in order, and then finds the scripts and libraries that they name.
 #include "server/ld/command_line.h"
 
 #include <algorithm>
-#include <unordered_map>
+#include <map>
 
 #include "base/files.h"
 #include "base/text.h"
+#include "base/variables.h"
 #include "server/ld/options.h"
 #include "server/link/target.h"
 
@@ -14,43 +15,62 @@ namespace {
 
 constexpr size_t max_response_files = 10'000;
 
-using OptionIndex = std::unordered_map<std::string, const LdOption*>;
+LibrarySearch search_of(Parser& parser) {
+  const LinkRequest& request = parser.request;
+  return {request.library_paths,     parser.system_folders, false, request.sysroot, nullptr,
+          &parser.command.read_files};
+}
 
-struct OptionMatch {
-  const LdOption* option;
-  std::optional<std::string> value;
-};
+// A script that is not in the working folder is sought in those of -L.
+std::string find_script(Parser& parser, const std::string& name) {
+  const std::string path = under_sysroot(name, parser.request.sysroot);
+  if (exists(path) || path.starts_with('/')) return path;
+  return find_library(":" + path, search_of(parser)).value_or(path);
+}
 
-// A long option takes one dash or two, and its value after `=`; a letter's value may follow at
-// once.
-OptionMatch match(const OptionIndex& index, const std::string& argument) {
-  const bool two_dashes = argument.starts_with("--");
-  const std::string body = argument.substr(two_dashes ? 2 : 1);
-  const size_t equals = body.find('=');
-  const std::string name = body.substr(0, equals);
-  // -output is `-o utput`.
-  if (const auto found = index.find(name);
-      found != index.end() && name.size() > 1 && (two_dashes || name[0] != 'o'))
-    return {found->second,
-            equals != std::string::npos ? std::optional(body.substr(equals + 1)) : std::nullopt};
-  if (const auto found = index.find(body.substr(0, 1)); found != index.end() && !two_dashes) {
-    if (body.size() == 1) return {found->second};
-    // These letters also begin long options that this linker lacks, such as -Trodata-segment.
-    const bool ambiguous = body[0] == 'f' || name.ends_with("-segment") ||
-                           (body[0] == 'e' && name.find('-') != std::string::npos);
-    if (found->second->takes == Takes::value && !ambiguous) return {found->second, body.substr(1)};
+// The link itself expands scripts that only name files; their other commands must be known before.
+// They are read before any library is sought, since SEARCH_DIR counts for all.
+void expand_scripts(Parser& parser) {
+  LinkRequest& request = parser.request;
+  if (!parser.default_script.empty() &&
+      std::ranges::none_of(parser.inputs,
+                           [](const NamedInput& named) { return named.input.is_main_script; })) {
+    parser.add_input(parser.default_script, false);
+    parser.inputs.back().input.is_main_script = true;
   }
-  fail("unknown option {}\n  see `ld --help` for the options that are supported", argument);
+  for (NamedInput& named : std::exchange(parser.inputs, {})) {
+    LinkInput& input = named.input;
+    if (!named.is_library)
+      input.path = input.is_main_script ? find_script(parser, input.path)
+                                        : under_sysroot(input.path, request.sysroot);
+    const bool is_script = input.is_main_script ||
+                           (!named.is_library && !input.is_raw_data && !input.only_symbols &&
+                            !input.path.ends_with(".o") && !input.path.ends_with(".a") &&
+                            !input.path.ends_with(".rlib") &&
+                            file_kind(MappedFile(input.path).bytes()) == FileKind::linker_script);
+    if (!is_script) {
+      parser.inputs.push_back(std::move(named));
+      continue;
+    }
+    parser.command.read_files.push_back(input.path);
+    for (LinkInput& expanded : expand_script(input, search_of(parser), &request))
+      parser.inputs.push_back({std::move(expanded), false});
+  }
+  for (auto* scripts : {&request.version_scripts, &request.dynamic_lists})
+    for (ExportScript& script : *scripts)
+      if (!script.text) script.path = find_script(parser, script.path);
 }
 
 void find_inputs(Parser& parser) {
   LinkRequest& request = parser.request;
-  LibrarySearch search{request.library_paths, parser.system_folders, false, request.sysroot};
+  LibrarySearch search = search_of(parser);
+  std::map<std::pair<std::string, bool>, std::optional<std::string>> found;
   for (NamedInput& named : parser.inputs) {
     LinkInput& input = request.inputs.emplace_back(std::move(named.input));
     if (!named.is_library) continue;
     search.static_only = input.static_only || parser.relocatable;
-    const std::optional<std::string> path = find_library(input.path, search);
+    std::optional<std::string>& path = found[{input.path, search.static_only}];
+    if (!path) path = find_library(input.path, search);
     if (!path)
       throw Error(Status::not_found,
                   fmt::format("cannot find -l{}\n  install the library, or add its folder with -L",
@@ -61,29 +81,12 @@ void find_inputs(Parser& parser) {
   }
 }
 
-// The link itself expands scripts that only name files; their other commands must be known before.
-void expand_scripts(Parser& parser) {
-  LinkRequest& request = parser.request;
-  const LibrarySearch search{request.library_paths, true,    request.is_static,
-                             request.sysroot,       nullptr, &parser.command.read_files};
-  for (LinkInput& input : std::exchange(request.inputs, {})) {
-    const bool is_script = !input.is_raw_data && input.needed_name.empty() &&
-                           !input.path.ends_with(".o") && !input.path.ends_with(".a") &&
-                           file_kind(MappedFile(input.path).bytes()) == FileKind::linker_script;
-    if (!is_script) {
-      request.inputs.push_back(std::move(input));
-      continue;
-    }
-    parser.command.read_files.push_back(input.path);
-    for (LinkInput& named : expand_script(input, search, &request))
-      request.inputs.push_back(std::move(named));
-  }
-}
-
 void choose_kind(Parser& parser) {
   LinkRequest& request = parser.request;
   if (parser.relocatable && (parser.shared || parser.pie))
     fail("-r cannot be combined with -shared or -pie");
+  if (parser.relocatable && (parser.allocates_commons || request.folding != Folding::none))
+    fail("-r cannot be combined with -d or --icf");
   if (request.emit_relocations && request.strip == Strip::all)
     fail("--emit-relocs cannot be combined with -s");
   request.kind = parser.pie ? OutputKind::pie : OutputKind::executable;
@@ -91,8 +94,20 @@ void choose_kind(Parser& parser) {
   if (parser.relocatable) request.kind = OutputKind::relocatable;
   request.is_static = !parser.shared && parser.mode.static_only &&
                       (!parser.pie || request.interpreter.empty()) &&
-                      std::all_of(request.inputs.begin(), request.inputs.end(),
-                                  [](const LinkInput& input) { return input.static_only; });
+                      std::ranges::all_of(request.inputs, &LinkInput::static_only);
+}
+
+// What GNU ld takes from the environment, or from its default script.
+void add_defaults(Parser& parser) {
+  LinkRequest& request = parser.request;
+  if (request.output.empty()) request.output = "a.out";
+  if (const std::string path = variable("LD_RUN_PATH"); !request.run_path && !path.empty())
+    request.run_path = path;
+  request.environment_paths = split(variable("LD_LIBRARY_PATH"), ":");
+  request.make_flags = variable("CARGO_MAKEFLAGS", variable("MAKEFLAGS"));
+  request.exports_data_bounds = request.export_all && !parser.shared;
+  if (parser.asks_about_stack && request.executable_stack.value_or(false))
+    parser.command.complaints.emplace_back("-z execstack makes the stack executable");
 }
 
 std::vector<std::string> words_of(std::string_view text) {
@@ -150,11 +165,8 @@ std::vector<std::string> expand_response_files(const std::vector<std::string>& a
 }
 
 LdCommand parse_command_line(const std::vector<std::string>& arguments) {
-  OptionIndex index;
-  for (const LdOption& option : options())
-    for (std::string& name : split(option.names, " ")) index.emplace(std::move(name), &option);
+  const OptionMatcher matcher;
   Parser parser;
-  parser.request.output = "a.out";
   parser.request.build_id = BuildId::none;
   parser.request.eh_frame_header = parser.request.allow_library_undefined = false;
   parser.request.sysv_hash = parser.request.allow_text_relocations = true;
@@ -164,7 +176,7 @@ LdCommand parse_command_line(const std::vector<std::string>& arguments) {
       parser.add_input(typed, false);
       continue;
     }
-    auto [option, value] = match(index, typed);
+    auto [option, value] = matcher.match(typed);
     if (option->takes == Takes::nothing && value) fail("option {} takes no value", typed);
     if (option->takes == Takes::value && !value) {
       if (++at == arguments.size()) fail("option {} needs a value", typed);
@@ -180,9 +192,11 @@ LdCommand parse_command_line(const std::vector<std::string>& arguments) {
     if (!names_inputs && !option->names.starts_with("plugin") && option->names != "print-blueprint")
       parser.command.settings.push_back(typed);
   }
-  if (!parser.command.help && !parser.command.version_only) find_inputs(parser);
+  if (parser.command.help || parser.command.version_only) return std::move(parser.command);
+  expand_scripts(parser);
+  find_inputs(parser);
   choose_kind(parser);
-  if (!parser.command.help && !parser.command.version_only) expand_scripts(parser);
+  add_defaults(parser);
   return std::move(parser.command);
 }
 

@@ -14,6 +14,7 @@ struct LdCommand {
   std::string dependency_file;
   std::vector<std::string> read_files;  // inputs that the link itself will not see
   std::string answer;                   // of an option that only asks something
+  std::vector<std::string> complaints;  // warnings about the options
   bool help = false;
   bool version = false;
   bool version_only = false;

@@ -1,9 +1,11 @@
 // What each keyword of -z does.
 #include <elf.h>
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
+#include "base/text.h"
 #include "server/ld/options.h"
 #include "server/link/target.h"
 
@@ -22,6 +24,18 @@ constexpr auto dynamic_flags = std::to_array<std::pair<std::string_view, uint64_
     {"globalaudit", DF_1_GLOBAUDIT},
     {"loadfltr", DF_1_LOADFLTR},
 });
+
+// GNU ld's keywords that ask for what is done anyway, or only tune ld.so's effort; and its others.
+constexpr std::string_view already_so =
+    "combreloc nocombreloc nocommon nounique nounique-symbol noextern-protected-data "
+    "noindirect-extern-access";
+constexpr std::string_view unsupported =
+    "call-nop common indirect-extern-access lam-report lam-u48 lam-u48-report lam-u57 "
+    "lam-u57-report noreloc-overflow report-relative-reloc unique unique-symbol";
+
+bool is_among(std::string_view words, Arg word) {
+  return std::ranges::count(split(words, " "), word) != 0;
+}
 
 uint64_t page_size_from(Arg text) {
   const uint64_t size = number(text);
@@ -64,7 +78,7 @@ void apply_keyword(Parser& parser, Arg word) {
   if (word.starts_with("max-page-size=")) {
     request.max_page_size = page_size_from(value);
   } else if (word.starts_with("common-page-size=")) {
-    page_size_from(value);
+    request.common_page_size = page_size_from(value);
   } else if (word.starts_with("stack-size=")) {
     request.stack_size = number(value);
   } else if (word.starts_with("start-stop-visibility=")) {
@@ -75,8 +89,13 @@ void apply_keyword(Parser& parser, Arg word) {
     request.needed_isa_levels |= 1U << choice(word, linker::target::isa_levels);
   } else if (word == "shstk") {
     request.shadow_stack = true;
-  } else if (word != "combreloc" && word != "nocombreloc") {  // these only tune ld.so's effort
-    fail("unknown keyword `{}`", word);
+  } else if (word == "ibt" || word == "ibtplt") {
+    request.tracked_plt = true;
+    request.branch_tracking |= word == "ibt";
+  } else if (is_among(unsupported, word.substr(0, word.find('=')))) {
+    fail("it is not supported");
+  } else if (!is_among(already_so, word)) {
+    parser.command.complaints.push_back(fmt::format("-z {} ignored", word));
   }
 }
 

@@ -1,7 +1,9 @@
 // The linker behind GNU ld's command line, for `cc -B`.
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/stat.h>
 
+#include <climits>
 #include <cstdio>
 
 #include "base/files.h"
@@ -9,6 +11,7 @@
 #include "cache/location.h"
 #include "proto/folders.h"
 #include "server/ld/command_line.h"
+#include "server/ld/leaving.h"
 
 namespace omos::ld {
 namespace {
@@ -46,14 +49,24 @@ void write_dependencies(const LdCommand& command, const LinkResult& result) {
 
 void print(const std::string& text) { write_all(STDOUT_FILENO, text, "standard output"); }
 
+// Returns whether they make the link fail.
+bool warn(const LdCommand& command, const std::vector<std::string>& warnings) {
+  if (command.warnings == Severity::none) return false;
+  for (const std::string& warning : warnings)
+    std::fprintf(stderr, "ld: warning: %s\n", warning.c_str());
+  return command.warnings == Severity::error && !warnings.empty();
+}
+
 int run(const std::vector<std::string>& arguments) {
   std::vector<std::string> response_files;
   LdCommand command = parse_command_line(expand_response_files(arguments, response_files));
   LinkRequest& request = command.request;
   if (command.help) print(usage());
-  // Build systems choose their options by the words "GNU ld".
-  if (command.version) print("OMOS ld " OMOS_VERSION " (compatible with GNU ld) 2.40\n");
+  // Build systems choose their options by the words "GNU ld", and take a number after a space for
+  // its version.
+  if (command.version) print("GNU ld (compatible: OMOS-" OMOS_VERSION ") 2.40\n");
   print(command.answer);
+  if (warn(command, command.complaints)) fail("warnings are errors under --fatal-warnings");
   if (command.help || command.version_only) return 0;
   if (request.inputs.empty() && (command.version || !command.answer.empty())) return 0;
   if (request.inputs.empty()) fail("no input files");
@@ -67,26 +80,30 @@ int run(const std::vector<std::string>& arguments) {
                                 command.read_files.end());
   request.callers_outputs = {command.dependency_file};
   request.skip_cleanup = true;
+  QuickExit exit(request.output);
   LinkResult result = link(request);
+  std::fputs(result.compiler_messages.c_str(), stderr);
+  print(result.printed);
   result.files.insert(result.files.end(), command.read_files.begin(), command.read_files.end());
   for (const std::string& note : result.notes) std::fprintf(stderr, "ld: %s\n", note.c_str());
-  if (command.warnings == Severity::none) result.warnings.clear();
-  for (const std::string& warning : result.warnings)
-    std::fprintf(stderr, "ld: warning: %s\n", warning.c_str());
-  if (command.warnings == Severity::error && !result.warnings.empty()) {
+  if (warn(command, result.warnings)) {
     if (S_ISREG(stamp_of(request.output).mode)) ::unlink(request.output.c_str());
     fail("warnings are errors under --fatal-warnings");
   }
   if (command.trace)
     for (const std::string& path : result.files) print(path + "\n");
   if (!command.dependency_file.empty()) write_dependencies(command, result);
-  return 0;
+  exit.leave();
 }
 
 }  // namespace
 }  // namespace omos::ld
 
 int main(int argc, char** argv) {
+  // The heap grows in few steps, and nothing is given back before the end.
+  ::mallopt(M_TOP_PAD, 16 << 20);
+  ::mallopt(M_MMAP_THRESHOLD, 32 << 20);
+  ::mallopt(M_TRIM_THRESHOLD, INT_MAX);
   try {
     return omos::ld::run({argv + 1, argv + argc});
   } catch (const std::exception& error) {

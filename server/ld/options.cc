@@ -39,9 +39,11 @@ void build_id(Parser& p, Arg style) {
 }
 
 void define_symbol(Parser& p, Arg text) {
-  const std::vector<std::string> sides = split(join(split(text, " "), ""), "=");
-  if (sides.size() != 2) fail("expected SYMBOL=VALUE, found `{}`", text);
-  p.request.defined.emplace_back(sides[0], sides[1]);
+  const size_t equals = text.find('=');
+  const std::vector<std::string> name = split(text.substr(0, equals), " \t\"");
+  if (equals == std::string::npos || name.size() != 1)
+    fail("expected SYMBOL=VALUE, found `{}`", text);
+  p.request.defined.emplace_back(name[0], text.substr(equals + 1));
 }
 
 void start_section(Parser& p, Arg text) {
@@ -60,14 +62,50 @@ void run_path(Parser& p, Arg folders) {
   }
 }
 
-void folder_as_run_path(Parser& p, Arg path) {
-  if (exists(path) && !is_folder(path)) fail("taking symbols from a file is not supported");
-  run_path(p, path);
+// For the sake of other linkers, a folder means -rpath.
+void just_symbols(Parser& p, Arg path) {
+  if (!exists(path) || is_folder(path)) return run_path(p, path);
+  p.add_input(path, false);
+  p.inputs.back().input.only_symbols = true;
+  p.inputs.back().input.is_raw_data = false;
 }
 
-void retain_symbols(Parser& p, Arg path) {
+void main_script(Parser& p, Arg path) {
+  p.add_input(path, false);
+  p.inputs.back().input.is_main_script = true;
+  p.inputs.back().input.is_raw_data = false;
+}
+
+// One a line. A `#` starts a comment.
+std::vector<std::string> names_in(Parser& p, Arg path) {
   p.command.read_files.push_back(path);
-  std::ranges::sort(p.request.kept_symbols.emplace(split(read_file(path), " \t\r\n")));
+  std::string text = read_file(path);
+  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  if (text.find('\0') != std::string::npos)
+    fail("{} is not text; if it is in UTF-16, save it as UTF-8", path);
+  std::vector<std::string> names;
+  for (const std::string& line : split(text, "\r\n"))
+    for (std::string& name : split(line.substr(0, line.find('#')), " \t"))
+      names.push_back(std::move(name));
+  return names;
+}
+
+void without_pages(Parser& p, Paging paging) {
+  p.request.paging = paging;
+  p.mode.static_only = true;
+}
+
+void orphan_handling(Parser& p, Arg mode) {
+  const size_t chosen = choice(mode, "place warn error discard");
+  p.request.discard_orphans = chosen == 3;
+  p.request.orphans = static_cast<Severity>(chosen % 3);
+}
+
+void threads(Parser& p, Arg count) {
+  p.request.threads.reset();
+  if (count.empty()) return;
+  p.request.threads = number(count, 10);
+  if (*p.request.threads == 0 || *p.request.threads > 1024) fail("there may be 1 to 1024 threads");
 }
 
 // Unlike a dynamic list, this leaves a library's other exports open to interposition.
@@ -114,13 +152,6 @@ void pop_state(Parser& p, Arg) {
   p.saved_modes.pop_back();
 }
 
-// No plugin is loaded, but GCC's first option for it names the program that compiles LTO objects.
-void plugin_option(Parser& p, Arg option) {
-  if (!option.ends_with("/lto-wrapper")) return;
-  p.request.lto.gcc_wrapper = option;
-  if (const char* driver = std::getenv("COLLECT_GCC")) p.request.lto.gcc_driver = driver;
-}
-
 // For options that ask for what is done anyway, or that only tune another linker's effort or
 // padding.
 void already_so(Parser&, Arg) {}
@@ -133,16 +164,25 @@ constexpr auto table = std::to_array<LdOption>({
   {"o output", value, [](Parser& p, Arg v) { p.request.output = v; }},
   {"l library", value, [](Parser& p, Arg v) { p.add_input(v, true); }},
   {"L library-path", value, [](Parser& p, Arg v) { p.request.library_paths.push_back(v); }},
-  {"T script", value, [](Parser& p, Arg v) { p.add_input(v, false); }},
+  {"T script", value, main_script},
+  {"dT default-script", value, [](Parser& p, Arg v) { p.default_script = v; }},
+  {"orphan-handling", value, orphan_handling},
+  {"check-sections", flag, [](Parser& p, Arg) { p.request.check_overlaps = true; }},
+  {"no-check-sections", flag, [](Parser& p, Arg) { p.request.check_overlaps = false; }},
+  {"no-warn-mismatch", flag, [](Parser& p, Arg) { p.request.allow_foreign_data = true; }},
   {"nostdlib", flag, [](Parser& p, Arg) { p.system_folders = false; }},
   {"sysroot", value, [](Parser& p, Arg v) { p.request.sysroot = v == "/" ? "" : v; }},
   {"m", value, [](Parser&, Arg v) { choice(v, linker::target::emulation); }},
   {"b format", value, [](Parser& p, Arg v) { p.mode.is_raw_data = choice(v, fmt::format("binary default {}", linker::target::output_format)) == 0; }},
   {"oformat", value, [](Parser&, Arg v) { choice(v, linker::target::output_format); }},
 
-  {"shared Bshareable", flag, [](Parser& p, Arg) { p.shared = true; }},
+  {"shared Bshareable", flag, [](Parser& p, Arg) { p.shared = true; p.pie = false; }},
   {"pie pic-executable", flag, [](Parser& p, Arg) { p.pie = true; p.shared = false; }},
-  {"no-pie", flag, [](Parser& p, Arg) { p.pie = false; }},
+  {"no-pie", flag, [](Parser& p, Arg) { p.pie = p.shared = false; }},
+  {"N omagic", flag, [](Parser& p, Arg) { without_pages(p, Paging::writable); }},
+  {"n nmagic", flag, [](Parser& p, Arg) { without_pages(p, Paging::none); }},
+  {"no-omagic", flag, [](Parser& p, Arg) { p.request.paging = Paging::pages; }},
+  {"d dc dp", flag, [](Parser& p, Arg) { p.allocates_commons = true; }},
   {"r i Ur relocatable", flag, [](Parser& p, Arg) { p.relocatable = true; }},
   {"static Bstatic dn non_shared", flag, [](Parser& p, Arg) { p.mode.static_only = true; }},
   {"Bdynamic dy call_shared", flag, [](Parser& p, Arg) { p.mode.static_only = false; }},
@@ -150,6 +190,8 @@ constexpr auto table = std::to_array<LdOption>({
   {"no-as-needed", flag, [](Parser& p, Arg) { p.mode.as_needed = false; }},
   {"whole-archive", flag, [](Parser& p, Arg) { p.mode.whole_archive = true; }},
   {"no-whole-archive", flag, [](Parser& p, Arg) { p.mode.whole_archive = false; }},
+  {"copy-dt-needed-entries add-needed", flag, [](Parser& p, Arg) { p.mode.copies_dependencies = true; }},
+  {"no-copy-dt-needed-entries no-add-needed", flag, [](Parser& p, Arg) { p.mode.copies_dependencies = false; }},
   {"start-group (", flag, start_group},
   {"end-group )", flag, [](Parser& p, Arg) { p.in_group = false; }},
   {"push-state", flag, [](Parser& p, Arg) { p.saved_modes.push_back(p.mode); }},
@@ -160,7 +202,7 @@ constexpr auto table = std::to_array<LdOption>({
   {"no-dynamic-linker", flag, [](Parser& p, Arg) { p.request.interpreter.clear(); }},
   {"h soname", value, [](Parser& p, Arg v) { p.request.soname = v; }},
   {"rpath", value, run_path},
-  {"R", value, folder_as_run_path},
+  {"R just-symbols", value, just_symbols},
   {"rpath-link", value, [](Parser& p, Arg v) { append(p.request.dependency_paths, split(v, ":")); }},
   {"enable-new-dtags", flag, [](Parser& p, Arg) { p.request.new_dtags = true; }},
   {"disable-new-dtags", flag, [](Parser& p, Arg) { p.request.new_dtags = false; }},
@@ -194,6 +236,7 @@ constexpr auto table = std::to_array<LdOption>({
   {"exclude-libs", value, [](Parser& p, Arg v) { append(p.request.excluded_archives, split(v, ",:")); }},
   {"Bsymbolic", flag, [](Parser& p, Arg) { p.request.symbolic = Symbolic::all; }},
   {"Bsymbolic-functions", flag, [](Parser& p, Arg) { p.request.symbolic = Symbolic::functions; }},
+  {"Bgroup", flag, [](Parser& p, Arg) { p.request.dynamic_flags_1 |= DF_1_GROUP; p.request.allow_undefined = p.request.allow_library_undefined = false; }},
   {"Bno-symbolic", flag, [](Parser& p, Arg) { p.request.symbolic = Symbolic::none; }},
 
   {"u undefined", value, [](Parser& p, Arg v) { p.request.undefined.push_back(v); }},
@@ -212,6 +255,11 @@ constexpr auto table = std::to_array<LdOption>({
   {"gc-sections", flag, [](Parser& p, Arg) { p.request.gc_sections = true; }},
   {"no-gc-sections", flag, [](Parser& p, Arg) { p.request.gc_sections = false; }},
   {"gc-keep-exported", flag, [](Parser& p, Arg) { p.request.keep_visible = true; }},
+  {"icf", value, [](Parser& p, Arg v) { p.request.folding = static_cast<Folding>(choice(v, "none safe all")); }},
+  {"sort-section", value, [](Parser& p, Arg v) { p.request.section_sort = static_cast<SectionSort>(choice(v, "name alignment") + 1); }},
+  {"sort-common", Takes::optional_value, [](Parser& p, Arg v) { p.request.common_order = !v.empty() && choice(v, "descending ascending") == 1 ? 1 : -1; }},
+  {"symbol-ordering-file", value, [](Parser& p, Arg v) { p.request.symbol_order = names_in(p, v); }},
+  {"O", value, [](Parser& p, Arg v) { p.request.share_debug_tails = number(v) >= 2; }},
   {"q emit-relocs", flag, [](Parser& p, Arg) { p.request.emit_relocations = true; }},
   {"relax", flag, [](Parser& p, Arg) { p.request.relax = true; }},
   {"no-relax", flag, [](Parser& p, Arg) { p.request.relax = false; }},
@@ -224,36 +272,44 @@ constexpr auto table = std::to_array<LdOption>({
   {"x discard-all", flag, [](Parser& p, Arg) { p.request.kept_locals = Locals::none; }},
   {"X discard-locals", flag, [](Parser& p, Arg) { p.request.kept_locals = Locals::named; }},
   {"discard-none", flag, [](Parser& p, Arg) { p.request.kept_locals = Locals::all; }},
-  {"retain-symbols-file", value, retain_symbols},
+  {"retain-symbols-file", value, [](Parser& p, Arg v) { std::ranges::sort(p.request.kept_symbols.emplace(names_in(p, v))); }},
   {"compress-debug-sections", value, compress_debug},
 
   {"plugin", value, already_so},
-  {"plugin-opt", value, plugin_option},
-  {"O", value, [](Parser&, Arg v) { number(v); }},
-  {"no-copy-dt-needed-entries no-add-needed demangle EL g Qy check-sections no-omagic", flag, already_so},
-  {"no-keep-memory reduce-memory-overheads no-warn-rwx-segments", flag, already_so},
-  {"warn-once no-warn-search-mismatch", flag, already_so},
+  {"plugin-opt", value, apply_plugin_option},
+  {"threads", Takes::optional_value, threads},
+  {"thread-count", value, threads},
+  {"no-threads", flag, [](Parser& p, Arg) { p.request.threads = 1; }},
+  {"demangle EL g Qy strip-discarded no-ld-generated-unwind-info no-print-map-discarded", flag, already_so},
+  {"no-keep-memory reduce-memory-overheads no-accept-unknown-input-arch", flag, already_so},
+  {"warn-once no-warn-search-mismatch warn-multiple-gp", flag, already_so},
   {"hash-size max-cache-size", value, [](Parser&, Arg v) { number(v); }},
   {"fuse-ld flto-partition", value, already_so},
   {"flto", Takes::optional_value, already_so},
-  {"sort-common", Takes::optional_value, already_so},
 
   {"Map", value, [](Parser& p, Arg v) { p.request.map_file = v; }},
-  {"M print-map", flag, [](Parser& p, Arg) { p.request.map_file = "-"; }},
+  {"M print-map", flag, [](Parser& p, Arg) { p.request.map_file.assign(1, '-'); }},
+  {"cref", flag, [](Parser& p, Arg) { p.request.cross_reference = true; }},
+  {"print-memory-usage", flag, [](Parser& p, Arg) { p.request.print_memory_usage = true; }},
   {"dependency-file", value, [](Parser& p, Arg v) { p.command.dependency_file = v; }},
   {"t trace", flag, [](Parser& p, Arg) { p.command.trace = true; }},
   {"y trace-symbol", value, [](Parser& p, Arg v) { p.request.traced.push_back(v); }},
   {"print-gc-sections", flag, [](Parser& p, Arg) { p.request.list_removed_sections = true; }},
   {"no-print-gc-sections", flag, [](Parser& p, Arg) { p.request.list_removed_sections = false; }},
+  {"print-icf-sections", flag, [](Parser& p, Arg) { p.request.list_folded_sections = true; }},
+  {"no-warn-symbol-ordering", flag, [](Parser& p, Arg) { p.request.warn_of_symbol_order = false; }},
+  {"warn-rwx-segments", flag, [](Parser& p, Arg) { p.request.warn_of_writable_code = true; }},
+  {"no-warn-rwx-segments", flag, [](Parser& p, Arg) { p.request.warn_of_writable_code = false; }},
   {"warn-common", flag, [](Parser& p, Arg) { p.request.warn_of_common_symbols = true; }},
   {"warn-textrel warn-shared-textrel", flag, [](Parser& p, Arg) { p.request.warn_of_text_relocations = true; }},
-  {"warn-execstack", flag, [](Parser& p, Arg) { p.request.warn_of_executable_stack = true; }},
-  {"no-warn-execstack", flag, [](Parser& p, Arg) { p.request.warn_of_executable_stack = false; }},
+  {"warn-execstack", flag, [](Parser& p, Arg) { p.request.warn_of_executable_stack = p.asks_about_stack = true; }},
+  {"no-warn-execstack", flag, [](Parser& p, Arg) { p.request.warn_of_executable_stack = p.asks_about_stack = false; }},
   {"fatal-warnings", flag, [](Parser& p, Arg) { p.command.warnings = Severity::error; }},
   {"w no-warnings", flag, [](Parser& p, Arg) { p.command.warnings = Severity::none; }},
   {"no-fatal-warnings", flag, [](Parser& p, Arg) { p.command.warnings = Severity::warning; }},
   {"print-blueprint", flag, [](Parser& p, Arg) { p.command.print_blueprint = true; }},
   {"print-output-format", flag, [](Parser& p, Arg) { p.command.answer += fmt::format("{}\n", linker::target::output_format); }},
+  {"print-sysroot", flag, [](Parser& p, Arg) { p.command.answer += p.request.sysroot + "\n"; }},
   {"verbose", flag, [](Parser& p, Arg) { p.command.version = p.command.trace = true; }},
   {"v V", flag, [](Parser& p, Arg) { p.command.version = true; }},
   {"version", flag, [](Parser& p, Arg) { p.command.version = p.command.version_only = true; }},
@@ -265,8 +321,9 @@ constexpr auto table = std::to_array<LdOption>({
 
 uint64_t number(Arg text, int base) {
   char* end = nullptr;
+  errno = 0;
   const uint64_t value = std::strtoull(text.c_str(), &end, base);
-  if (text.empty() || *end != '\0') fail("`{}` is not a number", text);
+  if (text.empty() || *end != '\0' || errno == ERANGE) fail("`{}` is not a number", text);
   return value;
 }
 

@@ -25,6 +25,9 @@ struct Parser {
   bool pie = false;
   bool relocatable = false;
   bool system_folders = true;
+  bool allocates_commons = false;
+  bool asks_about_stack = false;  // by --warn-execstack
+  std::string default_script;
 };
 
 enum class Takes { nothing, value, optional_value };
@@ -37,8 +40,23 @@ struct LdOption {
 
 std::span<const LdOption> options();
 
+class OptionMatcher {
+ public:
+  struct Match {
+    const LdOption* option;
+    std::optional<std::string> value;
+  };
+  OptionMatcher();
+  Match match(const std::string& argument) const;  // throws unless it is one that is supported
+
+ private:
+  using Named = std::pair<std::string_view, const LdOption*>;
+  std::vector<Named> names_;  // sorted
+};
+
 using Arg = const std::string&;
 void apply_keyword(Parser& parser, Arg word);  // of -z
+void apply_plugin_option(Parser& parser, Arg option);
 uint64_t number(Arg text, int base = 0);
 // The position of `value` among the space-separated `choices`.
 size_t choice(Arg value, std::string_view choices);

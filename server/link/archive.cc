@@ -45,9 +45,7 @@ MemberHeader header_at(Bytes bytes, uint64_t offset) {
 
 }  // namespace
 
-bool is_archive(Bytes bytes) {
-  return text_of(bytes).starts_with(ARMAG) || is_thin_archive(bytes);
-}
+bool is_archive(Bytes bytes) { return text_of(bytes).starts_with(ARMAG) || is_thin_archive(bytes); }
 
 bool is_thin_archive(Bytes bytes) { return text_of(bytes).starts_with(thin_magic); }
 

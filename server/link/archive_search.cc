@@ -5,7 +5,7 @@
 #include <queue>
 
 #include "server/link/listing.h"
-#include "server/link/lto.h"
+#include "server/link/lto/lto.h"
 #include "server/link/resolve.h"
 
 namespace omos::linker {
@@ -160,7 +160,8 @@ bool ArchiveSearch::initializes(const PullOrder& turn) {
 }
 
 ArchiveSearch::PullOrder ArchiveSearch::turn_of(Symbol* symbol) const {
-  const auto after = std::ranges::upper_bound(archives_, symbol->offer, {}, &OpenArchive::first_offer);
+  const auto after =
+      std::ranges::upper_bound(archives_, symbol->offer, {}, &OpenArchive::first_offer);
   PullOrder turn{turn_.round, static_cast<uint32_t>(after - archives_.begin() - 1), 0,
                  symbol->offer, symbol};
   if (turn.archive < turn_.archive) ++turn.round;

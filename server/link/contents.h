@@ -12,7 +12,8 @@ void copy_contents(const InputSection& section, uint8_t* out);  // compression.c
 void cut_into_pieces(Linker& linker, InputSection& section);  // merge.cc
 
 // For any thread. An object's .eh_frame refers to all its functions, so as one section it would
-// keep them all alive. This splits it into records, and attaches each to the code that it describes.
+// keep them all alive. This splits it into records, and attaches each to the code that it
+// describes.
 void split_frames(ObjectFile& file, InputSection& section);  // eh_frame.cc
 
 // Turns the output's members, which have their offsets, into parts.

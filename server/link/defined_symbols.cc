@@ -5,6 +5,7 @@
 
 #include "server/link/passes.h"
 #include "server/link/resolve.h"
+#include "server/link/script/matching.h"
 
 namespace omos::linker {
 namespace {
@@ -62,16 +63,6 @@ void claim(Linker& linker, Symbol& symbol, const Boundary& boundary) {
   linker.uses_got_base |= boundary.section == ".got.plt";
 }
 
-bool is_number(const std::string& text) { return text[0] >= '0' && text[0] <= '9'; }
-
-uint64_t parse_number(const std::string& text, const std::string& name) {
-  char* end = nullptr;
-  const uint64_t value = std::strtoull(text.c_str(), &end, 0);
-  if (text.empty() || *end != '\0')
-    fail("cannot define {}: `{}` is not a number\n  write NUMBER or SYMBOL[+-NUMBER]", name, text);
-  return value;
-}
-
 struct BoundaryLocation {
   OutputSection* section;
   uint64_t address;
@@ -81,6 +72,7 @@ BoundaryLocation locate(const Linker& linker, const Boundary& boundary) {
   BoundaryLocation location{linker.outputs.front(), linker.base_address};
   if (boundary.kind == BoundaryKind::start || boundary.kind == BoundaryKind::end) {
     OutputSection* section = linker.find_output(boundary.section);
+    if (section == nullptr) section = find_described(linker, boundary.section);
     if (section == nullptr) return location;  // an empty range
     return {section, section->address + (boundary.kind == BoundaryKind::end ? section->size : 0)};
   }
@@ -99,14 +91,36 @@ BoundaryLocation locate(const Linker& linker, const Boundary& boundary) {
   return location;
 }
 
+const std::string& requested_entry(const LinkRequest& request) {
+  return request.entry.empty() ? request.script_entry : request.entry;
+}
+
+std::optional<uint64_t> as_number(const std::string& text) {
+  char* end = nullptr;
+  const uint64_t value = std::strtoull(text.c_str(), &end, 0);
+  return !text.empty() && *end == '\0' ? std::optional(value) : std::nullopt;
+}
+
+}  // namespace
+
+void add_root(Linker& linker, std::string_view name, bool search_archives) {
+  Symbol& symbol = linker.symbol_named(name);
+  symbol.in_object |= search_archives;
+  symbol.wanted |= search_archives;
+  linker.roots.push_back(&symbol);
+}
+
 void find_entry(Linker& linker) {
-  const std::string& wanted = linker.request.entry;
+  const std::string& wanted = requested_entry(linker.request);
   const std::string name = wanted.empty() ? "_start" : wanted;
   const Symbol* symbol = linker.symbols.find(name);
   if (symbol != nullptr && symbol->defined_here() && !symbol->dead()) {
     linker.entry_address = symbol->address();
-  } else if (is_number(name)) {
-    linker.entry_address = parse_number(name, "the entry point");
+  } else if (const std::optional<uint64_t> number = as_number(name)) {
+    linker.entry_address = *number;
+  } else if (wanted.empty() && !linker.shared() && linker.lays_out_by_hand()) {
+    const OutputSection* text = linker.find_output(".text");
+    linker.entry_address = text != nullptr ? text->address : 0;
   } else if (!linker.shared() || !wanted.empty()) {
     fail(
         "undefined symbol: {}\n  it is the entry point\n"
@@ -114,8 +128,6 @@ void find_entry(Linker& linker) {
         name);
   }
 }
-
-}  // namespace
 
 bool is_boundary_name(std::string_view name) {
   return std::ranges::any_of(fixed_boundaries, [&](const Boundary& boundary) {
@@ -133,55 +145,24 @@ void enter_requested_names(Linker& linker) {
     symbol.redirected = true;
     linker.redirections[&symbol] = &linker.symbol_named(to);
   };
-  const auto add_root = [&](std::string_view name, bool search_archives) {
-    Symbol& symbol = linker.symbol_named(name);
-    symbol.in_object |= search_archives;
-    symbol.wanted |= search_archives;
-    linker.roots.push_back(&symbol);
-  };
   for (const std::string& name : request.wrapped) {
     redirect_name(name, "__wrap_" + name);
     redirect_name("__real_" + name, name);
   }
-  for (const std::string& name : request.undefined) add_root(name, true);
-  for (const std::string& name : request.required) add_root(name, true);
-  for (const auto& [name, expression] : request.defined) {
-    add_root(name, true);
-    define(linker, linker.symbol_named(name), {});
-    const std::string target = expression.substr(0, expression.find_first_of("+-"));
-    if (!target.empty() && !is_number(target)) add_root(target, true);
+  for (const std::string& name : request.undefined) add_root(linker, name, true);
+  for (const std::string& name : request.required) add_root(linker, name, true);
+  enter_script_names(linker);
+  if (const std::string& entry = requested_entry(request); !entry.empty()) {
+    add_root(linker, entry, !as_number(entry));
+  } else if (!linker.shared() && !linker.relocatable()) {
+    add_root(linker, "_start", true);
   }
   if (linker.relocatable()) return;
-  if (!request.entry.empty()) {
-    add_root(request.entry, !is_number(request.entry));
-  } else if (!linker.shared()) {
-    add_root("_start", true);
-  }
-  add_root(request.init_function, false);
-  add_root(request.fini_function, false);
+  add_root(linker, request.init_function, false);
+  add_root(linker, request.fini_function, false);
 }
 
-// --defsym may define a name by another symbol, whose definition is known only once all inputs are
-// read. This gives those names their values, and reports the required names that nothing defined.
-void define_requested_symbols(Linker& linker) {
-  for (const auto& [name, expression] : linker.request.defined) {
-    Symbol& symbol = linker.symbol_named(name);
-    const size_t sign = expression.find_first_of("+-");
-    const std::string base = expression.substr(0, sign);
-    symbol.value = sign == std::string::npos ? 0 : parse_number(expression.substr(sign), name);
-    if (sign == 0) continue;
-    if (base.empty() || is_number(base)) {
-      symbol.value += parse_number(base, name);
-      continue;
-    }
-    const Symbol& target = linker.symbol_named(base);
-    if (!target.defined_here() || (target.common && linker.relocatable()))
-      fail("undefined symbol: {}\n  {} is defined by it\n  add the object that defines it", base,
-           name);
-    symbol.section = target.section;
-    symbol.value += target.value;
-    symbol.type = target.type;
-  }
+void check_required_symbols(Linker& linker) {
   for (const std::string& name : linker.request.required)
     if (!linker.symbol_named(name).defined())
       linker.report(fmt::format(
@@ -193,6 +174,9 @@ void define_requested_symbols(Linker& linker) {
 // __start_NAME. This defines the ones that are used, so that later passes treat them as any other
 // symbol. Their addresses come after layout.
 void claim_boundary_symbols(Linker& linker) {
+  if (linker.request.exports_data_bounds && !linker.script.replaces_default())
+    for (const char* name : {"_edata", "__bss_start", "_end"})
+      linker.symbols.intern(name).in_object = true;
   for (const Boundary& boundary : fixed_boundaries) {
     Symbol* symbol = linker.symbols.find(boundary.symbol);
     if (symbol == nullptr || symbol->defined_here()) continue;
@@ -210,8 +194,10 @@ void claim_boundary_symbols(Linker& linker) {
   std::unordered_set<std::string_view> sections;
   for (const auto& file : linker.objects)
     for (const InputSection& section : file->sections)
-      if (section.alive && section.stem == 0 && !section.name().starts_with('.'))
+      if (section.alive && section.stem == 0 && section.rule == no_index &&
+          !section.name().starts_with('.'))
         sections.insert(section.name());
+  for (const OutputRule& rule : linker.script.outputs) sections.insert(rule.name);
   for (Symbol* symbol : candidates)
     if (const Boundary boundary = *section_boundary(linker, symbol->name());
         sections.contains(boundary.section))
@@ -219,7 +205,7 @@ void claim_boundary_symbols(Linker& linker) {
 }
 
 // Symbols such as _end mark the edges of sections, which have only now got their addresses. This
-// gives those symbols their values, and finds the entry point's.
+// gives those symbols their values.
 void place_boundary_symbols(Linker& linker) {
   for (Symbol* symbol : linker.boundaries) {
     const auto* fixed =
@@ -231,7 +217,6 @@ void place_boundary_symbols(Linker& linker) {
     symbol->section->output = location.section;
     symbol->section->offset = location.address - location.section->address;
   }
-  find_entry(linker);
 }
 
 }  // namespace omos::linker

@@ -6,6 +6,7 @@
 
 #include "base/text.h"
 #include "server/elf/system_libraries.h"
+#include "server/link/passes.h"
 #include "server/link/resolve.h"
 
 namespace omos::linker {
@@ -13,13 +14,23 @@ namespace {
 
 class LoadedLibraries {
  public:
-  explicit LoadedLibraries(Linker& linker) : linker_(linker) {
+  LoadedLibraries(Linker& linker, bool only_needed) : linker_(linker) {
     for (const auto& library : linker.libraries)
-      if (library->needed) add(*library);
+      if (library->needed || !only_needed) add(*library);
     for (size_t next = 0; next < loaded_.size() && !linker.shared(); ++next)
       for (const std::string_view name : loaded_[next]->dependencies)
         if (!names_.contains(name)) follow(*loaded_[next], name);
-    // Only now have all references their symbols.
+  }
+
+  const std::deque<SharedFile>& indirect() const { return indirect_; }
+
+  void mark_mentions() {
+    for (const SharedFile* library : loaded_) {
+      for (const auto& offer : library->definitions)
+        offer.symbol->in_library = offer.symbol->library_defines = true;
+      for (const auto& reference : library->references)
+        reference.symbol->in_library = reference.symbol->library_uses = true;
+    }
     for (const SharedFile& library : indirect_)
       reading(library.name, [&] { mark_definitions(library); });
   }
@@ -30,7 +41,7 @@ class LoadedLibraries {
     for (const SharedFile* library : loaded_)
       for (const auto& [symbol, weak] : library->references)
         if (!weak && !symbol->library_defines && (!symbol->defined() || symbol->hidden()) &&
-            !is_boundary_name(symbol->name()) &&
+            !is_boundary_name(symbol->name()) && !is_provided(linker_, symbol->name()) &&
             std::ranges::count(request.may_be_undefined, symbol->name()) == 0)
           linker_.complain(
               request.unresolved,
@@ -44,10 +55,6 @@ class LoadedLibraries {
   void add(const SharedFile& library) {
     loaded_.push_back(&library);
     names_.insert(library.soname);
-    for (const auto& offer : library.definitions)
-      offer.symbol->in_library = offer.symbol->library_defines = true;
-    for (const auto& reference : library.references)
-      reference.symbol->in_library = reference.symbol->library_uses = true;
   }
 
   void follow(const SharedFile& user, std::string_view name) {
@@ -119,8 +126,18 @@ std::optional<std::string> find_dependency(const LinkRequest& request, const Sha
   return exists(cached) ? std::optional(std::move(cached)) : std::nullopt;
 }
 
+std::vector<Symbol*> references_of_dependencies(Linker& linker) {
+  std::vector<Symbol*> symbols;
+  const LoadedLibraries loaded(linker, false);
+  for (const SharedFile& library : loaded.indirect())
+    for (const SharedFile::Import& reference : library.references)
+      symbols.push_back(reference.symbol);
+  return symbols;
+}
+
 void follow_dependencies(Linker& linker) {
-  LoadedLibraries loaded(linker);
+  LoadedLibraries loaded(linker, true);
+  loaded.mark_mentions();
   if (!linker.request.allow_library_undefined && !linker.shared()) loaded.check_references();
 }
 

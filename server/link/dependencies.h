@@ -9,6 +9,9 @@ namespace omos::linker {
 std::optional<std::string> find_dependency(const LinkRequest& request, const SharedFile& user,
                                            std::string_view name);
 
+// What is used by the libraries that ld.so may load, and that the request does not name.
+std::vector<Symbol*> references_of_dependencies(Linker& linker);
+
 // Marks the symbols that are mentioned by a library that ld.so will load with the output, whether
 // the request names it or not. Reports the references of those libraries that nothing defines.
 void follow_dependencies(Linker& linker);

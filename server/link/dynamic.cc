@@ -14,6 +14,7 @@ struct PendingDynamicEntry {
   uint64_t value = 0;
   const OutputSection* section = nullptr;
   const Symbol* symbol = nullptr;
+  bool is_size = false;  // of the section
 };
 
 void add_names(const Linker& linker, DynamicStrings& strings,
@@ -57,7 +58,7 @@ void add_tables(Linker& linker, std::vector<PendingDynamicEntry>& tags) {
     const OutputSection* section = linker.find_output(name);
     if (section == nullptr || !section->allocated()) return false;
     tags.push_back({tag, 0, section});
-    if (size_tag != DT_NULL) tags.push_back({size_tag, section->size});
+    if (size_tag != DT_NULL) tags.push_back({size_tag, 0, section, nullptr, true});
     return true;
   };
   function(DT_INIT, linker.request.init_function);
@@ -133,7 +134,8 @@ void make_dynamic_sections(Linker& linker) {
     std::vector<Elf64_Dyn> entries;
     for (const PendingDynamicEntry& tag : tags) {
       uint64_t value = tag.value;
-      if (tag.section != nullptr) value = tag.section->address;
+      if (tag.section != nullptr && tag.section->discarded) continue;
+      if (tag.section != nullptr) value = tag.is_size ? tag.section->size : tag.section->address;
       if (tag.symbol != nullptr) value = tag.symbol->address();
       entries.push_back({tag.tag, {value}});
     }

@@ -82,7 +82,8 @@ void make_versions(Linker& linker, std::span<const DynsymEntry> entries, Dynamic
     numbers.push_back(
         symbol.from_library()
             ? needs.number(static_cast<const SharedFile&>(*symbol.file), symbol.version)
-            : symbol.defined() ? symbol.version : uint16_t{VER_NDX_GLOBAL});
+        : symbol.defined() ? symbol.version
+                           : uint16_t{VER_NDX_GLOBAL});
   }
   if (linker.made.relr != nullptr)  // glibc refuses RELR from a file that does not ask for it
     for (const auto& library : linker.libraries)
@@ -175,7 +176,8 @@ void make_dynamic_symbols(Linker& linker, DynamicStrings& strings, OutputSection
 
   // Tools know a version's own symbol by its sharing the version's string.
   for (const DefinedVersion& version : linker.versions)
-    if (const Symbol* symbol = linker.symbols.find(version.name); symbol != nullptr && symbol->exported && !symbol->dead())
+    if (const Symbol* symbol = linker.symbols.find(version.name);
+        symbol != nullptr && symbol->exported && !symbol->dead())
       entries[linker.slots_of(*symbol).dynamic_index - 1].name = strings.add(version.name);
 
   OutputSection& table = linker.new_output(".dynsym", SHT_DYNSYM, SHF_ALLOC, 8, sizeof(Elf64_Sym));
@@ -183,9 +185,9 @@ void make_dynamic_symbols(Linker& linker, DynamicStrings& strings, OutputSection
   table.link = &dynstr;
   table.info = 1;
   table.append(std::string(sizeof(Elf64_Sym), '\0'));
-  table.append_records<Elf64_Sym>(std::span<const DynsymEntry>(entries), [&linker](const DynsymEntry& entry) {
-    return dynamic_entry(linker, entry);
-  });
+  table.append_records<Elf64_Sym>(
+      std::span<const DynsymEntry>(entries),
+      [&linker](const DynsymEntry& entry) { return dynamic_entry(linker, entry); });
   if (linker.request.gnu_hash)
     make_gnu_hash(linker, entries.last(hashed_count), count - hashed_count + 1, bucket_count);
   if (linker.request.sysv_hash) make_sysv_hash(linker, entries);

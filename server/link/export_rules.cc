@@ -1,6 +1,4 @@
 // Reads version scripts and dynamic lists, and matches names against them.
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <set>
 
@@ -10,8 +8,6 @@
 
 namespace omos::linker {
 namespace {
-
-constexpr std::string_view version_punctuation = "{};:";
 
 // Reads from after an opening brace to after the closing one.
 void read_patterns(ScriptReader& reader, Patterns& patterns, Patterns::Listing listing, bool cxx,
@@ -36,13 +32,6 @@ void read_patterns(ScriptReader& reader, Patterns& patterns, Patterns::Listing l
   }
 }
 
-// Most globs are a prefix and a star.
-bool matches(std::string_view glob, std::string_view name) {
-  const size_t plain = glob.find_first_of("*?[\\");
-  if (!name.starts_with(glob.substr(0, plain))) return false;
-  return glob.substr(plain) == "*" || ::fnmatch(glob.data(), std::string(name).c_str(), 0) == 0;
-}
-
 }  // namespace
 
 bool Patterns::add(const std::string& pattern, Listing listing, bool cxx, bool literal) {
@@ -58,7 +47,8 @@ bool Patterns::add(const std::string& pattern, Listing listing, bool cxx, bool l
   });
 }
 
-std::optional<uint16_t> Patterns::match(std::string_view symbol, std::optional<uint16_t> node) const {
+std::optional<uint16_t> Patterns::match(std::string_view symbol,
+                                        std::optional<uint16_t> node) const {
   if (texts_.empty()) return std::nullopt;
   std::optional<uint16_t> best;
   int best_weight = -1;
@@ -77,7 +67,7 @@ std::optional<uint16_t> Patterns::match(std::string_view symbol, std::optional<u
       for (const Listing listing : found->second) consider(listing, 2, false, [] { return true; });
   for (const Glob& glob : globs_)
     consider(glob.listing, glob.pattern == "*" ? 0 : 1, true,
-             [&] { return matches(glob.pattern, glob.cxx ? source_name : symbol); });
+             [&] { return glob_matches(glob.pattern, glob.cxx ? source_name : symbol); });
   return best;
 }
 
@@ -98,7 +88,7 @@ ExportRules::ExportRules(Linker& linker) {
   const auto open = [&](const ExportScript& script) {
     return ScriptReader(
         script.text ? std::string_view(*script.text) : text_of(linker.map(script.path)),
-        script.path, version_punctuation);
+        script.path, Words::versions, script.first_line);
   };
   std::set<std::string, std::less<>> defined;
   const auto is_defined = [&](std::string_view name) { return defined.contains(name); };
@@ -118,7 +108,8 @@ ExportRules::ExportRules(Linker& linker) {
       read_patterns(reader, versioned, {static_cast<uint16_t>(versions.size() + 1)}, false, false);
       while (named && reader.peek() != ";") {
         if (!reader.at_end() && !is_defined(reader.peek()))
-          reader.complain(fmt::format("expected `;` or an earlier version, found `{}`", reader.peek()));
+          reader.complain(
+              fmt::format("expected `;` or an earlier version, found `{}`", reader.peek()));
         versions.back().parents.push_back(reader.word());
       }
       reader.expect(";");

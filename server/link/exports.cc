@@ -29,7 +29,8 @@ std::optional<uint16_t> number_of(Linker& linker, const VersionedDefinition& def
 
 bool has_own_version(const Symbol& symbol) {
   return symbol.index < symbol.file->elf_symbols.size() &&
-         VersionedName(symbol.file->strings.at(symbol.file->elf_symbols[symbol.index].st_name)).has_suffix;
+         VersionedName(symbol.file->strings.at(symbol.file->elf_symbols[symbol.index].st_name))
+             .has_suffix;
 }
 
 // A name has one default version, and one definition in each version.
@@ -41,7 +42,8 @@ void refuse_duplicate_versions(Linker& linker) {
     const std::string_view name = VersionedName(symbol.name()).name;
     for (const std::string_view role : {definition.version, std::string_view("@@")}) {
       if (role == "@@" && !definition.is_default) continue;
-      const VersionedDefinition& first = *seen.emplace(std::pair(name, role), &definition).first->second;
+      const VersionedDefinition& first =
+          *seen.emplace(std::pair(name, role), &definition).first->second;
       if (first.version != definition.version || first.is_default != definition.is_default)
         linker.report(fmt::format(
             "duplicate symbol: {0}\n  defined as {0}{1}{2} in {3}\n  and as {0}{4}{5} in {6}\n"
@@ -61,10 +63,11 @@ void apply_symbol_versions(Linker& linker, const Patterns& patterns) {
     if (!number) continue;
     // Only the node of its own version can hide it.
     const std::string_view name = VersionedName(symbol.name()).name;
-    const bool hidden = is_excluded(linker, symbol) ||
-                        (!definition.version.empty() && !linker.request.export_all &&
-                         patterns.match(name, *number) == VER_NDX_LOCAL);
-    symbol.version = hidden ? VER_NDX_LOCAL : *number | (definition.is_default ? 0 : hidden_version);
+    const bool hidden =
+        is_excluded(linker, symbol) || (!definition.version.empty() && !linker.request.export_all &&
+                                        patterns.match(name, *number) == VER_NDX_LOCAL);
+    symbol.version =
+        hidden ? VER_NDX_LOCAL : *number | (definition.is_default ? 0 : hidden_version);
     // `.symver f, f@V` leaves a plain f behind, which must not become the default version.
     Symbol* plain = linker.symbols.find(name);
     if (!definition.is_default && plain != nullptr && plain->defined_here() &&
@@ -79,7 +82,8 @@ void apply_symbol_versions(Linker& linker, const Patterns& patterns) {
 void define_version_symbols(Linker& linker) {
   for (size_t at = 0; at < linker.versions.size() && linker.binds_at_run_time(); ++at) {
     Symbol& symbol = linker.symbol_named(linker.versions[at].name);
-    if (define(linker, symbol, {.rank = Rank::weak, .type = STT_OBJECT, .version = static_cast<uint16_t>(at + 2)}))
+    if (define(linker, symbol,
+               {.rank = Rank::weak, .type = STT_OBJECT, .version = static_cast<uint16_t>(at + 2)}))
       symbol.listed = true;
   }
 }

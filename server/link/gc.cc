@@ -18,12 +18,14 @@ class SectionMarker {
   static void mark(InputSection* section, Pending& pending) {
     if (section == nullptr) return;
     const std::atomic_ref alive(section->alive);
-    if (alive.load(std::memory_order_relaxed) || alive.exchange(true)) return;
+    if (alive.load(std::memory_order_relaxed) || section->discarded || alive.exchange(true)) return;
     if (section->file != nullptr) pending.push_back(section);
   }
 
   // Before the first start().
-  void follow(InputSection& dependent) { dependents_.emplace(linked_section(dependent), &dependent); }
+  void follow(InputSection& dependent) {
+    dependents_.emplace(linked_section(dependent), &dependent);
+  }
 
   void start(Pending pending) {
     if (!pending.empty()) tasks_.add([this, list = std::move(pending)]() mutable { run(list); });
@@ -60,7 +62,8 @@ class SectionMarker {
     for (auto entry = first; entry != last; ++entry) mark(entry->second, pending);
   }
 
-  static void mark_targets(const InputSection& section, size_t first, size_t end, Pending& pending) {
+  static void mark_targets(const InputSection& section, size_t first, size_t end,
+                           Pending& pending) {
     for (size_t at = first; at < end; ++at)
       mark(section.file->section_of(ELF64_R_SYM(section.relocations[at].r_info)), pending);
   }
@@ -122,9 +125,9 @@ void collect_garbage(Linker& linker) {
   linker.for_each_object([](ObjectFile& file) {
     if (!file.has_link_order) return;
     for (InputSection& section : file.sections)
-      if (section.link_order && (linked_section(section) == nullptr ||
-                                 linked_section(section)->file != &file ||
-                                 !linked_section(section)->alive))
+      if (section.link_order &&
+          (linked_section(section) == nullptr || linked_section(section)->file != &file ||
+           !linked_section(section)->alive))
         section.alive = false;
   });
 }

@@ -59,15 +59,16 @@ void meet_common(Linker& linker, SharedFile& library, const SharedFile::Offer& o
   Symbol& symbol = *offer.symbol;
   const Elf64_Sym raw = library.elf_symbols[offer.index];
   const uint8_t type = ELF64_ST_TYPE(raw.st_info);
-  if (offer.rank != Rank::shared || symbol.rank != Rank::common || symbol.visibility != STV_DEFAULT ||
-      ELF64_ST_BIND(raw.st_info) == STB_WEAK || type == STT_FUNC || type == STT_GNU_IFUNC ||
-      raw.st_shndx >= library.elf.sections.size() || raw.st_size >> 47 != 0)
+  if (offer.rank != Rank::shared || symbol.rank != Rank::common ||
+      symbol.visibility != STV_DEFAULT || ELF64_ST_BIND(raw.st_info) == STB_WEAK ||
+      type == STT_FUNC || type == STT_GNU_IFUNC || raw.st_shndx >= library.elf.sections.size() ||
+      raw.st_size >> 47 != 0)
     return;
   const Elf64_Shdr home = library.elf.sections[raw.st_shndx];
   if (home.sh_type == SHT_NOBITS && raw.st_size != 0) {
     symbol.section->size = std::max(symbol.section->size, raw.st_size);
-    symbol.section->alignment_log = std::countr_zero(
-        std::max(symbol.section->alignment(), std::bit_floor(std::min(home.sh_addralign, page_size))));
+    symbol.section->alignment_log = std::countr_zero(std::max(
+        symbol.section->alignment(), std::bit_floor(std::min(home.sh_addralign, page_size))));
     return;
   }
   undefine(symbol);

@@ -13,12 +13,17 @@ namespace {
 void lay_out_loadable(Linker& linker) {
   bind_versioned_references(linker);
   choose_libraries(linker);
-  define_requested_symbols(linker);
+  match_script_rules(linker);
+  define_script_symbols(linker);
   claim_boundary_symbols(linker);
+  classify_script_symbols(linker);
+  check_required_symbols(linker);
   choose_exports(linker);
   collect_garbage(linker);
   report_on_inputs(linker);
+  fold_identical_code(linker);
   gather_sections(linker);
+  sort_members(linker);
   order_routines(linker);
   const auto write_counting_stubs = monitor_routines(linker);
   TaskGroup merging(linker.workers);
@@ -26,6 +31,7 @@ void lay_out_loadable(Linker& linker) {
   target::scan_relocations(linker);
   make_eh_frame(linker);
   merging.wait();
+  make_sframe(linker);
   linker.stop_on_errors();
   make_copies(linker);
   assign_offsets(linker);
@@ -36,7 +42,6 @@ void lay_out_loadable(Linker& linker) {
   keep_relocations(linker);
   make_symbol_table(linker);
   assign_addresses(linker);
-  place_boundary_symbols(linker);
   write_counting_stubs();
   prepare_parts(linker);
   compress_debug_sections(linker);

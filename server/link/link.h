@@ -19,6 +19,10 @@
 
 namespace omos {
 
+namespace linker {
+struct LinkScript;
+}
+
 // One name under which a definition can be reached.
 struct VisibleName {
   std::string name;
@@ -46,10 +50,11 @@ struct LinkInput {
   std::string path;
   std::shared_ptr<const SymbolRenaming> renaming;
   bool whole_archive = false;
-  bool as_needed = false;    // a shared library is recorded only if it defines something used
-  bool static_only = false;  // -lNAME in a script finds archives only
-  bool is_raw_data = false;  // any file, as by --format=binary
-  bool only_symbols = false;         // their addresses in a linked file, as by --just-symbols
+  bool as_needed = false;       // a shared library is recorded only if it defines something used
+  bool static_only = false;     // -lNAME in a script finds archives only
+  bool is_raw_data = false;     // any file, as by --format=binary
+  bool is_main_script = false;  // as by -T, so that its SECTIONS replace the default layout
+  bool only_symbols = false;    // their addresses in a linked file, as by --just-symbols
   bool copies_dependencies = false;  // what a shared library needs may define symbols too
   // Recorded as DT_NEEDED. By default the library's soname, or else `path`.
   std::string needed_name;
@@ -78,6 +83,8 @@ enum class Compression { none, zlib, zstd };
 enum class Severity { none, warning, error };
 // With no pages, segments are not aligned and share their permissions, as by -n and -N.
 enum class Paging { pages, none, writable };
+enum class SectionSort { none, name, alignment, priority };
+enum class Folding { none, safe, all };  // of identical functions
 enum class Locals { none, named, all };  // `named` leaves out the assembler's .L labels
 
 // A version script or dynamic list.
@@ -95,8 +102,9 @@ struct LtoSettings {
   // The driver's own options for this link, as COLLECT_GCC_OPTIONS holds them.
   std::optional<std::string> gcc_options;
   std::vector<std::string> gcc_wrapper_options;
-  std::vector<std::string> llvm_options;   // of llvm-lto2
-  std::string llvm_jobs;                   // for ThinLTO; by default as many as there are threads
+  std::vector<std::string> llvm_options;  // of llvm-lto2
+  char llvm_level = '2';
+  std::string llvm_jobs;                   // for ThinLTO; by default one for each core
   bool prefers_intermediate_code = false;  // of an object that also holds machine code
 };
 
@@ -111,19 +119,25 @@ struct LinkRequest {
   std::optional<uint64_t> base_address;  // by default 0, unless the kind is `executable`
   std::optional<uint64_t> data_address;  // of the writable segment; by default after the code
   std::map<std::string, uint64_t, std::less<>> section_addresses;
-  std::string entry;  // by default _start
+  std::shared_ptr<linker::LinkScript> script;  // which expand_script fills
+  bool discard_orphans = false;                // the sections that it does not mention
+  Severity orphans = Severity::none;
+  bool check_overlaps = true;
+  std::string entry;  // by default the script's, or else _start
+  std::string script_entry;
   std::string interpreter{arch::machine.interpreter_path};
   std::string soname;
   std::optional<std::string> run_path;
   std::vector<std::pair<int64_t, std::string>> dynamic_names;  // such as DT_FILTER and DT_AUDIT
   uint64_t spare_dynamic_tags = 0;
-  std::vector<std::string> library_paths;     // for -lNAME in scripts, before the system's folders
-  std::vector<std::string> dependency_paths;  // where to seek what shared libraries need
+  std::vector<std::string> library_paths;      // for -lNAME in scripts, before the system's folders
+  std::vector<std::string> dependency_paths;   // where to seek what shared libraries need
   std::vector<std::string> environment_paths;  // likewise, but after the run path
   std::string sysroot;
   bool allow_foreign_data = false;  // objects for other machines, if they have no relocations
 
   bool export_all = false;            // --export-dynamic; implied by `shared`
+  bool exports_data_bounds = false;   // _edata, __bss_start and _end, even if nothing uses them
   std::vector<std::string> exported;  // glob patterns of further exports
   std::vector<ExportScript> version_scripts;
   std::vector<ExportScript> dynamic_lists;
@@ -146,17 +160,21 @@ struct LinkRequest {
   std::vector<std::string> undefined;  // pulled from archives and kept, if anything defines them
   std::vector<std::string> required;   // likewise, and an error if nothing does
   std::vector<std::string> wrapped;    // --wrap
-  std::vector<std::pair<std::string, std::string>> defined;  // NAME, and NUMBER or SYMBOL[+-NUMBER]
+  std::vector<std::pair<std::string, std::string>> defined;  // each NAME, and a script's expression
 
   bool gc_sections = false;
   bool keep_visible = false;         // and not only what is exported
   bool bounds_keep_sections = true;  // __start_NAME and __stop_NAME do
   uint8_t bounds_visibility = 3;     // STV_PROTECTED
-  bool share_debug_tails = false;  // of strings, as is always done for those that are loaded
+  Folding folding = Folding::none;
+  SectionSort section_sort = SectionSort::none;
+  int common_order = 0;                   // by alignment: 1 for rising, and -1 for falling
+  std::vector<std::string> symbol_order;  // the sections of these come first
+  bool share_debug_tails = false;         // of strings, as is always done for those that are loaded
   bool emit_relocations = false;
   Paging paging = Paging::pages;
-  bool separate_code = true;  // from headers and constants
-  bool shadow_stack = false;  // claimed, whatever the objects say
+  bool separate_code = true;     // from headers and constants
+  bool shadow_stack = false;     // claimed, whatever the objects say
   bool branch_tracking = false;  // likewise
   bool tracked_plt = false;      // its entries suit branch tracking, even if nothing claims that
   uint32_t needed_isa_levels = 0;
@@ -176,7 +194,8 @@ struct LinkRequest {
   bool warn_of_executable_stack = true;                  // unless `executable_stack` is given
   uint64_t stack_size = 0;
   uint64_t max_page_size = page_size;
-  uint64_t dynamic_flags_1 = 0;  // further DF_1_* bits
+  uint64_t common_page_size = page_size;  // only for scripts to read
+  uint64_t dynamic_flags_1 = 0;           // further DF_1_* bits
   std::string init_function = "_init";
   std::string fini_function = "_fini";
   Strip strip = Strip::none;
@@ -188,7 +207,12 @@ struct LinkRequest {
 
   std::string map_file;             // where to write a link map, if anywhere
   std::vector<std::string> traced;  // symbols whose every mention gets a note
+  bool cross_reference = false;     // in the map, or else printed
+  bool print_memory_usage = false;
   bool list_removed_sections = false;
+  bool list_folded_sections = false;
+  bool warn_of_symbol_order = true;
+  bool warn_of_writable_code = false;
   bool warn_of_common_symbols = false;
   bool warn_of_text_relocations = false;
   Severity missing_protection = Severity::none;  // of an object built without -fcf-protection
@@ -196,7 +220,7 @@ struct LinkRequest {
   // Asked for only under LTO: the folder for its code. If empty, nothing is cached.
   std::function<std::string()> derived_folder = [] { return ""; };
   LtoSettings lto;
-  InputLog* log = nullptr;      // told of every file read or looked for
+  InputLog* log = nullptr;  // told of every file read or looked for
   // What the caller itself has read and will write: the link fails if any output is an input.
   std::vector<std::string> callers_inputs;
   std::vector<std::string> callers_outputs;
@@ -210,6 +234,8 @@ struct LinkResult {
   std::vector<std::string> files;  // every input read, scripts expanded
   std::vector<std::string> warnings;
   std::vector<std::string> notes;
+  std::string compiler_messages;
+  std::string printed;  // for standard output
 };
 
 // The inputs were read and resolved, but do not make an output of the kind or at the addresses that
@@ -264,6 +290,9 @@ struct LibrarySearch {
   InputLog* log = nullptr;
   std::vector<std::string>* nested_scripts = nullptr;  // gets the scripts that scripts name
 };
+
+// A path that opens with `=` or `$SYSROOT`, with the sysroot in their place; any other as it is.
+std::string under_sysroot(const std::string& path, const std::string& sysroot);
 
 // What -lNAME finds. ":FILE" looks for exactly that file name, which also finds crt1.o, crtbegin.o
 // and the like.

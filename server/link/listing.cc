@@ -2,7 +2,7 @@
 #include "server/link/listing.h"
 
 #include "server/link/archive.h"
-#include "server/link/lto.h"
+#include "server/link/lto/lto.h"
 #include "server/link/resolve.h"
 #include "server/link/script/reader.h"
 #include "server/link/target.h"

@@ -5,7 +5,7 @@
 #include "server/link/contents.h"
 #include "server/link/dependencies.h"
 #include "server/link/exports.h"
-#include "server/link/lto.h"
+#include "server/link/lto/lto.h"
 #include "server/link/made_objects.h"
 #include "server/link/passes.h"
 #include "server/link/resolve.h"
@@ -145,7 +145,8 @@ class InputLoader {
       file = reading(origin.name, [&] { return read_object(linker_, elf); });
     }
     name_file(*file, origin);
-    if (file->has_lto_code && (request_.lto.prefers_intermediate_code || is_slim_lto(*file)))
+    if (file->has_lto_code &&
+        ((request_.lto.prefers_intermediate_code && !linker_.relocatable()) || is_slim_lto(*file)))
       return add_lto(bytes, *file, FileKind::gcc_lto_object);
     ObjectFile& object = *linker_.objects.emplace_back(std::move(file));
     reading(origin.name, [&] { add_object(linker_, object); });

@@ -128,7 +128,8 @@ void lay_out(Arena& arena, Shard& shard, uint64_t alignment) {
   }
   for (size_t number = 0; number < shard.pieces.size(); ++number) {
     const Shard::Piece& piece = shard.pieces[number];
-    shard.offsets[number] = shard.offsets[piece.owner] + shard.pieces[piece.owner].size - piece.size;
+    shard.offsets[number] =
+        shard.offsets[piece.owner] + shard.pieces[piece.owner].size - piece.size;
   }
 }
 
@@ -188,7 +189,8 @@ void make_pools(Linker& linker, OutputSection& output, std::deque<Pool>& pools) 
 void fill_pool(Linker& linker, Pool& pool) {
   // The number of shards shapes the output, so it depends on the inputs alone.
   constexpr size_t pieces_per_shard = 20'000;
-  pool.shards.resize(pool.shares_tails ? 1 : std::min<size_t>(pool.piece_count / pieces_per_shard + 1, 8));
+  pool.shards.resize(
+      pool.shares_tails ? 1 : std::min<size_t>(pool.piece_count / pieces_per_shard + 1, 8));
   linker.workers.for_each_index(pool.shards.size(), [&](size_t number) {
     find_distinct(linker.arena, pool, number);
     if (pool.shares_tails) share_tails(pool.shards[number].pieces, pool.contents->alignment);
@@ -230,9 +232,9 @@ void cut_into_pieces(Linker& linker, InputSection& section) {
   const size_t count = found.size();
   const size_t strides = (text.size() - 1) / MergedPieces::stride + 1;
   const std::span<uint32_t> words = arena.zeros<uint32_t>(3 * count + 1 + strides);
-  MergedPieces& pieces = *new (arena.zeros<MergedPieces>(1).data())
-      MergedPieces{text.data(), words.first(count + 1), words.subspan(count + 1, count),
-                   words.subspan(2 * count + 1, count), words.last(strides)};
+  MergedPieces& pieces = *new (arena.zeros<MergedPieces>(1).data()) MergedPieces{
+      text.data(), words.first(count + 1), words.subspan(count + 1, count),
+      words.subspan(2 * count + 1, count), words.last(strides)};
   for (size_t number = 0; number < count; ++number)
     std::tie(pieces.starts[number], pieces.hashes[number]) = found[number];
   pieces.starts[count] = text.size();

@@ -1,6 +1,10 @@
-codecs = [dependency('libxxhash'), dependency('libzstd'), dependency('zlib')]
+codecs = []
+foreach name : ['libxxhash', 'libzstd', 'zlib']
+  codecs += dependency(name, static: links_statically)
+endforeach
 subdir('x86_64')  # implements target.h
 sources = files(
+  'addresses.cc',
   'archive.cc',
   'archive_search.cc',
   'arena.cc',
@@ -15,17 +19,16 @@ sources = files(
   'export_rules.cc',
   'exports.cc',
   'gc.cc',
+  'icf.cc',
   'jobserver.cc',
   'kept_relocations.cc',
-  'layout.cc',
   'libraries.cc',
   'link.cc',
   'listing.cc',
   'load.cc',
-  'lto.cc',
-  'lto_symbols.cc',
   'made_objects.cc',
   'map_file.cc',
+  'member_order.cc',
   'merge.cc',
   'model.cc',
   'object_file.cc',
@@ -38,16 +41,35 @@ sources = files(
   'resolve.cc',
   'routines.cc',
   'search.cc',
+  'section_order.cc',
+  'section_table.cc',
   'sections.cc',
+  'segments.cc',
+  'sframe.cc',
   'shared_file.cc',
   'state.cc',
   'symbol_table.cc',
   'workers.cc',
   'writer.cc',
+  'lto/commands.cc',
+  'lto/compiler.cc',
+  'lto/includes.cc',
+  'lto/resolution.cc',
+  'lto/symbols.cc',
+  'script/body.cc',
   'script/commands.cc',
+  'script/evaluator.cc',
+  'script/expressions.cc',
+  'script/hosting.cc',
+  'script/input_rules.cc',
+  'script/layout_commands.cc',
+  'script/matching.cc',
+  'script/reader.cc',
+  'script/regions.cc',
+  'script/symbols.cc',
 ) + target_sources
-uses = [headers['server/link'], cache, server_elf, boost, threads]
+uses = [headers['server/link'], cache_files, elf_formats, threads]
 server_link = declare_dependency(
-  link_with: static_library('link', sources, cpp_pch: base_pch, dependencies: [uses, codecs]),
+  link_with: static_library('link', sources, cpp_pch: base_pch, dependencies: [uses, boost, codecs]),
   dependencies: uses,
 )

@@ -60,11 +60,16 @@ struct OutputSection {
   const OutputRule* rule = nullptr;  // its statement in a script
   bool relro = false;
   bool opens_segment = false;
+  bool in_segment = false;
+  bool discarded = false;  // by a script, or since it left the section empty
+  // The section that it lies in, if a script put it there, and whose number it goes by.
+  const OutputSection* host = nullptr;
 
   uint32_t index = 0;
   uint32_t symbol_index = 0;  // where relocations are kept
   uint32_t name_offset = 0;
   uint64_t address = 0;
+  uint64_t load_address = 0;
   uint64_t file_offset = 0;
   uint64_t size = 0;
   std::vector<InputSection*> members;
@@ -97,8 +102,9 @@ struct InputSection {
   bool is_sframe : 1 = false;
   bool is_note : 1 = false;
   bool link_order : 1 = false;
-  bool always_kept : 1 = false;  // under --gc-sections
-  bool is_guest : 1 = false;     // see OutputSection::guests
+  bool always_kept : 1 = false;   // under --gc-sections
+  bool discarded : 1 = false;     // by a script
+  bool is_guest : 1 = false;      // see OutputSection::guests
   ObjectFile* file = nullptr;     // null if the linker made it
   const uint8_t* data = nullptr;  // null for zeros; a compression header under SHF_COMPRESSED
   uint64_t size = 0;              // uncompressed
@@ -117,14 +123,18 @@ struct MergedPieces {
   std::string_view piece(size_t number) const {
     return {text + starts[number], starts[number + 1] - starts[number]};
   }
-  uint64_t address_at(uint64_t position) const {
+  size_t number_at(uint64_t position) const {
     uint32_t number = piece_at[std::min<uint64_t>(position / stride, piece_at.size() - 1)];
     while (starts[number + 1] <= position && number + 1 < count()) ++number;
+    return number;
+  }
+  uint64_t address_at(uint64_t position) const {
+    const size_t number = number_at(position);
     return pool->address() + offsets[number] + (position - starts[number]);
   }
 
   const char* text;
-  std::span<uint32_t> starts;    // and after them the end
+  std::span<uint32_t> starts;  // and after them the end
   std::span<uint32_t> hashes;
   std::span<uint32_t> offsets;   // in the pool
   std::span<uint32_t> piece_at;  // the one that holds the first of each `stride` bytes
@@ -180,8 +190,8 @@ struct alignas(64) Symbol {
   bool has_version_suffix : 1 = false;
   bool offer_yields : 1 = false;
   bool prefers_offer : 1 = false;  // to the library that defines it, which comes later
-  bool names_group : 1 = false;  // a COMDAT group with this signature has been kept
-  bool redirected : 1 = false;   // by --wrap
+  bool names_group : 1 = false;    // a COMDAT group with this signature has been kept
+  bool redirected : 1 = false;     // by --wrap
 
   bool wanted : 1 = false;            // something needs a definition, so archives are searched
   bool strong_reference : 1 = false;  // from an object
@@ -309,6 +319,7 @@ struct ObjectFile : InputFile {
   RecordArray<uint32_t> extended_indices;
   uint32_t first_global = 0;
   bool has_link_order = false;
+  bool has_sframe = false;
   bool has_lto_code = false;
   bool has_versions = false;  // in its symbols' names
   bool has_warnings = false;  // in .gnu.warning sections

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "server/link/lto.h"
+#include "server/link/lto/lto.h"
 #include "server/link/resolve.h"
 #include "server/link/section_names.h"
 #include "server/link/target.h"
@@ -24,11 +24,12 @@ bool is_table(uint32_t type) {
 bool is_run_implicitly(const char* name, uint32_t type) {
   if (type == SHT_INIT_ARRAY || type == SHT_FINI_ARRAY || type == SHT_PREINIT_ARRAY) return true;
   return is_old_style_list(name) ||
-         std::ranges::any_of(
-             std::array{".init", ".fini", ".init_array", ".fini_array", ".preinit_array", ".interp"},
-             [&](std::string_view stem) {
-               return stem.ends_with("_array") ? has_stem(name, stem) : name == stem;
-             });
+         std::ranges::any_of(std::array{".init", ".fini", ".init_array", ".fini_array",
+                                        ".preinit_array", ".interp"},
+                             [&](std::string_view stem) {
+                               return stem.ends_with("_array") ? has_stem(name, stem)
+                                                               : name == stem;
+                             });
 }
 
 class SectionReader {
@@ -111,13 +112,16 @@ class SectionReader {
     const std::string_view name = elf_.name(header);
     if (!belongs_in_output(name, header)) return;
     InputSection& section = add_section(index, header);
-    const bool constant = section.allocated() && section.data != nullptr && !section.has(SHF_EXECINSTR);
+    const bool constant =
+        section.allocated() && section.data != nullptr && !section.has(SHF_EXECINSTR);
     section.is_eh_frame = constant && name == ".eh_frame";
     section.is_sframe = constant && name == ".sframe";
+    file_.has_sframe |= section.is_sframe;
     section.is_note = header.sh_type == SHT_NOTE;
     section.always_kept |= is_run_implicitly(name.data(), header.sh_type);
     // The forerunner of COMDAT groups.
-    if (name.starts_with(".gnu.linkonce.") && !section.has(SHF_GROUP)) file_.groups.push_back({index});
+    if (name.starts_with(".gnu.linkonce.") && !section.has(SHF_GROUP))
+      file_.groups.push_back({index});
   }
 
   InputSection& add_section(uint32_t index, const Elf64_Shdr& header) {

@@ -163,8 +163,9 @@ class SymtabWriter {
     std::vector<SymtabItem> globals;
     const bool keeps_all = linker_.keeps_relocations();
     for (Symbol* symbol : linker_.symbol_batch(batch)) {
-      const bool listed = symbol->defined_here() ? !symbol->dead()
-                                                 : symbol->imported || (keeps_all && symbol->in_object);
+      const bool listed = symbol->defined_here()
+                              ? !symbol->dead()
+                              : symbol->imported || (keeps_all && symbol->in_object);
       if (listed && (keeps_all || !is_stripped(symbol->name())))
         (becomes_local(linker_, *symbol) ? locals : globals)
             .push_back({.name_size = symbol->name_size, .global = symbol});

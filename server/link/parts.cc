@@ -46,7 +46,8 @@ void add_own_parts(OutputSection& output, const InputSection& section) {
       output.parts.push_back(std::move(part));
     }
   }
-  for (uint64_t at = 0; section.data != nullptr && at < section.size; at += OutputPart::usual_size) {
+  for (uint64_t at = 0; section.data != nullptr && at < section.size;
+       at += OutputPart::usual_size) {
     const Bytes bytes(section.data + at, std::min(OutputPart::usual_size, section.size - at));
     output.parts.push_back({section.offset + at, bytes.size(),
                             [bytes](uint8_t* out) { std::memcpy(out, bytes.data(), bytes.size()); },

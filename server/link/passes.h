@@ -9,16 +9,22 @@ void enter_requested_names(Linker& linker);      // defined_symbols.cc
 void load_inputs(Linker& linker);                // load.cc
 void bind_versioned_references(Linker& linker);  // libraries.cc
 void choose_libraries(Linker& linker);           // libraries.cc
-void define_requested_symbols(Linker& linker);   // defined_symbols.cc
+void match_script_rules(Linker& linker);         // script/matching.cc
+void define_script_symbols(Linker& linker);      // script/symbols.cc
 void claim_boundary_symbols(Linker& linker);     // defined_symbols.cc
+void classify_script_symbols(Linker& linker);    // script/symbols.cc
+void check_required_symbols(Linker& linker);     // defined_symbols.cc
 void choose_exports(Linker& linker);             // exports.cc
 void collect_garbage(Linker& linker);            // gc.cc
 void report_on_inputs(Linker& linker);           // reports.cc
+void fold_identical_code(Linker& linker);        // icf.cc
 void gather_sections(Linker& linker);            // sections.cc
+void sort_members(Linker& linker);               // member_order.cc
 // Here come the passes of routines.h.
 void merge_pieces(Linker& linker, TaskGroup& tasks);  // merge.cc
 // Here comes target::scan_relocations.
 void make_eh_frame(Linker& linker);   // eh_frame.cc
+void make_sframe(Linker& linker);     // sframe.cc
 void make_copies(Linker& linker);     // copies.cc
 void assign_offsets(Linker& linker);  // sections.cc
 // Here target::make_tables makes the GOT, the PLT and the dynamic relocations.
@@ -26,11 +32,10 @@ void make_dynamic_sections(Linker& linker);    // dynamic.cc
 void make_identifying_notes(Linker& linker);   // writer.cc
 void keep_relocations(Linker& linker);         // kept_relocations.cc
 void make_symbol_table(Linker& linker);        // output_symbols.cc
-void assign_addresses(Linker& linker);         // layout.cc
-void place_boundary_symbols(Linker& linker);   // defined_symbols.cc
-void prepare_parts(Linker& linker);  // parts.cc
+void assign_addresses(Linker& linker);         // addresses.cc
+void prepare_parts(Linker& linker);            // parts.cc
 void compress_debug_sections(Linker& linker);  // compression.cc
-void finish_section_table(Linker& linker);     // layout.cc
+void finish_section_table(Linker& linker);     // section_table.cc
 void write_output(Linker& linker);             // writer.cc
 void write_map(Linker& linker);                // map_file.cc
 
@@ -41,6 +46,16 @@ void refuse_overwriting_dependencies(const Linker& linker, size_t first);
 
 // Instead of the passes from bind_versioned_references to compress_debug_sections.
 void lay_out_relocatable(Linker& linker);  // relocatable.cc
+
+// Parts of other passes, all but the last in defined_symbols.cc. A root survives garbage
+// collection.
+void add_root(Linker& linker, std::string_view name, bool search_archives);
+void place_boundary_symbols(Linker& linker);
+void find_entry(Linker& linker);
+void enter_script_names(Linker& linker);  // script/symbols.cc
+
+bool is_provided(const Linker& linker,
+                 std::string_view name);  // or assigned; also in script/symbols.cc
 
 // Adds a copied variable's room to its output section, after gather_sections.
 void gather_copy(Linker& linker, InputSection& copy, bool constant);  // sections.cc

@@ -1,4 +1,5 @@
-// First the inputs themselves, with the archives' indices; then members, as they lead to each other.
+// First the inputs themselves, with the archives' indices; then members, as they lead to each
+// other.
 #include "server/link/read_ahead.h"
 
 #include "server/link/resolve.h"
@@ -89,7 +90,8 @@ void ReadAhead::read_index(Input& input) {
     const size_t first = number * batch;
     std::vector<std::string_view> names(std::min(batch, index.entries.size() - first));
     for (size_t at = 0; at < names.size(); ++at)
-      if (const std::string_view name = index.entries[first + at].symbol; name.find('@') == name.npos)
+      if (const std::string_view name = index.entries[first + at].symbol;
+          name.find('@') == name.npos)
         names[at] = name;
     linker_.symbols.try_records(names, index.records.data() + first);
     for (size_t at = first; at < first + names.size(); ++at) {
@@ -122,10 +124,10 @@ void ReadAhead::read_member(const Input& input, uint64_t offset) {
   tasks_.add([this, &input, offset] {
     attempt([&] {
       const ArchiveMember member = input.archive->member(offset);
-      const ObjectFile* file = read_once(
-          input.archive->thin()
-              ? linker_.map_ahead(path_from(folder_of(input.named->path), member.name))
-              : member.contents);
+      const ObjectFile* file =
+          read_once(input.archive->thin()
+                        ? linker_.map_ahead(path_from(folder_of(input.named->path), member.name))
+                        : member.contents);
       if (file == nullptr) return;
       rule_out_definitions(*file);
       follow_references(*file);
@@ -144,9 +146,9 @@ void ReadAhead::follow(Symbol& symbol) {
 
 void ReadAhead::follow_references(const ObjectFile& file) {
   for (size_t index = file.first_global; index < file.symbols.size(); ++index)
-    if (const Elf64_Sym raw = file.elf_symbols[index];
-        file.symbols[index] != nullptr && raw.st_shndx == SHN_UNDEF &&
-        ELF64_ST_BIND(raw.st_info) != STB_WEAK)
+    if (const Elf64_Sym raw = file.elf_symbols[index]; file.symbols[index] != nullptr &&
+                                                       raw.st_shndx == SHN_UNDEF &&
+                                                       ELF64_ST_BIND(raw.st_info) != STB_WEAK)
       follow(*file.symbols[index]);
 }
 

@@ -3,8 +3,8 @@
 #include <map>
 #include <tuple>
 
-#include "server/link/contents.h"
 #include "server/link/passes.h"
+#include "server/link/script/matching.h"
 #include "server/link/target.h"
 
 namespace omos::linker {
@@ -27,6 +27,9 @@ class SectionJoiner {
     linker_.new_output(".note.GNU-stack", SHT_PROGBITS, executable ? SHF_EXECINSTR : 0);
     target::make_property_note(linker_);
     make_identifying_notes(linker_);
+    sort_members(linker_);
+    assign_offsets(linker_);
+    assign_addresses(linker_);
     for (OutputSection* output : linker_.outputs) {
       if (output->members.empty()) continue;
       if (const InputSection& first = *output->members[0]; first.link_order)
@@ -51,7 +54,7 @@ class SectionJoiner {
     // Padding would read as the end of the unwind table.
     if (section.is_eh_frame) section.alignment_log = 2;
     output.members.push_back(&section);
-    output.append(section);
+    section.output = &output;
   }
 
   // A signature that no section defines, as GCC's for constructors, is a local symbol in the
@@ -87,6 +90,15 @@ class SectionJoiner {
       if (!section.alive || section.output != nullptr) continue;
       const Elf64_Shdr header = section.header();
       const uint32_t type = section.is_eh_frame ? SHT_PROGBITS : header.sh_type;
+      if (section.rule != no_index && !section.link_order && !section.is_sframe) {
+        OutputSection& described = output_for(linker_, *linker_.script.rules[section.rule].output);
+        if (type != SHT_NOBITS)
+          described.type =
+              described.type == SHT_NOBITS || described.type == type ? type : SHT_PROGBITS;
+        described.flags |= plain_flags(section) & ~uint64_t{SHF_MERGE | SHF_STRINGS};
+        add(described, section);
+        continue;
+      }
       OutputSection*& output =
           named_[{section.name(), type, plain_flags(section), header.sh_entsize}];
       if (output == nullptr || section.link_order || section.is_sframe)
@@ -121,7 +133,12 @@ class SectionJoiner {
 // The output of -r is the input of another link, so it gets no addresses and no GOT or PLT.
 // Sections of one name are joined, and symbols, groups and relocations are passed on.
 void lay_out_relocatable(Linker& linker) {
-  define_requested_symbols(linker);
+  if (linker.request.gc_sections && linker.roots.empty() && !linker.request.keep_visible)
+    fail("--gc-sections with -r would remove everything\n  name what to keep, with -e or -u");
+  match_script_rules(linker);
+  define_script_symbols(linker);
+  classify_script_symbols(linker);
+  check_required_symbols(linker);
   linker.stop_on_errors();
   collect_garbage(linker);
   report_on_inputs(linker);

@@ -203,7 +203,7 @@ class ObjectResolver {
     // All the names that a renaming gives to one variable share its storage.
     if (last_common_.first != definition.index)
       last_common_ = {definition.index,
- linker_.commons.emplace_back(&linker_.new_section(raw.st_size, alignment))};
+                      linker_.commons.emplace_back(&linker_.new_section(raw.st_size, alignment))};
     symbol.section = last_common_.second;
     symbol.section->large = raw.st_shndx == target::large_common_index;
   }

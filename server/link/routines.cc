@@ -140,8 +140,8 @@ std::function<void()> monitor_routines(Linker& linker) {
   });
   for (const auto& file : linker.objects)
     for (InputSection& section : file->sections)
-      if (file->input != nullptr && file->input->monitored && section.alive && section.allocated() &&
-          !section.is_eh_frame)
+      if (file->input != nullptr && file->input->monitored && section.alive &&
+          section.allocated() && !section.is_eh_frame)
         redirect_local_uses(linker, section, stubs);
 
   return [routines = std::move(routines), &code, &stub_section, counters] {

@@ -63,11 +63,15 @@ std::optional<std::string> find_in(const std::string& folder, std::string_view n
 
 }  // namespace
 
+std::string under_sysroot(const std::string& path, const std::string& sysroot) {
+  for (const std::string_view mark : {"=", "$SYSROOT"})
+    if (path.starts_with(mark)) return sysroot + path.substr(mark.size());
+  return path;
+}
+
 std::optional<std::string> find_library(std::string_view name, const LibrarySearch& search) {
   for (const std::string& folder : search.folders)
-    if (auto path = find_in(folder.starts_with('=') ? search.sysroot + folder.substr(1) : folder,
-                            name, search))
-      return path;
+    if (auto path = find_in(under_sysroot(folder, search.sysroot), name, search)) return path;
   if (!search.system_folders) return std::nullopt;
   if (const auto folder = gcc_folder(search))
     if (auto path = find_in(*folder, name, search)) return path;

@@ -1,11 +1,10 @@
-// Gathers input sections into output sections, in the order that GNU ld's default script gives.
+// Gathers input sections into output sections, as a script says or as GNU ld's default one would.
 #include <algorithm>
 #include <array>
-#include <charconv>
 
-#include "server/link/contents.h"
 #include "server/link/initializer_names.h"
 #include "server/link/passes.h"
+#include "server/link/script/matching.h"
 #include "server/link/section_names.h"
 #include "server/link/target.h"
 
@@ -17,10 +16,12 @@ uint64_t inherited_flags() {
          target::large_section_flag;
 }
 
-std::string_view output_name(const InputSection& section, const Elf64_Shdr& header) {
-  if ((header.sh_flags & SHF_TLS) != 0) return header.sh_type == SHT_NOBITS ? ".tbss" : ".tdata";
+std::string_view output_name(const Linker& linker, const InputSection& section) {
+  if (section.has(SHF_TLS)) return section.data == nullptr ? ".tbss" : ".tdata";
   const std::string_view name = section.name();
-  if (const uint8_t stem = stem_of(name.data())) return section_stems[stem].output;
+  // What a whole script does not mention keeps its name.
+  if (const uint8_t stem = stem_of(name.data()); stem != 0 && !linker.script.replaces_default())
+    return section_stems[stem].output;
   for (const std::string_view stem : {".init_array", ".fini_array"})
     if (has_stem(name.data(), stem)) return stem;
   // Start-up files mark the ends of these lists with words that are not functions.
@@ -46,36 +47,26 @@ void reverse_words(Linker& linker, InputSection& section) {
   section.relocations = RecordArray<Elf64_Rela>(bytes_of(linker.keep(std::move(reversed))));
 }
 
-int constructor_priority(const InputSection& section) {
-  constexpr int none = 65536;
-  const std::string_view name = section.name();
-  const std::string_view digits = name.substr(name.rfind('.') + 1);
-  uint16_t priority = 0;
-  if (std::from_chars(digits.begin(), digits.end(), priority).ec != std::errc()) return none;
-  return is_old_style_list(name.data()) ? 65535 - priority : priority;
+OutputSection& output_named(Linker& linker, std::string_view name) {
+  if (const OutputRule* rule = rule_named(linker, name)) return output_for(linker, *rule);
+  OutputSection* known = linker.find_output(name);
+  return known != nullptr ? *known : linker.new_output(name, SHT_NOBITS, 0);
 }
 
-void sort_members(OutputSection* output, int (*priority)(const InputSection&)) {
-  if (output == nullptr) return;
-  std::vector<std::pair<int, InputSection*>> ranked;
-  ranked.reserve(output->members.size());
-  for (InputSection* member : output->members) ranked.emplace_back(priority(*member), member);
-  std::stable_sort(ranked.begin(), ranked.end(),
-                   [](const auto& a, const auto& b) { return a.first < b.first; });
-  for (size_t at = 0; at < ranked.size(); ++at) output->members[at] = ranked[at].second;
-}
-
-void add_member(Linker& linker, InputSection& section, std::string_view name, uint32_t type,
-                uint64_t flags) {
-  OutputSection* output = linker.find_output(name);
-  if (output == nullptr) output = &linker.new_output(name, output_type(name, type), 0);
-  if (output->type == SHT_NOBITS) output->type = type;
-  output->flags |= flags & inherited_flags();
-  output->members.push_back(&section);
-  section.output = output;
+void add_member(Linker& linker, OutputSection& output, InputSection& section, uint32_t type) {
+  if (output.members.empty()) {
+    output.type = output_type(output.name, type);
+    linker.output_named.emplace(output.name, &output);
+  } else if (output.type != type && type != SHT_NOBITS) {
+    output.type = output_type(output.name, output.type == SHT_NOBITS ? type : SHT_PROGBITS);
+  }
+  output.flags |= section.flags & inherited_flags();
+  output.members.push_back(&section);
+  section.output = &output;
 }
 
 void gather(Linker& linker, InputSection& section) {
+  if (section.is_sframe) return;  // make_sframe reads it
   if (section.is_eh_frame) {
     // Its records are placed one by one. A symbol in it, as in crtbeginT.o, means the start.
     if (linker.made.eh_frame == nullptr)
@@ -83,25 +74,54 @@ void gather(Linker& linker, InputSection& section) {
     section.output = linker.made.eh_frame;
     return;
   }
-  const Elf64_Shdr header = section.header();
-  std::string_view name = output_name(section, header);
+  const OutputRule* rule =
+      section.rule != no_index ? linker.script.rules[section.rule].output : nullptr;
+  std::string_view name = rule != nullptr ? rule->name : output_name(linker, section);
   if (name == ".init_array" || name == ".fini_array") {
     if (is_old_style_list(section.name().data())) reverse_words(linker, section);
     if (const auto group = section.file->input->initializer_group)
       name = linker.keep(initializer_section(name == ".init_array", *group));
   }
-  add_member(linker, section, name, header.sh_type, header.sh_flags);
+  add_member(linker, rule != nullptr ? output_for(linker, *rule) : output_named(linker, name),
+             section, section.header().sh_type);
 }
 
-void gather_common(Linker& linker, const Symbol& symbol) {
+// Scripts know a section that the linker made by `alias`. One that they discard is left out, unless
+// it holds variables.
+void gather_made(Linker& linker, InputSection& section, std::string_view alias,
+                 std::string_view name, uint32_t type, uint64_t flags) {
+  section.flags = flags;
+  const InputRule* rule = rule_for(linker, alias, flags);
+  if (rule != nullptr && rule->output->discards()) {
+    if (!section.allocated()) return;
+    rule = nullptr;
+  }
+  if (rule != nullptr) section.rule = rule->number;
+  OutputSection& output =
+      rule != nullptr ? output_for(linker, *rule->output) : output_named(linker, name);
+  add_member(linker, output, section, type);
+}
+
+void gather_commons(Linker& linker) {
   constexpr uint64_t data = SHF_ALLOC | SHF_WRITE;
-  InputSection& section = *symbol.section;
-  if (symbol.type == STT_TLS) {
-    add_member(linker, section, ".tbss", SHT_NOBITS, data | SHF_TLS);
-  } else if (section.large) {
-    add_member(linker, section, ".lbss", SHT_NOBITS, data | target::large_section_flag);
-  } else {
-    add_member(linker, section, ".bss", SHT_NOBITS, data);
+  std::vector<const Symbol*> commons;
+  linker.symbols.for_each([&](const Symbol& symbol) {
+    if (symbol.common && symbol.section->alive) commons.push_back(&symbol);
+  });
+  std::ranges::stable_sort(commons, {}, [&](const Symbol* symbol) {
+    return linker.request.common_order * symbol->section->alignment_log;
+  });
+  for (const Symbol* symbol : commons) {
+    InputSection& section = *symbol->section;
+    if (section.output != nullptr) continue;
+    if (symbol->type == STT_TLS) {
+      gather_made(linker, section, ".tcommon", ".tbss", SHT_NOBITS, data | SHF_TLS);
+    } else if (section.large) {
+      gather_made(linker, section, "LARGE_COMMON", ".lbss", SHT_NOBITS,
+                  data | target::large_section_flag);
+    } else {
+      gather_made(linker, section, "COMMON", ".bss", SHT_NOBITS, data);
+    }
   }
 }
 
@@ -109,53 +129,62 @@ void sign_output(Linker& linker) {
   constexpr std::string_view signature = "Linker: OMOS";
   InputSection& section = linker.new_section(signature.size() + 1, 1);
   section.data = bytes_of(signature).data();
-  add_member(linker, section, ".comment", SHT_PROGBITS, 0);
+  gather_made(linker, section, ".comment", ".comment", SHT_PROGBITS, 0);
 }
 
 }  // namespace
 
 // The inputs have thousands of sections, such as .text.NAME, and the output needs a few. This
-// assigns each live one to its output section, and sorts those whose order matters, such as
-// constructors by priority.
+// assigns each live one to its output section.
 void gather_sections(Linker& linker) {
+  // Most sections go where the last one of their stem went, and need not be looked at further.
   std::array<OutputSection*, section_stems.size()> by_stem{};
+  std::array<std::vector<InputSection*>, section_stems.size()> waiting;
+  const bool scripted = !linker.script.outputs.empty() || linker.script.replaces_default();
   for (const auto& file : linker.objects) {
     for (InputSection& section : file->sections) {
       if (!section.alive) continue;
-      OutputSection*& output = by_stem[section.stem];
-      if (section.stem == 0 || output == nullptr || output->type == SHT_NOBITS) {
+      if (section.stem == 0 || section.rule != no_index || linker.script.replaces_default()) {
         gather(linker, section);
-        output = section.output;
-      } else {
-        output->flags |= section.flags & inherited_flags();
-        output->members.push_back(&section);
-        section.output = output;
+        continue;
       }
+      OutputSection*& output = by_stem[section.stem];
+      if (output == nullptr) output = &output_named(linker, section_stems[section.stem].output);
+      if (section.data != nullptr) output->type = SHT_PROGBITS;
+      output->flags |= section.flags & inherited_flags();
+      section.output = output;
+      waiting[section.stem].push_back(&section);
     }
   }
-  if (!linker.commons.empty())
-    linker.symbols.for_each([&](const Symbol& symbol) {
-      if (symbol.common && symbol.section->alive && symbol.section->output == nullptr)
-        gather_common(linker, symbol);
-    });
+  for (size_t stem = 1; stem < by_stem.size(); ++stem) {
+    if (by_stem[stem] == nullptr) continue;
+    std::vector<InputSection*>& members = by_stem[stem]->members;
+    members.insert(members.end(), waiting[stem].begin(), waiting[stem].end());
+    if (scripted) linker.output_named.emplace(by_stem[stem]->name, by_stem[stem]);
+  }
+  if (!linker.commons.empty()) gather_commons(linker);
   sign_output(linker);
-  sort_members(linker.find_output(".text"), [](const InputSection& s) -> int { return s.stem; });
-  sort_members(linker.find_output(".init_array"), constructor_priority);
-  sort_members(linker.find_output(".fini_array"), constructor_priority);
-  for (size_t group = 0; group < linker.request.initializer_groups.size(); ++group)
-    for (const bool constructors : {true, false})
-      sort_members(linker.find_output(initializer_section(constructors, group)),
-                   constructor_priority);
 }
 
 void gather_copy(Linker& linker, InputSection& copy, bool constant) {
-  add_member(linker, copy, constant ? ".data.rel.ro" : ".bss", constant ? SHT_PROGBITS : SHT_NOBITS, SHF_ALLOC | SHF_WRITE);
+  gather_made(linker, copy, constant ? ".data.rel.ro" : ".dynbss",
+              constant ? ".data.rel.ro" : ".bss", constant ? SHT_PROGBITS : SHT_NOBITS,
+              SHF_ALLOC | SHF_WRITE);
+  std::vector<InputSection*>& members = copy.output->members;
+  std::rotate(std::upper_bound(
+                  members.begin(), members.end() - 1, &copy,
+                  [](const InputSection* a, const InputSection* b) { return a->rule < b->rule; }),
+              members.end() - 1, members.end());
 }
 
 // Now that no section gains members, each member gets its offset in its output section.
 void assign_offsets(Linker& linker) {
   linker.workers.for_each(linker.outputs, [](OutputSection* output) {
-    for (InputSection* section : output->members) output->append(*section);
+    const std::vector<InputSection*>& members = output->members;
+    for (size_t at = 0; at < members.size(); ++at) {
+      if (at + 16 < members.size()) __builtin_prefetch(members[at + 16], 1);
+      output->append(*members[at]);
+    }
   });
 }
 

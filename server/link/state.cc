@@ -7,6 +7,17 @@
 
 namespace omos::linker {
 
+namespace {
+
+const LinkScript& script_of(const LinkRequest& request) {
+  static const LinkScript none;
+  return request.script != nullptr ? *request.script : none;
+}
+
+}  // namespace
+
+Linker::Linker(const LinkRequest& wishes) : request(wishes), script(script_of(wishes)) {}
+
 Bytes Linker::map(const std::string& path) {
   if (const auto known = mappings.find(path); known != mappings.end() && known->second.logged)
     return known->second.file.bytes();

@@ -2,11 +2,13 @@
 #pragma once
 
 #include <deque>
+#include <set>
 #include <unordered_map>
 
 #include "base/files.h"
 #include "server/elf/encoders.h"
 #include "server/link/model.h"
+#include "server/link/script/syntax.h"
 #include "server/link/symbol_table.h"
 #include "server/link/workers.h"
 
@@ -27,6 +29,14 @@ struct GotEntry {
   const Symbol* symbol;  // null for tls_module
   GotKind kind;
   uint32_t index;  // of its first word
+};
+
+// A symbol that a script or --defsym defines.
+struct ScriptSymbol {
+  Symbol* symbol = nullptr;
+  InputSection* place = nullptr;         // where it lies, unless it is absolute
+  const Assignment* provider = nullptr;  // the PROVIDE that counts
+  Symbol replaced;                       // an input's definition
 };
 
 // Sections that the linker makes up; null where the output has none.
@@ -52,7 +62,7 @@ struct Linker {
   static constexpr size_t most_errors = 20;
   static constexpr size_t symbols_per_batch = 2048;
 
-  explicit Linker(const LinkRequest& wishes) : request(wishes) {}
+  explicit Linker(const LinkRequest& wishes);
 
   bool shared() const { return request.kind == OutputKind::shared; }
   bool relocatable() const { return request.kind == OutputKind::relocatable; }
@@ -63,13 +73,18 @@ struct Linker {
     return request.is_static ||
            (request.kind == OutputKind::pie && request.interpreter.empty() && libraries.empty());
   }
+  // As for firmware, which starts with its code unless it says otherwise.
+  bool lays_out_by_hand() const {
+    return script.replaces_default() || request.paging != Paging::pages ||
+           request.section_addresses.contains(".text");
+  }
   // Whether ld.so will look symbols up for the output.
   bool binds_at_run_time() const {
     return shared() || (!is_static() && (position_independent() || !libraries.empty()));
   }
   bool has_dynamic_section() const { return position_independent() || binds_at_run_time(); }
 
-  Bytes map(const std::string& path);  // logs it, and keeps it mapped
+  Bytes map(const std::string& path);        // logs it, and keeps it mapped
   Bytes map_ahead(const std::string& path);  // for any thread, and not yet logged
   std::string_view keep(std::string text) { return texts.emplace_back(std::move(text)); }
   Symbol& symbol_named(std::string_view name);  // copies the name if it is new
@@ -102,6 +117,7 @@ struct Linker {
   void stop_on_errors() const;
 
   const LinkRequest& request;
+  const LinkScript& script;  // empty if the request has none
   LinkResult result;
   std::vector<std::string> errors;
 
@@ -122,7 +138,7 @@ struct Linker {
   // Reading and resolving.
   std::vector<std::unique_ptr<ObjectFile>> objects;
   std::vector<std::unique_ptr<SharedFile>> libraries;
-  std::vector<std::string> thin_members;              // also those that are not pulled
+  std::vector<std::string> thin_members;  // also those that are not pulled
   SymbolTable symbols{arena};
   std::vector<Symbol*> newly_wanted;
   std::unordered_map<const Symbol*, Symbol*> redirections;
@@ -134,6 +150,13 @@ struct Linker {
   std::vector<Symbol*> boundaries;       // such as _end and __start_NAME
   bool executable_stack = false;
   bool uses_gnu_symbols = false;
+
+  // Scripts.
+  std::deque<Assignment> requested_assignments;  // by --defsym
+  std::unordered_map<const Symbol*, ScriptSymbol> script_symbols;
+  std::set<const OutputRule*> failed_conditions;
+  std::unordered_map<const OutputRule*, OutputSection*> described_outputs;
+  bool uses_header_size = false;
 
   // Scanning relocations.
   std::vector<Slots> slots{1};

@@ -15,6 +15,7 @@ namespace omos::linker::target {
 extern const char* const name_of_32_bit_abi;  // of ELF32 files for the same machine
 extern const char* const emulation;           // the value of ld's -m
 extern const char* const output_format;       // the value of ld's --oformat
+extern const char* const architecture;        // as a script's OUTPUT_ARCH names it
 // The keywords of ld's -z for the bits of LinkRequest::needed_isa_levels, separated by spaces. Each
 // opens with the machine's name.
 extern const char* const isa_levels;

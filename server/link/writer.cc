@@ -152,7 +152,8 @@ void write_batches(Linker& linker, std::vector<Batch>& batches, const PendingOut
     const uint8_t* bytes = batch->parts[0].part->ready;
     if (bytes == nullptr) {
       uint8_t* buffer = buffers.zeroed(batch->size());
-      for (const auto& [offset, part] : batch->parts) part->fill(buffer + (offset - batch->offset()));
+      for (const auto& [offset, part] : batch->parts)
+        part->fill(buffer + (offset - batch->offset()));
       bytes = buffer;
     }
     if (hashed) batch->hash = XXH3_128bits(bytes, batch->size());

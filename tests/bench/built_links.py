@@ -45,7 +45,13 @@ def gmock(_box: object) -> Program:
 
     with ThreadPoolExecutor(2) as pool:
         objects = list(pool.map(compiled, sources))
-    return Program("g++", objects, [], ["--gtest_list_tests", "--gtest_filter=ReturnTest.WorksForVoid"], MOCK_OUTPUT)
+    return Program(
+        "g++",
+        objects,
+        [],
+        ["--gtest_list_tests", "--gtest_filter=ReturnTest.WorksForVoid"],
+        MOCK_OUTPUT,
+    )
 
 
 def ripgrep(_box: object) -> Program:

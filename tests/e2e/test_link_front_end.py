@@ -16,8 +16,13 @@ def complaint(box, *arguments):
         "--frobnicate",
         "-frobnicate",
         "-embedded-relocs",
-        "--icf=all",
-        "-zfrob",
+        "--icf=some",
+        "-zunique-symbol",
+        "-unique=.data.apart",
+        "-traditional-format",
+        "--no-undef",
+        "-plugin-opt=thinlto-index-only",
+        "--threads=0",
         "-Tldata-segment=0",
         "-melf_i386",
         "-Q",
@@ -73,7 +78,6 @@ def test_damaged_inputs(box):
     assert "thin.a has lost a member" in link(box, "thin.a", status=1)
     assert "not an object" in complaint(box, box.write("notes.txt", "hello"))
     assert "cycle" in complaint(box, box.write("loop.so", "INPUT(loop.so)"))
-    assert "full.ld:2: `SECTIONS`" in complaint(box, "-T", box.write("full.ld", "\nSECTIONS { }"))
 
 
 def test_a_failed_link_leaves_the_old_output(box):

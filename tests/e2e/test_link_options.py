@@ -149,8 +149,6 @@ def test_commands_in_a_script(box):
     defined = dynamic_symbols(box, ours, "--defined-only")
     assert defined == dynamic_symbols(box, theirs, "--defined-only")
     assert defined == ["T alias@@V1", "T f@@V1", "T g@@V1"]
-    box.write("sections", "SECTIONS { }")
-    assert "`SECTIONS` is not supported" in link(box, "-Wl,-T,sections", output="no", status=1)
 
 
 def test_removing_sections(box):

@@ -6,7 +6,6 @@ arch_sources = files(
   'constant_calls.cc',
   'decoder.cc',
   'detour.cc',
-  'host_processor.cc',
   'interpreter.cc',
   'interpreter_integers.cc',
   'interpreter_vectors.cc',
@@ -18,4 +17,5 @@ arch_sources = files(
   'start_code.cc',
   'system_calls.cc',
 )
+arch_host_sources = files('host_processor.cc')
 arch_hook_entry = files('hook_entry.cc')  # freestanding, and linked into the hooks

@@ -1,121 +1,188 @@
-// Reads the linker scripts that stand in for libraries.
-#include "server/link/script/reader.h"
-
+// Reads the commands of a script: those that name files, and those that go into the request.
 #include <algorithm>
-#include <array>
-#include <cctype>
 
 #include "base/files.h"
-#include "server/link/link.h"
+#include "server/link/script/parse.h"
 #include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
 
-constexpr std::string_view script_punctuation = "(),;{}";
-constexpr std::string_view assignment_punctuation = "(),;{}=";
 constexpr int depth_limit = 16;
 constexpr size_t max_named_files = 100'000;
-
-bool is_assignment(std::string_view text) {
-  ScriptReader reader(text, "", assignment_punctuation);
-  if (reader.at_end() || !std::ranges::all_of(reader.word(), [](unsigned char byte) {
-        return std::isalnum(byte) != 0 || byte == '_';
-      }))
-    return false;
-  return reader.peek() == "=";
-}
 
 class ScriptExpander {
  public:
   ScriptExpander(LibrarySearch search, LinkRequest* settings)
       : search_(std::move(search)), settings_(settings) {}
 
-  void expand(const LinkInput& input, int depth) {
+  void expand(const LinkInput& input) {
     if (search_.log != nullptr) search_.log->note(InputKind::content, input.path);
     const MappedFile file(input.path);
-    if (!looks_like_script(text_of(file.bytes()))) return inputs.push_back(input);
-    ScriptReader reader(text_of(file.bytes()), input.path, script_punctuation);
-    if (depth > depth_limit) reader.complain("scripts name each other in a cycle");
-    if (depth > 0 && search_.nested_scripts != nullptr)
+    const std::string_view text = text_of(file.bytes());
+    if (!input.is_main_script && (has_elf_magic(file.bytes()) || !looks_like_script(text)))
+      return inputs.push_back(input);
+    if (depth_ > 0 && search_.nested_scripts != nullptr)
       search_.nested_scripts->push_back(input.path);
-    while (!reader.at_end()) {
-      if (reader.accept(";")) continue;
-      if (reader.accept("GROUP") || reader.accept("INPUT")) {
-        read_files(reader, input, depth);
-      } else if (reader.accept("SEARCH_DIR")) {
-        reader.expect("(");
-        search_.folders.push_back(reader.word());
-        reader.expect(")");
-      } else if (reader.accept("OUTPUT_FORMAT") || reader.accept("OUTPUT_ARCH")) {
-        reader.expect("(");
-        if (!reader.word().ends_with(arch::machine.name))
-          reader.complain(fmt::format("the script is not for {}", arch::machine.name));
-        while (!reader.accept(")")) reader.word();
-      } else if (settings_ == nullptr || !read_setting(reader, input.path)) {
-        reader.complain(fmt::format(
-            "`{}` is not supported; a script may hold GROUP, INPUT{}", reader.peek(),
-            settings_ == nullptr ? " and AS_NEEDED" : ", ENTRY, EXTERN, VERSION and NAME = VALUE"));
-      }
-    }
+    ScriptReader reader(text, input.path, Words::files);
+    while (!reader.at_end()) read_command(reader, input);
   }
 
   std::vector<LinkInput> inputs;
 
  private:
-  bool read_setting(ScriptReader& reader, const std::string& path) {
-    if (reader.accept("VERSION")) {
-      settings_->version_scripts.push_back({path, std::string(reader.block())});
-    } else if (reader.accept("ENTRY")) {
-      reader.expect("(");
-      if (std::string name = reader.word(); settings_->entry.empty())
-        settings_->entry = std::move(name);
-      reader.expect(")");
-    } else if (reader.accept("EXTERN")) {
-      for (reader.expect("("); !reader.accept(")");)
-        if (!reader.accept(",")) settings_->undefined.push_back(reader.word());
-    } else if (is_assignment(reader.rest())) {
-      std::string text;
-      while (!reader.accept(";")) text += reader.word();
-      const size_t equals = text.find('=');
-      settings_->defined.emplace_back(text.substr(0, equals), text.substr(equals + 1));
-    } else {
-      return false;
-    }
-    return true;
+  template <typename Read>
+  void nested(const ScriptReader& reader, const Read& read) {
+    if (++depth_ > depth_limit)
+      reader.complain("scripts name each other in a cycle, or nest too deeply");
+    if (++named_count_ > max_named_files)
+      reader.complain("scripts name more than 100,000 files; name each of them once");
+    read();
+    --depth_;
   }
 
-  void read_files(ScriptReader& reader, const LinkInput& script, int depth) {
-    if (depth > depth_limit) reader.complain("AS_NEEDED is nested too deeply");
+  static std::string read_name(ScriptReader& reader, std::string_view what) {
+    reader.as(Words::files).expect("(");
+    std::string name = reader.name(what);
+    reader.expect(")");
+    return name;
+  }
+
+  void read_command(ScriptReader& reader, const LinkInput& input) {
+    if (reader.as(Words::files).accept(";")) return;
+    if (reader.accept("GROUP") || reader.accept("INPUT")) {
+      read_files(reader, input);
+    } else if (reader.accept("SEARCH_DIR")) {
+      search_.folders.push_back(read_name(reader, "a folder"));
+      if (settings_ != nullptr) settings_->library_paths.push_back(search_.folders.back());
+    } else if (reader.accept("OUTPUT_FORMAT") || reader.accept("OUTPUT_ARCH") ||
+               reader.accept("TARGET")) {
+      reader.expect("(");
+      const ScriptPlace place = reader.place();
+      if (const std::string format = reader.word();
+          format != target::output_format && format != target::architecture)
+        place.complain(fmt::format("`{}` is not supported; the script must be for {}", format,
+                                   target::output_format));
+      while (!reader.accept(")")) reader.word();
+    } else if (reader.accept("INCLUDE")) {
+      include(reader, [&](ScriptReader& inner) { read_command(inner, input); });
+    } else if (settings_ == nullptr) {
+      reader.complain(
+          fmt::format("`{}` is not supported here; a script that stands for a library may hold "
+                      "GROUP, INPUT and AS_NEEDED",
+                      reader.peek()));
+    } else {
+      read_setting(reader, input);
+    }
+  }
+
+  void read_entry(ScriptReader& reader) { settings_->script_entry = read_name(reader, "a symbol"); }
+
+  void read_setting(ScriptReader& reader, const LinkInput& input) {
+    if (settings_->script == nullptr) settings_->script = std::make_shared<LinkScript>();
+    LinkScript& script = *settings_->script;
+    const ScriptContext context{
+        script, [this](ScriptReader& inner, const auto& read) { include(inner, read); },
+        [this](ScriptReader& inner) { read_entry(inner); }};
+    const ScriptPlace place = reader.place();
+    if (reader.accept("VERSION")) {
+      const size_t line = reader.place().line;
+      settings_->version_scripts.push_back({.path = *place.path,
+                                            .text = std::string(reader.as(Words::versions).block()),
+                                            .first_line = line});
+    } else if (reader.accept("ENTRY")) {
+      read_entry(reader);
+    } else if (reader.accept("EXTERN")) {
+      for (reader.expect("("); !reader.accept(")");)
+        if (!reader.accept(",")) settings_->undefined.push_back(reader.name("a symbol or `)`"));
+    } else if (reader.accept("OUTPUT")) {
+      if (std::string name = read_name(reader, "a file"); settings_->output.empty())
+        settings_->output = std::move(name);
+    } else if (reader.accept("SECTIONS")) {
+      script.has_main_sections |= input.is_main_script;
+      read_sections(reader, context);
+    } else if (reader.accept("MEMORY")) {
+      read_memory(reader, context);
+    } else if (reader.accept("PHDRS")) {
+      read_segments(reader, script);
+    } else if (reader.accept("REGION_ALIAS")) {
+      read_alias(reader, script);
+    } else if (reader.accept("INSERT")) {
+      const bool after = reader.accept("AFTER");
+      if (!after && !reader.accept("BEFORE")) reader.complain_of_token("AFTER or BEFORE");
+      script.inserted_rules = script.rules.size();
+      for (const Statement& statement : script.statements)
+        if (const auto* output = std::get_if<const OutputRule*>(&statement))
+          script.output_named.at({(*output)->name, (*output)->condition})->is_inserted = true;
+      script.insertions.push_back(
+          {std::exchange(script.statements, {}), reader.name("a section"), after, place});
+    } else if (opens_assignment(reader)) {
+      script.statements.emplace_back(read_assignment(reader));
+    } else {
+      reader.as(Words::files)
+          .complain_of_token("a supported command, such as SECTIONS, or an assignment");
+    }
+  }
+
+  static void read_alias(ScriptReader& reader, LinkScript& script) {
+    reader.expect("(");
+    const std::string alias = reader.name("a name");
+    reader.expect(",");
+    const auto region = script.region_numbers.find(reader.name("a memory region"));
+    if (region == script.region_numbers.end())
+      reader.complain(fmt::format("the region that {} stands for is not defined", alias));
+    script.region_numbers[alias] = region->second;
+    reader.expect(")");
+  }
+
+  void include(ScriptReader& reader, const std::function<void(ScriptReader&)>& read_item) {
+    const ScriptPlace place = reader.place();
+    const std::string name = reader.as(Words::files).name("a file");
+    const std::optional<std::string> path = locate(name, {.path = *place.path});
+    if (!path || !exists(*path))
+      place.complain(fmt::format("cannot find {}; add its folder with -L", name));
+    if (search_.log != nullptr) search_.log->note(InputKind::content, *path);
+    if (search_.nested_scripts != nullptr) search_.nested_scripts->push_back(*path);
+    const MappedFile file(*path);
+    nested(reader, [&] {
+      ScriptReader inner(text_of(file.bytes()), *path, Words::files);
+      while (!inner.at_end()) read_item(inner);
+    });
+  }
+
+  void read_files(ScriptReader& reader, const LinkInput& script) {
     reader.expect("(");
     while (!reader.accept(")")) {
       if (reader.accept(",")) continue;
       LinkInput named = script;
       if (reader.accept("AS_NEEDED")) {
         named.as_needed = true;
-        read_files(reader, named, depth + 1);
+        nested(reader, [&] { read_files(reader, named); });
         continue;
       }
-      if (++named_count_ > max_named_files)
-        reader.complain("scripts name more than 100,000 files; name each of them once");
-      const std::string name = reader.word();
+      const ScriptPlace place = reader.place();
+      const std::string name = reader.name("a file or `)`");
       const std::optional<std::string> path = locate(name, script);
-      if (!path)
-        reader.complain(fmt::format("cannot find {}; install it, or add its folder", name));
+      if (!path) place.complain(fmt::format("cannot find {}; install it, or add its folder", name));
       named.path = *path;
-      named.needed_name = name.starts_with("-l") ? name_of(*path) : name;
+      named.needed_name = name.starts_with("-l") ? name_of(*path) : under_sysroot(name, "");
       named.prefer_soname = true;
-      expand(named, depth + 1);
+      named.is_main_script = false;
+      nested(reader, [&] { expand(named); });
     }
+  }
+
+  bool lies_in_sysroot(const std::string& path) const {
+    return !search_.sysroot.empty() && exists(search_.sysroot) &&
+           real_path(path).starts_with(real_path(search_.sysroot) + '/');
   }
 
   std::optional<std::string> locate(const std::string& name, const LinkInput& script) const {
     LibrarySearch search = search_;
     search.static_only |= script.static_only;
     if (name.starts_with("-l")) return find_library(name.substr(2), search);
-    if (name.starts_with('=')) return search.sysroot + name.substr(1);
-    if (name.starts_with('/'))
-      return script.path.starts_with(search.sysroot) ? search.sysroot + name : name;
+    if (std::string path = under_sysroot(name, search.sysroot); path != name) return path;
+    if (name.starts_with('/')) return lies_in_sysroot(script.path) ? search.sysroot + name : name;
     // A logged build is cached, and must not depend on the working folder.
     if (search.log == nullptr) search.folders.insert(search.folders.begin(), ".");
     search.folders.insert(search.folders.begin(), folder_of(script.path));
@@ -124,91 +191,11 @@ class ScriptExpander {
 
   LibrarySearch search_;
   LinkRequest* settings_;
+  int depth_ = 0;
   size_t named_count_ = 0;
 };
 
 }  // namespace
-
-ScriptReader::ScriptReader(std::string_view text, std::string path, std::string_view punctuation)
-    : text_(text), path_(std::move(path)), punctuation_(punctuation) {
-  advance();
-}
-
-void ScriptReader::advance() {
-  constexpr std::string_view spaces = " \t\r\n\f\v";
-  const auto past = [&](std::string_view closer, size_t from) {
-    const size_t found = text_.find(closer, from);
-    return found == std::string_view::npos ? text_.size() : found + closer.size();
-  };
-  position_ += token_.size();
-  for (;;) {
-    position_ = std::min(text_.find_first_not_of(spaces, position_), text_.size());
-    const std::string_view rest = text_.substr(position_);
-    if (!rest.starts_with("/*") && !rest.starts_with('#')) break;
-    position_ = rest[0] == '#' ? past("\n", position_) : past("*/", position_ + 2);
-  }
-  size_t end = position_;
-  if (text_.substr(end).starts_with('"')) {
-    end = past("\"", end + 1);
-  } else {
-    while (end < text_.size() && spaces.find(text_[end]) == std::string_view::npos) {
-      if (text_.substr(end).starts_with("::")) {  // within a C++ name
-        ++end;
-      } else if (punctuation_.find(text_[end]) != std::string_view::npos) {
-        break;
-      }
-      ++end;
-    }
-    if (end == position_ && end < text_.size()) ++end;
-  }
-  token_ = text_.substr(position_, end - position_);
-}
-
-bool ScriptReader::accept(std::string_view token) {
-  if (token_ != token) return false;
-  advance();
-  return true;
-}
-
-void ScriptReader::expect(std::string_view token) {
-  if (!accept(token))
-    complain(fmt::format("expected `{}`, found {}", token,
-                         at_end() ? "the end" : fmt::format("`{}`", token_)));
-}
-
-std::string ScriptReader::word() {
-  if (at_end()) complain("the script ends too early");
-  std::string_view text = token_;
-  if (text.size() >= 2 && text.front() == '"' && text.back() == '"')
-    text = text.substr(1, text.size() - 2);
-  advance();
-  return std::string(text);
-}
-
-std::string_view ScriptReader::block() {
-  expect("{");
-  const size_t start = position_;
-  for (int depth = 0; depth > 0 || peek() != "}"; word())
-    depth += static_cast<int>(peek() == "{") - static_cast<int>(peek() == "}");
-  const std::string_view inside = text_.substr(start, position_ - start);
-  advance();
-  return inside;
-}
-
-void ScriptReader::complain(std::string_view cause) const {
-  fail("{}:{}: {}", path_, 1 + std::count(text_.begin(), text_.begin() + position_, '\n'), cause);
-}
-
-bool looks_like_script(std::string_view text) {
-  constexpr auto commands = std::to_array<std::string_view>(
-      {"GROUP", "INPUT", "OUTPUT_FORMAT", "OUTPUT_ARCH", "SEARCH_DIR", "SECTIONS", "VERSION",
-       "ENTRY", "MEMORY", "PHDRS", "PROVIDE", "EXTERN"});
-  ScriptReader reader(text.substr(0, 1 << 16), "", script_punctuation);
-  for (const std::string_view command : commands)
-    if (reader.accept(command)) return reader.peek() == "(" || reader.peek() == "{";
-  return is_assignment(reader.rest());
-}
-
 }  // namespace omos::linker
 
 namespace omos {
@@ -216,7 +203,7 @@ namespace omos {
 std::vector<LinkInput> expand_script(const LinkInput& input, const LibrarySearch& search,
                                      LinkRequest* settings) {
   linker::ScriptExpander expander(search, settings);
-  expander.expand(input, 0);
+  expander.expand(input);
   return std::move(expander.inputs);
 }
 

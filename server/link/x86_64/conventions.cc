@@ -24,6 +24,7 @@ constexpr std::array known_gcc_folders{
 constexpr const char* name_of_32_bit_abi = "x32";
 constexpr const char* emulation = "elf_x86_64";
 constexpr const char* output_format = "elf64-x86-64";
+constexpr const char* architecture = "i386:x86-64";
 constexpr const char* isa_levels = "x86-64-baseline x86-64-v2 x86-64-v3 x86-64-v4";
 constexpr std::span<const char* const> library_folders = known_library_folders;
 constexpr std::span<const char* const> gcc_folders = known_gcc_folders;

@@ -42,7 +42,8 @@ void reserve(Linker& linker, Symbol& symbol, Need need) {
 void pass_on(Linker& linker, FileNeeds::Complaint& complaint) {
   if (Symbol* symbol = complaint.symbol) {
     // A symbol may have been reported by a mere warning, and the link must still fail.
-    if (symbol->reported && (complaint.severity != Severity::error || !linker.errors.empty())) return;
+    if (symbol->reported && (complaint.severity != Severity::error || !linker.errors.empty()))
+      return;
     symbol->reported = true;
   }
   linker.complain(complaint.severity, std::move(complaint.text));
@@ -52,7 +53,8 @@ void pass_on(Linker& linker, FileNeeds::Complaint& complaint) {
 void settle_weak_symbols(const Linker& linker) {
   const auto is_settled = [](const DeferredRelocation& deferred) {
     const InputSection& section = *deferred.section;
-    Symbol& symbol = *section.file->symbols[ELF64_R_SYM(section.relocations[deferred.index].r_info)];
+    Symbol& symbol =
+        *section.file->symbols[ELF64_R_SYM(section.relocations[deferred.index].r_info)];
     if (symbol.defined() || symbol.strong_reference || symbol.slots != 0) return false;
     symbol.preemptible = symbol.imported = false;
     return true;
@@ -68,8 +70,9 @@ void settle_weak_symbols(const Linker& linker) {
 void scan_relocations(Linker& linker) {
   const LinkRequest& request = linker.request;
   std::vector<FileNeeds> all(linker.objects.size());
-  linker.workers.for_each_index(
-      all.size(), [&](size_t number) { all[number] = find_needs(linker, *linker.objects[number]); });
+  linker.workers.for_each_index(all.size(), [&](size_t number) {
+    all[number] = find_needs(linker, *linker.objects[number]);
+  });
   for (size_t number = 0; number < all.size(); ++number) {
     FileNeeds& needs = all[number];
     for (const auto& [index, need] : needs.entries)

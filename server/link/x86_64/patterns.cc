@@ -111,8 +111,7 @@ bool is_branch(const InputSection& section, const Elf64_Rela& relocation) {
 bool relaxes_got_load(const Linker& linker, const InputSection& section,
                       const Elf64_Rela& relocation, const Symbol& symbol) {
   // A static PIE runs such code before it has relocated its GOT.
-  if (!linker.request.relax && !(linker.is_static() && linker.position_independent()))
-    return false;
+  if (!linker.request.relax && !(linker.is_static() && linker.position_independent())) return false;
   if (symbol.preemptible || symbol.section == nullptr || symbol.section->large ||
       symbol.type == STT_GNU_IFUNC || relocation.r_addend != -4 || relocation.r_offset < 2)
     return false;

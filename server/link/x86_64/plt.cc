@@ -98,7 +98,7 @@ void make_plt(Linker& linker) {
   made.got_plt = &linker.new_output(".got.plt", SHT_PROGBITS, SHF_ALLOC | SHF_WRITE, word, word);
   made.got_plt->append((reserved_words + count) * word, [&linker](uint8_t* out) {
     if (linker.made.dynamic != nullptr) store_unaligned(out, linker.made.dynamic->address);
-    for (size_t entry = 0; entry < linker.plt.size(); ++entry)  
+    for (size_t entry = 0; entry < linker.plt.size(); ++entry)
       store_unaligned(out + (reserved_words + entry) * word, lazy_address(linker, entry));
   });
   if (count == 0) return;
@@ -107,8 +107,10 @@ void make_plt(Linker& linker) {
   made.plt->append((count + 1) * plt_entry_size,
                    [&linker](uint8_t* out) { write_plt(linker, out); });
   if (linker.tracks_branches) {
-    made.plt_sec = &linker.new_output(".plt.sec", SHT_PROGBITS, made.plt->flags, plt_entry_size, plt_entry_size);
-    made.plt_sec->append(count * plt_entry_size, [&linker](uint8_t* out) { write_tracked_entries(linker, out); });
+    made.plt_sec = &linker.new_output(".plt.sec", SHT_PROGBITS, made.plt->flags, plt_entry_size,
+                                      plt_entry_size);
+    made.plt_sec->append(count * plt_entry_size,
+                         [&linker](uint8_t* out) { write_tracked_entries(linker, out); });
   }
   // Without a dynamic section, libc applies these itself, from __rela_iplt_start.
   made.rela_plt = &linker.new_output(linker.has_dynamic_section() ? ".rela.plt" : ".rela.iplt",
@@ -119,7 +121,8 @@ void make_plt(Linker& linker) {
       const Symbol* symbol = linker.plt[entry];
       Elf64_Rela relocation{jump_slot(linker, entry), R_X86_64_IRELATIVE};
       if (symbol->preemptible) {
-        relocation.r_info = ELF64_R_INFO(uint64_t{linker.slots_of(*symbol).dynamic_index}, R_X86_64_JUMP_SLOT);
+        relocation.r_info =
+            ELF64_R_INFO(uint64_t{linker.slots_of(*symbol).dynamic_index}, R_X86_64_JUMP_SLOT);
       } else {
         relocation.r_addend = symbol->address();
       }

@@ -35,7 +35,8 @@ class RelocationScanner {
       if (symbol < known_.size() && entry.r_offset < section.size) {
         const uint64_t room = section.size - entry.r_offset;
         const Known known = known_[symbol];
-        if (kind == R_X86_64_PLT32 && room >= 4 && (known.settled || known.has(Need::plt))) continue;
+        if (kind == R_X86_64_PLT32 && room >= 4 && (known.settled || known.has(Need::plt)))
+          continue;
         if (known.settled && room >= 4 &&
             (kind == R_X86_64_PC32 || (!movable_ && (kind == R_X86_64_32 || kind == R_X86_64_32S))))
           continue;
@@ -118,7 +119,10 @@ class RelocationScanner {
     if (symbol_->dead()) {
       // GCC's exception tables outlive the COMDAT code that they describe.
       if (!section_->is_eh_frame && !section_->name().starts_with(".gcc_except_table"))
-        complain("refers to a discarded section", "compile all copies of its COMDAT group alike");
+        complain("refers to a discarded section",
+                 symbol_->section != nullptr && symbol_->section->discarded
+                     ? "keep that section in the script"
+                     : "compile all copies of its COMDAT group alike");
       return false;
     }
     if (symbol_->defined()) return true;
@@ -143,7 +147,8 @@ class RelocationScanner {
   void need_fixed_address() {
     if (linker_.shared()) return complain_of_position();
     if (!symbol_->defined()) {  // a weak one stays zero
-      if (symbol_->strong_reference && movable_) complain("needs a definition", "recompile with -fPIC");
+      if (symbol_->strong_reference && movable_)
+        complain("needs a definition", "recompile with -fPIC");
       if (symbol_->strong_reference) need(Need::import);
       return;
     }
@@ -152,7 +157,8 @@ class RelocationScanner {
     if (symbol_->type == STT_FUNC && is_branch(*section_, relocation_)) {
       need(Need::plt);
     } else if (symbol_->type == STT_FUNC && is_protected) {
-      complain("would give a library's protected function a second address", "recompile with -fPIC");
+      complain("would give a library's protected function a second address",
+               "recompile with -fPIC");
     } else if (symbol_->type == STT_FUNC) {
       need(Need::plt_as_address);
     } else if (!linker_.request.copy_relocations || symbol_->type == STT_TLS || is_protected) {
@@ -206,10 +212,10 @@ class RelocationScanner {
       case R_X86_64_TLSGD:
         if (!executable) return need(Need::tls_pair);
         if (symbol_->preemptible) need(Need::thread_offset);
-return skip_tls_call();
+        return skip_tls_call();
       case R_X86_64_TLSLD:
         if (!executable) return need(Need::tls_module);
-return skip_tls_call();
+        return skip_tls_call();
       case R_X86_64_GOTPC32_TLSDESC:
         if (!executable) return need(Need::tls_descriptor);
         if (relocation_.r_offset < 3 || section_->data[relocation_.r_offset - 2] != 0x8d)
@@ -217,7 +223,8 @@ return skip_tls_call();
         if (symbol_->preemptible) need(Need::thread_offset);
         return;
       case R_X86_64_GOTTPOFF:
-        if (!relaxes_initial_exec(linker_, *section_, relocation_, *symbol_)) need(Need::thread_offset);
+        if (!relaxes_initial_exec(linker_, *section_, relocation_, *symbol_))
+          need(Need::thread_offset);
         return;
       case R_X86_64_TPOFF32:
       case R_X86_64_TPOFF64:

@@ -118,11 +118,12 @@ void pack_relative_relocations(Linker& linker) {
       std::sort(places.begin(), places.end());
       places.erase(std::unique(places.begin(), places.end()), places.end());
       const std::vector<uint64_t> words = encode_packed_relocations(places);
-      linker.made.relr->append(words.size() * word, [section, member = run.member, words](uint8_t* out) {
-        const uint64_t base = member != nullptr ? member->address() : section->address;
-        for (size_t at = 0; at < words.size(); ++at)
-          store_unaligned(out + at * word, words[at] % 2 == 0 ? words[at] + base : words[at]);
-      });
+      linker.made.relr->append(
+          words.size() * word, [section, member = run.member, words](uint8_t* out) {
+            const uint64_t base = member != nullptr ? member->address() : section->address;
+            for (size_t at = 0; at < words.size(); ++at)
+              store_unaligned(out + at * word, words[at] % 2 == 0 ? words[at] + base : words[at]);
+          });
     }
   }
 }

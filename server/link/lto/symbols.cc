@@ -1,7 +1,7 @@
 // Reads the symbol tables of GCC's LTO objects and of LLVM bitcode, without either compiler.
 #include <array>
 
-#include "server/link/lto.h"
+#include "server/link/lto/lto.h"
 #include "server/link/target.h"
 
 namespace omos::linker {
