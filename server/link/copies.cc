@@ -35,6 +35,10 @@ InputSection& reserve_copy(Linker& linker, const SharedFile& library, const Elf6
 
 Elf64_Sym definition_of(const Symbol& symbol) { return symbol.file->elf_symbols[symbol.index]; }
 
+bool is_weak(const Symbol* name) { return ELF64_ST_BIND(definition_of(*name).st_info) == STB_WEAK; }
+
+bool is_variable(const Symbol& symbol) { return symbol.type != STT_FUNC && symbol.type != STT_TLS; }
+
 // The indices of the symbols by which the library reaches variables, its own among them.
 std::set<uint32_t> relocated_symbols(const SharedFile& library) {
   std::set<uint32_t> indices;
@@ -48,9 +52,6 @@ std::set<uint32_t> relocated_symbols(const SharedFile& library) {
 // `names` are all that the library has for one variable, and `used` is the first that needs a copy.
 void copy_variable(Linker& linker, const SharedFile& library, Symbol& used,
                    const std::vector<Symbol*>& names) {
-  const auto is_weak = [](const Symbol* name) {
-    return ELF64_ST_BIND(definition_of(*name).st_info) == STB_WEAK;
-  };
   // ld.so copies as much as the relocation's symbol holds.
   Symbol* largest = &used;
   for (Symbol* name : names)
@@ -83,28 +84,41 @@ void copy_variable(Linker& linker, const SharedFile& library, Symbol& used,
 // Code that was compiled for an executable expects variables at a fixed distance, even those of
 // libraries. So the executable gets room for a copy of each, which ld.so fills and the library then
 // uses. The other names of a copied variable move with it, or the library would keep using its own.
+//
+// As in GNU ld, an output that uses a variable by a weak name, such as environ, lists its strong
+// one too, even without a copy. An executable that copies it then moves both.
 void make_copies(Linker& linker) {
   const std::vector<Symbol*> used = std::exchange(linker.copies, {});
-  if (used.empty()) return;
-  using Place = std::tuple<const InputFile*, uint16_t, uint64_t>;
+  using Place = std::tuple<const InputFile*, uint64_t, uint16_t>;
   const auto place_of = [](const Symbol& symbol) {
-    return Place{symbol.file, definition_of(symbol).st_shndx, definition_of(symbol).st_value};
+    return Place{symbol.file, definition_of(symbol).st_value, definition_of(symbol).st_shndx};
   };
   std::map<Place, std::vector<Symbol*>> names_at;
   for (const Symbol* symbol : used) names_at[place_of(*symbol)];
   for (const auto& library : linker.libraries) {
+    std::vector<Symbol*> variables;
     for (const auto& [symbol, index, rank] : library->definitions) {
-      if (symbol->file != library.get() || symbol->index != index || symbol->type == STT_FUNC ||
-          symbol->type == STT_TLS || (symbol->size() == 0 && !symbol->copied))
+      if (symbol->file != library.get() || symbol->index != index || !is_variable(*symbol))
         continue;
+      if (symbol->size() != 0 || symbol->copied) variables.push_back(symbol);
+      if (symbol->imported && is_weak(symbol) && !library->input->renaming)
+        names_at[place_of(*symbol)];
+    }
+    for (Symbol* symbol : variables)
       if (const auto found = names_at.find(place_of(*symbol)); found != names_at.end())
         found->second.push_back(symbol);
-    }
   }
   for (Symbol* symbol : used)
     if (symbol->section == nullptr)
       copy_variable(linker, static_cast<SharedFile&>(*symbol->file), *symbol,
                     names_at[place_of(*symbol)]);
+  for (const auto& [place, names] : names_at) {
+    const auto strong = std::ranges::find_if_not(names, is_weak);
+    if (strong == names.end() || (*strong)->imported) continue;
+    (*strong)->imported = true;
+    (*strong)->strong_reference =
+        std::ranges::any_of(names, [](const Symbol* name) { return name->strong_reference; });
+  }
 }
 
 }  // namespace omos::linker

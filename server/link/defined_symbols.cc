@@ -95,6 +95,11 @@ const std::string& requested_entry(const LinkRequest& request) {
   return request.entry.empty() ? request.script_entry : request.entry;
 }
 
+// It is GNU ld's default script that names _start.
+const char* default_entry(const Linker& linker) {
+  return linker.script.replaces_default() ? "start" : "_start";
+}
+
 std::optional<uint64_t> as_number(const std::string& text) {
   char* end = nullptr;
   const uint64_t value = std::strtoull(text.c_str(), &end, 0);
@@ -112,7 +117,7 @@ void add_root(Linker& linker, std::string_view name, bool search_archives) {
 
 void find_entry(Linker& linker) {
   const std::string& wanted = requested_entry(linker.request);
-  const std::string name = wanted.empty() ? "_start" : wanted;
+  const std::string name = wanted.empty() ? default_entry(linker) : wanted;
   const Symbol* symbol = linker.symbols.find(name);
   if (symbol != nullptr && symbol->defined_here() && !symbol->dead()) {
     linker.entry_address = symbol->address();
@@ -155,7 +160,7 @@ void enter_requested_names(Linker& linker) {
   if (const std::string& entry = requested_entry(request); !entry.empty()) {
     add_root(linker, entry, !as_number(entry));
   } else if (!linker.shared() && !linker.relocatable()) {
-    add_root(linker, "_start", true);
+    add_root(linker, default_entry(linker), !linker.script.replaces_default());
   }
   if (linker.relocatable()) return;
   add_root(linker, request.init_function, false);

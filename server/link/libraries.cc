@@ -59,8 +59,9 @@ void meet_common(Linker& linker, SharedFile& library, const SharedFile::Offer& o
   Symbol& symbol = *offer.symbol;
   const Elf64_Sym raw = library.elf_symbols[offer.index];
   const uint8_t type = ELF64_ST_TYPE(raw.st_info);
+  const bool weak = ELF64_ST_BIND(raw.st_info) == STB_WEAK;
   if (offer.rank != Rank::shared || symbol.rank != Rank::common ||
-      symbol.visibility != STV_DEFAULT || ELF64_ST_BIND(raw.st_info) == STB_WEAK ||
+      symbol.visibility != STV_DEFAULT || (weak && library.position > symbol.file->position) ||
       type == STT_FUNC || type == STT_GNU_IFUNC || raw.st_shndx >= library.elf.sections.size() ||
       raw.st_size >> 47 != 0)
     return;
@@ -124,8 +125,11 @@ void choose_libraries(Linker& linker) {
   follow_dependencies(linker);
   for (const auto& library : linker.libraries) {
     if (library->needed) continue;
-    for (const auto& offer : library->definitions)
-      if (offer.symbol->file == library.get()) undefine(*offer.symbol);
+    for (const auto& offer : library->definitions) {
+      if (offer.symbol->file != library.get()) continue;
+      undefine(*offer.symbol);
+      if (offer.symbol->type != STT_TLS) offer.symbol->type = STT_NOTYPE;
+    }
   }
   // A weak reference keeps no library, but one that stays may define its symbol too.
   for (const auto& library : linker.libraries) {

@@ -57,3 +57,32 @@ def c_object(box, name, source, *flags, **options):
 def asm_object(box, name, source, *flags):
     stack = '\n.section .note.GNU-stack,"",@progbits'
     return box.compile(source + stack, f"{name}.o", *flags, lang="asm")
+
+
+def both(box, *arguments, **options):
+    """The outputs of OMOS's ld and of GNU ld."""
+    return link(box, *arguments, **options), gnu_link(box, *arguments, **options)
+
+
+def both_direct(box, *arguments):
+    """Likewise, without a compiler driver and its start-up files."""
+    for linker, output in ((box.ld, "ours"), (require("ld.bfd"), "theirs")):
+        box.run(linker, *arguments, "-o", output)
+    return box.dir / "ours", box.dir / "theirs"
+
+
+def both_refuse(box, *arguments, driver="gcc"):
+    """Returns OMOS's message."""
+    box.run(require(driver), "-fuse-ld=bfd", *arguments, "-o", "refused", status=1)
+    return link(box, *arguments, output="refused", driver=driver, status=1)
+
+
+def addresses(box, file):
+    """The value of each defined symbol."""
+    lines = box.run("nm", "--defined-only", file).stdout.splitlines()
+    return {line[19:]: int(line[:16], 16) for line in lines}
+
+
+def shared_object(box, name, source, *flags):
+    """libNAME.so, from GNU ld."""
+    return box.compile(source, f"lib{name}.so", f"-Wl,-soname,lib{name}.so", *flags)

@@ -4,17 +4,13 @@ import re
 
 import pytest
 from harness import quoted
-from linking import MODES, c_object, dynamic_symbols, gnu_link, link, readelf, same_as_gnu
+from linking import MODES, both, c_object, dynamic_symbols, link, readelf, same_as_gnu
 
 MAIN = 'int main(void) { puts("hi"); }'
 LIBRARY = """int value = 1;
 static int hidden(void) { return value; }
 int f(void) { return hidden(); }
 int g(void) { return f() + value; }"""
-
-
-def both(box, *arguments):
-    return link(box, *arguments), gnu_link(box, *arguments)
 
 
 def messages(box, *arguments):

@@ -57,7 +57,7 @@ void complete(OutputSection& output) {
     has_data |= std::holds_alternative<Datum>(item);
     has_fill |= std::holds_alternative<Fill>(item);
   }
-  if (!had_members) output.flags = has_data || has_fill ? SHF_ALLOC : SHF_ALLOC | SHF_WRITE;
+  if (!had_members) output.flags = SHF_ALLOC | SHF_WRITE;
   if (output.type == SHT_NOBITS && (has_data || (has_fill && !had_members)))
     output.type = SHT_PROGBITS;
   output.discarded = !had_members && !has_data && !moves_dot;

@@ -144,6 +144,8 @@ class Relocator {
       case R_X86_64_PLT32:
         // A call to an undefined weak function is never made, and need not reach zero.
         return write32(symbol_->defined() || symbol_->preemptible ? callee() - place_ : 0);
+      case R_X86_64_PC32:  // a call, from an assembler that does not mark them
+        return write32((symbol_->from_library() ? callee() : target()) - place_);
       case R_X86_64_PLTOFF64:
         return write64(callee() - got_base());
       case R_X86_64_GOTPCRELX:

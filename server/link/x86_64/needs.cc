@@ -83,7 +83,8 @@ void scan_relocations(Linker& linker) {
         request.warn_of_text_relocations)
       linker.complain(Severity::warning, needs.text_relocation);
   }
-  if (!linker.shared() && !request.export_all && !request.dynamic_undefined_weak)
+  if (!linker.shared() && !request.allow_undefined.value_or(false) &&
+      !request.dynamic_undefined_weak)
     settle_weak_symbols(linker);
 }
 
