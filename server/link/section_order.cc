@@ -206,7 +206,7 @@ size_t place_for_orphans(const std::vector<LayoutStep>& steps, OrphanKind kind) 
     const OutputSection* section = section_in(steps[at]);
     if (section == nullptr) continue;
     const bool is_usual = section->name == usual[static_cast<size_t>(kind)];
-    if (!is_usual && (section->discarded || !section->allocated())) continue;
+    if (!is_usual && (section->members.empty() || !section->allocated())) continue;
     const OrphanKind other = is_usual ? kind : kind_of(*section);
     // Failing that, the nearest kind that comes before it; for a note, among the constants.
     const OrphanKind wanted =

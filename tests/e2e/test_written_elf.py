@@ -107,15 +107,12 @@ def linked_both_ways(box, *arguments, **options):
     theirs = Elf(box, gnu_link(box, *arguments, **options))
     for key in ("type", "interpreter", "needed", "soname"):
         assert ours[key] == theirs[key]
-    # GNU ld also lists a function whose calls it has relaxed away, and a symbol for each version.
-    relaxed = set() if "-shared" in arguments else {"__tls_get_addr", "__tls_get_addr@GLIBC_2.3"}
-    assert ours.imports - relaxed == theirs.imports - relaxed
-    exports = {name: symbol for name, symbol in theirs.exports.items() if "section" in symbol}
-    assert ours.exports.keys() == exports.keys()
-    for name, symbol in exports.items():
+    assert ours.imports == theirs.imports
+    assert ours.exports.keys() == theirs.exports.keys()
+    for name, symbol in theirs.exports.items():
         assert all(ours.exports[name][key] == symbol[key] for key in ("type", "binding", "size"))
     for kinds in (["COPY"], ["GLOB_DAT", "JUMP_SLOT"], ["64"], ["DTPMOD64", "DTPOFF64"]):
-        assert ours.bound(*kinds) - relaxed == theirs.bound(*kinds) - relaxed
+        assert ours.bound(*kinds) == theirs.bound(*kinds)
     for kind in ("TLS", "INTERP", "DYNAMIC", "GNU_RELRO", "GNU_STACK"):
         assert len(ours.segments(kind)) == len(theirs.segments(kind)), kind
     assert bool(ours["build_id"]) == bool(theirs["build_id"])

@@ -147,7 +147,7 @@ class RelocationScanner {
   void need_fixed_address() {
     if (linker_.shared()) return complain_of_position();
     if (!symbol_->defined()) {  // a weak one stays zero
-      if (symbol_->strong_reference && movable_)
+      if (symbol_->strong_reference && (movable_ || !linker_.request.copy_relocations))
         complain("needs a definition", "recompile with -fPIC");
       if (symbol_->strong_reference) need(Need::import);
       return;
