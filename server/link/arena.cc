@@ -13,21 +13,32 @@ Arena::~Arena() {
   for (const std::span<std::byte> mapping : mappings_) ::munmap(mapping.data(), mapping.size());
 }
 
+void* Arena::Stretch::take(size_t size, size_t alignment) {
+  if (next == nullptr || std::align(alignment, size, next, room) == nullptr) return nullptr;
+  room -= size;
+  return std::exchange(next, static_cast<std::byte*>(next) + size);
+}
+
+Arena::Stretch Arena::fresh_pages(size_t size) {
+  size = align_up(size + 1, huge_page_size);
+  if (void* pages = unused_.take(size, huge_page_size)) return {pages, size};
+  const size_t room = size + 16 * huge_page_size;
+  void* start = ::mmap(nullptr, room, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) fail_errno("cannot allocate {} bytes", size);
+  mappings_.emplace_back(static_cast<std::byte*>(start), room);
+  ::madvise(start, room, MADV_HUGEPAGE);
+  unused_ = {start, room};
+  return {unused_.take(size, huge_page_size), size};
+}
+
 void* Arena::do_allocate(size_t size, size_t alignment) {
   const std::lock_guard lock(lock_);
-  if (next_ == nullptr || std::align(alignment, size, next_, room_) == nullptr) {
-    room_ = align_up(size, huge_page_size) + 8 * huge_page_size;
-    next_ = ::mmap(nullptr, room_, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (next_ == MAP_FAILED) {
-      next_ = nullptr;
-      fail_errno("cannot allocate {} bytes", size);
-    }
-    mappings_.emplace_back(static_cast<std::byte*>(next_), room_);
-    ::madvise(next_, room_, MADV_HUGEPAGE);
-    std::align(huge_page_size, size, next_, room_);
-  }
-  room_ -= size;
-  return std::exchange(next_, static_cast<std::byte*>(next_) + size);
+  Stretch& own = by_thread_[std::this_thread::get_id()];
+  if (void* piece = own.take(size, alignment)) return piece;
+  Stretch fresh = fresh_pages(size);
+  void* piece = fresh.take(size, alignment);
+  if (fresh.room > own.room) own = fresh;
+  return piece;
 }
 
 }  // namespace omos::linker

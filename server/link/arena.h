@@ -1,9 +1,11 @@
 // Memory for the records that last as long as a link.
 #pragma once
 
+#include <map>
 #include <memory_resource>
 #include <mutex>
 #include <span>
+#include <thread>
 #include <vector>
 
 namespace omos::linker {
@@ -26,14 +28,22 @@ class Arena : public std::pmr::memory_resource {
   }
 
  private:
+  struct Stretch {
+    void* take(size_t size, size_t alignment);  // null if there is no room
+    void* next = nullptr;
+    size_t room = 0;
+  };
+  Stretch fresh_pages(size_t size);
+
   void* do_allocate(size_t size, size_t alignment) override;
   void do_deallocate(void*, size_t, size_t) override {}
   bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
 
   std::mutex lock_;
   std::vector<std::span<std::byte>> mappings_;
-  void* next_ = nullptr;
-  size_t room_ = 0;
+  Stretch unused_;  // of the last mapping
+  // Threads that faulted on one huge page would each clear a copy of it.
+  std::map<std::thread::id, Stretch> by_thread_;
 };
 
 }  // namespace omos::linker

@@ -118,6 +118,18 @@ bool is_preemptible(const Linker& linker, const Symbol& symbol) {
          !linker.request.list_variables;
 }
 
+void decide_binding(const Linker& linker, Symbol& symbol) {
+  const LinkRequest& request = linker.request;
+  const bool export_all = linker.shared() || request.export_all;
+  symbol.exported = linker.binds_at_run_time() && symbol.defined_here() && !symbol.hidden() &&
+                    symbol.version != VER_NDX_LOCAL &&
+                    (export_all || symbol.in_library || symbol.listed);
+  symbol.preemptible = is_preemptible(linker, symbol);
+  // Even without a relocation: `ldd -r` and packaging tools go by what is listed.
+  symbol.imported = symbol.preemptible && symbol.strong_reference && !symbol.defined_here() &&
+                    !request.gc_sections && (symbol.defined() || linker.shared());
+}
+
 }  // namespace
 
 bool is_excluded(const Linker& linker, const Symbol& symbol) {
@@ -140,7 +152,7 @@ void choose_exports(Linker& linker) {
   if (request.soname_as_version)
     linker.versions.push_back({request.soname.empty() ? name_of(request.output) : request.soname});
   linker.for_each_symbol([&](Symbol& symbol) {
-    if (!symbol.defined_here() || symbol.hidden()) return;
+    if (!symbol.defined_here() || symbol.hidden()) return decide_binding(linker, symbol);
     symbol.version = is_excluded(linker, symbol)
                          ? VER_NDX_LOCAL
                          : rules.versioned.match(symbol.name()).value_or(VER_NDX_GLOBAL);
@@ -148,20 +160,13 @@ void choose_exports(Linker& linker) {
       symbol.version = linker.versions.size() + 1;
     symbol.listed = (request.list_variables && symbol.type == STT_OBJECT) ||
                     rules.listed.match(symbol.name()).value_or(VER_NDX_LOCAL) != VER_NDX_LOCAL;
+    decide_binding(linker, symbol);
   });
   apply_symbol_versions(linker, rules.versioned);
   define_version_symbols(linker);
   if (!request.allow_undefined_version) check_versioned_names(linker, rules.versioned);
-  const bool export_all = linker.shared() || request.export_all;
-  linker.for_each_symbol([&](Symbol& symbol) {
-    symbol.exported = linker.binds_at_run_time() && symbol.defined_here() && !symbol.hidden() &&
-                      symbol.version != VER_NDX_LOCAL &&
-                      (export_all || symbol.in_library || symbol.listed);
-    symbol.preemptible = is_preemptible(linker, symbol);
-    // Even without a relocation: `ldd -r` and packaging tools go by what is listed.
-    symbol.imported = symbol.preemptible && symbol.strong_reference && !symbol.defined_here() &&
-                      !request.gc_sections && (symbol.defined() || linker.shared());
-  });
+  if (!linker.versioned_definitions.empty() || !linker.versions.empty())
+    linker.for_each_symbol([&](Symbol& symbol) { decide_binding(linker, symbol); });
 }
 
 }  // namespace omos::linker

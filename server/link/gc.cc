@@ -34,7 +34,7 @@ class SectionMarker {
 
  private:
   void run(Pending& pending) {
-    constexpr size_t worth_sharing = 256;
+    constexpr size_t worth_sharing = 64;
     while (!pending.empty()) {
       if (pending.size() > worth_sharing) {
         start({pending.begin() + worth_sharing / 2, pending.end()});
@@ -122,7 +122,8 @@ void mark_reachable(Linker& linker) {
 void collect_garbage(Linker& linker) {
   if (linker.request.gc_sections) mark_reachable(linker);
   // A section that describes another goes with it.
-  linker.for_each_object([](ObjectFile& file) {
+  linker.for_each_object([&](ObjectFile& file) {
+    if (file.has_link_order || file.has_sframe) linker.drops_used_sections = true;
     if (!file.has_link_order) return;
     for (InputSection& section : file.sections)
       if (section.link_order &&

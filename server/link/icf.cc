@@ -103,7 +103,7 @@ class CodeFolder {
         const size_t number = pieces.number_at(value);
         text += record_text(digest_of(pieces.piece(number)).first);
         text += pieces.piece(number);
-        value = (value - pieces.starts[number]) << 8 | home->alignment_log;
+        value = (value - pieces.offsets[number].input) << 8 | home->alignment_log;
         identity = &linker_;
       }
       text += record_text(std::array<uint64_t, 5>{

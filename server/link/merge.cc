@@ -44,7 +44,7 @@ struct Pool {
   std::vector<Shard> shards;
 };
 
-// Leaves in each source's `offsets` the number of the equal piece in the shard.
+// Leaves as each output offset the number of the equal piece in the shard.
 void find_distinct(Arena& arena, Pool& pool, size_t shard_number) {
   size_t count = 0;
   for (const MergedPieces* source : pool.sources)
@@ -57,22 +57,22 @@ void find_distinct(Arena& arena, Pool& pool, size_t shard_number) {
   const std::span<Shard::Piece> pieces = arena.zeros<Shard::Piece>(count);
   const size_t mask = buckets.size() - 1;
   uint32_t distinct = 0;
-  for (MergedPieces* source : pool.sources) {
-    for (size_t number = 0; number < source->count(); ++number) {
-      const uint32_t hash = source->hashes[number];
-      if (pool.shard_of(hash) != shard_number) continue;
-      const std::string_view text = source->piece(number);
-      size_t at = hash & mask;
-      while (buckets[at].number != 0 &&
-             (buckets[at].hash != hash || pieces[buckets[at].number - 1].text() != text))
-        at = (at + 1) & mask;
-      if (buckets[at].number == 0) {
-        pieces[distinct] = {text.data(), static_cast<uint32_t>(text.size()), distinct};
-        buckets[at] = {hash, ++distinct};
-      }
-      source->offsets[number] = buckets[at].number - 1;
+  const auto enter = [&](MergedPieces& source, uint32_t number) {
+    const uint32_t hash = source.hashes[number];
+    const std::string_view text = source.piece(number);
+    size_t at = hash & mask;
+    while (buckets[at].number != 0 &&
+           (buckets[at].hash != hash || pieces[buckets[at].number - 1].text() != text))
+      at = (at + 1) & mask;
+    if (buckets[at].number == 0) {
+      pieces[distinct] = {text.data(), static_cast<uint32_t>(text.size()), distinct};
+      buckets[at] = {hash, ++distinct};
     }
-  }
+    source.offsets[number].output = buckets[at].number - 1;
+  };
+  for (MergedPieces* source : pool.sources)
+    for (uint32_t number = 0; number < source->count(); ++number)
+      if (pool.shard_of(source->hashes[number]) == shard_number) enter(*source, number);
   pool.shards[shard_number].pieces = pieces.first(distinct);
 }
 
@@ -145,9 +145,10 @@ void append_parts(OutputSection& contents, Shard& shard) {
       if (shard.pieces[next].owner == next) end = shard.offsets[next] + shard.pieces[next].size;
     contents.size = shard.start + start;
     contents.append(end - start, [shard, first, next, start](uint8_t* out) {
-      for (size_t number = first; number < next; ++number)
+      for (size_t number = first; number < next; ++number) {
         if (const Shard::Piece& piece = shard.pieces[number]; piece.owner == number)
           std::memcpy(out + (shard.offsets[number] - start), piece.data, piece.size);
+      }
     });
   }
   if (shard.start + shard.size >= no_index) fail("merged strings exceed 4 GiB");
@@ -188,9 +189,11 @@ void make_pools(Linker& linker, OutputSection& output, std::deque<Pool>& pools) 
 
 void fill_pool(Linker& linker, Pool& pool) {
   // The number of shards shapes the output, so it depends on the inputs alone.
-  constexpr size_t pieces_per_shard = 20'000;
+  constexpr size_t pieces_per_shard = 16'000;
   pool.shards.resize(
-      pool.shares_tails ? 1 : std::min<size_t>(pool.piece_count / pieces_per_shard + 1, 8));
+      pool.shares_tails
+          ? 1
+          : std::min<size_t>(std::bit_ceil(pool.piece_count / pieces_per_shard + 1), 8));
   linker.workers.for_each_index(pool.shards.size(), [&](size_t number) {
     find_distinct(linker.arena, pool, number);
     if (pool.shares_tails) share_tails(pool.shards[number].pieces, pool.contents->alignment);
@@ -201,7 +204,8 @@ void fill_pool(Linker& linker, Pool& pool) {
   linker.workers.for_each(pool.sources, [&](MergedPieces* source) {
     for (size_t number = 0; number < source->count(); ++number) {
       const Shard& shard = pool.shards[pool.shard_of(source->hashes[number])];
-      source->offsets[number] = shard.start + shard.offsets[source->offsets[number]];
+      uint32_t& offset = source->offsets[number].output;
+      offset = shard.start + shard.offsets[offset];
     }
   });
 }
@@ -231,15 +235,15 @@ void cut_into_pieces(Linker& linker, InputSection& section) {
   }
   const size_t count = found.size();
   const size_t strides = (text.size() - 1) / MergedPieces::stride + 1;
-  const std::span<uint32_t> words = arena.zeros<uint32_t>(3 * count + 1 + strides);
+  const std::span<uint32_t> words = arena.zeros<uint32_t>(count + strides);
   MergedPieces& pieces = *new (arena.zeros<MergedPieces>(1).data()) MergedPieces{
-      text.data(), words.first(count + 1), words.subspan(count + 1, count),
-      words.subspan(2 * count + 1, count), words.last(strides)};
+      text.data(), static_cast<uint32_t>(text.size()),
+      arena.zeros<MergedPieces::Offsets>(count + 1), words.first(count), words.last(strides)};
   for (size_t number = 0; number < count; ++number)
-    std::tie(pieces.starts[number], pieces.hashes[number]) = found[number];
-  pieces.starts[count] = text.size();
+    std::tie(pieces.offsets[number].input, pieces.hashes[number]) = found[number];
+  pieces.offsets[count].input = text.size();
   for (size_t stride = 0, number = 0; stride < strides; ++stride) {
-    while (pieces.starts[number + 1] <= stride * MergedPieces::stride) ++number;
+    while (pieces.offsets[number + 1].input <= stride * MergedPieces::stride) ++number;
     pieces.piece_at[stride] = number;
   }
   section.pieces = &pieces;

@@ -119,24 +119,31 @@ struct InputSection {
 struct MergedPieces {
   static constexpr uint32_t stride = 32;
 
+  struct Offsets {
+    uint32_t input;
+    uint32_t output;  // in the pool
+  };
+
   size_t count() const { return hashes.size(); }
   std::string_view piece(size_t number) const {
-    return {text + starts[number], starts[number + 1] - starts[number]};
+    return {text + offsets[number].input, offsets[number + 1].input - offsets[number].input};
   }
   size_t number_at(uint64_t position) const {
-    uint32_t number = piece_at[std::min<uint64_t>(position / stride, piece_at.size() - 1)];
-    while (starts[number + 1] <= position && number + 1 < count()) ++number;
+    position = std::min<uint64_t>(position, size - 1);
+    uint32_t number = piece_at[position / stride];
+    number += offsets[number + 1].input <= position ? 1 : 0;  // the usual step, without a branch
+    while (offsets[number + 1].input <= position) ++number;
     return number;
   }
   uint64_t address_at(uint64_t position) const {
-    const size_t number = number_at(position);
-    return pool->address() + offsets[number] + (position - starts[number]);
+    const Offsets found = offsets[number_at(position)];
+    return pool->address() + found.output + (position - found.input);
   }
 
   const char* text;
-  std::span<uint32_t> starts;  // and after them the end
+  uint32_t size;
+  std::span<Offsets> offsets;  // and after them the end
   std::span<uint32_t> hashes;
-  std::span<uint32_t> offsets;   // in the pool
   std::span<uint32_t> piece_at;  // the one that holds the first of each `stride` bytes
   const InputSection* pool;
 };
@@ -331,7 +338,7 @@ struct ObjectFile : InputFile {
   ArenaVector<InputFrame> frames;
   uint64_t frames_offset = 0;  // where its FDEs start in .eh_frame; their offsets count from it
   std::map<uint32_t, uint32_t> properties;
-  std::vector<DeferredRelocation> relative_relocations;
+  std::span<DeferredRelocation> relative_relocations;
   std::vector<DeferredRelocation> symbolic_relocations;
   std::span<Reach> reaches;  // by symbol index, as are the addresses
   std::span<uint64_t> addresses;

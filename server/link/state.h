@@ -148,6 +148,8 @@ struct Linker {
   std::vector<InputSection*> commons;    // also those that a definition has replaced
   std::vector<Symbol*> roots;            // named by the request
   std::vector<Symbol*> boundaries;       // such as _end and __start_NAME
+  // Whether a section may be dead though live code refers to it, as one that a script discards.
+  std::atomic<bool> drops_used_sections = false;
   bool executable_stack = false;
   bool uses_gnu_symbols = false;
 

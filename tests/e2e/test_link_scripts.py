@@ -102,7 +102,7 @@ def test_layouts(box, objects, name):
 
 
 def test_data_and_fill(box, objects):
-    script = """SECTIONS { .text 0x10000 : { *(.text*) } .made : { BYTE(1) . = 6; SHORT(0x203)
+    script = """SECTIONS { .text 0x10000 : { *(.text*) } .made 0x20000 : { BYTE(1) . = 6; SHORT(0x203)
       FILL(0xaabbcc) . += 7; LONG(_start + 1) QUAD(-2) FILL(1 + 1) . = ALIGN(16); } =0x1122 }"""
     dumps = [
         readelf(box, file, "-x.made")

@@ -111,8 +111,10 @@ def linked_both_ways(box, *arguments, **options):
     assert ours.exports.keys() == theirs.exports.keys()
     for name, symbol in theirs.exports.items():
         assert all(ours.exports[name][key] == symbol[key] for key in ("type", "binding", "size"))
+    # GNU ld also keeps a PLT entry for a function whose calls it has relaxed away.
+    relaxed = set() if "-shared" in arguments else {"__tls_get_addr"}
     for kinds in (["COPY"], ["GLOB_DAT", "JUMP_SLOT"], ["64"], ["DTPMOD64", "DTPOFF64"]):
-        assert ours.bound(*kinds) == theirs.bound(*kinds)
+        assert ours.bound(*kinds) - relaxed == theirs.bound(*kinds) - relaxed
     for kind in ("TLS", "INTERP", "DYNAMIC", "GNU_RELRO", "GNU_STACK"):
         assert len(ours.segments(kind)) == len(theirs.segments(kind)), kind
     assert bool(ours["build_id"]) == bool(theirs["build_id"])

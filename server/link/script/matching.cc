@@ -135,8 +135,9 @@ OutputSection& output_for(Linker& linker, const OutputRule& rule) {
 // A script says which sections go where, which to keep and which to discard, and garbage collection
 // must know the last two. This gives each input section the first rule that chooses it.
 void match_script_rules(Linker& linker) {
-  if (linker.script.rules.empty()) return;
+  if (linker.script.rules.empty() && !linker.script.replaces_default()) return;
   refuse_unknown_files(linker);
+  linker.drops_used_sections = true;
   do {
     linker.for_each_object([&](ObjectFile& file) { match_file(linker, file); });
   } while (drop_failed_conditions(linker));

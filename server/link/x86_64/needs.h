@@ -32,6 +32,6 @@ struct FileNeeds {
 };
 
 // Also fills the file's lists of relocations for ld.so.
-FileNeeds find_needs(const Linker& linker, ObjectFile& file);
+FileNeeds find_needs(Linker& linker, ObjectFile& file);
 
 }  // namespace omos::linker::target

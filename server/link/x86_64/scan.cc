@@ -16,11 +16,11 @@ class RelocationScanner {
         movable_(linker.position_independent()),
         known_(file.symbols.size()) {
     for (size_t index = 0; index < known_.size(); ++index) {
-      file.prefetch_symbols_after(index);
+      if (index + 16 < known_.size()) __builtin_prefetch(file.symbols[index + 16]);
       const Symbol& symbol = file.symbol(index, scratch_);
-      known_[index].settled = symbol.section != nullptr && symbol.section->alive &&
-                              !symbol.preemptible && symbol.type != STT_GNU_IFUNC &&
-                              symbol.type != STT_TLS;
+      known_[index].settled =
+          symbol.section != nullptr && (!linker.drops_used_sections || symbol.section->alive) &&
+          !symbol.preemptible && symbol.type != STT_GNU_IFUNC && symbol.type != STT_TLS;
     }
   }
 
@@ -41,7 +41,7 @@ class RelocationScanner {
             (kind == R_X86_64_PC32 || (!movable_ && (kind == R_X86_64_32 || kind == R_X86_64_32S))))
           continue;
         if (known.settled && kind == R_X86_64_64 && room >= 8 && (takes_relative || !movable_)) {
-          if (movable_) file_.relative_relocations.push_back({&section, index});
+          if (movable_) relative.push_back({&section, index});
           continue;
         }
       }
@@ -50,6 +50,7 @@ class RelocationScanner {
   }
 
   FileNeeds needs;
+  std::vector<DeferredRelocation> relative;
 
  private:
   struct Known {
@@ -190,7 +191,7 @@ class RelocationScanner {
 
   void scan_word() {
     if (!symbol_->preemptible) {
-      if (movable_ && !symbol_->absolute()) defer(file_.relative_relocations);
+      if (movable_ && !symbol_->absolute()) defer(relative);
     } else if ((section_->writable() && !section_->is_eh_frame) || movable_) {
       defer(file_.symbolic_relocations);
     } else {
@@ -308,7 +309,7 @@ class RelocationScanner {
 
 }  // namespace
 
-FileNeeds find_needs(const Linker& linker, ObjectFile& file) {
+FileNeeds find_needs(Linker& linker, ObjectFile& file) {
   RelocationScanner scanner(linker, file);
   for (const InputSection& section : file.sections) {
     if (&section + 4 < std::to_address(file.sections.end()))
@@ -322,6 +323,8 @@ FileNeeds find_needs(const Linker& linker, ObjectFile& file) {
     scanner.scan({*cie.section, cie.first_relocation, cie.end_relocation});
     scanner.scan({*fde.section, fde.first_relocation + 1, fde.end_relocation});
   }
+  file.relative_relocations = linker.arena.zeros<DeferredRelocation>(scanner.relative.size());
+  std::ranges::copy(scanner.relative, file.relative_relocations.begin());
   return std::move(scanner.needs);
 }
 

@@ -109,7 +109,10 @@ void pack_relative_relocations(Linker& linker) {
     known.back().offsets.push_back(offset);
     return true;
   };
-  for (const auto& file : linker.objects) std::erase_if(file->relative_relocations, is_packed);
+  for (const auto& file : linker.objects) {
+    std::span<DeferredRelocation>& list = file->relative_relocations;
+    list = list.first(list.size() - std::ranges::remove_if(list, is_packed).size());
+  }
   if (runs.empty()) return;
   linker.made.relr = &linker.new_output(".relr.dyn", SHT_RELR, SHF_ALLOC, word, word);
   for (const OutputSection* section : linker.outputs) {
