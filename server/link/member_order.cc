@@ -52,11 +52,12 @@ void sort_as_described(const Linker& linker, const InputRule& rule, Members memb
   Members chosen = members;
   if (sorted != rule.patterns.end()) {
     sorts = sorted->sorts;
-    const auto rest = std::ranges::stable_partition(members, [&](const InputSection* member) {
-      const auto* pattern = matching_pattern(rule, member->file, member->name(), member->flags);
-      return pattern != nullptr && !pattern->sorts.empty();
-    });
-    chosen = members.first(members.size() - rest.size());
+    const auto rest =
+        std::stable_partition(members.begin(), members.end(), [&](const InputSection* member) {
+          const auto* pattern = matching_pattern(rule, member->file, member->name(), member->flags);
+          return pattern != nullptr && !pattern->sorts.empty();
+        });
+    chosen = members.first(rest - members.begin());
   }
   if (sorts.size() < 2 && std::ranges::count(sorts, SectionSort::none) == 0 &&
       !keeps_input_order(*members[0]->output))

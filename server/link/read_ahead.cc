@@ -2,6 +2,8 @@
 // other.
 #include "server/link/read_ahead.h"
 
+#include <algorithm>
+
 #include "server/link/resolve.h"
 
 namespace omos::linker {

@@ -284,7 +284,8 @@ std::vector<LayoutStep> order_sections(Linker& linker) {
     for (const LayoutStep& step : steps)
       if (OutputSection* section = section_in(step); section != nullptr && !section->discarded)
         linker.outputs.push_back(section);
-    std::ranges::stable_partition(linker.outputs, &OutputSection::allocated);
+    std::stable_partition(linker.outputs.begin(), linker.outputs.end(),
+                          std::mem_fn(&OutputSection::allocated));
     if (!follows_addresses(linker)) choose_segment_starts(linker);
     align_tls(linker);
     for (OutputSection* section : linker.outputs)

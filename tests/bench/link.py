@@ -1,12 +1,18 @@
-"""Links real programs: time and memory beside lld and mold, then the image against -static."""
+"""Links real programs: time and memory beside wild and mold, then the image against -static."""
 
+import ctypes
 import os
 import shlex
 
+import built_links
 import real_links
 from harness import Sandbox, quoted, require
 from measure import command, interleave, parse_options, print_goal, print_table, ratio
 
+WANTED_RATIO = 1.25
+PR_SET_CHILD_SUBREAPER = 36
+# The last two were chosen after the linker was tuned.
+COLD_ONLY = ["gmock", "ripgrep", "clang", "openssl"]
 START_UP_ALLOWANCE = 0.1e-3  # seconds
 # Arguments that keep a program busy for some tenths of a second, and what it then prints.
 LONG_RUNS = {
@@ -37,19 +43,31 @@ def peak_megabytes(box, *words):
 
 
 def check(box, real, program):
-    assert box.run(program, *real.arguments).stdout == real.expected
+    call = "import ctypes, sys; print(getattr(ctypes.CDLL(sys.argv[1]), sys.argv[2])())"
+    caller = ["python3", "-c", call] if "-shared" in real.flags else []
+    assert box.run(*caller, program, *real.arguments).stdout == real.expected
+
+
+def await_orphans():
+    """All three linkers leave their clean-up to a child, which must not slow the next one down."""
+    try:
+        while True:
+            os.wait()
+    except ChildProcessError:
+        return
 
 
 def cold_links(box, real, runs):
+    """The times with each linker's defaults, and its peak memory in one process."""
     arguments = linker_arguments(box, real)
-    linkers = {
-        "omos": [box.ld],
-        "lld": [require("ld.lld-14")],
-        "mold": [require("mold"), "--no-fork"],
-    }
-    commands = [[*words, *arguments, "-o", name] for name, words in linkers.items()]
-    times = interleave([command(box, *words) for words in commands], runs, warm_ups=1)
-    memory = [peak_megabytes(box, *words) for words in commands]
+    linkers = {"omos": box.ld, "wild": built_links.wild(), "mold": require("mold")}
+    commands = [[path, *arguments, "-o", name] for name, path in linkers.items()]
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+    times = interleave([command(box, *words) for words in commands], runs, between=await_orphans)
+    ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 0, 0, 0, 0)
+    memory = [
+        peak_megabytes(box, *words, *["--no-fork"] * (words[0] != box.ld)) for words in commands
+    ]
     box.run(real.driver, "-fuse-ld=bfd", *real.inputs, *real.flags, "-o", "gnu")
     for name in ("gnu", *linkers):
         check(box, real, box.dir / name)
@@ -91,18 +109,18 @@ def beside_static(box, real, runs):
 
 def main():
     def add_arguments(parser):
-        parser.add_argument("--only", choices=["sqlite", "lua", "python", "llvm"], action="append")
+        parser.add_argument("--only", choices=[*LONG_RUNS, *COLD_ONLY], action="append")
         parser.add_argument("--links-only", action="store_true", help="leave the images out")
 
     options = parse_options(__doc__, runs=9, add_arguments=add_arguments)
-    names = options.only or (["lua"] if options.quick else ["sqlite", "lua", "python", "llvm"])
+    names = options.only or (["lua"] if options.quick else [*LONG_RUNS, *COLD_ONLY])
     cold, changed, started, ran = {}, {}, {}, {}
     for name in names:
         runs = min(options.runs, 3) if name == "llvm" else options.runs
         with Sandbox() as box:
-            real = getattr(real_links, name)(box)
-            cold[name] = cold_links(box, real, runs)
-            if options.links_only:
+            real = getattr(built_links if name in COLD_ONLY else real_links, name)(box)
+            cold[name] = cold_links(box, real, options.runs * 3)
+            if options.links_only or name in COLD_ONLY:
                 continue
             if name == "python":  # without plugins, which neither program here could load
                 real = real._replace(arguments=["-S", "-c", "print(1)"], expected="1\n")
@@ -113,13 +131,20 @@ def main():
             busy = real._replace(arguments=arguments, expected=expected)
             ran[name] = beside_static(box, busy, options.runs * 3)
 
+    ratios = {
+        name: min(t.median for t in times[1:]) / times[0].median
+        for name, (times, _) in cold.items()
+    }
     print_table(
-        ["Cold link", "OMOS, ms", "lld, ms", "mold, ms", "OMOS, MiB", "lld, MiB", "mold, MiB"],
-        [[name, *times, *(f"{m:.0f}" for m in memory)] for name, (times, memory) in cold.items()],
+        ["Cold link", "OMOS, ms", "wild, ms", "mold, ms", "Ratio", "MiB, in that order"],
+        [
+            [name, *times, f"{ratios[name]:.2f}x", ", ".join(f"{m:.0f}" for m in memory)]
+            for name, (times, memory) in cold.items()
+        ],
     )
-    print_goal("no slower than lld", all(t[0].median <= t[1].median for t, _ in cold.values()))
-    print_goal("no more memory than lld", all(m[0] <= m[1] for _, m in cold.values()))
-    if options.links_only:
+    print_goal(f"{WANTED_RATIO}x the faster of the two", min(ratios.values()) >= WANTED_RATIO)
+    print_goal("no more memory than either", all(m[0] == min(m) for _, m in cold.values()))
+    if not changed:
         return
     print()
     print_table(

@@ -107,7 +107,7 @@ def both_ways(box, program, *arguments, **options):
     return [command(box, file, *arguments, **options) for file in files]
 
 
-def interleave(functions, runs, warm_ups=2):
+def interleave(functions, runs, warm_ups=2, between=lambda: None):
     """Times each function `runs` times, in rounds of shuffled order. Returns their Samples."""
     times = [[] for _ in functions]
     order = list(range(len(functions)))
@@ -118,6 +118,7 @@ def interleave(functions, runs, warm_ups=2):
             start = time.perf_counter()
             functions[index]()
             times[index].append(time.perf_counter() - start)
+            between()
     return [Sample(seconds[warm_ups:]) for seconds in times]
 
 

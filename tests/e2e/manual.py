@@ -6,7 +6,7 @@ Three kinds of block are used, in the order in which they stand:
 - one that follows a line such as "`main.c`:" is written to that file.
 
 A section with a `console` block is a recipe, and starts in an empty folder. The rest of a page
-shares one folder.
+shares one folder. A recipe has the variable LINKER, which its page tells the reader to set.
 """
 
 import re
@@ -76,7 +76,7 @@ def run(box, blocks):
             assert text.startswith("$ ")
             for step in re.split(r"^\$ ", text, flags=re.M)[1:]:
                 command, expected = step.split("\n", 1)
-                result = box.run("/bin/sh", "-c", command)
+                result = box.run("/bin/sh", "-c", command, env={"LINKER": box.ld.parent})
                 assert result.stdout == expected, f"{command}\n{result.stdout}{result.stderr}"
         else:
             box.run("bash", "-e", "-o", "pipefail", "-c", text)

@@ -111,7 +111,7 @@ void pack_relative_relocations(Linker& linker) {
   };
   for (const auto& file : linker.objects) {
     std::span<DeferredRelocation>& list = file->relative_relocations;
-    list = list.first(list.size() - std::ranges::remove_if(list, is_packed).size());
+    list = list.first(std::remove_if(list.begin(), list.end(), is_packed) - list.begin());
   }
   if (runs.empty()) return;
   linker.made.relr = &linker.new_output(".relr.dyn", SHT_RELR, SHF_ALLOC, word, word);

@@ -8,6 +8,7 @@
 
 #include "base/files.h"
 #include "base/process.h"
+#include "base/text.h"
 #include "server/link/archive.h"
 
 namespace omos {
@@ -96,6 +97,39 @@ void check_damage_is_survived(const LinkFixture& shop, const std::string& origin
   }
   CHECK(refused > rounds / 10);
   CHECK(refused < rounds * 9 / 10);
+}
+
+TEST_CASE("a damaged script gives an output or an error") {
+  const LinkFixture shop;
+  const std::string object = shop.compile("varied.cc", varied_source);
+  const std::vector<std::string> words = split(
+      "MEMORY { rom ( rx ) : ORIGIN = 4K , LENGTH = 1M } PHDRS { code PT_LOAD FILEHDR PHDRS ; } "
+      "SECTIONS { . = 4K + SIZEOF_HEADERS ; .text ALIGN ( 16 ) : AT ( 8K ) { KEEP ( * ( SORT ( "
+      ".text* ) ) ) "
+      ". += 3 ; LONG ( a / 2 ) } > rom : code = 0x90 .data : { PROVIDE ( b = . ) ; * ( .data* .got "
+      ") } > rom "
+      "a = DEFINED ( c ) ? b : ADDR ( .data ) ; /DISCARD/ : { * ( .comment ) } }",
+      " ");
+  std::mt19937 random(1);
+  size_t linked = 0;
+  constexpr size_t rounds = 3000;
+  for (size_t round = 0; round < rounds; ++round) {
+    std::vector<std::string> changed = words;
+    for (size_t count = round % 3; count > 0; --count)
+      changed[random() % words.size()] = random() % 3 == 0 ? "" : words[random() % words.size()];
+    replace_file(shop.path("script"), join(changed, " "));
+    LinkRequest request{
+        .inputs = {{object}}, .output = shop.path("out"), .kind = OutputKind::shared};
+    try {
+      expand_script({.path = shop.path("script"), .is_main_script = true}, {}, &request);
+      link(request);
+      ++linked;
+    } catch (const Error&) {
+      REQUIRE(round % 3 != 0);
+    }
+  }
+  CHECK(linked > rounds / 3);
+  CHECK(linked < rounds);
 }
 
 TEST_CASE("a damaged object is linked or refused") {
