@@ -20,6 +20,7 @@ struct LdCommand {
   bool version_only = false;
   bool print_blueprint = false;
   bool trace = false;
+  bool leaves_child = true;  // see leaving.h
   Severity warnings = Severity::warning;
 };
 

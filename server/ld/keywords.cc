@@ -85,7 +85,7 @@ void apply_keyword(Parser& parser, Arg word) {
     request.bounds_visibility = choice(value, "default internal hidden protected");
   } else if (word.starts_with("cet-report=")) {
     request.missing_protection = static_cast<Severity>(choice(value, "none warning error"));
-  } else if (word.starts_with(fmt::format("{}-", arch::machine.name))) {
+  } else if (is_among(linker::target::isa_levels, word)) {
     request.needed_isa_levels |= 1U << choice(word, linker::target::isa_levels);
   } else if (word == "shstk") {
     request.shadow_stack = true;

@@ -93,7 +93,8 @@ int run(const std::vector<std::string>& arguments) {
   if (command.trace)
     for (const std::string& path : result.files) print(path + "\n");
   if (!command.dependency_file.empty()) write_dependencies(command, result);
-  exit.leave();
+  if (command.leaves_child) exit.leave();
+  return 0;
 }
 
 }  // namespace

@@ -279,6 +279,7 @@ constexpr auto table = std::to_array<LdOption>({
   {"plugin-opt", value, apply_plugin_option},
   {"threads", Takes::optional_value, threads},
   {"thread-count", value, threads},
+  {"no-fork", flag, [](Parser& p, Arg) { p.command.leaves_child = false; }},
   {"no-threads", flag, [](Parser& p, Arg) { p.request.threads = 1; }},
   {"demangle EL g Qy strip-discarded no-ld-generated-unwind-info no-print-map-discarded", flag, already_so},
   {"no-keep-memory reduce-memory-overheads no-accept-unknown-input-arch", flag, already_so},

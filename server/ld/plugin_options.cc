@@ -37,9 +37,15 @@ void gcc_option(LtoSettings& lto, Arg option) {
   lto.gcc_wrapper_options.push_back(option);
 }
 
-void llvm_option(LtoSettings& lto, Arg option) {
-  if (option == "thinlto") return;  // each file says whether it is for ThinLTO
-  if (option.starts_with("jobs=")) {
+void llvm_option(LdCommand& command, Arg option) {
+  LtoSettings& lto = command.request.lto;
+  // Each file says whether it is for ThinLTO, and the other two only save time.
+  if (option == "thinlto" || option == "disable-verify" || option.starts_with("lto-partitions="))
+    return;
+  if (option.starts_with("dwo_dir=")) {  // which Clang adds for -gsplit-dwarf
+    command.complaints.emplace_back(
+        "llvm-lto2 cannot split debug information, so it stays in the output");
+  } else if (option.starts_with("jobs=")) {
     lto.llvm_jobs = option.substr(5);
     if (lto.llvm_jobs != "all") number(lto.llvm_jobs, 10);
   } else if (option.size() == 2 && option[0] == 'O') {
@@ -72,7 +78,7 @@ void apply_plugin_option(Parser& parser, Arg option) {
   } else if (!lto.gcc_wrapper.empty()) {
     gcc_option(lto, option);
   } else {
-    llvm_option(lto, option);
+    llvm_option(parser.command, option);
   }
 }
 

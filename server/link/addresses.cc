@@ -6,6 +6,7 @@
 #include "server/link/passes.h"
 #include "server/link/script/body.h"
 #include "server/link/script/regions.h"
+#include "server/link/section_names.h"
 #include "server/link/target.h"
 
 namespace omos::linker {
@@ -25,12 +26,12 @@ class AddressWalk {
         data_address_(request_.data_address.value_or(0)) {
     evaluator.begin_pass(stage);
     if (!linker.script.replaces_default() && !linker.relocatable())
-      dot_ = linker.base_address + evaluator.headers_size;
+      free_ = dot_ = linker.base_address + evaluator.headers_size;
   }
 
   void take(const Assignment* assignment) {
     if (assignment->symbol != ".") return evaluator_.assign(*assignment);
-    dot_ = evaluator_.number(assignment->value);
+    free_ = dot_ = evaluator_.number(assignment->value);
     if (std::exchange(evaluator_.ends_relro, false))
       for (OutputSection* section : maybe_relro_) section->relro = true;
   }
@@ -38,27 +39,29 @@ class AddressWalk {
   void take(OutputSection* section) {
     const uint64_t before = dot_;
     OutputSection* previous = evaluator_.section;
-    const bool loaded = section->allocated() && !linker_.relocatable();
-    if (section->rule != nullptr) align_as_described(evaluator_, *section);
+    const OutputRule* rule = section->rule;
+    const bool counts = takes_addresses(*section);
+    if (rule != nullptr) align_as_described(evaluator_, *section);
     section->address = section->load_address = 0;
-    if (loaded) {
+    if (counts) {
       place(*section);
-    } else if (section->rule != nullptr && section->rule->address && !linker_.relocatable()) {
-      section->address = evaluator_.number(*section->rule->address);
+    } else if (rule != nullptr && rule->address) {
+      section->address = evaluator_.number(*rule->address);
+      if (linker_.relocatable() && section->address != 0)
+        evaluator_.complain(rule->place, "under -r, a section's address must be 0");
     }
-    if (section->rule != nullptr) lay_out_body(linker_, evaluator_, *section, settled_);
+    if (rule != nullptr) lay_out_body(linker_, evaluator_, *section, settled_);
     // What a script left empty is not in the output, so its symbols belong to a neighbour.
     if (section->discarded)
       section->host = previous != nullptr ? previous : linker_.outputs.front();
-    if (!loaded || section->discarded) {
-      dot_ = before;
-      evaluator_.section = previous;
-      return;
-    }
-    evaluator_.section = section;
+    evaluator_.section = counts && section->allocated() && !section->discarded ? section : previous;
+    dot_ = before;
+    if (!counts || (section->discarded && !moves_though_empty(*rule))) return;
     dot_ = is_tls_zeros(*section) && !follows_addresses(linker_) ? std::max(before, start_)
                                                                  : section->address;
     if (!is_tls_zeros(*section)) dot_ += section->size;
+    if (!section->allocated()) return;
+    free_ = dot_;
     regions_.advance(*section, dot_);
     if (evaluator_.in_relro) maybe_relro_.push_back(section);
     if (dot_ < section->address && !is_tls_zeros(*section))
@@ -70,6 +73,20 @@ class AddressWalk {
  private:
   void complain(std::string message) {
     if (settled_) linker_.report(std::move(message));
+  }
+
+  // A section that is not loaded still has its place if a script describes it, as for a stack. The
+  // addresses in debug information are offsets, so its sections lie at zero.
+  bool takes_addresses(const OutputSection& section) const {
+    if (linker_.relocatable() || section.allocated()) return !linker_.relocatable();
+    return section.rule != nullptr && !is_debug_name(section.name) && section.name != ".comment" &&
+           (!section.rule->address || section.rule->address->text != "0") &&
+           follows_addresses(linker_);
+  }
+
+  static bool moves_though_empty(const OutputRule& rule) {
+    return std::ranges::any_of(
+        rule.body, [](const auto& item) { return std::holds_alternative<Assignment>(item); });
   }
 
   std::optional<uint64_t> given_address(const OutputSection& section) {
@@ -88,7 +105,7 @@ class AddressWalk {
 
   // Memory is protected by pages, so in the default layout a segment starts on a new one.
   uint64_t next_default_address(const OutputSection& section) {
-    uint64_t address = in_relro_ && !section.relro ? align_up(dot_, page_size) : dot_;
+    uint64_t address = in_relro_ && !section.relro ? align_up(free_, page_size) : free_;
     if (!section.opens_segment) return address;
     address = align_up(address, request_.max_page_size);
     if (data_address_ == 0 || (load_permissions(linker_, section.flags) & PF_W) == 0)
@@ -103,7 +120,8 @@ class AddressWalk {
   void place(OutputSection& section) {
     const std::optional<uint64_t> given = given_address(section);
     std::optional<uint64_t> in_region = regions_.enter(section, given.has_value());
-    start_ = follows_addresses(linker_) || section.discarded ? dot_ : next_default_address(section);
+    start_ =
+        follows_addresses(linker_) || section.discarded ? free_ : next_default_address(section);
     if (!section.discarded) in_relro_ = section.relro;
     // A given address is kept as it is, unless the script also aligns the section.
     const bool is_exact = given && (section.rule == nullptr || !section.rule->alignment);
@@ -120,6 +138,7 @@ class AddressWalk {
   bool settled_;
   RegionCursors regions_;
   uint64_t data_address_;
+  uint64_t free_ = 0;   // like the counter, but sections that are not loaded do not move it
   uint64_t start_ = 0;  // where the current section would start, unaligned
   bool in_relro_ = false;
   std::vector<OutputSection*> maybe_relro_;
@@ -196,6 +215,7 @@ void assign_addresses(Linker& linker) {
   }
   place_segments(linker, std::move(plans), evaluator.headers_size);
   place_boundary_symbols(linker);
+  check_header_symbol(linker);
   find_entry(linker);
 }
 

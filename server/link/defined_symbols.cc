@@ -60,7 +60,7 @@ void claim(Linker& linker, Symbol& symbol, const Boundary& boundary) {
   define(linker, symbol, definition);
   restrict_visibility(symbol, boundary.visibility);
   linker.boundaries.push_back(&symbol);
-  linker.uses_got_base |= boundary.section == ".got.plt";
+  linker.names_got_base |= boundary.section == ".got.plt";
 }
 
 struct BoundaryLocation {
@@ -113,6 +113,21 @@ void add_root(Linker& linker, std::string_view name, bool search_archives) {
   symbol.in_object |= search_archives;
   symbol.wanted |= search_archives;
   linker.roots.push_back(&symbol);
+}
+
+// Under a script, the headers may lie in no segment.
+void check_header_symbol(Linker& linker) {
+  Symbol* symbol = linker.symbols.find("__ehdr_start");
+  if (std::ranges::count(linker.boundaries, symbol) == 0 ||
+      std::ranges::any_of(linker.segments, [](const Elf64_Phdr& segment) {
+        return segment.p_type == PT_LOAD && segment.p_offset == 0;
+      }))
+    return;
+  if (symbol->strong_reference || symbol->wanted || linker.position_independent())
+    fail(
+        "undefined symbol: __ehdr_start\n  no segment holds the headers\n  add SIZEOF_HEADERS to "
+        "the script's first address");
+  symbol->section = nullptr;
 }
 
 void find_entry(Linker& linker) {

@@ -5,9 +5,9 @@
 #include <unordered_set>
 
 #include "base/text.h"
-#include "server/elf/system_libraries.h"
 #include "server/link/passes.h"
 #include "server/link/resolve.h"
+#include "server/link/target.h"
 
 namespace omos::linker {
 namespace {
@@ -40,15 +40,18 @@ class LoadedLibraries {
     for (const std::string& warning : missing_) linker_.complain(Severity::warning, warning);
     for (const SharedFile* library : loaded_)
       for (const auto& [symbol, weak] : library->references)
-        if (!weak && !symbol->library_defines && (!symbol->defined() || symbol->hidden()) &&
+        if (!weak && !symbol->library_defines && (!symbol->defined_here() || symbol->hidden()) &&
             !is_boundary_name(symbol->name()) && !is_provided(linker_, symbol->name()) &&
             std::ranges::count(request.may_be_undefined, symbol->name()) == 0)
           linker_.complain(
               request.unresolved,
               fmt::format(
-                  "undefined symbol: {}\n  referenced by {}\n  add the library that defines it{}",
+                  "undefined symbol: {}\n  referenced by {}\n  add the library that defines it{}{}",
                   symbol->display_name(), library->name,
-                  symbol->defined() ? ", or give its hidden definition default visibility" : ""));
+                  symbol->defined_here() ? ", or give its hidden definition default visibility"
+                  : symbol->defined()    ? ", with --no-as-needed"
+                                         : "",
+                  missing_.empty() ? "" : "\n  " + missing_[0]));
   }
 
  private:
@@ -95,35 +98,67 @@ class LoadedLibraries {
   std::vector<std::string> missing_;
 };
 
+// $LIB differs between systems, so each likely value is tried.
+std::vector<std::string> expanded(std::string folder, const std::string& owner) {
+  const auto replace = [](std::string text, std::string_view name, std::string_view value) {
+    for (const std::string& token : {fmt::format("${}", name), fmt::format("${{{}}}", name)})
+      if (const size_t at = text.find(token); at != std::string::npos)
+        text.replace(at, token.size(), value);
+    return text;
+  };
+  folder = replace(folder, "ORIGIN", folder_of(owner));
+  if (replace(folder, "LIB", "") == folder) return {folder};
+  std::vector<std::string> folders;
+  for (const std::string_view library_folder : target::library_folders)
+    if (library_folder.starts_with("/lib"))
+      folders.push_back(replace(folder, "LIB", library_folder.substr(1)));
+  return folders;
+}
+
+// A line of ld.so.conf is a folder, or `include` and patterns.
+void read_configured_folders(const LinkRequest& request, const std::string& path,
+                             std::vector<std::string>& folders, int depth = 0) {
+  // A logged link is cached, and is to depend on few files.
+  if (request.log != nullptr || depth > 4 || !exists(path) || is_folder(path)) return;
+  for (const std::string& line : split(read_file(path), "\n")) {
+    const std::vector<std::string> words = split(line.substr(0, line.find('#')), " \t\r");
+    if (!words.empty() && words[0] != "include") folders.push_back(request.sysroot + words[0]);
+    for (size_t at = 1; at < words.size() && words[0] == "include"; ++at) {
+      const std::string pattern = words[at].starts_with('/')
+                                      ? request.sysroot + words[at]
+                                      : path_from(folder_of(path), words[at]);
+      if (!is_folder(folder_of(pattern))) continue;
+      for (const std::string& file : list_folder(folder_of(pattern)))
+        if (glob_matches(name_of(pattern), file))
+          read_configured_folders(request, path_from(folder_of(pattern), file), folders, depth + 1);
+    }
+  }
+}
+
 }  // namespace
 
 std::optional<std::string> find_dependency(const LinkRequest& request, const SharedFile& user,
                                            std::string_view name) {
   if (name.find('/') != std::string_view::npos && request.log == nullptr)
     return exists(std::string(name)) ? std::optional(std::string(name)) : std::nullopt;
-  LibrarySearch search{request.dependency_paths, false, false, request.sysroot, request.log};
-  const auto add_run_path = [&](std::string_view list, const std::string& owner) {
-    for (std::string folder : split(list, ":")) {
-      if (folder.starts_with('/')) folder.insert(0, request.sysroot);
-      for (const std::string_view token : {"$ORIGIN", "${ORIGIN}"})
-        if (folder.starts_with(token)) folder.replace(0, token.size(), folder_of(owner));
-      search.folders.push_back(folder);
-    }
+  LibrarySearch search{{}, false, false, request.sysroot, request.log};
+  const auto add = [&](std::string_view list, const std::string& owner, const std::string& root) {
+    for (const std::string& folder : split(list, ":"))
+      for (std::string& full : expanded(folder.starts_with('/') ? root + folder : folder, owner))
+        search.folders.push_back(std::move(full));
   };
-  add_run_path(request.run_path.value_or(""), request.output);
-  search.folders.insert(search.folders.end(), request.environment_paths.begin(),
-                        request.environment_paths.end());
-  add_run_path(user.run_path, user.name);
-  search.folders.insert(search.folders.end(), request.library_paths.begin(),
-                        request.library_paths.end());
+  add(join(request.dependency_paths, ":"), user.name, "");
+  add(request.run_path.value_or(""), request.output, request.sysroot);
+  add(join(request.environment_paths, ":"), user.name, "");
+  add(user.run_path, user.name, request.sysroot);
+  const std::string file = fmt::format(":{}", name);
+  if (auto path = find_library(file, search)) return path;
+  search.folders.clear();
+  read_configured_folders(request, request.sysroot + "/etc/ld.so.conf", search.folders);
   search.system_folders = true;
-  if (auto path = find_library(fmt::format(":{}", name), search)) return path;
-  if (!request.sysroot.empty()) return std::nullopt;
-  InputLog unused;
-  std::string cached =
-      SystemLibraries("/etc/ld.so.cache", request.log != nullptr ? *request.log : unused)
-          .cached_path(std::string(name));
-  return exists(cached) ? std::optional(std::move(cached)) : std::nullopt;
+  if (auto path = find_library(file, search)) return path;
+  search.folders = request.library_paths;  // where GNU ld would give up
+  return find_library(file, search);
 }
 
 std::vector<Symbol*> references_of_dependencies(Linker& linker) {

@@ -91,8 +91,9 @@ class CodeFolder {
       const Symbol& symbol = section.file->symbol(ELF64_R_SYM(entry.r_info), scratch);
       const InputSection* home =
           symbol.preemptible || symbol.type == STT_GNU_IFUNC ? nullptr : symbol.section;
-      const void* identity =
-          home != nullptr || &symbol == &scratch ? static_cast<const void*>(home) : &symbol;
+      const void* identity = home != nullptr || &symbol == &scratch
+                                 ? static_cast<const void*>(symbol.section)
+                                 : &symbol;
       uint64_t value = symbol.value;
       if (const auto callee = numbers_.find(home); callee != numbers_.end()) {
         candidate.callees.push_back(callee->second);
@@ -107,8 +108,9 @@ class CodeFolder {
         identity = &linker_;
       }
       text += record_text(std::array<uint64_t, 5>{
-          entry.r_offset - start, ELF64_R_TYPE(entry.r_info), static_cast<uint64_t>(entry.r_addend),
-          value, std::bit_cast<uint64_t>(identity)});
+          entry.r_offset - start,
+          ELF64_R_INFO(symbol.type == STT_GNU_IFUNC ? 1 : 0, ELF64_R_TYPE(entry.r_info)),
+          static_cast<uint64_t>(entry.r_addend), value, std::bit_cast<uint64_t>(identity)});
     }
   }
 

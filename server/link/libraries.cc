@@ -72,6 +72,12 @@ void meet_common(Linker& linker, SharedFile& library, const SharedFile::Offer& o
         symbol.section->alignment(), std::bit_floor(std::min(home.sh_addralign, page_size))));
     return;
   }
+  if (symbol.size() != raw.st_size)
+    linker.complain(
+        Severity::warning,
+        fmt::format("the size of {} changes from {} in {} to {} in {}\n  declare it alike in both",
+                    symbol.display_name(), symbol.size(), symbol.file->name, raw.st_size,
+                    library.name));
   undefine(symbol);
   symbol.strong_reference = true;
   make_offer(linker, library, offer);

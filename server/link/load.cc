@@ -121,16 +121,6 @@ class InputLoader {
     file.from_archive = origin.from_archive;
   }
 
-  // Under --no-warn-mismatch, as for data that objcopy wrapped without naming a machine.
-  std::optional<ElfFile> tolerated_data(Bytes bytes, const InputFile& origin) const {
-    if (!request_.allow_foreign_data || foreign_architecture(bytes).empty() ||
-        bytes[EI_CLASS] != ELFCLASS64 || bytes[EI_DATA] != ELFDATA2LSB)
-      return std::nullopt;
-    const ElfFile elf = reading(origin.name, [&] { return ElfFile::with_sections(bytes); });
-    if (elf.header.e_type != ET_REL || elf.find(SHT_RELA).sh_size != 0) return std::nullopt;
-    return elf;
-  }
-
   void add_file(Bytes bytes, const InputFile& origin) {
     std::unique_ptr<ObjectFile> file =
         origin.input->renaming ? nullptr : read_ahead_.take_object(bytes);
@@ -139,8 +129,10 @@ class InputLoader {
       if (!has_elf_magic(bytes))
         fail("{} is not an object, an archive or a library\n  compile it first, or leave it out",
              origin.name);
-      const std::optional<ElfFile> data = tolerated_data(bytes, origin);
-      const ElfFile elf = data ? *data : open_elf(bytes, origin.name);
+      if (request_.allow_foreign_data && !foreign_architecture(bytes).empty())
+        if (auto data = reading(origin.name, [&] { return object_of_foreign_data(bytes); }))
+          bytes = bytes_of(linker_.keep(std::move(*data)));
+      const ElfFile elf = open_elf(bytes, origin.name);
       if (elf.header.e_type != ET_REL) return add_shared(elf, origin);
       file = reading(origin.name, [&] { return read_object(linker_, elf); });
     }

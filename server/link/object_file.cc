@@ -11,10 +11,6 @@
 namespace omos::linker {
 namespace {
 
-bool is_debug(std::string_view name) {
-  return name.starts_with(".debug") || name.starts_with(".zdebug") || name.starts_with(".stab");
-}
-
 bool is_table(uint32_t type) {
   return type == SHT_NULL || type == SHT_SYMTAB || type == SHT_STRTAB || type == SHT_RELA ||
          type == SHT_GROUP || type == SHT_SYMTAB_SHNDX;
@@ -91,7 +87,7 @@ class SectionReader {
       return false;
     }
     if (linker_.request.strip != Strip::none)
-      return (header.sh_flags & SHF_ALLOC) != 0 || !is_debug(name);
+      return (header.sh_flags & SHF_ALLOC) != 0 || !is_debug_name(name);
     if (name.starts_with(".zdebug"))
       fail("its debug sections have the obsolete .zdebug form; use -gz=zlib");
     return true;

@@ -51,6 +51,7 @@ void lay_out_relocatable(Linker& linker);  // relocatable.cc
 // collection.
 void add_root(Linker& linker, std::string_view name, bool search_archives);
 void place_boundary_symbols(Linker& linker);
+void check_header_symbol(Linker& linker);
 void find_entry(Linker& linker);
 void enter_script_names(Linker& linker);  // script/symbols.cc
 

@@ -22,6 +22,8 @@ class SectionJoiner {
   explicit SectionJoiner(Linker& linker) : linker_(linker) {}
 
   void run() {
+    for (const OutputRule& rule : linker_.script.outputs)  // in the script's order
+      if (!rule.discards() && applies(linker_, rule)) output_for(linker_, rule);
     for (const auto& file : linker_.objects) gather(*file);
     const bool executable = linker_.request.executable_stack.value_or(linker_.executable_stack);
     linker_.new_output(".note.GNU-stack", SHT_PROGBITS, executable ? SHF_EXECINSTR : 0);
@@ -90,8 +92,10 @@ class SectionJoiner {
       if (!section.alive || section.output != nullptr) continue;
       const Elf64_Shdr header = section.header();
       const uint32_t type = section.is_eh_frame ? SHT_PROGBITS : header.sh_type;
-      if (section.rule != no_index && !section.link_order && !section.is_sframe) {
-        OutputSection& described = output_for(linker_, *linker_.script.rules[section.rule].output);
+      const OutputRule* rule = section.rule != no_index ? linker_.script.rules[section.rule].output
+                                                        : rule_named(linker_, section.name());
+      if (rule != nullptr && !section.link_order && !section.is_sframe) {
+        OutputSection& described = output_for(linker_, *rule);
         if (type != SHT_NOBITS)
           described.type =
               described.type == SHT_NOBITS || described.type == type ? type : SHT_PROGBITS;

@@ -48,6 +48,10 @@ inline uint8_t stem_of(const char* name) {
   return 0;
 }
 
+inline bool is_debug_name(std::string_view name) {
+  return name.starts_with(".debug") || name.starts_with(".zdebug") || name.starts_with(".stab");
+}
+
 // The lists of constructors and destructors that came before .init_array and .fini_array.
 inline bool is_old_style_list(const char* name) {
   return has_stem(name, ".ctors") || has_stem(name, ".dtors");

@@ -89,9 +89,10 @@ void gather(Linker& linker, InputSection& section) {
 // Scripts know a section that the linker made by `alias`. One that they discard is left out, unless
 // it holds variables.
 void gather_made(Linker& linker, InputSection& section, std::string_view alias,
-                 std::string_view name, uint32_t type, uint64_t flags) {
+                 std::string_view name, uint32_t type, uint64_t flags,
+                 const ObjectFile* owner = nullptr) {
   section.flags = flags;
-  const InputRule* rule = rule_for(linker, alias, flags);
+  const InputRule* rule = rule_for(linker, alias, flags, owner);
   if (rule != nullptr && rule->output->discards()) {
     if (!section.allocated()) return;
     rule = nullptr;
@@ -114,13 +115,14 @@ void gather_commons(Linker& linker) {
   for (const Symbol* symbol : commons) {
     InputSection& section = *symbol->section;
     if (section.output != nullptr) continue;
+    const auto* owner = static_cast<const ObjectFile*>(symbol->file);
     if (symbol->type == STT_TLS) {
-      gather_made(linker, section, ".tcommon", ".tbss", SHT_NOBITS, data | SHF_TLS);
+      gather_made(linker, section, ".tcommon", ".tbss", SHT_NOBITS, data | SHF_TLS, owner);
     } else if (section.large) {
       gather_made(linker, section, "LARGE_COMMON", ".lbss", SHT_NOBITS,
-                  data | target::large_section_flag);
+                  data | target::large_section_flag, owner);
     } else {
-      gather_made(linker, section, "COMMON", ".bss", SHT_NOBITS, data);
+      gather_made(linker, section, "COMMON", ".bss", SHT_NOBITS, data, owner);
     }
   }
 }

@@ -99,7 +99,8 @@ std::vector<SegmentPlan> scripted_segments(const Linker& linker, ScriptEvaluator
   for (OutputSection* section : loaded_sections(linker)) {
     if (section->rule != nullptr)
       naming = section->rule->names_segments != nullptr ? section->rule->names_segments : naming;
-    if (naming == nullptr) break;
+    if (naming == nullptr)
+      fail("no section is assigned to a segment of PHDRS\n  add `:NAME` after the first section");
     for (const std::string& name : naming->segments) {
       const auto rule = std::ranges::find(rules, name, &SegmentRule::name);
       if (rule == rules.end() && name != "NONE")
@@ -160,6 +161,12 @@ class SegmentPlacer {
           !is_tls_zeros(*section))
         fail(
             "section {} lies below the one before it in its segment\n  give it a segment of its "
+            "own",
+            section->name);
+      if (section->type != SHT_NOBITS && section->size != 0 &&
+          section->load_address - section->address != plan.sections[0]->load_address - first)
+        fail(
+            "section {} is not loaded where its segment would put it\n  give it a segment of its "
             "own",
             section->name);
       section->file_offset = segment.p_offset + (section->address - segment.p_vaddr);
@@ -332,6 +339,10 @@ void place_segments(Linker& linker, std::vector<SegmentPlan> plans, uint64_t hea
       }))
     linker.complain(Severity::warning,
                     "a segment is both writable and executable\n  start its data on a new page");
+  for (const OutputSection* section : loaded_sections(linker))
+    if (!section->in_segment && section->size != 0)
+      linker.complain(Severity::warning,
+                      fmt::format("section {} is in no PT_LOAD segment", section->name));
   if (as_written) return;
   const auto first = std::ranges::find_if(segments, is_load);
   std::ranges::stable_sort(first, std::find_if_not(first, segments.end(), is_load), {},

@@ -36,6 +36,7 @@ struct ScriptSymbol {
   Symbol* symbol = nullptr;
   InputSection* place = nullptr;         // where it lies, unless it is absolute
   const Assignment* provider = nullptr;  // the PROVIDE that counts
+  const Assignment* last = nullptr;      // the one that gives its final value
   Symbol replaced;                       // an input's definition
 };
 
@@ -169,6 +170,7 @@ struct Linker {
   std::vector<Symbol*> copies;
   size_t relative_count = 0;  // at the start of .rela.dyn
   bool tracks_branches = false;
+  bool names_got_base = false;  // the assembler does so whenever it uses the GOT
   bool uses_got_base = false;
   bool has_text_relocations = false;
   bool has_static_tls = false;

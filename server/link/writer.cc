@@ -171,7 +171,9 @@ std::string hashed_build_id(const std::vector<Batch>& batches, size_t size) {
 }
 
 bool hashes_output(const Linker& linker) {
-  return linker.made.build_id != nullptr && linker.request.build_id != BuildId::given;
+  const OutputSection* note = linker.made.build_id;
+  return note != nullptr && (note->host == nullptr || note->host->type != SHT_NOBITS) &&
+         linker.request.build_id != BuildId::given;
 }
 
 OutputSection& add_note(Linker& linker, std::string_view name, const char* owner, uint32_t type,

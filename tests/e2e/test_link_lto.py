@@ -13,16 +13,20 @@ def lto_object(box, name, source, *flags, compiler="gcc"):
     return c_object(box, name, source, "-O2", "-flto", *flags, compiler=compiler)
 
 
-def including(path):
-    return rf"""asm(".pushsection .rodata\n.globl text\ntext: .incbin \"{path}\"\n.byte 0\n.popsection");
+def including(path, directive=".incbin"):
+    return rf"""asm(".pushsection .rodata\n.globl text\ntext: {directive} \"{path}\"\n.byte 0\n.popsection");
     extern const char text[]; int main(void) {{ fputs(text, stdout); }}"""
 
 
 @pytest.mark.parametrize("compiler", COMPILERS)
-@pytest.mark.parametrize("absolute", [False, True])
-def test_included_files_are_read_at_each_link(box, compiler, absolute):
+@pytest.mark.parametrize(
+    ("absolute", "directive"), [(False, ".incbin"), (True, ".INCBIN"), (True, ".incbin /**/")]
+)
+def test_included_files_are_read_at_each_link(box, compiler, absolute, directive):
     note = box.write("note.txt", "first")
-    main = lto_object(box, "main", including(note if absolute else note.name), compiler=compiler)
+    main = lto_object(
+        box, "main", including(note if absolute else note.name, directive), compiler=compiler
+    )
     for text in ("first", "second"):
         note.write_text(text)
         assert box.run(link(box, "-flto", main, driver=compiler)).stdout == text
@@ -36,6 +40,31 @@ def test_an_included_file_is_an_input_of_a_blueprint(box, compiler):
     for text in ("first", "the second"):
         note.write_text(text)
         assert box.run(script).stdout == text
+
+
+def test_another_assembler_is_not_served_from_the_cache(box):
+    main = lto_object(box, "main", "int main(void) {}")
+    assert "mark" not in addresses(box, link(box, main))
+    box.write("tools/as", '#!/bin/sh\nexec /usr/bin/as --defsym mark=1 "$@"\n', 0o755)
+    box.run("gcc", f"-B{box.ld.parent}", main, env={"PATH": f"{box.dir}/tools:/usr/bin"})
+    assert "mark" in addresses(box, "a.out")
+
+
+@pytest.mark.parametrize("compiler", COMPILERS)
+@pytest.mark.parametrize("folder", ["job@2", "a b", "a,b"])
+def test_any_temporary_folder_will_do(box, compiler, folder):
+    main = lto_object(box, "main", "int main(void) {}", "-g", compiler=compiler)
+    (box.dir / folder).mkdir()
+    box.run(
+        compiler,
+        f"-B{box.ld.parent}",
+        "-flto",
+        "-g",
+        "-gsplit-dwarf",
+        main,
+        env={"TMPDIR": box.dir / folder},
+    )
+    box.run("./a.out")
 
 
 def test_gccs_warnings_and_errors_reach_the_user(box):

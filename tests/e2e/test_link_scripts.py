@@ -70,6 +70,18 @@ LAYOUTS = {
     "load addresses": """SECTIONS { .text 0x10000 : { *(.text*) *(.rodata .table.*) }
       .data 0x50000 : AT(ADDR(.text) + 0x1000) { *(.data) } .bss : { *(.bss COMMON) }
       /DISCARD/ : { *(.unmentioned .boot .fixed) } bss = LOADADDR(.bss); }""",
+    "room that is not loaded": """MEMORY { rom : o = 0x10000, l = 4K ram : o = 0x40000, l = 4K }
+      SECTIONS { .text : { *(.text* .rodata .table.* .fixed .boot) LONG(1) } > rom
+        .data : { *(.data .unmentioned) } > ram .bss : { *(.bss COMMON) } > ram
+        .heap (COPY) : { heap = .; . += 0x100; limit = .; } > ram after = .; }""",
+    "empty sections": f"""SECTIONS {{ . = 0x10000; .text : {{ *(.text*) }} .unused 0x90000 : {{ }}
+      .mark 0x20000 : {{ mark = .; }} after = .; {USUAL} }}""",
+    "one load offset": """SECTIONS { . = 0x800000; .text : AT(0x1000) { *(.text* .boot) }
+      .rodata ALIGN(4K) : { *(.rodata .table.* .fixed) } .data ALIGN(4K) : { *(.data .unmentioned .bss COMMON) } }""",
+    "a name twice": """SECTIONS { . = 0x10000; .data : { *first.o(.data) } .text ALIGN(4K) : { *(.text*) }
+      .rodata : { *(.rodata .table.* .fixed) } . = 0x30000; .data : { again = .; *(.data .unmentioned) }
+      .own : { own = .; *first.o(COMMON) } .bss : { *(.bss) } }""",
+    "only regions": "MEMORY { rom (rx) : o = 0x10000, l = 4K ram (w) : o = 0x40000, l = 4K }",
     "segments": """PHDRS { head PT_PHDR PHDRS; code PT_LOAD FILEHDR PHDRS FLAGS(5); data PT_LOAD; mark 0x60000001; }
       SECTIONS { . = 0x400000 + SIZEOF_HEADERS; .text : { *(.text*) } :code
         .rodata : { *(.rodata .table.*) } :code :mark .fixed : { *(.fixed) } :code . = ALIGN(0x1000);
@@ -255,6 +267,15 @@ def test_a_script_saved_on_windows(box, objects, saved):
             "sections .text and .data overlap",
         ),
         ("SECTIONS { /DISCARD/ : { *(.data) } }", "refers to a discarded section"),
+        ("PHDRS { a PT_LOAD; } SECTIONS { .text : { *(.text) } }", "no section is assigned"),
+        (
+            "PHDRS { a PT_LOAD; } SECTIONS { .text : { *(.text) } :a .data : AT(1M) { *(.data) } }",
+            "not loaded where its segment would put it",
+        ),
+        (
+            "SECTIONS { .text 0x1000 : { *(.text) QUAD(__ehdr_start) } }",
+            "no segment holds the headers",
+        ),
         ("VERSION {\n A { a; };\n A { b; }; }", "s:3: version A is defined twice"),
     ],
     ids=lambda value: value[:30],
@@ -263,6 +284,26 @@ def test_faults_in_scripts(box, objects, script, message):
     box.write("s", script)
     assert message in box.run(box.ld, "-T", "s", *objects, status=1).stderr
     assert not (box.dir / "a.out").exists()
+
+
+def test_a_symbol_that_may_or_may_not_move(box, objects):
+    box.write("s", "SECTIONS { .data : { *(.data) } \n either = SIZEOF(.data) ? . : 0; }")
+    assert (
+        "s:2: whether either is an address"
+        in box.run(box.ld, "-pie", "-Ts", *objects, status=1).stderr
+    )
+
+
+def test_an_unused_got_can_be_discarded(box):
+    main = c_object(
+        box,
+        "m",
+        'int v; int _start(void) { return v; } asm(".globl _GLOBAL_OFFSET_TABLE_");',
+        "-fPIC",
+    )
+    box.write("s", "SECTIONS { .text : { *(.text) } .bss : { *(.bss) } /DISCARD/ : { *(*) } }")
+    for file in both_direct(box, "-Ts", main):
+        assert ".got" not in readelf(box, file, "-S")
 
 
 def test_orphans_on_request(box, objects):

@@ -200,6 +200,18 @@ def test_identical_code_is_folded(box, level, folded):
     assert [name for name in twins if found[f"{name}_a"] == found[f"{name}_b"]] == folded.split()
 
 
+def test_folding_tells_static_ifuncs_apart(box):
+    function = """__attribute__((target_clones("avx2", "default"))) static int {0}(int x) {{ return x * {1}; }}
+    __attribute__((noipa)) int call_{0}(int x) {{ return {0}(x) + 1; }}"""
+    source = (
+        function.format("a", 2)
+        + function.format("b", 3)
+        + 'int main(void) { printf("%d %d", call_a(1), call_b(1)); }'
+    )
+    main = c_object(box, "m", source, "-O2", "-ffunction-sections")
+    assert box.run(link(box, main, "-Wl,--icf=all")).stdout == "3 4"
+
+
 def test_folding_follows_a_long_chain_of_calls(box):
     function = '.section .text.{0}{1},"ax"; {0}{1}: jmp {0}{2}\n'
     source = "".join(function.format(name, n, n + 1) for name in "ab" for n in range(300))
@@ -232,6 +244,15 @@ def test_data_for_another_machine(box):
     inputs = [c_object(box, "m", "extern char text[]; int main(void) { puts(text); }"), "foreign.o"]
     assert "is for AArch64" in link(box, *inputs, status=1)
     assert box.run(link(box, *inputs, "-Wl,--no-warn-mismatch")).stdout == "hi\n"
+
+
+def test_data_in_a_32_bit_object(box):
+    box.write("blob", "hi\0")
+    box.run("objcopy", "-I", "binary", "-O", "elf32-i386", "blob", "blob.o")
+    main = c_object(
+        box, "m", "extern char _binary_blob_start[]; int main(void) { puts(_binary_blob_start); }"
+    )
+    assert same_as_gnu(box, main, "blob.o", "-Wl,--no-warn-mismatch,-z,noexecstack") == "hi\n"
 
 
 def test_a_pie_at_a_given_address(box):

@@ -173,13 +173,39 @@ def test_what_an_indirect_library_leaves_undefined(box, chain):
     main = c_object(box, "m", "int high(void); int main(void) { return high(); }")
     message = both_refuse(box, main, chain, "-Wl,-rpath-link,deep")
     assert "undefined symbol: absent\n  referenced by deep/liblow.so" in message
-    assert "undefined symbol: low" in both_refuse(box, main, chain)
+    assert "cannot find liblow.so" in both_refuse(box, main, chain)
+    dropped = shared_object(box, "absent", "int absent(void) { return 0; }")
+    assert "--no-as-needed" in both_refuse(
+        box, main, chain, "-Wl,-rpath-link,deep,--as-needed", dropped
+    )
     both(box, main, chain, "-Wl,--allow-shlib-undefined")
     for flag in ("-O0", "-flto"):
         supplier = c_object(box, "absent", "int absent(void) { return 0; }", flag)
         env = {"LD_LIBRARY_PATH": f"{box.dir}:{box.dir}/deep"}
         box.run("gcc", f"-B{box.ld.parent}", flag, main, supplier, chain, "-o", "found", env=env)
         box.run("./found", env=env)
+
+
+@pytest.mark.parametrize(
+    "way", [["-rpath-link", "$ORIGIN/deep"], ["-rpath", "${ORIGIN}/deep"], ["--sysroot=root"]]
+)
+def test_where_an_indirect_library_is_sought(box, chain, way):
+    box.write("root/etc/ld.so.conf", "include ld.so.conf.d/*.conf\n")
+    box.write("root/etc/ld.so.conf.d/deep.conf", "# a comment\n/opt/deep\n")
+    box.write("root/opt/deep/liblow.so", (box.dir / "deep/liblow.so").read_bytes())
+    main = asm_object(box, "m", ".globl _start, absent; _start: call high; absent: ret")
+    box.run(box.ld, main, chain, *way, "--allow-shlib-undefined")
+    assert "absent" in [name for name, *_ in exports(box, "a.out")]
+
+
+def test_a_common_symbol_that_shrinks(box):
+    inputs = [
+        c_object(box, "m", "int v[100]; int main(void) { return *v; }", "-fcommon"),
+        shared_object(box, "v", "int v = 5;"),
+    ]
+    assert "size of v changes from 400" in both_refuse(
+        box, "-Wl,--no-as-needed,--fatal-warnings", *inputs
+    )
 
 
 def test_copying_needed_entries(box, chain):

@@ -52,6 +52,15 @@ void note_gcc_options(std::string_view options, LtoCommand& command) {
 
 }  // namespace
 
+std::string response_word(std::string_view text) {
+  std::string word;
+  for (const char byte : text) {
+    if (std::string_view(" \t\n\"'\\").find(byte) != std::string_view::npos) word += '\\';
+    word += byte;
+  }
+  return word;
+}
+
 // That of the LLVM release that wrote the bitcode is preferred.
 std::string llvm_tool(const Linker& linker, const std::string& name,
                       const std::vector<LtoInput>& inputs) {
@@ -71,9 +80,14 @@ LtoCommand gcc_command(const Linker& linker, const std::vector<LtoInput>& inputs
   const std::string gcc =
       linker.request.lto.gcc_driver.empty() ? on_path.value_or("") : linker.request.lto.gcc_driver;
   if (gcc.empty()) fail("{} needs GCC to be compiled\n  install gcc", inputs[0].file->name);
-  LtoCommand command{linker.request.lto.gcc_wrapper};
-  if (command.tool.empty())
-    command.tool = split(run_process({gcc, "-print-prog-name=lto-wrapper"}).output, "\n").at(0);
+  std::string wrapper = linker.request.lto.gcc_wrapper;
+  if (wrapper.empty())
+    wrapper = split(run_process({gcc, "-print-prog-name=lto-wrapper"}).output, "\n").at(0);
+  LtoCommand command{
+      {wrapper, path_from(folder_of(wrapper), "lto1"), find_program(linker, "as").value_or("")}};
+  if (linker.request.lto.gcc_options)
+    for (const std::string& folder : split(variable("COMPILER_PATH"), ":"))
+      command.programs.push_back(path_from(folder, "as"));
   std::string_view kind = linker.request.kind == OutputKind::pie ? "pie" : "exec";
   if (linker.shared()) kind = "dyn";
   if (partial) kind = "nolto-rel";  // weak definitions stay weak
@@ -83,7 +97,7 @@ LtoCommand gcc_command(const Linker& linker, const std::vector<LtoInput>& inputs
   if (options.find("'-flinker-output=rel'") != std::string::npos)
     fail("-flinker-output=rel is not supported\n  leave it out, and -r gives machine code");
   command.variables = {{"COLLECT_GCC", gcc}, {"COLLECT_GCC_OPTIONS", options}};
-  command.words = {command.tool, fmt::format("-fresolution={}/notes", LtoCommand::scratch_mark),
+  command.words = {wrapper, fmt::format("-fresolution={}/notes", LtoCommand::scratch_mark),
                    fmt::format("-flinker-output={}", kind)};
   command.words.insert(command.words.end(), settings.gcc_wrapper_options.begin(),
                        settings.gcc_wrapper_options.end());
@@ -109,12 +123,13 @@ LtoCommand llvm_command(const Linker& linker, const std::vector<LtoInput>& input
   const LtoSettings& settings = linker.request.lto;
   const std::string tool = llvm_tool(linker, "llvm-lto2", inputs);
   const char scratch = LtoCommand::scratch_mark;
-  LtoCommand command{tool,
+  LtoCommand command{{tool},
                      {tool, "run", fmt::format("-O{}", settings.llvm_level),
-                      fmt::format("-cg-opt-level={}", settings.llvm_level), "-relocation-model=pic",
-                      "-o", fmt::format("{}/out", scratch), fmt::format("@{}/notes", scratch)}};
+                      fmt::format("-cg-opt-level={}", settings.llvm_level), "-o",
+                      fmt::format("{}/out", scratch), fmt::format("@{}/notes", scratch)}};
   // As LLVM's own plugin does. It refuses an option that is given twice.
-  std::map<std::string, std::string> options{{"function-sections", "-function-sections"},
+  std::map<std::string, std::string> options{{"relocation-model", "-relocation-model=pic"},
+                                             {"function-sections", "-function-sections"},
                                              {"data-sections", "-data-sections"}};
   for (const std::string& option : settings.llvm_options) {
     const size_t start = option.find_first_not_of('-');
@@ -122,9 +137,9 @@ LtoCommand llvm_command(const Linker& linker, const std::vector<LtoInput>& input
   }
   for (const auto& [name, option] : options) {
     command.words.push_back(option);
-    command.uses_other_files |= name != "mcpu" && name != "debugger-tune" &&
-                                !name.ends_with("-sections") && name != "emulated-tls" &&
-                                name != "use-new-pm";
+    command.uses_other_files |= name != "mcpu" && name != "relocation-model" &&
+                                name != "debugger-tune" && !name.ends_with("-sections") &&
+                                name != "emulated-tls" && name != "use-new-pm";
   }
   if (!settings.llvm_jobs.empty())
     command.unkeyed_words = {"-thinlto-threads=" + settings.llvm_jobs};
@@ -133,11 +148,7 @@ LtoCommand llvm_command(const Linker& linker, const std::vector<LtoInput>& input
     for (size_t at = 0; at < inputs[number].resolutions.size(); ++at) {
       const LtoResolution& resolution = inputs[number].resolutions[at];
       command.notes += fmt::format("-r={},", LtoCommand::input_path(number));
-      for (const char byte : inputs[number].file->listed[at].name) {
-        if (std::string_view(" \t\"'\\").find(byte) != std::string_view::npos)
-          command.notes += '\\';
-        command.notes += byte;
-      }
+      command.notes += response_word(inputs[number].file->listed[at].name);
       command.notes +=
           fmt::format(",{}{}{}{}\n", resolution.prevails ? "p" : "", resolution.is_final ? "l" : "",
                       resolution.used_outside ? "x" : "", resolution.redefined ? "r" : "");
@@ -148,7 +159,7 @@ LtoCommand llvm_command(const Linker& linker, const std::vector<LtoInput>& input
 
 LtoCommand clang_command(const Linker& linker, const std::vector<LtoInput>& inputs) {
   const std::string tool = llvm_tool(linker, "clang", inputs);
-  return {tool,
+  return {{tool},
           {tool, "-c", fmt::format("-O{}", linker.request.lto.llvm_level), "-fPIC", "-w", "-x",
            "ir", LtoCommand::input_path(0), "-o", fmt::format("{}/out", LtoCommand::scratch_mark)}};
 }

@@ -30,10 +30,8 @@ std::string run_compiler(const Linker& linker, const LtoCommand& command,
   // link must not depend.
   const bool is_logged = linker.request.log != nullptr;
   const std::string folder = is_logged ? "." : scratch;
-  if (folder.find_first_of(" \t\n\"'\\,@") != std::string::npos)
-    fail("LTO cannot work in {}\n  set TMPDIR to a path without spaces, quotes, commas or `@`",
-         scratch);
-  replace_file(scratch + "/notes", with_folder(command.notes, folder));
+  replace_file(scratch + "/notes",
+               with_folder(command.notes, command.prints_outputs ? folder : response_word(folder)));
   const CapturedOutput printed;
   SpawnOptions options{.environment = own_variables(), .working_folder = is_logged ? scratch : ""};
   if (command.prints_outputs) options.descriptors = {{STDOUT_FILENO, printed.descriptor()}};
@@ -65,11 +63,13 @@ std::string run_compiler(const Linker& linker, const LtoCommand& command,
 
 cache::DerivedKey key_of(const Linker& linker, const LtoCommand& command,
                          const std::vector<LtoInput>& inputs) {
-  if (linker.request.log != nullptr) linker.request.log->note(InputKind::content, command.tool);
-  const FileStamp tool = stamp_of(command.tool);
   cache::DerivedKey key("lto");
-  key.add(tool.inode, tool.size, tool.changed_ns, join(command.words, " "), command.notes,
-          command.key);
+  for (const std::string& program : command.programs) {
+    if (linker.request.log != nullptr) linker.request.log->note(InputKind::content, program);
+    const FileStamp stamp = stamp_of(program);
+    key.add(stamp.inode, stamp.size, stamp.changed_ns);
+  }
+  key.add(join(command.words, " "), command.notes, command.key);
   // The debug information names the working folder.
   if (linker.request.log == nullptr) key.add(real_path("."), variable("PWD"));
   for (const LtoInput& input : inputs) key.add(digest_of(input.file->bytes));
@@ -84,7 +84,9 @@ std::string stored_or_compiled(Linker& linker, const LtoCommand& command,
   if (!store.folder().empty()) key = key_of(linker, command, inputs);
   if (std::optional<std::string> stored = key ? store.find(*key) : std::nullopt)
     return std::move(*stored);
-  const ScratchFolder scratch;
+  // llvm-lto2 parts a resolution at its commas.
+  const ScratchFolder scratch(temporary_folder().find(',') == std::string::npos ? temporary_folder()
+                                                                                : "/tmp");
   for (size_t number = 0; number < inputs.size(); ++number)
     replace_file(with_folder(LtoCommand::input_path(number), scratch.path()),
                  text_of(inputs[number].file->bytes));

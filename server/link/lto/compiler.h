@@ -28,7 +28,7 @@ struct LtoCommand {
     return fmt::format("{}/{}.in", scratch_mark, number);
   }
 
-  std::string tool;
+  std::vector<std::string> programs;  // the one that is run, and those that it runs
   std::vector<std::string> words;
   std::string notes;
   std::map<std::string, std::string> variables;
@@ -39,6 +39,7 @@ struct LtoCommand {
 };
 
 // In commands.cc.
+std::string response_word(std::string_view text);  // as LLVM reads it from a response file
 LtoCommand gcc_command(const Linker& linker, const std::vector<LtoInput>& inputs, bool partial);
 LtoCommand llvm_command(const Linker& linker, const std::vector<LtoInput>& inputs);
 LtoCommand clang_command(const Linker& linker, const std::vector<LtoInput>& inputs);

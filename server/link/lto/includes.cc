@@ -1,4 +1,5 @@
 // Finds the files that the inline assembly of LTO objects reads, which happens only at link time.
+#include <strings.h>
 #include <zlib.h>
 #include <zstd.h>
 
@@ -41,16 +42,19 @@ std::string unpacked(Bytes bytes) {
 void find_directives(std::string_view text, std::string_view quote,
                      std::vector<std::string>& files) {
   for (const std::string_view directive : {".incbin", ".include"}) {
-    for (size_t at = 0; (at = text.find(directive, at)) != std::string_view::npos;) {
-      at += directive.size();
-      std::string_view rest = text.substr(at);
+    for (size_t at = 0; (at = text.find('.', at)) != std::string_view::npos; ++at) {
+      if (text.size() - at < directive.size() ||
+          ::strncasecmp(&text[at], directive.data(), directive.size()) != 0)
+        continue;
+      std::string_view rest = text.substr(at + directive.size());
       while (rest.starts_with(' ') || rest.starts_with('\t') || rest.starts_with("\\09"))
         rest.remove_prefix(rest[0] == '\\' ? 3 : 1);
       if (rest.starts_with(quote)) {
         rest.remove_prefix(quote.size());
         const std::string_view name = rest.substr(0, rest.find(quote));
         files.emplace_back(name.find('\\') == std::string_view::npos ? name : "");
-      } else if (rest.starts_with('\\')) {  // a macro's argument
+      } else if (rest.starts_with('\\') ||
+                 rest.starts_with("/*")) {  // a macro's argument, or a comment
         files.emplace_back();
       }
     }

@@ -114,7 +114,7 @@ void align_as_described(ScriptEvaluator& evaluator, OutputSection& output) {
   if (rule.member_alignment) {
     const int log = std::countr_zero(alignment_from(evaluator, *rule.member_alignment));
     for (InputSection* member : output.members) member->alignment_log = log;
-    output.alignment = uint64_t{1} << log;
+    output.alignment = std::max(output.alignment, uint64_t{1} << log);
   }
   for (const auto& [place, guest] : output.guests)
     output.alignment = std::max(output.alignment, place->alignment());

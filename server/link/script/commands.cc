@@ -102,8 +102,10 @@ class ScriptExpander {
       script.has_main_sections |= input.is_main_script;
       read_sections(reader, context);
     } else if (reader.accept("MEMORY")) {
+      script.has_main_sections |= input.is_main_script;
       read_memory(reader, context);
     } else if (reader.accept("PHDRS")) {
+      script.has_main_sections |= input.is_main_script;
       read_segments(reader, script);
     } else if (reader.accept("REGION_ALIAS")) {
       read_alias(reader, script);
@@ -111,9 +113,7 @@ class ScriptExpander {
       const bool after = reader.accept("AFTER");
       if (!after && !reader.accept("BEFORE")) reader.complain_of_token("AFTER or BEFORE");
       script.inserted_rules = script.rules.size();
-      for (const Statement& statement : script.statements)
-        if (const auto* output = std::get_if<const OutputRule*>(&statement))
-          script.output_named.at({(*output)->name, (*output)->condition})->is_inserted = true;
+      for (OutputRule& output : script.outputs) output.is_inserted = true;
       script.insertions.push_back(
           {std::exchange(script.statements, {}), reader.name("a section"), after, place});
     } else if (opens_assignment(reader)) {

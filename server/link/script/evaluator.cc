@@ -79,7 +79,11 @@ const Symbol* ScriptEvaluator::input_definition(const Symbol* symbol) const {
 }
 
 ScriptValue ScriptEvaluator::symbol_value(const Expression& expression) {
-  if (expression.text == ".") return here(dot);
+  if (expression.text == ".") {
+    if (linker_.relocatable() && !in_section)
+      complain(expression.place, "under -r, `.` has a value only within a section");
+    return here(dot);
+  }
   const Symbol* named = linker_.symbols.find(expression.text);
   const Symbol* symbol = assigned_.contains(named) ? nullptr : input_definition(named);
   ScriptValue value;
@@ -156,7 +160,7 @@ ScriptValue ScriptEvaluator::query(const Expression& expression) {
     return {value, function == "ORIGIN" ? Kind::absolute : Kind::number};
   }
   OutputSection* named = find_described(linker_, name);
-  if (named == nullptr && function != "SIZEOF")
+  if (named == nullptr && (function != "SIZEOF" || linker_.script.replaces_default()))
     complain(expression.place, fmt::format("there is no output section {}", name));
   if (named == nullptr) return {0, function == "ADDR" ? Kind::in_section : Kind::number};
   if (function == "ADDR") return {named->address, Kind::in_section, named};
@@ -216,6 +220,7 @@ void ScriptEvaluator::assign(const Assignment& assignment) {
       (assignment.provided && known->second.provider != &assignment))
     return;
   const ScriptValue value = address(assignment.value);
+  known->second.last = &assignment;
   values_[symbol] = value;
   assigned_.insert(symbol);
 }
@@ -229,6 +234,12 @@ std::optional<std::string> ScriptEvaluator::end_pass() {
         (changed == nullptr || symbol.name() < changed->name()))
       changed = &symbol;
     // Relocations are scanned in the belief that this does not change.
+    if (linker_.position_independent() && known.last != nullptr &&
+        (value.kind == Kind::in_section) != (symbol.section != nullptr))
+      complain(
+          known.last->value.place,
+          fmt::format("whether {} is an address depends on the layout, so it cannot be relocated",
+                      symbol.name()));
     if (stage_ == Stage::before_layout) {
       symbol.section = value.kind == Kind::in_section ? known.place : nullptr;
     } else if (symbol.section == nullptr) {

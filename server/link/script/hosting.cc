@@ -10,7 +10,8 @@ namespace {
 // Code and data would refer to nothing without these.
 bool is_indispensable(const Linker& linker, const OutputSection& section) {
   const SyntheticSections& made = linker.made;
-  return std::ranges::count(std::array{made.got, made.got_plt, made.plt, made.plt_sec,
+  return section.size != 0 &&
+         std::ranges::count(std::array{made.got, made.got_plt, made.plt, made.plt_sec,
                                        made.rela_dyn, made.rela_plt, made.relr},
                             &section) != 0;
 }
@@ -57,7 +58,7 @@ void complete(OutputSection& output) {
     has_data |= std::holds_alternative<Datum>(item);
     has_fill |= std::holds_alternative<Fill>(item);
   }
-  if (!had_members) output.flags = SHF_ALLOC | SHF_WRITE;
+  if (!had_members) output.flags = has_data ? SHF_ALLOC : SHF_ALLOC | SHF_WRITE;
   if (output.type == SHT_NOBITS && (has_data || (has_fill && !had_members)))
     output.type = SHT_PROGBITS;
   output.discarded = !had_members && !has_data && !moves_dot;

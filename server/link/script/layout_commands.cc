@@ -125,20 +125,14 @@ void read_output(ScriptReader& reader, const ScriptContext& context) {
   if (heading.name == "OVERLAY")
     heading.place.complain("OVERLAY is not supported; give each section its address and AT(...)");
   read_heading(reader, heading);
-  // A second description of a section continues the first.
-  OutputRule*& output = script.output_named[{heading.name, heading.condition}];
-  if (output == nullptr) {
-    output = &script.outputs.emplace_back(std::move(heading));
-    script.statements.emplace_back(output);
-  } else if (heading.address || heading.load_address) {
-    heading.place.complain(
-        fmt::format("section {} was placed at {} already", heading.name, output->place.describe()));
-  }
+  OutputRule* output = &script.outputs.emplace_back(std::move(heading));
+  script.output_named.emplace(output->name, output);
+  script.statements.emplace_back(output);
   read_block(reader, context, [&](ScriptReader& inner) { read_content(inner, script, *output); });
   read_placement(reader, *output);
   if (!output->segments.empty()) {
     output->names_segments = output;
-  } else if (output == &script.outputs.back() && script.outputs.size() > 1) {
+  } else if (script.outputs.size() > 1) {
     output->names_segments = script.outputs.end()[-2].names_segments;
   }
 }

@@ -19,7 +19,8 @@ bool file_matches(const std::string& glob, const ObjectFile* file, bool archives
   const size_t colon = glob.find(':');
   if (colon == std::string::npos)  // an archive's exact name stands for all its members
     return glob_matches(glob, own) ||
-           (is_member && (archives_too ? glob_matches(glob, path) : glob == path));
+           (is_member &&
+            (archives_too ? glob_matches(glob, path) : glob == path || glob == name_of(path)));
   return (colon + 1 == glob.size() ||
           glob_matches(std::string_view(glob).substr(colon + 1), own)) &&
          (colon == 0 ? !is_member : is_member && glob_matches(glob.substr(0, colon), path));
@@ -96,10 +97,11 @@ const InputRule::Pattern* matching_pattern(const InputRule& rule, const ObjectFi
   return nullptr;
 }
 
-const InputRule* rule_for(const Linker& linker, std::string_view name, uint64_t flags) {
+const InputRule* rule_for(const Linker& linker, std::string_view name, uint64_t flags,
+                          const ObjectFile* owner) {
   for (const InputRule& rule : linker.script.rules)
-    if (takes_from(linker, rule, nullptr) && !comes_too_late(linker, rule) &&
-        matching_pattern(rule, nullptr, name, flags) != nullptr)
+    if (takes_from(linker, rule, owner) && !comes_too_late(linker, rule) &&
+        matching_pattern(rule, owner, name, flags) != nullptr)
       return &rule;
   return nullptr;
 }
@@ -107,8 +109,7 @@ const InputRule* rule_for(const Linker& linker, std::string_view name, uint64_t 
 const OutputRule* rule_named(const Linker& linker, std::string_view name) {
   const auto& named = linker.script.output_named;
   if (named.empty() || name == "/DISCARD/") return nullptr;
-  for (auto found = named.lower_bound({std::string(name), {}});
-       found != named.end() && found->first.first == name; ++found)
+  for (auto found = named.lower_bound(name); found != named.end() && found->first == name; ++found)
     if (applies(linker, *found->second)) return found->second;
   return nullptr;
 }

@@ -40,17 +40,19 @@ std::optional<uint64_t> RegionCursors::enter(const OutputSection& section, bool 
   const MemoryRegion* region = nullptr;
   if (section.rule != nullptr && !section.rule->region.empty()) {
     region = evaluator_.region_named(section.rule->place, section.rule->region);
-  } else if (section.rule == nullptr && current_ != nullptr && linker_.script.replaces_default()) {
+  } else if (section.rule == nullptr && follows_named_region_ &&
+             linker_.script.replaces_default()) {
     region = current_->region;  // an orphan stays with the section before it
   } else if (!has_address && (section.rule != nullptr || linker_.script.replaces_default())) {
     for (auto other = regions.rbegin(); other != regions.rend(); ++other)
       if (suits(section, *other)) region = &*other;
     if (region == nullptr && !regions.empty() && section.rule != nullptr && section.size != 0 &&
-        section.type != SHT_NOBITS && linker_.script.replaces_default())
+        section.type != SHT_NOBITS && section.allocated() && linker_.script.replaces_default())
       evaluator_.complain(
           section.rule->place,
           fmt::format("section {} has no memory region; give it one with `>`", section.name));
   }
+  if (section.rule != nullptr) follows_named_region_ = !section.rule->region.empty();
   current_ = &cursor_of(region);
   return region != nullptr ? std::optional(current_->next) : std::nullopt;
 }
@@ -63,11 +65,17 @@ uint64_t RegionCursors::load_address(const OutputSection& section, bool has_addr
     if (rule->load_address) return evaluator_.number(*rule->load_address);
     return cursor_of(evaluator_.region_named(rule->place, rule->load_region)).next;
   }
-  if (section.discarded) return section.address + cursor.load_distance;
+  if (section.discarded)
+    return cursor.load_cursor != nullptr ? cursor.load_cursor->next
+                                         : section.address + cursor.load_distance;
   if (has_address || (rule != nullptr && rule->load_address)) cursor.load_cursor = nullptr;
   if (rule != nullptr && !rule->load_region.empty())
     cursor.load_cursor = &cursor_of(evaluator_.region_named(rule->place, rule->load_region));
-  uint64_t address = section.address + (has_address ? 0 : cursor.load_distance);
+  // One that lies wholly below its predecessor is loaded where it runs.
+  const bool goes_back = section.address + section.size <= cursor.last_address && section.size != 0;
+  uint64_t address = section.address;
+  if (!goes_back && cursor.load_distance != 0)
+    address = align_up(address + cursor.load_distance, has_address ? 1 : section.alignment);
   if (rule != nullptr && rule->load_address) {
     address = evaluator_.number(*rule->load_address);
   } else if (cursor.load_cursor == &cursor) {
@@ -77,7 +85,9 @@ uint64_t RegionCursors::load_address(const OutputSection& section, bool has_addr
     if (rule != nullptr && rule->aligns_with_input) address += padding;
     if (rule != nullptr && rule->alignment) address = align_up(address, section.alignment);
   }
-  cursor.load_distance = address - section.address;
+  if (!section.allocated()) return section.address;
+  cursor.load_distance = cursor.load_cursor != nullptr ? 0 : address - section.address;
+  cursor.last_address = section.address;
   return address;
 }
 

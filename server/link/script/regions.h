@@ -25,6 +25,7 @@ class RegionCursors {
     uint64_t next = 0;
     // A section is loaded like the one before it in its region.
     uint64_t load_distance = 0;
+    uint64_t last_address = 0;
     Cursor* load_cursor = nullptr;
   };
   Cursor& cursor_of(const MemoryRegion* region);
@@ -34,6 +35,7 @@ class RegionCursors {
   ScriptEvaluator& evaluator_;
   std::map<const MemoryRegion*, Cursor> cursors_;
   Cursor* current_ = nullptr;
+  bool follows_named_region_ = false;
 };
 
 }  // namespace omos::linker

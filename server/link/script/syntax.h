@@ -122,9 +122,9 @@ struct LinkScript {
 
   std::vector<Statement> statements;
   std::vector<Insertion> insertions;
-  bool has_main_sections = false;  // in a script that -T named
+  bool has_main_sections = false;  // or MEMORY or PHDRS, in a script that -T named
   std::deque<OutputRule> outputs;
-  std::map<std::pair<std::string, OutputRule::Condition>, OutputRule*> output_named;
+  std::multimap<std::string_view, const OutputRule*> output_named;
   std::deque<InputRule> rules;
   size_t inserted_rules = 0;  // the first ones, which precede the default layout's
   std::vector<MemoryRegion> regions;

@@ -88,7 +88,7 @@ uint64_t plt_address(const Linker& linker, const Symbol& symbol) {
 }
 
 void make_plt(Linker& linker) {
-  if (linker.plt.empty() && !linker.uses_got_base) return;
+  if (linker.plt.empty() && !linker.uses_got_base && !linker.names_got_base) return;
   // IFUNC resolvers may call through the PLT, so their entries are relocated last.
   std::stable_partition(linker.plt.begin(), linker.plt.end(),
                         [](const Symbol* symbol) { return symbol->preemptible; });
@@ -96,6 +96,8 @@ void make_plt(Linker& linker) {
   for (size_t entry = 0; entry < count; ++entry) linker.slots_for(*linker.plt[entry]).plt = entry;
   SyntheticSections& made = linker.made;
   made.got_plt = &linker.new_output(".got.plt", SHT_PROGBITS, SHF_ALLOC | SHF_WRITE, word, word);
+  // It only gives a symbol its place.
+  if (count == 0 && !linker.uses_got_base && !linker.has_dynamic_section()) return;
   made.got_plt->append((reserved_words + count) * word, [&linker](uint8_t* out) {
     if (linker.made.dynamic != nullptr) store_unaligned(out, linker.made.dynamic->address);
     for (size_t entry = 0; entry < linker.plt.size(); ++entry)
