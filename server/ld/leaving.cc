@@ -29,7 +29,7 @@ QuickExit::QuickExit(const std::string& output)
     : old_output_(::open(output.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC)) {}
 
 void QuickExit::leave() {
-  constexpr long kibibytes_worth_a_child = 32 << 10;
+  constexpr long kibibytes_worth_a_child = 16 << 10;
   alignas(16) static std::array<char, 1 << 15> stack;
   static int old_output = old_output_.get();
   rusage usage{};

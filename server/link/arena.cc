@@ -3,11 +3,17 @@
 
 #include <sys/mman.h>
 
+#include <atomic>
 #include <memory>
 
 #include "base/bytes.h"
 
 namespace omos::linker {
+
+Arena::Arena() {
+  static std::atomic<uint64_t> count = 0;
+  number_ = ++count;
+}
 
 Arena::~Arena() {
   for (const std::span<std::byte> mapping : mappings_) ::munmap(mapping.data(), mapping.size());
@@ -20,6 +26,7 @@ void* Arena::Stretch::take(size_t size, size_t alignment) {
 }
 
 Arena::Stretch Arena::fresh_pages(size_t size) {
+  const std::lock_guard lock(lock_);
   size = align_up(size + 1, huge_page_size);
   if (void* pages = unused_.take(size, huge_page_size)) return {pages, size};
   const size_t room = size + 16 * huge_page_size;
@@ -32,8 +39,11 @@ Arena::Stretch Arena::fresh_pages(size_t size) {
 }
 
 void* Arena::do_allocate(size_t size, size_t alignment) {
-  const std::lock_guard lock(lock_);
-  Stretch& own = by_thread_[std::this_thread::get_id()];
+  // Each thread has pages of its own. That needs no lock, and threads that faulted on one huge page
+  // would each clear a copy of it.
+  thread_local uint64_t owner = 0;
+  thread_local Stretch own;
+  if (std::exchange(owner, number_) != number_) own = {};
   if (void* piece = own.take(size, alignment)) return piece;
   Stretch fresh = fresh_pages(size);
   void* piece = fresh.take(size, alignment);

@@ -1,11 +1,9 @@
 // Memory for the records that last as long as a link.
 #pragma once
 
-#include <map>
 #include <memory_resource>
 #include <mutex>
 #include <span>
-#include <thread>
 #include <vector>
 
 namespace omos::linker {
@@ -17,7 +15,7 @@ using ArenaVector = std::pmr::vector<T>;
 // thousands. Any thread may allocate, and nothing is freed before the arena is.
 class Arena : public std::pmr::memory_resource {
  public:
-  Arena() = default;
+  Arena();
   Arena(const Arena&) = delete;
   Arena& operator=(const Arena&) = delete;
   ~Arena() override;
@@ -39,11 +37,10 @@ class Arena : public std::pmr::memory_resource {
   void do_deallocate(void*, size_t, size_t) override {}
   bool do_is_equal(const memory_resource& other) const noexcept override { return this == &other; }
 
+  uint64_t number_;  // which no other arena of this process has had
   std::mutex lock_;
   std::vector<std::span<std::byte>> mappings_;
   Stretch unused_;  // of the last mapping
-  // Threads that faulted on one huge page would each clear a copy of it.
-  std::map<std::thread::id, Stretch> by_thread_;
 };
 
 }  // namespace omos::linker

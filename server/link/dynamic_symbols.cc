@@ -15,6 +15,7 @@ struct DynsymEntry {
   uint32_t name;
   uint32_t name_size;
   uint32_t hash;
+  uint32_t sysv_hash;
   bool findable;  // ld.so may find it here
 };
 
@@ -31,9 +32,7 @@ void make_gnu_hash(Linker& linker, std::span<const DynsymEntry> hashed, uint32_t
 
 void make_sysv_hash(Linker& linker, std::span<const DynsymEntry> entries) {
   std::vector<uint32_t> hashes(entries.size());
-  std::ranges::transform(entries, hashes.begin(), [](const DynsymEntry& entry) {
-    return sysv_hash(dynamic_name(*entry.symbol));
-  });
+  std::ranges::transform(entries, hashes.begin(), &DynsymEntry::sysv_hash);
   OutputSection& section = linker.new_output(".hash", SHT_HASH, SHF_ALLOC, 8, 4);
   section.link = linker.made.dynsym;
   for (std::string& array : encode_sysv_hash(hashes)) section.append(std::move(array));
@@ -78,6 +77,7 @@ void make_versions(Linker& linker, std::span<const DynsymEntry> entries, Dynamic
   VersionNeeds needs(linker);
   std::vector<uint16_t> numbers{VER_NDX_LOCAL};
   for (const DynsymEntry& entry : entries) {
+    if (&entry + 8 < std::to_address(entries.end())) __builtin_prefetch((&entry)[8].symbol);
     const Symbol& symbol = *entry.symbol;
     numbers.push_back(
         symbol.from_library()
@@ -124,8 +124,9 @@ std::vector<std::vector<DynsymEntry>> choose_entries(Linker& linker, OutputSecti
       if ((!symbol->exported && !symbol->imported) || symbol->dead()) continue;
       const std::string_view name = dynamic_name(*symbol);
       const bool findable = symbol->defined_here() || symbol->copied || symbol->address_is_plt;
-      batches[number].push_back(
-          {symbol, 0, static_cast<uint32_t>(name.size()), findable ? gnu_hash(name) : 0, findable});
+      batches[number].push_back({symbol, 0, static_cast<uint32_t>(name.size()),
+                                 findable ? gnu_hash(name) : 0,
+                                 linker.request.sysv_hash ? sysv_hash(name) : 0, findable});
     }
   });
   for (std::vector<DynsymEntry>& batch : batches) {
@@ -164,10 +165,12 @@ void make_dynamic_symbols(Linker& linker, DynamicStrings& strings, OutputSection
   std::vector<uint32_t> next(bucket_count + 1);
   for (const std::vector<DynsymEntry>& batch : batches)
     for (const DynsymEntry& entry : batch) ++next[rank_of(entry)];
+  linker.slots.reserve(linker.slots.size() + count);
   std::exclusive_scan(next.begin(), next.end(), next.begin(), 0U);
   const std::span<DynsymEntry> entries = linker.arena.zeros<DynsymEntry>(count);
   for (const std::vector<DynsymEntry>& batch : batches) {
     for (const DynsymEntry& entry : batch) {
+      if (&entry + 8 < std::to_address(batch.end())) __builtin_prefetch((&entry)[8].symbol, 1);
       const uint32_t index = next[rank_of(entry)]++;
       entries[index] = entry;
       linker.slots_for(*entry.symbol).dynamic_index = index + 1;

@@ -205,13 +205,18 @@ std::string_view signature_of(const ObjectFile& file, const SectionGroup& group)
 }
 
 void make_records(Linker& linker, ObjectFile& file) {
-  std::vector<std::string_view> names(file.elf_symbols.size() - file.first_global);
-  for (size_t number = 0; number < names.size(); ++number) {
-    const char* name = file.strings.unchecked(file.elf_symbols[file.first_global + number].st_name);
-    if (const char* end = ::strchrnul(name, '@'); *end == '\0') names[number] = {name, end};
-  }
-  if (!linker.symbols.try_records(names, file.symbols.data() + file.first_global)) return;
-  names.clear();
+  constexpr size_t batch = 8192;
+  const size_t count = file.elf_symbols.size() - file.first_global;
+  linker.workers.for_each_index(count / batch + 1, [&](size_t number) {
+    const size_t first = file.first_global + number * batch;
+    std::vector<std::string_view> names(std::min(batch, count - number * batch));
+    for (size_t at = 0; at < names.size(); ++at) {
+      const char* name = file.strings.unchecked(file.elf_symbols[first + at].st_name);
+      if (const char* end = ::strchrnul(name, '@'); *end == '\0') names[at] = {name, end};
+    }
+    linker.symbols.try_records(names, file.symbols.data() + first);
+  });
+  std::vector<std::string_view> names;
   for (SectionGroup& group : file.groups) {
     if (!group.words.empty()) group.name = file.symbols[group.signature];
     if (group.name == nullptr) names.push_back(signature_of(file, group));

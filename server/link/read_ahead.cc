@@ -31,7 +31,12 @@ void rule_out_definitions(const ObjectFile& file) {
 size_t likely_names(Bytes bytes) {
   if (is_archive(bytes)) return Archive(bytes).index_size();
   const ElfFile elf = ElfFile::with_sections(bytes);
-  if (elf.header.e_type == ET_REL) return bytes.size() / 256;
+  // Objects share most of their names, but a large one may be the whole link.
+  if (elf.header.e_type == ET_REL && bytes.size() < 1 << 20) return bytes.size() / 256;
+  if (elf.header.e_type == ET_REL) {
+    const SymbolSection table = elf.symbols(SHT_SYMTAB);
+    return table.entries.size() - std::min<size_t>(table.first_global, table.entries.size());
+  }
   return elf.symbols(SHT_DYNSYM).entries.size();
 }
 

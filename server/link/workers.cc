@@ -54,14 +54,15 @@ void Workers::for_each_index(size_t count, const std::function<void(size_t)>& wo
     for (size_t index = 0; index < count; ++index) work(index);
     return;
   }
+  const size_t stride = count / 1024 + 1;  // so that threads seldom meet at the counter
   std::atomic<size_t> next = 0;
   std::mutex error_lock;
   size_t failed_index = SIZE_MAX;
   std::exception_ptr error;
   const auto take_numbers = [&] {
-    for (size_t index = next++; index < count; index = next++) {
+    for (size_t index = 0; (index = next.fetch_add(stride)) < count;) {
       try {
-        work(index);
+        for (const size_t end = std::min(index + stride, count); index < end; ++index) work(index);
       } catch (...) {
         next = count;
         const std::lock_guard lock(error_lock);

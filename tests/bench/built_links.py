@@ -15,7 +15,10 @@ MOCK_TESTS = "actions function-mocker matchers-comparisons matchers-containers s
 CLANG = r"""
 #include <clang/CodeGen/CodeGenAction.h>
 #include <clang/Tooling/Tooling.h>
+#include <llvm/Passes/PassPlugin.h>
 #include <cstdio>
+// Debian has no archive of Polly.
+llvm::PassPluginLibraryInfo getPollyPluginInfo() { return {1, "", "", [](llvm::PassBuilder &) {}}; }
 int main(int, char **argv) {
   puts(clang::tooling::runToolOnCode(std::make_unique<clang::EmitLLVMOnlyAction>(), argv[1]) ? "ok" : "no");
 }

@@ -77,7 +77,7 @@ LAYOUTS = {
     "empty sections": f"""SECTIONS {{ . = 0x10000; .text : {{ *(.text*) }} .unused 0x90000 : {{ }}
       .mark 0x20000 : {{ mark = .; }} after = .; {USUAL} }}""",
     "one load offset": """SECTIONS { . = 0x800000; .text : AT(0x1000) { *(.text* .boot) }
-      .rodata ALIGN(4K) : { *(.rodata .table.* .fixed) } .data ALIGN(4K) : { *(.data .unmentioned .bss COMMON) } }""",
+      .rodata ALIGN(4K) : { *(.rodata .table.* .fixed) } .data ALIGN(4K) : { *(.data .unmentioned) *(.bss COMMON) } }""",
     "a name twice": """SECTIONS { . = 0x10000; .data : { *first.o(.data) } .text ALIGN(4K) : { *(.text*) }
       .rodata : { *(.rodata .table.* .fixed) } . = 0x30000; .data : { again = .; *(.data .unmentioned) }
       .own : { own = .; *first.o(COMMON) } .bss : { *(.bss) } }""",
