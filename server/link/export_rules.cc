@@ -86,9 +86,12 @@ std::vector<std::string> Patterns::global_names() const {
 
 ExportRules::ExportRules(Linker& linker) {
   const auto open = [&](const ExportScript& script) {
-    return ScriptReader(
+    ScriptReader reader(
         script.text ? std::string_view(*script.text) : text_of(linker.map(script.path)),
         script.path, Words::versions, script.first_line);
+    if (reader.at_end())
+      reader.complain("the list of symbols is empty; write `{ };` if that is meant");
+    return reader;
   };
   std::set<std::string, std::less<>> defined;
   const auto is_defined = [&](std::string_view name) { return defined.contains(name); };

@@ -1,6 +1,7 @@
 // The steps by which sections get their addresses, and segments their extents.
 #pragma once
 
+#include <algorithm>
 #include <variant>
 
 #include "server/link/script/evaluator.h"
@@ -9,10 +10,18 @@ namespace omos::linker {
 
 // What the location counter meets, in order.
 using LayoutStep = std::variant<const Assignment*, OutputSection*>;
+inline OutputSection* section_in(const LayoutStep& step) {
+  return std::holds_alternative<OutputSection*>(step) ? std::get<OutputSection*>(step) : nullptr;
+}
+
 // Also puts `linker.outputs` into that order, the loaded ones first.
 std::vector<LayoutStep> order_sections(Linker& linker);  // section_order.cc
 // Puts what the linker made into the sections that a script describes, or discards it.
 void host_made_sections(Linker& linker);  // script/hosting.cc
+
+// Adds the sections that a whole script does not mention to its steps.
+std::vector<LayoutStep> with_orphans(Linker& linker,
+                                     std::vector<LayoutStep> steps);  // script/orphans.cc
 
 // Whether addresses decide the segments. By default it is the other way round.
 inline bool follows_addresses(const Linker& linker) {
@@ -24,6 +33,16 @@ inline bool is_tls_zeros(const OutputSection& section) {
   return section.type == SHT_NOBITS && (section.flags & SHF_TLS) != 0;
 }
 
+inline uint32_t permissions(uint64_t flags) {
+  return PF_R | ((flags & (SHF_WRITE | SHF_TLS)) != 0 ? PF_W : 0) |
+         ((flags & SHF_EXECINSTR) != 0 ? PF_X : 0);
+}
+
+inline std::vector<OutputSection*> loaded_sections(const Linker& linker) {
+  return {linker.outputs.begin(),
+          std::ranges::find_if_not(linker.outputs, &OutputSection::allocated)};
+}
+
 struct SegmentPlan {
   uint32_t type;
   std::vector<OutputSection*> sections;
@@ -33,10 +52,11 @@ struct SegmentPlan {
   std::optional<uint64_t> load_address;
 };
 
-// All in segments.cc.
+// Both in segment_plans.cc.
 uint32_t load_permissions(const Linker& linker, uint64_t section_flags);
 std::vector<SegmentPlan> plan_segments(Linker& linker, ScriptEvaluator& evaluator);
-// Gives the loaded sections their file offsets, and fills in `linker.segments`.
+
+// In segments.cc. Gives the loaded sections their file offsets, and fills in `linker.segments`.
 void place_segments(Linker& linker, std::vector<SegmentPlan> plans, uint64_t headers_size);
 
 }  // namespace omos::linker

@@ -107,10 +107,6 @@ std::optional<Zone> zone_named(std::string_view name) {
   return found != known.end() ? std::optional(found->second) : std::nullopt;
 }
 
-OutputSection* section_in(const LayoutStep& step) {
-  return std::holds_alternative<OutputSection*>(step) ? std::get<OutputSection*>(step) : nullptr;
-}
-
 std::vector<LayoutStep> steps_of(Linker& linker, const std::vector<Statement>& statements) {
   std::vector<LayoutStep> steps;
   for (const Statement& statement : statements) {
@@ -181,67 +177,6 @@ std::vector<LayoutStep> default_order(Linker& linker) {
   return steps;
 }
 
-// An orphan is a section that the script does not mention. It follows the last one of its kind.
-enum class OrphanKind { note, code, constant, tls_data, tls_zeros, data, zeros, unloaded };
-
-OrphanKind kind_of(const OutputSection& section) {
-  const bool zeros = section.type == SHT_NOBITS;
-  if (!section.allocated()) return OrphanKind::unloaded;
-  if ((section.flags & SHF_TLS) != 0) return zeros ? OrphanKind::tls_zeros : OrphanKind::tls_data;
-  if (zeros) return OrphanKind::zeros;
-  if ((section.flags & SHF_WRITE) != 0) return OrphanKind::data;
-  if ((section.flags & SHF_EXECINSTR) != 0) return OrphanKind::code;
-  return section.type == SHT_NOTE || section.name == ".interp" ? OrphanKind::note
-                                                               : OrphanKind::constant;
-}
-
-// The index of the step before which orphans of this kind go.
-size_t place_for_orphans(const std::vector<LayoutStep>& steps, OrphanKind kind) {
-  constexpr std::array<std::string_view, 8> usual{".interp", ".text", ".rodata", ".tdata",
-                                                  ".tbss",   ".data", ".bss",    ".comment"};
-  if (kind == OrphanKind::unloaded) return steps.size();
-  std::optional<size_t> anchor;
-  std::pair<int, int> best{0, 0};
-  for (size_t at = 0; at < steps.size(); ++at) {
-    const OutputSection* section = section_in(steps[at]);
-    if (section == nullptr) continue;
-    const bool is_usual = section->name == usual[static_cast<size_t>(kind)];
-    if (!is_usual && (section->members.empty() || !section->allocated())) continue;
-    const OrphanKind other = is_usual ? kind : kind_of(*section);
-    // Failing that, the nearest kind that comes before it; for a note, among the constants.
-    const OrphanKind wanted =
-        kind == OrphanKind::note && other != kind ? OrphanKind::constant : kind;
-    const std::pair<int, int> fit{is_usual ? 3 : other == kind ? 2 : 1, static_cast<int>(other)};
-    if (other > wanted || fit < best) continue;
-    best = fit;
-    anchor = at;
-  }
-  // Symbols after the anchor still mark its end, but a move of the counter is for the next section.
-  std::optional<size_t> move;
-  for (size_t at = anchor ? *anchor + 1 : 0; at < steps.size(); ++at) {
-    if (const OutputSection* next = section_in(steps[at]))
-      return anchor && next->allocated() ? move.value_or(at) : at;
-    if (!move && std::get<const Assignment*>(steps[at])->symbol == ".") move = at;
-  }
-  return steps.size();
-}
-
-std::vector<LayoutStep> script_order(Linker& linker) {
-  const std::vector<LayoutStep> written = steps_of(linker, linker.script.statements);
-  std::map<OrphanKind, std::vector<OutputSection*>> orphans;
-  for (OutputSection* section : linker.outputs) {
-    if (section->rule != nullptr) continue;
-    orphans[kind_of(*section)].push_back(section);
-    if (section->allocated() || (!section->members.empty() && section->name != ".comment"))
-      linker.complain(linker.request.orphans,
-                      fmt::format("the script does not place section {}", section->name));
-  }
-  std::vector<LayoutStep> steps = written;
-  for (const auto& [kind, sections] : orphans)
-    steps.insert(steps.begin() + place_for_orphans(steps, kind), sections.begin(), sections.end());
-  return steps;
-}
-
 void choose_segment_starts(Linker& linker) {
   uint32_t current = load_permissions(linker, 0);  // the first segment opens with the headers
   bool after_zeros = false;
@@ -279,7 +214,9 @@ std::vector<LayoutStep> order_sections(Linker& linker) {
       std::ranges::copy(steps_of(linker, insertion.statements), std::back_inserter(steps));
     std::ranges::copy(steps_of(linker, linker.script.statements), std::back_inserter(steps));
   } else {
-    steps = linker.script.replaces_default() ? script_order(linker) : default_order(linker);
+    steps = linker.script.replaces_default()
+                ? with_orphans(linker, steps_of(linker, linker.script.statements))
+                : default_order(linker);
     linker.outputs.clear();
     for (const LayoutStep& step : steps)
       if (OutputSection* section = section_in(step); section != nullptr && !section->discarded)

@@ -276,6 +276,8 @@ def test_a_script_saved_on_windows(box, objects, saved):
             "SECTIONS { .text 0x1000 : { *(.text) QUAD(__ehdr_start) } }",
             "no segment holds the headers",
         ),
+        ("\nSECTIONS\u00a0{ }", "s:2: a no-break space"),
+        ("\nVERSION { }", "s:2: the list of symbols is empty"),
         ("VERSION {\n A { a; };\n A { b; }; }", "s:3: version A is defined twice"),
     ],
     ids=lambda value: value[:30],

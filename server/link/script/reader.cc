@@ -67,6 +67,8 @@ size_t ScriptReader::token_end() const {
   size_t end = position_;
   for (; end < text_.size() && spaces.find(text_[end]) == std::string_view::npos; ++end) {
     const std::string_view rest = text_.substr(end);
+    if (rest.starts_with("\xc2\xa0"))
+      complain("a no-break space stands here; type an ordinary one");
     if (words_ == Words::versions && rest.starts_with("::")) {  // within a C++ name
       ++end;
     } else if (punctuation.find(rest[0]) != std::string_view::npos ||
