@@ -23,7 +23,7 @@ LibrarySearch search_of(Parser& parser) {
 
 // A script that is not in the working folder is sought in those of -L.
 std::string find_script(Parser& parser, const std::string& name) {
-  const std::string path = under_sysroot(name, parser.request.sysroot);
+  std::string path = under_sysroot(name, parser.request.sysroot);
   if (exists(path) || path.starts_with('/')) return path;
   return find_library(":" + path, search_of(parser)).value_or(path);
 }

@@ -65,7 +65,7 @@ void apply_symbol_versions(Linker& linker, const Patterns& patterns) {
     const std::string_view name = VersionedName(symbol.name()).name;
     const bool hidden =
         is_excluded(linker, symbol) || (!definition.version.empty() && !linker.request.export_all &&
-                                        patterns.match(name, *number) == VER_NDX_LOCAL);
+                                        patterns.match(name, number) == VER_NDX_LOCAL);
     symbol.version =
         hidden ? VER_NDX_LOCAL : *number | (definition.is_default ? 0 : hidden_version);
     // `.symver f, f@V` leaves a plain f behind, which must not become the default version.

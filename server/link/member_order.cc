@@ -19,7 +19,7 @@ int constructor_priority(const InputSection& section) {
   const std::string_view digits = name.substr(name.rfind('.') + 1);
   uint16_t priority = 0;
   if (std::from_chars(digits.begin(), digits.end(), priority).ec != std::errc()) return none;
-  return is_old_style_list(name.data()) ? 65535 - priority : priority;
+  return is_old_style_list(section.c_name()) ? 65535 - priority : priority;
 }
 
 void sort_by(Members members, SectionSort sort) {

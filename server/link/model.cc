@@ -30,8 +30,8 @@ void OutputSection::append(std::string contents) {
 
 Elf64_Shdr InputSection::header() const { return file->elf.sections[index]; }
 
-std::string_view InputSection::name() const {
-  return file != nullptr ? file->elf.name(header()) : "";
+const char* InputSection::c_name() const {
+  return file != nullptr ? file->elf.names.unchecked(header().sh_name) : "";
 }
 
 uint64_t Symbol::size() const {

@@ -114,7 +114,7 @@ class SectionReader {
     section.is_sframe = constant && name == ".sframe";
     file_.has_sframe |= section.is_sframe;
     section.is_note = header.sh_type == SHT_NOTE;
-    section.always_kept |= is_run_implicitly(name.data(), header.sh_type);
+    section.always_kept |= is_run_implicitly(section.c_name(), header.sh_type);
     // The forerunner of COMDAT groups.
     if (name.starts_with(".gnu.linkonce.") && !section.has(SHF_GROUP))
       file_.groups.push_back({index});

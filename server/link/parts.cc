@@ -14,7 +14,7 @@ void fill_members(const Linker& linker, std::span<InputSection* const> members, 
   const bool code = (members[0]->output->flags & SHF_EXECINSTR) != 0;
   uint64_t end = start;
   for (size_t at = 0; at < members.size(); ++at) {
-    if (at + 8 < members.size()) __builtin_prefetch(&members[at + 8]->data);
+    if (at + 8 < members.size()) __builtin_prefetch(&members[at + 8]->size);
     if (at + 3 < members.size()) {
       __builtin_prefetch(members[at + 3]->data);
       __builtin_prefetch(members[at + 3]->relocations.data());

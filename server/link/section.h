@@ -83,8 +83,9 @@ struct InputSection {
   bool writable() const { return has(SHF_WRITE); }
   // Debug sections stay whatever they refer to. Notes, such as those of probes, keep their targets.
   bool is_collectable() const { return allocated() ? !is_eh_frame && !is_sframe : is_note; }
-  Elf64_Shdr header() const;  // needs a file
-  std::string_view name() const;
+  Elf64_Shdr header() const;   // needs a file
+  const char* c_name() const;  // which need not be read to its end
+  std::string_view name() const { return c_name(); }
 
   OutputSection* output = nullptr;
   uint64_t offset = 0;             // in `output`

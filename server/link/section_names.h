@@ -43,7 +43,7 @@ inline uint8_t stem_of(const char* name) {
   // Most sections are of this kind.
   constexpr uint8_t text = 5;
   if (has_stem(name, ".text") && (name[5] == '\0' || name[6] == '_')) return text;
-  for (uint8_t number = 1; number < section_stems.size(); ++number)
+  for (size_t number = 1; number < section_stems.size(); ++number)
     if (has_stem(name, section_stems[number].stem)) return number;
   return 0;
 }

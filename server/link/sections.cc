@@ -20,13 +20,14 @@ std::string_view output_name(const Linker& linker, const InputSection& section) 
   if (section.has(SHF_TLS)) return section.data == nullptr ? ".tbss" : ".tdata";
   const std::string_view name = section.name();
   // What a whole script does not mention keeps its name.
-  if (const uint8_t stem = stem_of(name.data()); stem != 0 && !linker.script.replaces_default())
+  if (const uint8_t stem = stem_of(section.c_name());
+      stem != 0 && !linker.script.replaces_default())
     return section_stems[stem].output;
   for (const std::string_view stem : {".init_array", ".fini_array"})
-    if (has_stem(name.data(), stem)) return stem;
+    if (has_stem(section.c_name(), stem)) return stem;
   // Start-up files mark the ends of these lists with words that are not functions.
-  if (is_old_style_list(name.data()) && !section.relocations.empty())
-    return has_stem(name.data(), ".ctors") ? ".init_array" : ".fini_array";
+  if (is_old_style_list(section.c_name()) && !section.relocations.empty())
+    return has_stem(section.c_name(), ".ctors") ? ".init_array" : ".fini_array";
   return name == ".eh_frame" ? ".eh_frame.other" : name;
 }
 
@@ -78,7 +79,7 @@ void gather(Linker& linker, InputSection& section) {
       section.rule != no_index ? linker.script.rules[section.rule].output : nullptr;
   std::string_view name = rule != nullptr ? rule->name : output_name(linker, section);
   if (name == ".init_array" || name == ".fini_array") {
-    if (is_old_style_list(section.name().data())) reverse_words(linker, section);
+    if (is_old_style_list(section.c_name())) reverse_words(linker, section);
     if (const auto group = section.file->input->initializer_group)
       name = linker.keep(initializer_section(name == ".init_array", *group));
   }

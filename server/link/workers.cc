@@ -96,11 +96,13 @@ void TaskGroup::add(std::function<void()> task) {
   pool.announce();
 }
 
-void TaskGroup::drain() {
+// Tasks throw nothing, so neither does the queue.
+void TaskGroup::drain() noexcept {
   while (pending_ != 0) {
     Workers::Pool& pool = *workers_.pool_;
+    boost::system::error_code unused;
     const uint32_t seen = pool.events;
-    if (pending_ != 0 && pool.queue.poll_one() == 0) pool.events.wait(seen);
+    if (pending_ != 0 && pool.queue.poll_one(unused) == 0) pool.events.wait(seen);
   }
 }
 

@@ -50,7 +50,7 @@ class TaskGroup {
   void wait();  // throws what the task that was added first threw
 
  private:
-  void drain();
+  void drain() noexcept;
 
   Workers& workers_;
   std::atomic<size_t> added_ = 0;
