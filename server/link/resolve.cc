@@ -130,6 +130,8 @@ class ObjectResolver {
     Symbol& own = *file_.symbols[index];
     if (home != 0 && file_.section_at[home] == nullptr) {  // another file's copy serves
       own.in_object = own.strong_reference = true;
+      // This file's code was compiled for the visibility that it gave the symbol.
+      if (renaming_ == nullptr) restrict_visibility(own, ELF64_ST_VISIBILITY(raw.st_other));
       return;
     }
     if (renaming_ == nullptr) return enter_definition(own, index, raw, false);

@@ -92,6 +92,23 @@ def test_a_unique_variable_stays_one(box, option):
     same_as_gnu(box, main, "liba.so", "libb.so", driver="g++")
 
 
+def test_the_visibility_of_a_dropped_copy_counts(box):
+    source = "inline int &counter() { static int n; return n; } int NAME() { return ++counter(); }"
+    parts = [
+        box.compile(
+            source,
+            f"{name}.o",
+            "-O2",
+            "-fPIC",
+            f"-DNAME={name}",
+            f"-fvisibility={visibility}",
+            lang="c++",
+        )
+        for name, visibility in (("a", "default"), ("b", "hidden"))
+    ]
+    assert "_ZZ7countervE1n" not in same_exports(box, "-shared", *parts, driver="g++")
+
+
 def test_protected_symbols_of_a_library(box):
     source = '__attribute__((visibility("protected"))) int v = 1; __attribute__((visibility("protected"))) void f(void) {}'
     library = shared_object(box, "p", source)
