@@ -47,16 +47,15 @@ void refuse_overwriting_dependencies(const Linker& linker, size_t first);
 // Instead of the passes from bind_versioned_references to compress_debug_sections.
 void lay_out_relocatable(Linker& linker);  // relocatable.cc
 
-// Parts of other passes, all but the last in defined_symbols.cc. A root survives garbage
-// collection.
+// Steps of other passes, in defined_symbols.cc. A root survives garbage collection.
 void add_root(Linker& linker, std::string_view name, bool search_archives);
 void place_boundary_symbols(Linker& linker);
 void check_header_symbol(Linker& linker);
 void find_entry(Linker& linker);
-void enter_script_names(Linker& linker);  // script/symbols.cc
 
-bool is_provided(const Linker& linker,
-                 std::string_view name);  // or assigned; also in script/symbols.cc
+// Both in script/symbols.cc. The second tells whether a script provides or assigns the name.
+void enter_script_names(Linker& linker);
+bool is_provided(const Linker& linker, std::string_view name);
 
 // Adds a copied variable's room to its output section, after gather_sections.
 void gather_copy(Linker& linker, InputSection& copy, bool constant);  // sections.cc
