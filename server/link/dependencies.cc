@@ -64,7 +64,7 @@ class LoadedLibraries {
     names_.insert(name);
     for (const auto& library : linker_.libraries)
       if (library->soname == name) return add(*library);
-    const std::optional<std::string> path = find_dependency(linker_.request, user, name);
+    const std::optional<std::string> path = find_dependency(linker_, user, name);
     if (!path || file_kind(linker_.map(*path)) != FileKind::shared_library) {
       missing_.push_back(fmt::format(
           "cannot find {}, which {} needs\n  name its folder with -rpath or -rpath-link", name,
@@ -137,8 +137,9 @@ void read_configured_folders(const LinkRequest& request, const std::string& path
 
 }  // namespace
 
-std::optional<std::string> find_dependency(const LinkRequest& request, const SharedFile& user,
+std::optional<std::string> find_dependency(Linker& linker, const SharedFile& user,
                                            std::string_view name) {
+  const LinkRequest& request = linker.request;
   if (name.find('/') != std::string_view::npos && request.log == nullptr)
     return exists(std::string(name)) ? std::optional(std::string(name)) : std::nullopt;
   LibrarySearch search{{}, false, false, request.sysroot, request.log};
@@ -153,8 +154,10 @@ std::optional<std::string> find_dependency(const LinkRequest& request, const Sha
   add(user.run_path, user.name, request.sysroot);
   const std::string file = fmt::format(":{}", name);
   if (auto path = find_library(file, search)) return path;
-  search.folders.clear();
-  read_configured_folders(request, request.sysroot + "/etc/ld.so.conf", search.folders);
+  if (!linker.configured_folders)
+    read_configured_folders(request, request.sysroot + "/etc/ld.so.conf",
+                            linker.configured_folders.emplace());
+  search.folders = *linker.configured_folders;
   search.system_folders = true;
   if (auto path = find_library(file, search)) return path;
   search.folders = request.library_paths;  // where GNU ld would give up

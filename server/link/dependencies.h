@@ -6,7 +6,7 @@
 namespace omos::linker {
 
 // Where GNU ld would find what a DT_NEEDED entry of `user` names.
-std::optional<std::string> find_dependency(const LinkRequest& request, const SharedFile& user,
+std::optional<std::string> find_dependency(Linker& linker, const SharedFile& user,
                                            std::string_view name);
 
 // What is used by the libraries that ld.so may load, and that the request does not name.

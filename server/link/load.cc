@@ -96,7 +96,7 @@ class InputLoader {
       const SharedFile& user = *linker_.libraries[next];
       if (!user.input->copies_dependencies) continue;
       for (const std::string_view name : user.dependencies)
-        if (const std::optional<std::string> path = find_dependency(request_, user, name))
+        if (const std::optional<std::string> path = find_dependency(linker_, user, name))
           add_input({.path = *path,
                      .as_needed = true,
                      .copies_dependencies = true,

@@ -139,7 +139,8 @@ struct Linker {
   // Reading and resolving.
   std::vector<std::unique_ptr<ObjectFile>> objects;
   std::vector<std::unique_ptr<SharedFile>> libraries;
-  std::vector<std::string> thin_members;  // also those that are not pulled
+  std::vector<std::string> thin_members;                       // also those that are not pulled
+  std::optional<std::vector<std::string>> configured_folders;  // by ld.so.conf, once it is read
   SymbolTable symbols{arena};
   std::vector<Symbol*> newly_wanted;
   std::unordered_map<const Symbol*, Symbol*> redirections;

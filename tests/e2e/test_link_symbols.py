@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from harness import tracer
 from linking import (
     addresses,
     asm_object,
@@ -213,6 +214,19 @@ def test_where_an_indirect_library_is_sought(box, chain, way):
     main = asm_object(box, "m", ".globl _start, absent; _start: call high; absent: ret")
     box.run(box.ld, main, chain, *way, "--allow-shlib-undefined")
     assert "absent" in [name for name, *_ in exports(box, "a.out")]
+
+
+def test_ld_so_conf_is_read_once_for_all_indirect_libraries(box):
+    box.write("root/etc/ld.so.conf", "/opt\n")
+    (box.dir / "root/opt").mkdir()
+    for name in "ab":
+        box.compile(f"void {name}(void) {{}}", f"root/opt/lib{name}.so")
+    source = "void a(void), b(void); void top(void) { a(), b(); }"
+    top = shared_object(box, "top", source, "-Lroot/opt", "-la", "-lb")
+    main = asm_object(box, "m", ".globl _start; _start: call top")
+    calls = box.run(*tracer("-e", "trace=openat"), box.ld, main, top, "--sysroot=root").stderr
+    assert [calls.count(name) > 0 for name in ("opt/liba.so", "opt/libb.so")] == [True, True]
+    assert calls.count("root/etc/ld.so.conf") == 1
 
 
 def test_a_common_symbol_that_shrinks(box):
