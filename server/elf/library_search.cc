@@ -15,22 +15,6 @@ struct Requester {
   const Requester* loader;  // the module that brought this one in
 };
 
-// Replaces $NAME, where no letter, digit or underscore follows, and ${NAME}.
-void substitute(std::string& text, const std::string& name, const std::string& value) {
-  for (size_t at = text.find('$'); at != std::string::npos; at = text.find('$', at)) {
-    const std::string_view rest = std::string_view(text).substr(at + 1);
-    size_t length = 0;
-    if (rest.starts_with("{" + name + "}")) {
-      length = name.size() + 3;
-    } else if (rest.starts_with(name)) {
-      const unsigned char next = rest.size() > name.size() ? rest[name.size()] : 0;
-      if (std::isalnum(next) == 0 && next != '_') length = name.size() + 1;
-    }
-    if (length != 0) text.replace(at, length, value);
-    at += length != 0 ? value.size() : 1;
-  }
-}
-
 class Search {
  public:
   Search(const SearchSettings& settings, InputLog& inputs)
@@ -67,9 +51,9 @@ class Search {
 
  private:
   std::string expand(std::string text, const Requester* requester) const {
-    substitute(text, "LIB", system_.lib_token());
-    substitute(text, "PLATFORM", system_.platform());
-    if (requester != nullptr) substitute(text, "ORIGIN", requester->origin);
+    substitute_token(text, "LIB", system_.lib_token());
+    substitute_token(text, "PLATFORM", system_.platform());
+    if (requester != nullptr) substitute_token(text, "ORIGIN", requester->origin);
     return text;
   }
 

@@ -81,6 +81,21 @@ std::string_view string_at(std::string_view cache, uint32_t offset) {
 
 }  // namespace
 
+void substitute_token(std::string& text, const std::string& name, const std::string& value) {
+  for (size_t at = text.find('$'); at != std::string::npos; at = text.find('$', at)) {
+    const std::string_view rest = std::string_view(text).substr(at + 1);
+    size_t length = 0;
+    if (rest.starts_with("{" + name + "}")) {
+      length = name.size() + 3;
+    } else if (rest.starts_with(name)) {
+      const unsigned char next = rest.size() > name.size() ? rest[name.size()] : 0;
+      if (std::isalnum(next) == 0 && next != '_') length = name.size() + 1;
+    }
+    if (length != 0) text.replace(at, length, value);
+    at += length != 0 ? value.size() : 1;
+  }
+}
+
 SystemLibraries::SystemLibraries(std::string cache_file, InputLog& inputs)
     : cache_file_(std::move(cache_file)), inputs_(inputs) {}
 

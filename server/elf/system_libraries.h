@@ -8,6 +8,9 @@
 
 namespace omos {
 
+// In a run path, replaces $NAME, where no letter, digit or underscore follows, and ${NAME}.
+void substitute_token(std::string& text, const std::string& name, const std::string& value);
+
 class SystemLibraries {
  public:
   SystemLibraries(std::string cache_file, InputLog& inputs);

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "base/text.h"
+#include "server/elf/system_libraries.h"
 #include "server/link/passes.h"
 #include "server/link/resolve.h"
 #include "server/link/target.h"
@@ -100,18 +101,12 @@ class LoadedLibraries {
 
 // $LIB differs between systems, so each likely value is tried.
 std::vector<std::string> expanded(std::string folder, const std::string& owner) {
-  const auto replace = [](std::string text, std::string_view name, std::string_view value) {
-    for (const std::string& token : {fmt::format("${}", name), fmt::format("${{{}}}", name)})
-      if (const size_t at = text.find(token); at != std::string::npos)
-        text.replace(at, token.size(), value);
-    return text;
-  };
-  folder = replace(folder, "ORIGIN", folder_of(owner));
-  if (replace(folder, "LIB", "") == folder) return {folder};
+  substitute_token(folder, "ORIGIN", folder_of(owner));
   std::vector<std::string> folders;
   for (const std::string_view library_folder : target::library_folders)
     if (library_folder.starts_with("/lib"))
-      folders.push_back(replace(folder, "LIB", library_folder.substr(1)));
+      substitute_token(folders.emplace_back(folder), "LIB", std::string(library_folder.substr(1)));
+  folders.erase(std::unique(folders.begin(), folders.end()), folders.end());
   return folders;
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "server/elf/system_libraries.h"
 #include "server/emit/views/stock_views.h"
 
 namespace omos::modules {
@@ -132,13 +133,6 @@ class PluginEditor {
   bool has_warned_ = false;
 };
 
-std::string with_origin(std::string folders, const std::string& origin) {
-  for (const std::string_view token : {"${ORIGIN}", "$ORIGIN"})
-    for (size_t at = 0; (at = folders.find(token, at)) != std::string::npos; at += origin.size())
-      folders.replace(at, token.size(), origin);
-  return folders;
-}
-
 }  // namespace
 
 TableEdit edit_plugin(const Part& plugin, const PluginLinks& links, const Module& image,
@@ -150,7 +144,8 @@ void stand_in_for(const Unit& original, const Unit& heir, const Module& image, T
   const ElfModule& elf = heir.elf();
   edit.changed_names[DT_SONAME] = original.soname();
   for (const auto& [tag, folders] : {std::pair{DT_RPATH, elf.rpath()}, {DT_RUNPATH, elf.runpath()}})
-    if (folders) edit.changed_names[tag] = with_origin(*folders, folder_of(heir.path));
+    if (folders)
+      substitute_token(edit.changed_names[tag] = *folders, "ORIGIN", folder_of(heir.path));
 
   // ld.so aborts if a version is asked of a file that has no table of versions at all.
   if (!elf.versions().empty()) return;
