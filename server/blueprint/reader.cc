@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "base/text.h"
 #include "proto/blueprint_lexer.h"
 #include "proto/script_line.h"
 
@@ -165,8 +166,7 @@ void fail_at(const Location& where, std::string_view cause, std::string_view rem
 std::vector<Form> read_forms(std::string path, std::string_view text) {
   if (text.size() > max_blueprint_size)
     fail("{}: neither an ELF file nor a blueprint, which holds at most 16 MiB of text", path);
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
-    fail("{}: this is UTF-16 text; save the blueprint as UTF-8", path);
+  if (is_utf16(text)) fail("{}: this is UTF-16 text; save the blueprint as UTF-8", path);
   if (text.substr(0, 512).find('\0') != std::string_view::npos)
     fail("{}: neither an ELF file nor a blueprint, which is UTF-8 text", path);
   return FormReader(std::make_shared<SourceText>(std::move(path), normalized(text))).read_all();

@@ -54,10 +54,7 @@ void take_back(LaunchRecords& records, const Counted& counted) {
 Counted record_answer(LaunchRecords& records, const ImageQuery& query, const Answer& answer) {
   const int64_t now = wall_clock_ns();
   LastLaunch& last = last_launch_of(records, query.launch.file);
-  if (answer.loaded) {
-    answer.loaded->entry.used_ns = now;
-    answer.loaded->use_unsaved = true;
-  }
+  if (answer.loaded) answer.loaded->note_use(now);
   if (answer.outcome == launch::Outcome::image && query.builds_awaited == 0) {
     cache::Entry& entry = answer.loaded->entry;
     const int64_t saving_ns = query.in_job ? entry.saving_in_job_ns : entry.saving_ns;
@@ -196,8 +193,7 @@ class LaunchConnection : public Connection {
       const auto kept = shared_from_this();
       if (answer.outcome != launch::Outcome::image)
         return dismiss(answer.refusal.reason, answer.refusal.message);
-      answer.loaded->entry.used_ns = wall_clock_ns();
-      answer.loaded->use_unsaved = true;
+      answer.loaded->note_use(wall_clock_ns());
       send_last(answer.loaded->entry.manifest.substr(sizeof(launch::Manifest)));
     };
     daemon_.provider.resolve(ImageQueryPtr(query_));

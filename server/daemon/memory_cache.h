@@ -37,6 +37,10 @@ struct LoadedEntry {
   bool watched = false;      // by the Watcher
   bool was_launched = false;
 
+  void note_use(int64_t now_ns) {
+    entry.used_ns = now_ns;
+    use_unsaved = true;
+  }
   bool regions_ready() const;
   void close_regions();
   // Whether the loader may answer the image with another request, for a program or a variant.

@@ -131,8 +131,7 @@ void PluginSets::open_sets(const PluginHost& host, uint64_t file,
         search->sets += paths;
         hits_ += ++search->count == 1 ? 1 : 0;
         ++found.loaded->entry.hits;
-        found.loaded->entry.used_ns = wall_clock_ns();
-        found.loaded->use_unsaved = true;
+        found.loaded->note_use(wall_clock_ns());
       }
     }
     search->finish_one();

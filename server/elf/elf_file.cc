@@ -34,12 +34,8 @@ ElfFile ElfFile::with_sections(Bytes file) {
 }
 
 Elf64_Shdr ElfFile::find(uint32_t section_type) const {
-  // A file has one .symtab, which assemblers put among the last of what may be a million sections.
-  for (size_t back = 1; section_type == SHT_SYMTAB && back < std::min<size_t>(sections.size(), 5);
-       ++back)
-    if (sections[sections.size() - back].sh_type == SHT_SYMTAB)
-      return sections[sections.size() - back];
-  for (size_t index = 1; index < sections.size(); ++index)
+  // From the end, where assemblers put the tables that follow what may be a million sections.
+  for (size_t index = sections.size(); index-- > 1;)
     if (sections[index].sh_type == section_type) return sections[index];
   return {};
 }

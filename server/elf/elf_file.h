@@ -43,7 +43,7 @@ struct ElfFile {
     return slice(bytes, program_header.p_offset, program_header.p_filesz);
   }
 
-  Elf64_Shdr find(uint32_t section_type) const;  // the first of that type, or all zero
+  Elf64_Shdr find(uint32_t section_type) const;  // the last of that type, or all zero
   Bytes contents(const Elf64_Shdr& section) const {
     return slice(bytes, section.sh_offset, section.sh_size);
   }

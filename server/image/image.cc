@@ -3,6 +3,8 @@
 
 #include <sys/mman.h>
 
+#include <algorithm>
+
 namespace omos {
 namespace {
 constexpr uint64_t patch_alignment = 16;
@@ -15,6 +17,10 @@ Address ImageModule::address_of(std::string_view name) const {
 
 std::shared_ptr<const ElfModule> ImageModule::original_elf() const {
   return elf->path() == real_path ? elf : ElfModule::open(real_path);
+}
+
+const ImageModule& Image::interpreter() const {
+  return *std::ranges::find_if(modules, &ImageModule::is_interpreter);
 }
 
 const ImageModule* Image::libc() const {

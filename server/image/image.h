@@ -88,7 +88,8 @@ class Image {
   std::function<Address(Address resolver)> resolve_ifunc;
 
   const ImageModule& executable() const { return modules.front(); }
-  const ImageModule* libc() const;  // null if there is none
+  const ImageModule& interpreter() const;  // of a dynamically linked program
+  const ImageModule* libc() const;         // null if there is none
   bool has_fixups(Range range) const;
 
   // Writable, zeroed memory for `range`, which overlaps no other.

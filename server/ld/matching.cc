@@ -1,8 +1,6 @@
 // Tells which option an argument is, as GNU ld's use of getopt_long_only does.
 #include <algorithm>
-#include <map>
 
-#include "base/text.h"
 #include "server/ld/options.h"
 
 namespace omos::ld {

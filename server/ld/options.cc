@@ -79,12 +79,11 @@ void main_script(Parser& p, Arg path) {
 // One a line. A `#` starts a comment.
 std::vector<std::string> names_in(Parser& p, Arg path) {
   p.command.read_files.push_back(path);
-  std::string text = read_file(path);
-  if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
+  const std::string text = read_file(path);
   if (text.find('\0') != std::string::npos)
     fail("{} is not text; if it is in UTF-16, save it as UTF-8", path);
   std::vector<std::string> names;
-  for (const std::string& line : split(text, "\r\n"))
+  for (const std::string& line : split(without_byte_order_mark(text), "\r\n"))
     for (std::string& name : split(line.substr(0, line.find('#')), " \t"))
       names.push_back(std::move(name));
   return names;

@@ -78,7 +78,8 @@ class AddressWalk {
   // A section that is not loaded still has its place if a script describes it, as for a stack. The
   // addresses in debug information are offsets, so its sections lie at zero.
   bool takes_addresses(const OutputSection& section) const {
-    if (linker_.relocatable() || section.allocated()) return !linker_.relocatable();
+    if (linker_.relocatable()) return false;
+    if (section.allocated()) return true;
     return section.rule != nullptr && !is_debug_name(section.name) && section.name != ".comment" &&
            (!section.rule->address || section.rule->address->text != "0") &&
            follows_addresses(linker_);

@@ -1,6 +1,7 @@
 // Memory for the records that last as long as a link.
 #pragma once
 
+#include <algorithm>
 #include <memory_resource>
 #include <mutex>
 #include <span>
@@ -23,6 +24,12 @@ class Arena : public std::pmr::memory_resource {
   template <typename T>
   std::span<T> zeros(size_t count) {
     return {static_cast<T*>(allocate(count * sizeof(T), alignof(T))), count};
+  }
+  template <typename T>
+  std::span<T> copy_of(const std::vector<T>& items) {
+    const std::span<T> copy = zeros<T>(items.size());
+    std::ranges::copy(items, copy.begin());
+    return copy;
   }
 
  private:

@@ -33,6 +33,12 @@ inline bool is_tls_zeros(const OutputSection& section) {
   return section.type == SHT_NOBITS && (section.flags & SHF_TLS) != 0;
 }
 
+// A guest's follows from its host's.
+inline uint64_t file_offset_of(const OutputSection& section) {
+  if (section.host == nullptr) return section.file_offset;
+  return section.host->file_offset + (section.address - section.host->address);
+}
+
 inline uint32_t permissions(uint64_t flags) {
   return PF_R | ((flags & (SHF_WRITE | SHF_TLS)) != 0 ? PF_W : 0) |
          ((flags & SHF_EXECINSTR) != 0 ? PF_X : 0);

@@ -51,7 +51,8 @@ std::optional<std::string> widened(Bytes file) {
 std::optional<std::string> object_of_foreign_data(Bytes file) {
   if (file[EI_DATA] != ELFDATA2LSB || load<Elf32_Ehdr>(file).e_type != ET_REL) return std::nullopt;
   if (file[EI_CLASS] == ELFCLASS32) return widened(file);
-  if (ElfFile::with_sections(file).find(SHT_RELA).sh_size != 0) return std::nullopt;
+  for (const Elf64_Shdr section : ElfFile::with_sections(file).sections)
+    if (section.sh_type == SHT_RELA && section.sh_size != 0) return std::nullopt;
   std::string own(text_of(file));
   std::memcpy(&own[offsetof(Elf64_Ehdr, e_machine)], &native_machine, sizeof native_machine);
   return own;

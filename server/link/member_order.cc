@@ -85,8 +85,9 @@ void sort_output(const Linker& linker, OutputSection& output) {
   if (output.rule == nullptr) return sort_by_default(output.members);
   std::ranges::stable_sort(output.members, {}, &InputSection::rule);
   for_each_run(output.members, &InputSection::rule, [&](Members members) {
-    if (members[0]->rule == no_index) return sort_by_default(members);
-    sort_as_described(linker, linker.script.rules[members[0]->rule], members);
+    const InputRule* rule = linker.rule_of(*members[0]);
+    if (rule == nullptr) return sort_by_default(members);
+    sort_as_described(linker, *rule, members);
   });
 }
 

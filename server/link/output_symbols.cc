@@ -100,9 +100,7 @@ class SymtabWriter {
 
  private:
   SymtabRun run_of(const std::vector<SymtabItem>& items) const {
-    const std::span<SymtabItem> kept = linker_.arena.zeros<SymtabItem>(items.size());
-    std::ranges::copy(items, kept.begin());
-    SymtabRun run{kept};
+    SymtabRun run{linker_.arena.copy_of(items)};
     for (const SymtabItem& item : items) run.names_size += item.name_size + 1;
     return run;
   }

@@ -92,8 +92,9 @@ class SectionJoiner {
       if (!section.alive || section.output != nullptr) continue;
       const Elf64_Shdr header = section.header();
       const uint32_t type = section.is_eh_frame ? SHT_PROGBITS : header.sh_type;
-      const OutputRule* rule = section.rule != no_index ? linker_.script.rules[section.rule].output
-                                                        : rule_named(linker_, section.name());
+      const InputRule* chosen = linker_.rule_of(section);
+      const OutputRule* rule =
+          chosen != nullptr ? chosen->output : rule_named(linker_, section.name());
       if (rule != nullptr && !section.link_order && !section.is_sframe) {
         OutputSection& described = output_for(linker_, *rule);
         if (type != SHT_NOBITS)

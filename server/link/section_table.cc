@@ -1,4 +1,5 @@
 // Numbers and names the sections, and places those that no segment holds.
+#include "server/link/layout.h"
 #include "server/link/passes.h"
 
 namespace omos::linker {
@@ -26,7 +27,7 @@ void finish_section_table(Linker& linker) {
   for (OutputSection& section : linker.output_storage) {
     if (section.host == nullptr) continue;
     section.index = section.host->index;
-    section.file_offset = section.host->file_offset + (section.address - section.host->address);
+    section.file_offset = file_offset_of(section);
   }
   linker.section_table_offset = align_up(end, 8);
 }

@@ -75,15 +75,15 @@ void gather(Linker& linker, InputSection& section) {
     section.output = linker.made.eh_frame;
     return;
   }
-  const OutputRule* rule =
-      section.rule != no_index ? linker.script.rules[section.rule].output : nullptr;
-  std::string_view name = rule != nullptr ? rule->name : output_name(linker, section);
+  const InputRule* rule = linker.rule_of(section);
+  std::string_view name = rule != nullptr ? rule->output->name : output_name(linker, section);
   if (name == ".init_array" || name == ".fini_array") {
     if (is_old_style_list(section.c_name())) reverse_words(linker, section);
     if (const auto group = section.file->input->initializer_group)
       name = linker.keep(initializer_section(name == ".init_array", *group));
   }
-  add_member(linker, rule != nullptr ? output_for(linker, *rule) : output_named(linker, name),
+  add_member(linker,
+             rule != nullptr ? output_for(linker, *rule->output) : output_named(linker, name),
              section, section.header().sh_type);
 }
 

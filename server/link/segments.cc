@@ -7,11 +7,6 @@
 namespace omos::linker {
 namespace {
 
-uint64_t file_offset_of(const OutputSection& section) {
-  if (section.host == nullptr) return section.file_offset;
-  return section.host->file_offset + (section.address - section.host->address);
-}
-
 class SegmentPlacer {
  public:
   SegmentPlacer(Linker& linker, uint64_t headers_size)

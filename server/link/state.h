@@ -99,6 +99,10 @@ struct Linker {
   // A section that holds the place of `guest` within `host`. The caller makes it a member.
   InputSection& place_for(OutputSection& guest, OutputSection& host);
   OutputSection* find_output(std::string_view name) const;
+  // The script's pattern that chose it, or null.
+  const InputRule* rule_of(const InputSection& section) const {
+    return section.rule != no_index ? &script.rules[section.rule] : nullptr;
+  }
   // The for_each functions spread their visits over the threads.
   void for_each_object(const std::function<void(ObjectFile&)>& visit) {
     workers.for_each(objects, [&](const auto& file) { visit(*file); });

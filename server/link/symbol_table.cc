@@ -55,10 +55,10 @@ Symbol* SymbolTable::probe(std::string_view name, uint64_t hash, RecordSupply* s
   }
 }
 
-bool SymbolTable::try_records(std::span<const std::string_view> names, Symbol** records) {
+void SymbolTable::try_records(std::span<const std::string_view> names, Symbol** records) {
   if (taken_.fetch_add(names.size()) + names.size() > buckets_.size() / 4 * 3) {
     taken_ -= names.size();
-    return false;
+    return;
   }
   // A lookup misses the cache three times: for the bucket, the record and its name. In batches,
   // those misses overlap.
@@ -83,7 +83,6 @@ bool SymbolTable::try_records(std::span<const std::string_view> names, Symbol** 
       if (!some[at].empty()) records[first + at] = probe(some[at], hashes[at], &supply);
   }
   taken_ -= names.size() - supply.used();
-  return true;
 }
 
 void SymbolTable::make_room(size_t further_names) {

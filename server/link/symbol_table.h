@@ -17,8 +17,8 @@ class SymbolTable {
   explicit SymbolTable(Arena& arena) : arena_(arena) {}
 
   // For any thread. Finds or makes the record of each name that is not empty; the texts must
-  // outlive the table. Does nothing, and returns false, if the table lacks the room.
-  bool try_records(std::span<const std::string_view> names, Symbol** records);
+  // outlive the table. Does nothing if the table lacks the room.
+  void try_records(std::span<const std::string_view> names, Symbol** records);
 
   // The rest is for the linking thread, while no other makes records.
   void make_room(size_t further_names);

@@ -169,8 +169,7 @@ void read_config_file(Config& config) {
   constexpr std::string_view no_break_space = "\xc2\xa0";
   for (size_t at = 0; (at = content.find(no_break_space, at)) != std::string::npos;)
     content.replace(at, no_break_space.size(), "  ");
-  std::string_view rest = content;
-  if (rest.starts_with("\xef\xbb\xbf")) rest.remove_prefix(3);
+  std::string_view rest = without_byte_order_mark(content);
   for (int number = 1; !rest.empty(); ++number) {
     const size_t end = std::min(rest.find_first_of("\r\n"), rest.size());
     read_line(config, rest.substr(0, end), fmt::format("{}:{}", config.file, number));

@@ -39,9 +39,9 @@ std::string run_compiler(const Linker& linker, const LtoCommand& command,
   set_in(*options.environment, "TMPDIR", folder);
   if (is_logged)
     set_in(*options.environment, "PWD", "/proc/self/cwd");  // for the debug information
-  std::vector<std::string> words = command.unkeyed_words;
-  for (const std::string& word : command.words)
-    words.insert(words.end() - command.unkeyed_words.size(), with_folder(word, folder));
+  std::vector<std::string> words = command.words;
+  for (std::string& word : words) word = with_folder(word, folder);
+  words.insert(words.end(), command.unkeyed_words.begin(), command.unkeyed_words.end());
   const Finished finished = run_process(words, options);
   if (finished.status != 0)
     fail(

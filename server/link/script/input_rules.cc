@@ -1,28 +1,20 @@
 // Parses the patterns by which a script chooses input sections, such as KEEP(*(SORT(.a.*) .b)).
 #include <elf.h>
 
-#include <algorithm>
-#include <array>
-
 #include "server/link/script/parse.h"
 
 namespace omos::linker {
 namespace {
 
 std::optional<SectionSort> accept_sort(ScriptReader& reader) {
-  constexpr auto keywords = std::to_array<std::pair<std::string_view, SectionSort>>({
-      {"SORT", SectionSort::name},
-      {"SORT_BY_NAME", SectionSort::name},
-      {"SORT_BY_ALIGNMENT", SectionSort::alignment},
-      {"SORT_BY_INIT_PRIORITY", SectionSort::priority},
-      {"SORT_NONE", SectionSort::none},
-  });
-  for (const auto& [keyword, sort] : keywords) {
-    if (!reader.accept(keyword)) continue;
-    reader.expect("(");
-    return sort;
-  }
-  return std::nullopt;
+  const auto sort =
+      accept_one_of<SectionSort>(reader, {{"SORT", SectionSort::name},
+                                          {"SORT_BY_NAME", SectionSort::name},
+                                          {"SORT_BY_ALIGNMENT", SectionSort::alignment},
+                                          {"SORT_BY_INIT_PRIORITY", SectionSort::priority},
+                                          {"SORT_NONE", SectionSort::none}});
+  if (sort) reader.expect("(");
+  return sort;
 }
 
 void read_exclusions(ScriptReader& reader, std::vector<std::string>& files) {
@@ -31,24 +23,17 @@ void read_exclusions(ScriptReader& reader, std::vector<std::string>& files) {
 }
 
 void read_flags(ScriptReader& reader, InputRule& rule) {
-  constexpr auto flags = std::to_array<std::pair<std::string_view, uint64_t>>({
-      {"SHF_WRITE", SHF_WRITE},
-      {"SHF_ALLOC", SHF_ALLOC},
-      {"SHF_EXECINSTR", SHF_EXECINSTR},
-      {"SHF_MERGE", SHF_MERGE},
-      {"SHF_STRINGS", SHF_STRINGS},
-      {"SHF_LINK_ORDER", SHF_LINK_ORDER},
-      {"SHF_GROUP", SHF_GROUP},
-      {"SHF_TLS", SHF_TLS},
-  });
+  constexpr std::pair<std::string_view, uint64_t> flags[]{
+      {"SHF_WRITE", SHF_WRITE}, {"SHF_ALLOC", SHF_ALLOC},     {"SHF_EXECINSTR", SHF_EXECINSTR},
+      {"SHF_MERGE", SHF_MERGE}, {"SHF_STRINGS", SHF_STRINGS}, {"SHF_LINK_ORDER", SHF_LINK_ORDER},
+      {"SHF_GROUP", SHF_GROUP}, {"SHF_TLS", SHF_TLS},
+  };
   reader.as(Words::expression).expect("(");
   do {
     uint64_t& set = reader.accept("!") ? rule.without_flags : rule.with_flags;
-    const auto* flag =
-        std::ranges::find(flags, reader.peek(), &std::pair<std::string_view, uint64_t>::first);
-    if (flag == flags.end()) reader.complain_of_token("a flag such as SHF_WRITE");
-    set |= flag->second;
-    reader.word();
+    const std::optional<uint64_t> flag = accept_one_of(reader, flags);
+    if (!flag) reader.complain_of_token("a flag such as SHF_WRITE");
+    set |= *flag;
   } while (reader.accept("&"));
   reader.as(Words::files).expect(")");
 }

@@ -9,14 +9,6 @@
 namespace omos::linker {
 namespace {
 
-template <typename Value, size_t count>
-std::optional<Value> accept_one_of(ScriptReader& reader,
-                                   const std::pair<std::string_view, Value> (&keywords)[count]) {
-  for (const auto& [keyword, value] : keywords)
-    if (reader.accept(keyword)) return value;
-  return std::nullopt;
-}
-
 // Reads items up to a closing brace. Any of them may be an INCLUDE of further ones.
 void read_block(ScriptReader& reader, const ScriptContext& context,
                 const std::function<void(ScriptReader&)>& read_item) {

@@ -62,10 +62,10 @@ bool drop_failed_conditions(Linker& linker) {
   std::map<const OutputRule*, bool> writable;
   for (const auto& file : linker.objects)
     for (const InputSection& section : file->sections)
-      if (section.alive && section.rule != no_index)
-        if (const OutputRule* output = linker.script.rules[section.rule].output;
-            output->condition != OutputRule::Condition::none)
-          writable[output] |= section.writable();
+      if (const InputRule* rule = linker.rule_of(section);
+          section.alive && rule != nullptr &&
+          rule->output->condition != OutputRule::Condition::none)
+        writable[rule->output] |= section.writable();
   return std::ranges::count_if(writable, [&](const auto& entry) {
            return entry.second != (entry.first->condition == OutputRule::Condition::writable) &&
                   linker.failed_conditions.insert(entry.first).second;
@@ -145,8 +145,7 @@ void match_script_rules(Linker& linker) {
   linker.for_each_object([&](ObjectFile& file) {
     for (InputSection& section : file.sections) {
       if (!section.alive) continue;
-      const InputRule* rule =
-          section.rule != no_index ? &linker.script.rules[section.rule] : nullptr;
+      const InputRule* rule = linker.rule_of(section);
       section.always_kept |= rule != nullptr && rule->keeps;
       section.discarded = rule != nullptr
                               ? rule->output->discards()

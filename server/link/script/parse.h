@@ -7,6 +7,15 @@
 
 namespace omos::linker {
 
+// The value of the keyword that comes next, if it is one of these.
+template <typename Value, size_t count>
+std::optional<Value> accept_one_of(ScriptReader& reader,
+                                   const std::pair<std::string_view, Value> (&keywords)[count]) {
+  for (const auto& [keyword, value] : keywords)
+    if (reader.accept(keyword)) return value;
+  return std::nullopt;
+}
+
 // In expressions.cc. They leave the reader among Words::expression.
 Expression read_expression(ScriptReader& reader);
 Expression read_parenthesized(ScriptReader& reader);

@@ -8,13 +8,13 @@
 #include <cctype>
 
 #include "base/error.h"
+#include "base/text.h"
 #include "server/link/script/parse.h"
 
 namespace omos::linker {
 namespace {
 
 constexpr std::string_view spaces = " \t\r\n\f\v";
-constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 
 std::string_view punctuation_of(Words words) {
   constexpr std::array<std::string_view, 4> sets{"(),;{}", "(),;{}:=>",
@@ -46,13 +46,11 @@ std::string ScriptPlace::describe() const {
 void ScriptPlace::complain(std::string_view cause) const { fail("{}: {}", describe(), cause); }
 
 ScriptReader::ScriptReader(std::string_view text, std::string path, Words words, size_t first_line)
-    : text_(text),
+    : text_(without_byte_order_mark(text)),
       path_(std::make_shared<std::string>(std::move(path))),
       words_(words),
       line_(first_line) {
-  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff"))
-    complain("the file is in UTF-16; save it as UTF-8");
-  if (text.starts_with(byte_order_mark)) position_ = byte_order_mark.size();
+  if (is_utf16(text)) complain("the file is in UTF-16; save it as UTF-8");
   advance();
 }
 

@@ -323,8 +323,7 @@ FileNeeds find_needs(Linker& linker, ObjectFile& file) {
     scanner.scan({*cie.section, cie.first_relocation, cie.end_relocation});
     scanner.scan({*fde.section, fde.first_relocation + 1, fde.end_relocation});
   }
-  file.relative_relocations = linker.arena.zeros<DeferredRelocation>(scanner.relative.size());
-  std::ranges::copy(scanner.relative, file.relative_relocations.begin());
+  file.relative_relocations = linker.arena.copy_of(scanner.relative);
   return std::move(scanner.needs);
 }
 

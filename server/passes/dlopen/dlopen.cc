@@ -29,10 +29,6 @@ namespace {
 
 using dlopen_hooks::Hook;
 
-const ImageModule& interpreter_of(const Image& image) {
-  return *std::ranges::find_if(image.modules, &ImageModule::is_interpreter);
-}
-
 bool prelinks(const Program& program, const Image& image) {
   const auto is_on = [](const ImageModule& module) { return module.passes.has(Pass::dlopen); };
   const auto opens = [](const ImageModule& module) { return may_open_libraries(*module.elf); };
@@ -45,7 +41,7 @@ class HookInstaller {
   explicit HookInstaller(const ImageStage& stage)
       : stage_(stage),
         image_(stage.image),
-        interpreter_(interpreter_of(image_)),
+        interpreter_(image_.interpreter()),
         reaches_(!stage.program.plugin_reach.empty()),
         prelinks_(prelinks(stage.program, image_)) {}
 
@@ -199,7 +195,7 @@ void hook_dlopen(const ImageStage& stage) {
 void hook_dlopen(const MappingsStage& stage) {
   if (const Range pages = stage.image.dlopen_hooks; pages.size() != 0)
     stage.layout.add(
-        {pages, PROT_READ | PROT_EXEC, Backing::code, &interpreter_of(stage.image), pages});
+        {pages, PROT_READ | PROT_EXEC, Backing::code, &stage.image.interpreter(), pages});
 }
 
 }  // namespace omos

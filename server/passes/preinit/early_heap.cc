@@ -15,8 +15,7 @@ constexpr uint64_t least_huge_heap = 384 << 10;
 void map_early_heap(const Capture& capture, Layout& layout) {
   if (!capture.has_early_heap) return;
   const Image& image = capture.image;
-  const ImageModule& interpreter =
-      *std::ranges::find(image.modules, true, &ImageModule::is_interpreter);
+  const ImageModule& interpreter = image.interpreter();
   const auto has_content = [&](Address page) {
     return image.end_of_content({page, page + page_size}) != page;
   };
