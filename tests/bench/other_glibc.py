@@ -4,8 +4,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import ROOT, Sandbox, require
+from harness import ROOT, Sandbox
 from measure import parse_options
+from private_apt import private_apt
 
 LIBRARIES = "usr/lib/x86_64-linux-gnu"
 TOPICS = ["state", "binding", "identity"]
@@ -17,23 +18,10 @@ def add_arguments(parser):
 
 
 def download(box, suite):
-    """Unpacks the release's libc6 with a private apt state, from the system's Debian mirror."""
-    apt = require("apt-get")
-    targets = box.run(apt, "indextargets", "--no-release-info", "--format", "$(REPO_URI)").stdout
-    mirror = next((uri for uri in targets.split() if uri.endswith("/debian/")), None)
-    if not mirror:
+    """Unpacks the release's libc6 from the system's Debian mirror."""
+    if not (apt := private_apt(box, "deb", suite)):
         raise SystemExit("no Debian mirror is configured; give --root")
-    sources = box.write("sources.list", f"deb {mirror} {suite} main\n")
-    (box.dir / "lists/partial").mkdir(parents=True)
-    settings = {
-        "Dir::Etc::SourceList": sources,
-        "Dir::Etc::SourceParts": "-",
-        "Dir::State::Lists": box.dir / "lists",
-        "Dir::Cache": box.dir / "lists",
-    }
-    private = [apt, *(f"-o{name}={value}" for name, value in settings.items())]
-    box.run(*private, "update")
-    box.run(*private, "download", f"libc6/{suite}")
+    box.run(*apt, "download", f"libc6/{suite}")
     box.run("dpkg-deb", "-x", *box.dir.glob("libc6*.deb"), "root")
     return box.dir / "root"
 

@@ -16,6 +16,7 @@ from harness import ROOT, SYSTEM_PATH, Sandbox, require
 from measure import Sample, parse_options, print_machine, print_table
 from package_recipes import RECIPES
 from package_symbols import Failure, differences, interface, is_linked, readelf
+from private_apt import private_apt
 
 FOLDER = ROOT / "build/bench/packages"
 SUITE = "bookworm"
@@ -42,29 +43,6 @@ def shell(box, step, commands, folder, log, env=None):
         raise Failure(f"{step} gave status {status}; see {log}\n{lines}")
 
 
-def private_apt(box):
-    """An apt-get command that knows the source packages of the system's Debian mirror."""
-    apt = require("apt-get")
-    sources = box.dir / "sources.list"
-    settings = {
-        "Dir::Etc::SourceList": sources,
-        "Dir::Etc::SourceParts": "-",
-        "Dir::State::Lists": box.dir / "lists",
-        "Dir::Cache": box.dir / "lists",
-        "Acquire::Retries": 3,
-    }
-    private = [apt, *(f"-o{name}={value}" for name, value in settings.items())]
-    if not sources.exists():
-        targets = box.run(apt, "indextargets", "--no-release-info", "--format", "$(REPO_URI)")
-        mirror = next((uri for uri in targets.stdout.split() if uri.endswith("/debian/")), None)
-        if not mirror:
-            raise Failure("no Debian mirror is configured")
-        sources.write_text(f"deb-src {mirror} {SUITE} main\n")
-        (box.dir / "lists/partial").mkdir(parents=True)
-        shell(box, "apt-get update", shlex.join([*private, "update"]), box.dir, FOLDER / "apt.log")
-    return shlex.join(private)
-
-
 def source(box, name):
     """The package's tree, patched and prepared, and its version. Only the first run makes it."""
     folder = FOLDER / "sources" / name
@@ -72,7 +50,9 @@ def source(box, name):
     if not stamp.exists() or stamp.read_text() != prepare:
         shutil.rmtree(folder, ignore_errors=True)
         folder.mkdir(parents=True)
-        commands = f"""{private_apt(box)} source --download-only --only-source {name}
+        if not (apt := private_apt(box, "deb-src", SUITE)):
+            raise Failure("no Debian mirror is configured")
+        commands = f"""{shlex.join(apt)} source --download-only --only-source {name}
             dpkg-source --extract ./*.dsc tree
             cd tree
             {prepare}"""

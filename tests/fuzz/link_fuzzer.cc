@@ -2,7 +2,7 @@
 #include <sys/mman.h>
 
 #include "base/files.h"
-#include "server/link/link.h"
+#include "linking.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   using namespace omos;
@@ -27,14 +27,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
     request.undefined = {"main"};
   }
   if (may_compile) return 0;
-  for (const OutputKind output :
-       {OutputKind::shared, OutputKind::executable, OutputKind::relocatable}) {
-    request.kind = output;
-    try {
-      link(request);
-    } catch (const Error&) {
-      continue;  // a refusal is a right answer
-    }
-  }
+  link_as_each_kind(request);
   return 0;
 }
