@@ -42,6 +42,16 @@ void write_all(int fd, std::string_view data, const std::string& path) {
   }
 }
 
+void write_at(int fd, uint64_t offset, Bytes bytes, const std::string& path) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::pwrite(fd, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (count < 0 && errno == EINTR) continue;
+    if (count <= 0) fail_errno("cannot write {}", path);
+    bytes = bytes.subspan(count);
+    offset += count;
+  }
+}
+
 void replace_file(const std::string& path, std::string_view data, mode_t mode) {
   std::string draft = folder_of(path) + "/.draft-XXXXXX";
   Fd fd(::mkostemp(draft.data(), O_CLOEXEC));
@@ -55,6 +65,12 @@ void replace_file(const std::string& path, std::string_view data, mode_t mode) {
     ::unlink(draft.c_str());
     throw;
   }
+}
+
+// The kernel grants a write lease only to a file's one open file. It is dropped at once, since it
+// would hold up whoever opens the file next.
+bool is_only_opener(int fd) {
+  return ::fcntl(fd, F_SETLEASE, F_WRLCK) == 0 && ::fcntl(fd, F_SETLEASE, F_UNLCK) == 0;
 }
 
 bool exists(const std::string& path) { return ::access(path.c_str(), F_OK) == 0; }

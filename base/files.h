@@ -15,8 +15,11 @@ namespace omos {
 Fd open_file(const std::string& path, int flags, mode_t mode = 0600);  // adds O_CLOEXEC
 std::string read_file(const std::string& path);
 void write_all(int fd, std::string_view data, const std::string& path);
+void write_at(int fd, uint64_t offset, Bytes bytes, const std::string& path);
 // Readers see the old file or the whole new one.
 void replace_file(const std::string& path, std::string_view data, mode_t mode = 0600);
+// Whether no other open file or mapping refers to the file. It may raise SIGIO.
+bool is_only_opener(int fd);
 bool exists(const std::string& path);
 bool is_folder(const std::string& path);
 void make_folders(const std::string& path);  // new ones get mode 0700

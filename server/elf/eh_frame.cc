@@ -123,8 +123,8 @@ void write_frame_index(uint8_t* out, uint64_t address, uint64_t frames_address,
   for (size_t at = 0; at < rows.size(); ++at)
     stored[at] = {static_cast<int32_t>(rows[at].code - address),
                   static_cast<int32_t>(rows[at].fde - address)};
-  std::stable_sort(stored.begin(), stored.end(),
-                   [](StoredIndexRow a, StoredIndexRow b) { return a.code < b.code; });
+  if (!std::ranges::is_sorted(stored, {}, &StoredIndexRow::code))
+    std::ranges::stable_sort(stored, {}, &StoredIndexRow::code);
 }
 
 }  // namespace omos

@@ -110,6 +110,8 @@ std::optional<EncodedPointer> exception_table_of(const FrameRecord& fde, const C
 struct FrameIndexRow {
   uint64_t code = 0;
   uint64_t fde = 0;
+
+  auto operator<=>(const FrameIndexRow&) const = default;
 };
 // Empty unless the rows are encoded in the one way that unwinders search.
 std::vector<FrameIndexRow> read_frame_index(Bytes index, uint64_t address);

@@ -118,6 +118,7 @@ void ArchiveSearch::add_archive(Bytes bytes, const InputFile& origin) {
 }
 
 void ArchiveSearch::offer(Symbol& symbol, bool yields) {
+  symbol.offered_twice |= symbol.offer != 0;
   if (symbol.offer >= first_open_offer_ && (yields || !symbol.offer_yields)) return;
   symbol.offer = next_offer_;
   symbol.offer_yields = yields;

@@ -25,8 +25,8 @@ class Arena : public std::pmr::memory_resource {
   std::span<T> zeros(size_t count) {
     return {static_cast<T*>(allocate(count * sizeof(T), alignof(T))), count};
   }
-  template <typename T>
-  std::span<T> copy_of(const std::vector<T>& items) {
+  template <typename Items, typename T = Items::value_type>
+  std::span<T> copy_of(const Items& items) {
     const std::span<T> copy = zeros<T>(items.size());
     std::ranges::copy(items, copy.begin());
     return copy;

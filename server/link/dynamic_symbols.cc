@@ -57,8 +57,7 @@ class VersionNeeds {
   const std::vector<VersionsOfLibrary>& libraries() const { return needs_; }
 
   uint16_t number(const SharedFile& library, uint16_t version) {
-    if (version >= library.version_names.size() || library.version_names[version].empty())
-      return VER_NDX_GLOBAL;
+    if (library.version_name(version).empty()) return VER_NDX_GLOBAL;
     auto known = std::ranges::find(needs_, library.soname, &VersionsOfLibrary::library);
     if (known == needs_.end()) known = needs_.insert(known, {library.soname});
     for (const NeededVersion& needed : known->versions)
@@ -90,6 +89,7 @@ void make_versions(Linker& linker, std::span<const DynsymEntry> entries, Dynamic
       for (size_t version = 0; library->needed && version < library->version_names.size();
            ++version)
         if (library->version_names[version] == "GLIBC_ABI_DT_RELR") needs.number(*library, version);
+  linker.needed_versions = needs.libraries();
   if (needs.libraries().empty() && linker.versions.empty()) return;
   OutputSection& table = linker.new_output(".gnu.version", SHT_GNU_versym, SHF_ALLOC, 2, 2);
   table.link = linker.made.dynsym;
@@ -101,19 +101,6 @@ void make_versions(Linker& linker, std::span<const DynsymEntry> entries, Dynamic
   section.link = &dynstr;
   section.info = needs.libraries().size();
   section.append(encode_needed_versions(needs.libraries(), add_string));
-}
-
-Elf64_Sym dynamic_entry(const Linker& linker, const DynsymEntry& entry) {
-  const Symbol& symbol = *entry.symbol;
-  Elf64_Sym raw = table_entry(linker, symbol).symbol;
-  raw.st_name = entry.name;
-  if (raw.st_shndx == SHN_XINDEX) raw.st_shndx = 1;      // ld.so only asks whether it is defined
-  if (symbol.address_is_plt && symbol.defined_here()) {  // an IFUNC that was bound here
-    raw.st_info = ELF64_ST_INFO(symbol.binding, STT_FUNC);
-    raw.st_value = target::plt_address(linker, symbol);
-    raw.st_size = 0;
-  }
-  return raw;
 }
 
 // The symbols for ld.so, in the order in which they were entered. Their names go into .dynstr.
@@ -188,9 +175,12 @@ void make_dynamic_symbols(Linker& linker, DynamicStrings& strings, OutputSection
   table.link = &dynstr;
   table.info = 1;
   table.append(std::string(sizeof(Elf64_Sym), '\0'));
-  table.append_records<Elf64_Sym>(
-      std::span<const DynsymEntry>(entries),
-      [&linker](const DynsymEntry& entry) { return dynamic_entry(linker, entry); });
+  table.append_records<Elf64_Sym>(std::span<const DynsymEntry>(entries),
+                                  [&linker](const DynsymEntry& entry) {
+                                    Elf64_Sym raw = dynamic_entry(linker, *entry.symbol);
+                                    raw.st_name = entry.name;
+                                    return raw;
+                                  });
   if (linker.request.gnu_hash)
     make_gnu_hash(linker, entries.last(hashed_count), count - hashed_count + 1, bucket_count);
   if (linker.request.sysv_hash) make_sysv_hash(linker, entries);

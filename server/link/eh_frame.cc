@@ -95,18 +95,44 @@ void make_index(Linker& linker, size_t count) {
   OutputSection& header = linker.new_output(".eh_frame_hdr", SHT_PROGBITS, SHF_ALLOC, 4);
   linker.made.eh_frame_hdr = &header;
   header.append(frame_index_size(count), [&linker, &header, count](uint8_t* out) {
-    const uint64_t start = linker.made.eh_frame->address;
     std::vector<FrameIndexRow> rows;
     rows.reserve(count);
-    for (const auto& file : linker.objects)
-      for (const InputFrame& fde : file->frames)
-        if (is_placed_fde(fde))
-          rows.push_back({code_address(fde), start + file->frames_offset + fde.output_offset});
-    write_frame_index(out, header.address, start, rows);
+    for (const auto& file : linker.objects) list_frames(linker, *file, rows);
+    write_frame_index(out, header.address, linker.made.eh_frame->address, rows);
   });
 }
 
+using CieOffsets = std::unordered_map<std::string_view, uint32_t>;  // by identity
+
+void append_live(Linker& linker, ObjectFile& file, const LiveFrames& live, CieOffsets& cies) {
+  OutputSection& output = *linker.made.eh_frame;
+  for (const auto& [cie, identity] : live.cies) {
+    const auto [known, fresh] = cies.try_emplace(identity, output.size);
+    cie->output_offset = known->second;
+    if (fresh)
+      output.append(cie->size,
+                    [&linker, frame = cie](uint8_t* out) { write_record(linker, *frame, out); });
+  }
+  file.frames_offset = output.size;
+  output.append(live.size, [&linker, &file](uint8_t* out) {
+    for (const InputFrame& fde : file.frames)
+      if (is_placed_fde(fde)) write_record(linker, fde, out + fde.output_offset);
+  });
+  if (output.size >> 31 != 0) fail(".eh_frame would exceed 2 GiB");
+}
+
 }  // namespace
+
+void append_frames(Linker& linker, ObjectFile& file) {
+  CieOffsets cies;
+  append_live(linker, file, place_within(file), cies);
+}
+
+void list_frames(const Linker& linker, const ObjectFile& file, std::vector<FrameIndexRow>& rows) {
+  for (const InputFrame& fde : file.frames)
+    if (is_placed_fde(fde))
+      rows.push_back({code_address(fde), linker.made.eh_frame->address + offset_of(fde)});
+}
 
 void split_frames(ObjectFile& file, InputSection& section) {
   if (section.size >> 31 != 0) fail(".eh_frame is too large");
@@ -151,24 +177,11 @@ void make_eh_frame(Linker& linker) {
   std::vector<LiveFrames> live(linker.objects.size());
   linker.workers.for_each_index(
       live.size(), [&](size_t number) { live[number] = place_within(*linker.objects[number]); });
-  std::unordered_map<std::string_view, uint32_t> cie_offsets;
+  CieOffsets cies;
   size_t count = 0;
   for (size_t number = 0; number < live.size(); ++number) {
-    for (const auto& [cie, identity] : live[number].cies) {
-      const auto [known, fresh] = cie_offsets.try_emplace(identity, output->size);
-      cie->output_offset = known->second;
-      if (fresh)
-        output->append(cie->size,
-                       [&linker, frame = cie](uint8_t* out) { write_record(linker, *frame, out); });
-    }
-    ObjectFile& file = *linker.objects[number];
-    file.frames_offset = output->size;
-    output->append(live[number].size, [&linker, &file](uint8_t* out) {
-      for (const InputFrame& fde : file.frames)
-        if (is_placed_fde(fde)) write_record(linker, fde, out + fde.output_offset);
-    });
+    append_live(linker, *linker.objects[number], live[number], cies);
     count += live[number].count;
-    if (output->size >> 31 != 0) fail(".eh_frame would exceed 2 GiB");
   }
   output->append(std::string(4, '\0'));
   if (linker.request.eh_frame_header) make_index(linker, count);

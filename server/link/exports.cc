@@ -118,6 +118,8 @@ bool is_preemptible(const Linker& linker, const Symbol& symbol) {
          !linker.request.list_variables;
 }
 
+}  // namespace
+
 void decide_binding(const Linker& linker, Symbol& symbol) {
   const LinkRequest& request = linker.request;
   const bool export_all = linker.shared() || request.export_all;
@@ -129,8 +131,6 @@ void decide_binding(const Linker& linker, Symbol& symbol) {
   symbol.imported = symbol.preemptible && symbol.strong_reference && !symbol.defined_here() &&
                     !request.gc_sections && (symbol.defined() || linker.shared());
 }
-
-}  // namespace
 
 bool is_excluded(const Linker& linker, const Symbol& symbol) {
   if (symbol.excluded) return true;

@@ -49,4 +49,7 @@ struct ExportRules {
 // Whether its definition comes from an archive that --exclude-libs names.
 bool is_excluded(const Linker& linker, const Symbol& symbol);
 
+// Sets `exported`, `preemptible` and `imported`, once the symbol has its version.
+void decide_binding(const Linker& linker, Symbol& symbol);
+
 }  // namespace omos::linker

@@ -1,6 +1,7 @@
 // Removes the sections that nothing reaches.
 #include <unordered_set>
 
+#include "server/link/contents.h"
 #include "server/link/passes.h"
 
 namespace omos::linker {
@@ -47,25 +48,10 @@ class SectionMarker {
   }
 
   void visit(const InputSection& section, Pending& pending) const {
-    const ObjectFile& file = *section.file;
-    mark_targets(section, 0, section.relocations.size(), pending);
-    mark(file.section_at[section.next_in_group], pending);  // a group stays whole
-    // Live code keeps its exception table and personality routine.
-    for (uint32_t at = section.first_frame; at != no_index; at = file.frames[at].next) {
-      const InputFrame& fde = file.frames[at];
-      const InputFrame& cie = file.frames[fde.cie];
-      mark_targets(*fde.section, fde.first_relocation + 1, fde.end_relocation, pending);
-      mark_targets(*cie.section, cie.first_relocation, cie.end_relocation, pending);
-    }
+    for_each_section_kept_by(section, [&](InputSection* kept) { mark(kept, pending); });
     if (dependents_.empty()) return;
     const auto [first, last] = dependents_.equal_range(&section);
     for (auto entry = first; entry != last; ++entry) mark(entry->second, pending);
-  }
-
-  static void mark_targets(const InputSection& section, size_t first, size_t end,
-                           Pending& pending) {
-    for (size_t at = first; at < end; ++at)
-      mark(section.file->section_of(ELF64_R_SYM(section.relocations[at].r_info)), pending);
   }
 
   std::unordered_multimap<const InputSection*, InputSection*> dependents_;

@@ -41,6 +41,7 @@ void lay_out_loadable(Linker& linker) {
   make_identifying_notes(linker);
   keep_relocations(linker);
   make_symbol_table(linker);
+  leave_room(linker);
   assign_addresses(linker);
   write_counting_stubs();
   prepare_parts(linker);
@@ -55,6 +56,7 @@ void lay_out_and_write(Linker& linker) try {
     lay_out_loadable(linker);
   }
   finish_section_table(linker);
+  hide_room(linker);
   refuse_overwriting_dependencies(linker, input_count);
   write_map(linker);
   write_output(linker);
@@ -65,20 +67,21 @@ void lay_out_and_write(Linker& linker) try {
   throw LayoutError(error.what());
 }
 
-void run(Linker& linker) {
+}  // namespace
+
+void run_passes(Linker& linker) {
   enter_requested_names(linker);
   load_inputs(linker);
   refuse_overwriting_inputs(linker);
   lay_out_and_write(linker);
+  linker.workers.release();
 }
 
-}  // namespace
 }  // namespace linker
 
 LinkResult link(const LinkRequest& request) {
   auto state = std::make_unique<linker::Linker>(request);
-  linker::run(*state);
-  state->workers.release();
+  linker::run_passes(*state);
   LinkResult result = std::move(state->result);
   // Kept where a leak checker still sees it.
   [[maybe_unused]] static const linker::Linker* volatile abandoned = nullptr;

@@ -224,6 +224,9 @@ struct LinkRequest {
   // What the caller itself has read and will write: the link fails if any output is an input.
   std::vector<std::string> callers_inputs;
   std::vector<std::string> callers_outputs;
+  // For a PatchableLink. The first is asked of each input: one that is not copied stays mapped.
+  std::function<bool(const std::string& path, uint64_t size)> copies_input;
+  bool leaves_room = false;
   // For a process that exits next: memory and mappings are left to the kernel.
   bool skip_cleanup = false;
   std::optional<uint64_t> threads;  // at least 1; by default as many as the inputs are worth

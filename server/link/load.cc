@@ -31,17 +31,6 @@ std::vector<LinkInput> expanded_inputs(Linker& linker) {
   return inputs;
 }
 
-// The work on an object that can be done as soon as its groups are chosen.
-void digest_sections(Linker& linker, ObjectFile& file) {
-  for (InputSection& section : file.sections) {
-    section.alive = file.section_at[section.index] == &section;
-    if (!section.alive) continue;
-    if (section.is_eh_frame && (!linker.relocatable() || linker.request.gc_sections))
-      split_frames(file, section);
-    if (section.has(SHF_MERGE) && !linker.relocatable()) cut_into_pieces(linker, section);
-  }
-}
-
 class InputLoader {
  public:
   explicit InputLoader(Linker& linker)
@@ -113,14 +102,6 @@ class InputLoader {
     }
   }
 
-  // Fills in where a file that was read came from.
-  static void name_file(InputFile& file, const InputFile& origin) {
-    file.name = origin.name;
-    file.input = origin.input;
-    file.position = origin.position;
-    file.from_archive = origin.from_archive;
-  }
-
   void add_file(Bytes bytes, const InputFile& origin) {
     std::unique_ptr<ObjectFile> file =
         origin.input->renaming ? nullptr : read_ahead_.take_object(bytes);
@@ -136,10 +117,11 @@ class InputLoader {
       if (elf.header.e_type != ET_REL) return add_shared(elf, origin);
       file = reading(origin.name, [&] { return read_object(linker_, elf); });
     }
-    name_file(*file, origin);
+    file->take_origin(origin);
     if (file->has_lto_code &&
         ((request_.lto.prefers_intermediate_code && !linker_.relocatable()) || is_slim_lto(*file)))
       return add_lto(bytes, *file, FileKind::gcc_lto_object);
+    file->turn = linker_.objects.size();
     ObjectFile& object = *linker_.objects.emplace_back(std::move(file));
     reading(origin.name, [&] { add_object(linker_, object); });
     undigested_.push_back(&object);
@@ -172,7 +154,7 @@ class InputLoader {
       file->elf = elf;
       reading(origin.name, [&] { open_library(*file); });
     }
-    name_file(*file, origin);
+    file->take_origin(origin);
     const LinkInput& input = *origin.input;
     if (!input.needed_name.empty() && (file->soname.empty() || !input.prefer_soname))
       file->soname = input.needed_name;
@@ -211,6 +193,7 @@ class InputLoader {
   }
 
   void add_compiled(Bytes object, const InputFile& source, bool from_archive) {
+    linker_.has_compiled_code = true;
     add_file(object,
              {"code compiled from " + source.name, source.input, source.position, from_archive});
   }
@@ -255,6 +238,16 @@ class InputLoader {
 };
 
 }  // namespace
+
+void digest_sections(Linker& linker, ObjectFile& file) {
+  for (InputSection& section : file.sections) {
+    section.alive = file.section_at[section.index] == &section;
+    if (!section.alive) continue;
+    if (section.is_eh_frame && (!linker.relocatable() || linker.request.gc_sections))
+      split_frames(file, section);
+    if (section.has(SHF_MERGE) && !linker.relocatable()) cut_into_pieces(linker, section);
+  }
+}
 
 // Each name must come to mean one definition. This enters the inputs' symbols in order, where the
 // best-ranked definition wins. An archive gives only the members that define something wanted, and

@@ -50,6 +50,7 @@ struct alignas(64) Symbol {
   uint32_t likely_member = no_index;  // for read_ahead.cc alone
   uint32_t index = no_index;          // in its file's symbol table
   uint32_t slots = 0;                 // into Linker::slots
+  uint32_t first_mention = 0;         // for patch/mentions.h alone
   uint16_t version = VER_NDX_GLOBAL;  // in the numbering of its library, or of the output
   Rank rank = Rank::undefined;
   uint8_t type : 4 = STT_NOTYPE;
@@ -60,6 +61,7 @@ struct alignas(64) Symbol {
   bool discarded : 1 = false;  // its section was left out
   bool has_version_suffix : 1 = false;
   bool offer_yields : 1 = false;
+  bool offered_twice : 1 = false;
   bool prefers_offer : 1 = false;  // to the library that defines it, which comes later
   bool names_group : 1 = false;    // a COMDAT group with this signature has been kept
   bool redirected : 1 = false;     // by --wrap
@@ -80,6 +82,7 @@ struct alignas(64) Symbol {
   bool copied : 1 = false;          // by a copy relocation
   bool reported : 1 = false;
 };
+static_assert(sizeof(Symbol) == 64, "one cache line");
 
 // Indices of a symbol's entries in the GOT, the PLT, .dynsym and .symtab.
 struct Slots {
@@ -89,10 +92,18 @@ struct Slots {
   uint32_t tls_descriptor = no_index;
   uint32_t plt = no_index;
   uint32_t dynamic_index = 0;
-  uint32_t static_index = 0;  // where relocations are kept
+  uint32_t static_index = 0;  // where relocations are kept, or room is left
 };
 
 struct InputFile {
+  // Fills in where a file that was read came from.
+  void take_origin(const InputFile& origin) {
+    name = origin.name;
+    input = origin.input;
+    position = origin.position;
+    from_archive = origin.from_archive;
+  }
+
   std::string name;  // for messages: PATH or ARCHIVE(MEMBER)
   const LinkInput* input = nullptr;
   size_t position = 0;  // of `input`
@@ -148,6 +159,18 @@ enum class Reach : uint8_t {
   other,
 };
 
+// Entries that follow each other in one of the output's tables.
+struct EntryRun {
+  uint32_t first = 0;
+  uint32_t count = 0;
+};
+
+// In .rela.dyn, where all the relative ones come first.
+struct RelocationRuns {
+  EntryRun relative;
+  EntryRun symbolic;
+};
+
 struct ObjectFile : InputFile {
   enum class Stack : uint8_t { unstated, plain, executable };
 
@@ -189,6 +212,7 @@ struct ObjectFile : InputFile {
 
   RecordArray<uint32_t> extended_indices;
   uint32_t first_global = 0;
+  uint32_t turn = 0;  // how many objects were entered before it
   bool has_link_order = false;
   bool has_sframe = false;
   bool has_lto_code = false;
@@ -206,6 +230,8 @@ struct ObjectFile : InputFile {
   std::vector<DeferredRelocation> symbolic_relocations;
   std::span<Reach> reaches;  // by symbol index, as are the addresses
   std::span<uint64_t> addresses;
+  EntryRun local_symbols;  // in .symtab
+  RelocationRuns dynamic_relocations;
 };
 
 struct SharedFile : InputFile {
@@ -220,6 +246,10 @@ struct SharedFile : InputFile {
   };
   uint16_t version_of(size_t index) const {
     return index < versions.size() ? versions[index] : VER_NDX_GLOBAL;
+  }
+
+  std::string_view version_name(uint16_t number) const {
+    return number < version_names.size() ? version_names[number] : "";
   }
 
   std::string_view soname;

@@ -35,10 +35,21 @@ struct SymtabRun {
   uint64_t names_size = 0;
 };
 
-bool becomes_local(const Linker& linker, const Symbol& symbol) {
-  if (!symbol.defined_here()) return false;
-  if (linker.relocatable()) return symbol.confined && !symbol.common;
-  return symbol.hidden() || symbol.version == VER_NDX_LOCAL;
+bool is_stripped(const Linker& linker, std::string_view name) {
+  const auto& kept = linker.request.kept_symbols;
+  return kept && !std::ranges::binary_search(*kept, name);
+}
+
+// Whatever is stripped, these stay: kept relocations and groups refer to them.
+std::vector<bool> needed_locals(const ObjectFile& file) {
+  std::vector<bool> needed(file.first_global);
+  const auto need = [&](size_t index) {
+    if (index < needed.size()) needed[index] = true;
+  };
+  for (const InputSection& section : file.sections)
+    for (const Elf64_Rela relocation : section.relocations) need(ELF64_R_SYM(relocation.r_info));
+  for (const SectionGroup& group : file.groups) need(group.signature);
+  return needed;
 }
 
 TableEntry entry_of(const Linker& linker, const SymtabItem& listed) {
@@ -48,9 +59,7 @@ TableEntry entry_of(const Linker& linker, const SymtabItem& listed) {
     return table_entry(linker, listed.file->symbol(listed.index, scratch));
   }
   if (listed.global != nullptr) {
-    entry = table_entry(linker, *listed.global);
-    if (becomes_local(linker, *listed.global))
-      entry.symbol.st_info = ELF64_ST_INFO(STB_LOCAL, ELF64_ST_TYPE(entry.symbol.st_info));
+    entry = static_entry(linker, *listed.global);
   } else if (listed.section != nullptr) {
     entry.symbol.st_info = ELF64_ST_INFO(STB_LOCAL, STT_SECTION);
     entry.symbol.st_value = listed.section->address;
@@ -92,8 +101,12 @@ class SymtabWriter {
     });
     for (size_t number = 0; number < locals.size(); ++number) {
       if (number == files && !linker_.relocatable()) append(run_of({{}}));
+      if (number < files)
+        linker_.objects[number]->local_symbols = {
+            count_, static_cast<uint32_t>(locals[number].items.size())};
       append(locals[number]);
     }
+    if (linker_.request.leaves_room) leave_room_for_locals();
     table_->info = count_;
     for (const SymtabRun& run : globals) append(run);
   }
@@ -116,43 +129,22 @@ class SymtabWriter {
     append(run_of(items));
   }
 
-  bool is_stripped(std::string_view name) const {
-    const auto& kept = linker_.request.kept_symbols;
-    return kept && !std::ranges::binary_search(*kept, name);
-  }
-
-  // Whatever is stripped, these stay: kept relocations and groups refer to them.
-  std::vector<bool> needed_locals(const ObjectFile& file) const {
-    std::vector<bool> needed(file.first_global);
-    const auto need = [&](size_t index) {
-      if (index < needed.size()) needed[index] = true;
-    };
-    for (const InputSection& section : file.sections)
-      for (const Elf64_Rela relocation : section.relocations) need(ELF64_R_SYM(relocation.r_info));
-    for (const SectionGroup& group : file.groups) need(group.signature);
-    return needed;
-  }
-
   SymtabRun choose_locals(ObjectFile& file) const {
-    const LinkRequest& request = linker_.request;
-    const Locals kept = request.strip == Strip::all ? Locals::none : request.kept_locals;
-    std::vector<bool> needed;
-    if (linker_.keeps_relocations()) needed = needed_locals(file);
     std::vector<SymtabItem> items;
-    Symbol scratch;
-    for (uint32_t index = 1; index < file.first_global; ++index) {
-      const Elf64_Sym raw = file.elf_symbols[index];
-      const bool is_needed = !needed.empty() && needed[index];
-      if (ELF64_ST_TYPE(raw.st_info) == STT_SECTION || (kept == Locals::none && !is_needed))
-        continue;
-      const char* name = file.strings.unchecked(raw.st_name);
-      const bool is_label = name[0] == '\0' || (name[0] == '.' && name[1] == 'L');
-      if ((!is_needed && ((kept == Locals::named && is_label) || is_stripped(name))) ||
-          file.symbol(index, scratch).dead())
-        continue;
-      items.push_back({&file, index, static_cast<uint32_t>(std::strlen(name))});
+    for (const uint32_t index : listed_locals(linker_, file)) {
+      SymtabItem& item = items.emplace_back(&file, index);
+      item.name_size = std::strlen(item.name());
     }
     return run_of(items);
+  }
+
+  // Local symbols must come before all others, so a patch cannot append them.
+  void leave_room_for_locals() {
+    uint32_t most = 0;
+    for (const auto& file : linker_.objects) most = std::max(most, file->local_symbols.count);
+    linker_.spare_local_symbols = {count_, 2 * most + 2048};
+    count_ += linker_.spare_local_symbols.count;
+    table_->size = uint64_t{count_} * sizeof(Elf64_Sym);
   }
 
   // Those that become local, and the others.
@@ -164,7 +156,7 @@ class SymtabWriter {
       const bool listed = symbol->defined_here()
                               ? !symbol->dead()
                               : symbol->imported || (keeps_all && symbol->in_object);
-      if (listed && (keeps_all || !is_stripped(symbol->name())))
+      if (listed && (keeps_all || !is_stripped(linker_, symbol->name())))
         (becomes_local(linker_, *symbol) ? locals : globals)
             .push_back({.name_size = symbol->name_size, .global = symbol});
     }
@@ -173,15 +165,16 @@ class SymtabWriter {
 
   void number(const SymtabItem& item, uint32_t index) {
     Symbol* symbol = item.global;
-    if (item.file != nullptr) symbol = &linker_.local_record(*item.file, item.index);
+    if (item.file != nullptr && linker_.keeps_relocations())
+      symbol = &linker_.local_record(*item.file, item.index);
     if (symbol != nullptr) linker_.slots_for(*symbol).static_index = index;
   }
 
   void append(const SymtabRun& run) {
     const Linker& linker = linker_;
     const std::span<const SymtabItem> items = run.items;
-    for (size_t at = 0; linker.keeps_relocations() && at < items.size(); ++at)
-      number(items[at], count_ + at);
+    const bool is_numbered = linker.keeps_relocations() || linker.request.leaves_room;
+    for (size_t at = 0; is_numbered && at < items.size(); ++at) number(items[at], count_ + at);
     count_ += items.size();
     if (strings_->size + run.names_size > UINT32_MAX) fail("symbol names exceed 4 GiB");
     table_->append(items.size() * sizeof(Elf64_Sym),
@@ -215,6 +208,40 @@ class SymtabWriter {
 
 }  // namespace
 
+std::vector<uint32_t> listed_locals(const Linker& linker, ObjectFile& file) {
+  const LinkRequest& request = linker.request;
+  const Locals kept = request.strip == Strip::all ? Locals::none : request.kept_locals;
+  std::vector<bool> needed;
+  if (linker.keeps_relocations()) needed = needed_locals(file);
+  std::vector<uint32_t> listed;
+  Symbol scratch;
+  for (uint32_t index = 1; index < file.first_global; ++index) {
+    const Elf64_Sym raw = file.elf_symbols[index];
+    const bool is_needed = !needed.empty() && needed[index];
+    if (ELF64_ST_TYPE(raw.st_info) == STT_SECTION || (kept == Locals::none && !is_needed)) continue;
+    const char* name = file.strings.unchecked(raw.st_name);
+    const bool is_label = name[0] == '\0' || (name[0] == '.' && name[1] == 'L');
+    if ((!is_needed && ((kept == Locals::named && is_label) || is_stripped(linker, name))) ||
+        file.symbol(index, scratch).dead())
+      continue;
+    listed.push_back(index);
+  }
+  return listed;
+}
+
+bool becomes_local(const Linker& linker, const Symbol& symbol) {
+  if (!symbol.defined_here()) return false;
+  if (linker.relocatable()) return symbol.confined && !symbol.common;
+  return symbol.hidden() || symbol.version == VER_NDX_LOCAL;
+}
+
+TableEntry static_entry(const Linker& linker, const Symbol& symbol) {
+  TableEntry entry = table_entry(linker, symbol);
+  if (becomes_local(linker, symbol))
+    entry.symbol.st_info = ELF64_ST_INFO(STB_LOCAL, ELF64_ST_TYPE(entry.symbol.st_info));
+  return entry;
+}
+
 TableEntry table_entry(const Linker& linker, const Symbol& symbol) {
   TableEntry entry{
       {0, static_cast<uint8_t>(ELF64_ST_INFO(symbol.binding, symbol.type)), symbol.visibility}};
@@ -237,6 +264,17 @@ TableEntry table_entry(const Linker& linker, const Symbol& symbol) {
   raw.st_shndx = SHN_ABS;
   if (symbol.section != nullptr) set_section(entry, *symbol.section->output);
   return entry;
+}
+
+Elf64_Sym dynamic_entry(const Linker& linker, const Symbol& symbol) {
+  Elf64_Sym raw = table_entry(linker, symbol).symbol;
+  if (raw.st_shndx == SHN_XINDEX) raw.st_shndx = 1;      // ld.so only asks whether it is defined
+  if (symbol.address_is_plt && symbol.defined_here()) {  // an IFUNC that was bound here
+    raw.st_info = ELF64_ST_INFO(symbol.binding, STT_FUNC);
+    raw.st_value = target::plt_address(linker, symbol);
+    raw.st_size = 0;
+  }
+  return raw;
 }
 
 std::string_view dynamic_name(const Symbol& symbol) {

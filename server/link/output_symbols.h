@@ -12,7 +12,13 @@ struct TableEntry {
 
 TableEntry table_entry(const Linker& linker, const Symbol& symbol);
 
-// The name that ld.so sees, without a version.
+// In .symtab: which of an object's local symbols it lists, and how it lists a global one.
+std::vector<uint32_t> listed_locals(const Linker& linker, ObjectFile& file);
+bool becomes_local(const Linker& linker, const Symbol& symbol);
+TableEntry static_entry(const Linker& linker, const Symbol& symbol);
+
+// In .dynsym. The name has no version.
+Elf64_Sym dynamic_entry(const Linker& linker, const Symbol& symbol);
 std::string_view dynamic_name(const Symbol& symbol);
 
 }  // namespace omos::linker

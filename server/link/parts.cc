@@ -22,11 +22,7 @@ void fill_members(const Linker& linker, std::span<InputSection* const> members, 
     const InputSection& section = *members[at];
     if (code) std::memset(out + (end - start), target::code_padding, section.offset - end);
     end = section.offset + section.size;
-    if (section.data == nullptr) continue;
-    uint8_t* place = out + (section.offset - start);
-    copy_contents(section, place);
-    if (!linker.relocatable() && !section.relocations.empty())
-      target::relocate(linker, {section, 0, section.relocations.size()}, place, section.address());
+    fill_section(linker, section, out + (section.offset - start));
   }
 }
 
@@ -55,10 +51,21 @@ void add_own_parts(OutputSection& output, const InputSection& section) {
   }
 }
 
+}  // namespace
+
+void fill_section(const Linker& linker, const InputSection& section, uint8_t* out) {
+  if (section.data == nullptr) return;
+  copy_contents(section, out);
+  if (!linker.relocatable() && !section.relocations.empty())
+    target::relocate(linker, {section, 0, section.relocations.size()}, out, section.address());
+}
+
 void note_addresses(Linker& linker, ObjectFile& file) {
   const size_t count = file.symbols.size();
-  file.reaches = linker.arena.zeros<Reach>(count);
-  file.addresses = linker.arena.zeros<uint64_t>(count);
+  if (file.reaches.empty()) {
+    file.reaches = linker.arena.zeros<Reach>(count);
+    file.addresses = linker.arena.zeros<uint64_t>(count);
+  }
   Symbol scratch;
   for (size_t index = 0; index < count; ++index) {
     file.prefetch_symbols_after(index);
@@ -75,12 +82,11 @@ void note_addresses(Linker& linker, ObjectFile& file) {
       reach = symbol.value == 0 ? Reach::merged : Reach::other;
       file.addresses[index] = std::bit_cast<uint64_t>(symbol.section->pieces);
     } else {
+      reach = Reach::direct;
       file.addresses[index] = symbol.address();
     }
   }
 }
-
-}  // namespace
 
 void cut_into_parts(const Linker& linker, OutputSection& output) {
   if (output.type == SHT_NOBITS) return;

@@ -32,12 +32,18 @@ void make_dynamic_sections(Linker& linker);    // dynamic.cc
 void make_identifying_notes(Linker& linker);   // writer.cc
 void keep_relocations(Linker& linker);         // kept_relocations.cc
 void make_symbol_table(Linker& linker);        // output_symbols.cc
+void leave_room(Linker& linker);               // patch/room.cc
 void assign_addresses(Linker& linker);         // addresses.cc
 void prepare_parts(Linker& linker);            // parts.cc
 void compress_debug_sections(Linker& linker);  // compression.cc
 void finish_section_table(Linker& linker);     // section_table.cc
+void hide_room(Linker& linker);                // patch/room.cc
 void write_output(Linker& linker);             // writer.cc
 void write_map(Linker& linker);                // map_file.cc
+
+void run_passes(Linker& linker);  // link.cc: all of the above
+
+ElfHeaders headers_of(const Linker& linker);  // writer.cc
 
 // Both in overwriting.cc. The second is for result.files from `first` on, which passes after
 // load_inputs have read: the libraries that other libraries need.

@@ -57,7 +57,6 @@ class ObjectResolver {
     return versioned_symbol(linker_, split.name, split);
   }
 
-  // Of the COMDAT groups with one signature, the first is kept.
   void choose(SectionGroup& group) {
     for (size_t number = 0; !pinned_.empty() && number < group.size(); ++number) {
       if (!pinned_[group.member(number)]) continue;
@@ -66,10 +65,7 @@ class ObjectResolver {
     }
     if (!group.is_comdat()) return;
     if (group.name == nullptr) group.name = &linker_.symbols.record(signature_of(file_, group));
-    group.kept = !group.name->names_group;
-    group.name->names_group = true;
-    for (size_t number = 0; !group.kept && number < group.size(); ++number)
-      file_.section_at[group.member(number)] = nullptr;
+    choose_group(file_, group, *group.name);
     if (group.loaded || group.member(0) == 0) return;
     // .debug_macro refers to its groups by local symbols, which must lead to the copy that is kept.
     InputSection*& own = file_.section_at[group.member(0)];
@@ -164,14 +160,10 @@ class ObjectResolver {
 
   void enter_definition(Symbol& symbol, size_t index, const Elf64_Sym& raw, bool yields) {
     const uint32_t home = file_.section_index(index, raw);
-    CandidateDefinition definition{&file_, file_.section_at[home], raw.st_value,
-                                   static_cast<uint32_t>(index)};
-    definition.type = ELF64_ST_TYPE(raw.st_info);
-    definition.binding = ELF64_ST_BIND(raw.st_info);
+    CandidateDefinition definition = candidate_of(file_, index);
     const bool in_viewed_group =
         home != 0 && renaming_ != nullptr && (file_.elf.sections[home].sh_flags & SHF_GROUP) != 0;
-    if (definition.binding != STB_GLOBAL || in_viewed_group) definition.rank = Rank::weak;
-    if (is_common(raw)) definition.rank = Rank::common;
+    if (in_viewed_group) definition.rank = Rank::weak;
     if (yields) definition.rank = yielding(definition.rank);
     symbol.in_object = true;
     // A definition that gives way must not hide the one that takes its place.
@@ -237,6 +229,25 @@ Symbol& versioned_symbol(Linker& linker, std::string_view name, const VersionedN
       fmt::format("{}{}{}", name, spelling.is_default ? "@@" : "@", spelling.version));
   symbol.has_version_suffix = true;
   return symbol;
+}
+
+void choose_group(ObjectFile& file, SectionGroup& group, Symbol& name) {
+  group.name = &name;
+  group.kept = !name.names_group;
+  name.names_group = true;
+  for (size_t number = 0; !group.kept && number < group.size(); ++number)
+    file.section_at[group.member(number)] = nullptr;
+}
+
+CandidateDefinition candidate_of(ObjectFile& file, uint32_t index) {
+  const Elf64_Sym raw = file.elf_symbols[index];
+  CandidateDefinition definition{&file, file.section_at[file.section_index(index, raw)],
+                                 raw.st_value, index};
+  definition.type = ELF64_ST_TYPE(raw.st_info);
+  definition.binding = ELF64_ST_BIND(raw.st_info);
+  if (definition.binding != STB_GLOBAL) definition.rank = Rank::weak;
+  if (is_common(raw)) definition.rank = Rank::common;
+  return definition;
 }
 
 bool define(Linker& linker, Symbol& symbol, const CandidateDefinition& definition) {

@@ -25,6 +25,9 @@ struct VersionedName {
   bool has_suffix = false;  // even an empty one, which means the file's base version
 };
 
+// Of the COMDAT groups with one signature, the first is kept. `name` is the signature's record.
+void choose_group(ObjectFile& file, SectionGroup& group, Symbol& name);
+CandidateDefinition candidate_of(ObjectFile& file, uint32_t index);
 // Returns whether the definition prevails.
 bool define(Linker& linker, Symbol& symbol, const CandidateDefinition& definition);
 void undefine(Symbol& symbol);

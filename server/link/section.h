@@ -68,6 +68,7 @@ struct OutputSection {
   uint64_t load_address = 0;
   uint64_t file_offset = 0;
   uint64_t size = 0;
+  uint64_t capacity = 0;  // the size up to which a patch may fill it
   std::vector<InputSection*> members;
   std::vector<OutputPart> parts;
   // What the linker made and put inside this section, by the member that holds its place.

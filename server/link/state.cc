@@ -20,7 +20,7 @@ Linker::Linker(const LinkRequest& wishes) : request(wishes), script(script_of(wi
 
 Bytes Linker::map(const std::string& path) {
   if (const auto known = mappings.find(path); known != mappings.end() && known->second.logged)
-    return known->second.file.bytes();
+    return known->second.bytes;
   if (request.log != nullptr) request.log->note(InputKind::content, path);
   result.files.push_back(path);
   const Bytes bytes = map_ahead(path);
@@ -30,9 +30,12 @@ Bytes Linker::map(const std::string& path) {
 
 Bytes Linker::map_ahead(const std::string& path) {
   const std::lock_guard lock(mappings_lock);
-  auto known = mappings.find(path);
-  if (known == mappings.end()) known = mappings.emplace(path, Mapping{MappedFile(path)}).first;
-  return known->second.file.bytes();
+  if (const auto known = mappings.find(path); known != mappings.end()) return known->second.bytes;
+  MappedFile file(path);
+  const Bytes bytes = file.bytes();
+  if (!request.copies_input || !request.copies_input(path, bytes.size()))
+    return mappings.emplace(path, Mapping{bytes, std::move(file)}).first->second.bytes;
+  return mappings.emplace(path, Mapping{arena.copy_of(bytes)}).first->second.bytes;
 }
 
 std::span<Symbol* const> Linker::symbol_batch(size_t number) const {

@@ -128,7 +128,8 @@ struct Linker {
 
   // Storage that the records point into.
   struct Mapping {
-    MappedFile file;
+    Bytes bytes;
+    std::optional<MappedFile> file;  // unless the bytes are a copy
     bool logged = false;
   };
   Arena arena;
@@ -158,6 +159,7 @@ struct Linker {
   std::atomic<bool> drops_used_sections = false;
   bool executable_stack = false;
   bool uses_gnu_symbols = false;
+  bool has_compiled_code = false;  // from LTO objects
 
   // Scripts.
   std::deque<Assignment> requested_assignments;  // by --defsym
@@ -174,6 +176,7 @@ struct Linker {
   std::vector<Symbol*> plt;
   std::vector<Symbol*> copies;
   size_t relative_count = 0;  // at the start of .rela.dyn
+  RelocationRuns got_relocations;
   bool tracks_branches = false;
   bool names_got_base = false;  // the assembler does so whenever it uses the GOT
   bool uses_got_base = false;
@@ -184,6 +187,8 @@ struct Linker {
   std::vector<OutputSection*> outputs;
   std::unordered_map<std::string_view, OutputSection*> output_named;
   SyntheticSections made;
+  std::vector<VersionsOfLibrary> needed_versions;
+  EntryRun spare_local_symbols;  // in .symtab
   std::vector<Elf64_Phdr> segments;
   uint64_t base_address = 0;
   uint64_t tls_start = 0;

@@ -44,6 +44,8 @@ struct RelocationRange {
 };
 
 void scan_relocations(Linker& linker);
+// The size of the patched field. Throws if the type is unknown or the field is outside the section.
+size_t checked_field_size(const InputSection& section, const Elf64_Rela& relocation);
 // Whether it is the target of a call or a jump, which does not take its symbol's address.
 bool is_branch(const InputSection& section, const Elf64_Rela& relocation);
 // `out` holds a copy of the range's bytes, and will be loaded at `address`.
@@ -60,6 +62,18 @@ std::optional<int64_t> addend_bias(uint32_t type, bool in_code);
 
 void make_tables(Linker& linker);
 uint64_t plt_address(const Linker& linker, const Symbol& symbol);
+
+// For a patch. The first scans objects that take the place of others, and makes the GOT and the PLT
+// as large as they then are. It returns false, and reserves nothing, if that is not all they need.
+bool scan_replacements(Linker& linker, std::span<ObjectFile* const> files);
+struct DynamicRelocations {
+  std::vector<Elf64_Rela> relative;
+  std::vector<Elf64_Rela> symbolic;
+};
+DynamicRelocations dynamic_relocations_of(const Linker& linker, const ObjectFile& file);
+DynamicRelocations dynamic_relocations_of_got(const Linker& linker);
+// May stand among either kind, and writes only to the word at `address`.
+Elf64_Rela idle_relocation(uint64_t address);
 
 // .note.gnu.property.
 

@@ -39,15 +39,7 @@ class PendingOutput {
   // Where blocks are reserved already, ext4 need not flush the file when it replaces another.
   void reserve(uint64_t size) const { ::fallocate(fd_.get(), 0, 0, size); }
 
-  void write(uint64_t offset, Bytes bytes) const {
-    while (!bytes.empty()) {
-      const ssize_t count = ::pwrite(fd_.get(), bytes.data(), bytes.size(), offset);
-      if (count < 0 && errno == EINTR) continue;
-      if (count <= 0) fail_errno("cannot write {}", path_);
-      bytes = bytes.subspan(count);
-      offset += count;
-    }
-  }
+  void write(uint64_t offset, Bytes bytes) const { write_at(fd_.get(), offset, bytes, path_); }
 
   void commit() {
     if (name_.empty()) return stream();
@@ -68,26 +60,6 @@ class PendingOutput {
   std::string name_;
   Fd fd_;
 };
-
-ElfHeaders headers_of(const Linker& linker) {
-  ElfHeaders headers{.type = ET_EXEC,
-                     .entry = linker.entry_address,
-                     .segments = linker.segments,
-                     .section_names = linker.made.section_names->index,
-                     .section_table_offset = linker.section_table_offset};
-  if (linker.uses_gnu_symbols) headers.os_abi = ELFOSABI_GNU;
-  // The kernel would ignore the address that a PIE was given.
-  if (linker.shared() || (linker.position_independent() && linker.base_address == 0))
-    headers.type = ET_DYN;
-  if (linker.relocatable()) headers.type = ET_REL;
-  for (const OutputSection* section : linker.outputs)
-    headers.sections.push_back(
-        {section->name_offset, section->type, section->flags, section->address,
-         section->file_offset, section->size, section->link != nullptr ? section->link->index : 0,
-         section->info_section != nullptr ? section->info_section->index : section->info,
-         section->alignment, section->entry_size});
-  return headers;
-}
 
 // Neighbouring parts, which are filled in one buffer and written by one system call.
 struct Batch {
@@ -184,6 +156,26 @@ OutputSection& add_note(Linker& linker, std::string_view name, const char* owner
 }
 
 }  // namespace
+
+ElfHeaders headers_of(const Linker& linker) {
+  ElfHeaders headers{.type = ET_EXEC,
+                     .entry = linker.entry_address,
+                     .segments = linker.segments,
+                     .section_names = linker.made.section_names->index,
+                     .section_table_offset = linker.section_table_offset};
+  if (linker.uses_gnu_symbols) headers.os_abi = ELFOSABI_GNU;
+  // The kernel would ignore the address that a PIE was given.
+  if (linker.shared() || (linker.position_independent() && linker.base_address == 0))
+    headers.type = ET_DYN;
+  if (linker.relocatable()) headers.type = ET_REL;
+  for (const OutputSection* section : linker.outputs)
+    headers.sections.push_back(
+        {section->name_offset, section->type, section->flags, section->address,
+         section->file_offset, section->size, section->link != nullptr ? section->link->index : 0,
+         section->info_section != nullptr ? section->info_section->index : section->info,
+         section->alignment, section->entry_size});
+  return headers;
+}
 
 // Debuggers and crash reporters match a file with its symbols by its build id, and with its package
 // by a second note. This adds both. An id that is a hash of the output stays zero until the output

@@ -62,7 +62,47 @@ void settle_weak_symbols(const Linker& linker) {
   for (const auto& file : linker.objects) std::erase_if(file->symbolic_relocations, is_settled);
 }
 
+bool can_be_added(const Linker& linker, const Symbol& symbol, Need need) {
+  const Slots& slots = linker.slots_of(symbol);
+  switch (need) {
+    case Need::import:
+      return symbol.defined() || slots.dynamic_index != 0;
+    case Need::got:
+      return slots.got != no_index || (symbol.defined() && linker.made.got != nullptr);
+    case Need::thread_offset:
+      return slots.thread_offset != no_index || (symbol.defined() && linker.made.got != nullptr);
+    case Need::plt:  // the entries of IFUNCs must stay the last ones
+      return slots.plt != no_index ||
+             (symbol.defined() && !linker.plt.empty() && linker.plt.back()->preemptible);
+    case Need::plt_as_address:  // this and the next change the symbol's address for all its users
+      return symbol.address_is_plt;
+    case Need::copy:
+      return symbol.copied;
+    default:
+      return false;
+  }
+}
+
 }  // namespace
+
+bool scan_replacements(Linker& linker, std::span<ObjectFile* const> files) {
+  const SyntheticSections& made = linker.made;
+  std::vector<std::pair<Symbol*, Need>> wanted;
+  for (ObjectFile* file : files) {
+    const FileNeeds needs = find_needs(linker, *file);
+    if (!needs.complaints.empty() || (needs.got_base && made.got_plt == nullptr)) return false;
+    for (const auto& [index, need] : needs.entries) {
+      wanted.emplace_back(&linker.local_record(*file, index), need);
+      if (!can_be_added(linker, *wanted.back().first, need)) return false;
+    }
+  }
+  const size_t plt_entries = linker.plt.size();
+  for (const auto& [symbol, need] : wanted) reserve(linker, *symbol, need);
+  if (made.got != nullptr) made.got->size = linker.got_words * made.got->entry_size;
+  for (OutputSection* table : {made.plt, made.plt_sec, made.got_plt, made.rela_plt})
+    if (table != nullptr) table->size += (linker.plt.size() - plt_entries) * table->entry_size;
+  return true;
+}
 
 // The sizes of the GOT, the PLT and the dynamic relocations must be known before addresses are.
 // This reads every relocation of loaded code and data, reserves the entries that it will need, and

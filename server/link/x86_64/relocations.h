@@ -15,8 +15,6 @@ inline uint64_t got_address(const Linker& linker, uint32_t slot) {
 void make_plt(Linker& linker);  // with .got.plt and their relocations
 
 std::string relocation_name(uint32_t type);
-// The size of the patched field. Throws if the type is unknown or the field is outside the section.
-size_t checked_field_size(const InputSection& section, const Elf64_Rela& relocation);
 
 // Whether an instruction that loads from the GOT will compute the address instead.
 bool relaxes_got_load(const Linker& linker, const InputSection& section,

@@ -134,17 +134,26 @@ void pack_relative_relocations(Linker& linker) {
 void make_dynamic_relocations(Linker& linker) {
   if (linker.request.pack_relative_relocations) pack_relative_relocations(linker);
   OutputSection table{".rela.dyn", SHT_RELA, SHF_ALLOC, word, sizeof(Elf64_Rela)};
+  const auto run_of = [&](const auto& append) {
+    const uint32_t first = table.size / sizeof(Elf64_Rela);
+    append();
+    return EntryRun{first, static_cast<uint32_t>(table.size / sizeof(Elf64_Rela) - first)};
+  };
   for (const auto& file : linker.objects)
-    table.append_records<Elf64_Rela, DeferredRelocation>(
-        file->relative_relocations,
-        [&linker](const DeferredRelocation& one) { return relative_relocation(linker, one); });
-  append_got_relocations(linker, table, true);
+    file->dynamic_relocations.relative = run_of([&] {
+      table.append_records<Elf64_Rela, DeferredRelocation>(
+          file->relative_relocations,
+          [&linker](const DeferredRelocation& one) { return relative_relocation(linker, one); });
+    });
+  linker.got_relocations.relative = run_of([&] { append_got_relocations(linker, table, true); });
   linker.relative_count = table.size / sizeof(Elf64_Rela);
-  append_got_relocations(linker, table, false);
+  linker.got_relocations.symbolic = run_of([&] { append_got_relocations(linker, table, false); });
   for (const auto& file : linker.objects)
-    table.append_records<Elf64_Rela, DeferredRelocation>(
-        file->symbolic_relocations,
-        [&linker](const DeferredRelocation& one) { return deferred_relocation(linker, one); });
+    file->dynamic_relocations.symbolic = run_of([&] {
+      table.append_records<Elf64_Rela, DeferredRelocation>(
+          file->symbolic_relocations,
+          [&linker](const DeferredRelocation& one) { return deferred_relocation(linker, one); });
+    });
   if (table.size == 0) return;
   linker.made.rela_dyn = &linker.new_output(table.name, table.type, table.flags);
   *linker.made.rela_dyn = std::move(table);
@@ -165,6 +174,21 @@ void make_got(Linker& linker) {
 }
 
 }  // namespace
+
+DynamicRelocations dynamic_relocations_of(const Linker& linker, const ObjectFile& file) {
+  DynamicRelocations all;
+  for (const DeferredRelocation& one : file.relative_relocations)
+    all.relative.push_back(relative_relocation(linker, one));
+  for (const DeferredRelocation& one : file.symbolic_relocations)
+    all.symbolic.push_back(deferred_relocation(linker, one));
+  return all;
+}
+
+DynamicRelocations dynamic_relocations_of_got(const Linker& linker) {
+  return {got_relocations(linker, true, true), got_relocations(linker, false, true)};
+}
+
+Elf64_Rela idle_relocation(uint64_t address) { return {address, R_X86_64_RELATIVE}; }
 
 // Addresses that are known only at run time are reached through the GOT, and calls to them go
 // through the PLT. This makes both from what the scan reserved, with the relocations by which ld.so
