@@ -54,6 +54,7 @@ folders = [
   'client-lib/libomos',
   'client-lib/omosctl',
 ]
+embed = files('scripts/embed.py')
 expose = find_program('scripts/expose-folder.sh')
 headers = {}
 foreach folder : folders

@@ -60,9 +60,10 @@ struct Input {
   InputKind kind = InputKind::content;
   std::string path;  // absolute
   FileStamp stamp;
-  std::string real_path;  // for InputKind::location
-  FileTraits traits;      // for InputKind::content
-  std::string digest;     // if it `hides_writes`: of the content before the build read it
+  std::string real_path;    // for InputKind::location
+  FileTraits traits;        // for InputKind::content
+  std::string digest;       // if the stamp will not do: of the content before the build read it
+  bool is_too_new = false;  // so InputLog::refresh compares the digest
 };
 
 // Of a file's bytes or a folder's names; empty for anything else, and for what cannot be read.
@@ -71,14 +72,23 @@ std::string content_digest(const std::string& path, const FileStamp& stamp);
 class InputLog {
  public:
   // Files under `own_folder` are named by content and never change, so they are only stamped.
-  explicit InputLog(std::string own_folder = "") : own_folder_(std::move(own_folder)) {}
+  // `is_too_new` is for a log that will be refreshed: whether a write might leave this stamp as it
+  // is.
+  explicit InputLog(std::string own_folder = "", bool (*is_too_new)(const FileStamp&) = nullptr)
+      : own_folder_(std::move(own_folder)), is_too_new_(is_too_new) {}
 
   // Call before looking at the path, so that a change during the build shows in its stamp.
   const Input& note(InputKind kind, const std::string& path);
   std::vector<Input> all() const;
+  // Notes each input afresh that has changed, and returns their paths.
+  std::vector<std::string> refresh();
 
  private:
+  Input look_at(InputKind kind, const std::string& path) const;
+  bool has_same_content(Input& input, const FileStamp& stamp) const;
+
   std::string own_folder_;
+  bool (*is_too_new_)(const FileStamp&);
   std::map<std::pair<std::string, InputKind>, Input> inputs_;
 };
 

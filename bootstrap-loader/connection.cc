@@ -72,7 +72,7 @@ bool DaemonConnection::receive(DaemonReply& answer) const {
   }
   if (size_t(size) >= sizeof answer.reply) std::memcpy(&answer.reply, buffer, sizeof answer.reply);
   if (answer.reply.magic != launch::magic || answer.reply.version != launch::version ||
-      answer.reply.outcome > launch::Outcome::other_version || (message.msg_flags & MSG_TRUNC))
+      answer.reply.outcome > launch::Outcome::notice || (message.msg_flags & MSG_TRUNC))
     answer.reply.outcome = launch::Outcome::other_version;
   answer.body = from({buffer, size_t(size)}, sizeof answer.reply);
   if (answer.reply.outcome != launch::Outcome::image) answer.close_descriptors();

@@ -7,6 +7,7 @@
 //   void start_daemon()
 //   void fall_back_if_possible(reason, executable, name)    the last two may be empty
 //   void choose_program(names)             for a multiplex
+//   bool take_loaders_message(answer)      true if the answer is still to come
 //   void consider(image, answer)           before the inputs are checked
 //   [[noreturn]] void run_image(image, answer)
 //   [[noreturn]] void give_up(reason, problem)
@@ -159,9 +160,11 @@ class ImageRequest {
                        flags_ | (waits_ ? launch::wait : uint32_t{0}) |
                            (needs_recheck_ ? launch::recheck : uint32_t{0}),
                        {});
-      await_answer();
       DaemonReply answer;
-      if (!connection_.receive(answer)) return;
+      do {
+        await_answer();
+        if (!connection_.receive(answer)) return;
+      } while (starter().take_loaders_message(answer));
       if (answer.reply.outcome == launch::Outcome::other_version) return await_departure();
       if (answer.reply.outcome == launch::Outcome::image)
         try_image(answer);

@@ -1,4 +1,6 @@
 // omos, the bootstrap loader: asks the daemon for an image and enters it, or else falls back.
+#include <sys/ioctl.h>
+
 #include <climits>
 
 #include "bootstrap-loader/fallback.h"
@@ -20,6 +22,7 @@ class LoaderLaunch : ImageRequest<LoaderLaunch> {
     prepare_request(invocation_.file);
     if (is_disabled() && has_fallback()) run_original(original());
     if (request_.message) socket_ = find_socket(process_, *request_.message);
+    if (!invocation_.traps) flags_ = launch::is_loader;
     obtain_image();
   }
 
@@ -71,6 +74,20 @@ class LoaderLaunch : ImageRequest<LoaderLaunch> {
     invocation_.called = nullptr;
     program_ = name;
     add_variable(launch::program_variable, name, request_);
+  }
+
+  bool take_loaders_message(const DaemonReply& answer) {
+    if (answer.reply.outcome == launch::Outcome::linked_file)
+      exec_original(
+          process_, invocation_,
+          {c_string(answer.body), as_called({invocation_.script, invocation_.script}).name});
+    if (answer.reply.outcome != launch::Outcome::notice) return false;
+    winsize size;
+    if (answer.reply.status != launch::only_for_terminal ||
+        sys(SYS_ioctl, 2, TIOCGWINSZ, &size) == 0)
+      sys(SYS_write, 2, answer.body.data(), answer.body.size());
+    release_from(c_string(answer.body));
+    return true;
   }
 
   // The audit module checks the inputs anyway, so there is no need to if the blueprint itself

@@ -128,6 +128,12 @@ std::string encode_entry(const Entry& entry) {
   record.set_saving_in_job_ns(entry.saving_in_job_ns);
   record.set_rebuilt_for(entry.rebuilt_for);
   record.set_is_quick(entry.is_quick);
+  record.set_is_relinkable(entry.is_relinkable);
+  for (const auto& [object, text] : entry.compiler_warnings) {
+    records::CompilerWarning& added = *record.add_compiler_warnings();
+    added.set_object(object);
+    added.set_text(text);
+  }
   return record.SerializeAsString();
 }
 
@@ -159,6 +165,9 @@ std::optional<Entry> decode_entry(const std::string& bytes) {
   entry.saving_in_job_ns = record.saving_in_job_ns();
   entry.rebuilt_for = record.rebuilt_for();
   entry.is_quick = record.is_quick();
+  entry.is_relinkable = record.is_relinkable();
+  for (const auto& warning : record.compiler_warnings())
+    entry.compiler_warnings.emplace_back(warning.object(), warning.text());
   return entry;
 }
 

@@ -35,6 +35,9 @@ struct RecordedRefusal {
   std::string fallback_name;
 };
 
+// Each object that has some, by its name in the store, with the compiler's text.
+using CompilerWarnings = std::vector<std::pair<std::string, std::string>>;
+
 // The index stores these numbers.
 enum class EntryKind { image, refusal, plugin_set, plugin_view };
 
@@ -57,6 +60,8 @@ struct Entry {
   // Modules that the build linked, relative to the state folder. A debugger reads them.
   std::vector<std::string> derived_files;
   std::vector<std::string> warnings;
+  CompilerWarnings compiler_warnings;
+  bool is_relinkable = false;  // see server/daemon/relinkers.h
   int64_t built_ns = 0;
   bool is_quick = false;  // see server/pipeline/quick_image.h
   double build_seconds = 0;

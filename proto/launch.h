@@ -56,8 +56,9 @@ enum RequestFlag : uint32_t {
   counted = 8,  // it has had an image already: before executing the program, or falling back
   changes_behaviour = 16,  // under --follow --with, from which the setting `except` exempts nothing
   slides_itself =
-      32,         // no slid copy, whose later addresses a sandboxed process could go on reading
-  executed = 64,  // the kernel has executed the program; see needs_kernel_exec
+      32,           // no slid copy, whose later addresses a sandboxed process could go on reading
+  executed = 64,    // the kernel has executed the program; see needs_kernel_exec
+  is_loader = 128,  // it takes notices, and a linked file
 };
 
 // The folder /. It is another in another mount namespace, and after chroot.
@@ -90,7 +91,12 @@ enum class Outcome : uint32_t {
   miss,           // no image yet
   refused,        // there will be none
   other_version,  // the daemon is leaving, so that the loader can start its own
+  // Only for `is_loader`:
+  linked_file,  // its path follows. The daemon leaves it as it is until the connection closes
+  notice,       // text for standard error follows, and the answer is still to come
 };
+
+constexpr uint32_t only_for_terminal = 1;  // as the status of a notice
 
 // After `miss` and `refused` come three NUL-terminated strings: a message, and the executable and
 // argv[0] to fall back to. The last two are empty where the daemon knows of no harmless fallback.

@@ -171,6 +171,8 @@ class Takeover : ImageRequest<Takeover> {
     give_up(Reason::unsupported, "its blueprint makes several programs of it");
   }
 
+  static bool take_loaders_message(const DaemonReply& /*answer*/) { return false; }
+
   void consider(const ImageMapper& /*image*/, const DaemonReply& /*answer*/) const {}
 
   [[noreturn]] void run_image(ImageMapper& image, const DaemonReply& answer) {

@@ -127,10 +127,11 @@ void CopyPool::prepare(const LoadedEntryPtr& image, ImageCopies& copies,
   done();
 }
 
-// Drops the least recently used copies of other images. The copies of regions come first.
+// Drops the least recently used copies of other images. The copies of regions come first, and then
+// the relinkers.
 bool CopyPool::make_room(uint64_t bytes, size_t count, const ImageCopies* spared) {
-  const uint64_t budget =
-      config_.memory_budget - std::min(config_.memory_budget, memory_cache_.memory_bytes());
+  const uint64_t taken = memory_cache_.memory_bytes() + memory_of_relinkers;
+  const uint64_t budget = config_.memory_budget - std::min(config_.memory_budget, taken);
   if (bytes > budget) return false;
   while (memory_bytes_ + bytes > budget || count_ + count > max_count_) {
     ImageCopies* owner = nullptr;

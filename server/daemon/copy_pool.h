@@ -33,6 +33,8 @@ class CopyPool {
   void trim();
   uint64_t memory_bytes() const { return memory_bytes_; }
 
+  uint64_t memory_of_relinkers = 0;
+
  private:
   enum class State { preparing, ready, lent };
   struct Slot {

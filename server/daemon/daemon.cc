@@ -69,6 +69,7 @@ void Daemon::run() {
   loop.run();
 
   provider.builds().shut_down();
+  provider.relinkers().end_all();
   try {
     save_counts();
   } catch (const Error& error) {
@@ -100,8 +101,14 @@ void Daemon::reload_config() {
   adopt_config();
   cache_manager.backoff().forget_evictions();
   cache_manager.memory_cache().close_regions(config.memory_budget, nullptr);
-  copies.trim();
+  trim_memory();
   cache_manager.enforce_budgets();
+}
+
+void Daemon::trim_memory() {
+  provider.relinkers().trim();
+  copies.memory_of_relinkers = provider.relinkers().memory_bytes();
+  copies.trim();
 }
 
 cache::Counters Daemon::counters() const {
@@ -112,6 +119,8 @@ cache::Counters Daemon::counters() const {
                            {"builds", builds.completed},
                            {"failed_builds", builds.failed},
                            {"discarded_builds", builds.discarded},
+                           {"patches", provider.relinkers().counts().patches},
+                           {"relinks", provider.relinkers().counts().links},
                            {"plugin_hits", plugin_sets.hits()},
                            {"plugin_misses", plugin_learner.misses()},
                            {"evictions", cache_manager.evictions()}};
@@ -156,9 +165,11 @@ void Daemon::maintain_cache() {
     cache_manager.save_uses();
     totals.save(counters());
   }
-  // Failed builds leave derived files too.
+  // Failed builds and relinks leave derived files too.
   const BuildCounts& counts = provider.counts();
-  const uint64_t builds = counts.completed + counts.failed + counts.discarded;
+  const RelinkCounts& relinks = provider.relinkers().counts();
+  const uint64_t builds =
+      counts.completed + counts.failed + counts.discarded + relinks.patches + relinks.links;
   if (builds_at_last_trim_ != builds && !cache_manager.index_is_locked()) {
     builds_at_last_trim_ = builds;
     cache_manager.enforce_budgets();
@@ -180,7 +191,7 @@ void Daemon::do_housekeeping() {
   } catch (const Error& error) {
     cache_manager.recover(error);
   }
-  copies.trim();
+  trim_memory();
   watcher_.watch_new_entries();
   ::malloc_trim(1 << 20);
 }

@@ -51,6 +51,7 @@ class Daemon {
   // All that it has counted since it started. Each reason for a fallback has a counter of its name.
   cache::Counters counters() const;
   void save_counts();
+  void trim_memory();  // to the budget
 
   Config config;
   Sockets sockets;

@@ -70,6 +70,9 @@ ImageProvider::ImageProvider(EventLoop& loop, const Config& config, CacheManager
       may_build_(std::move(may_build)),
       builds_(loop, config, cache_manager, std::move(start_worker),
               [this](Build& build, BuildEnd& end) { on_build_end(build, end); }),
+      relinkers_(loop, config, cache_manager,
+                 {[this](const ImageQueryPtr& query) { resolve(query); },
+                  [this](const LaunchSettings& launch) { catch_up(launch); }}),
       prompt_timer_(loop) {}
 
 void ImageProvider::resolve(const ImageQueryPtr& query) {
@@ -83,8 +86,14 @@ void ImageProvider::resolve(const ImageQueryPtr& query) {
 }
 
 void ImageProvider::look_up(const ImageQueryPtr& query) {
+  const bool may_relink = query->prefers_linked_file && query->builds_awaited == 0;
+  if (may_relink && relinkers_.is_ahead(query->launch) && relinkers_.serve(query)) return;
   const LoadedEntryPtr loaded = cache_manager_.find(query->launch);
   if (!loaded) return need_build(query);
+  if (query->takes_linked_file && loaded->entry.refusal && loaded->entry.is_relinkable) {
+    query->can_have_no_image = true;
+    if (may_build_() && relinkers_.serve(query)) return;
+  }
 
   if (query->wants_prompt_answer)
     if (const std::string problem = loaded->why_too_costly(); !problem.empty())
@@ -98,6 +107,8 @@ void ImageProvider::look_up(const ImageQueryPtr& query) {
       query->changed_input = loaded->changed_input;
       // The image that replaces it inherits this time, and so is not the first to be evicted.
       if (query->wants_prompt_answer) loaded->entry.used_ns = wall_clock_ns();
+      if (may_relink && loaded->entry.is_relinkable && may_build_() && relinkers_.serve(query))
+        return;
       return need_build(query);
     }
   }

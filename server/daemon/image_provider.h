@@ -7,7 +7,8 @@
 // itself, so for its queries the daemon checks only the inputs for which stamps are not enough.
 //
 // A large program first gets a quick image (server/pipeline/quick_image.h). Once that is in use,
-// the full one is built on idle time, and replaces it: the upgrade.
+// the full one is built on idle time, and replaces it: the upgrade. Likewise a program that is
+// being edited runs from a linked file (relinkers.h), until its image has caught up.
 #pragma once
 
 #include <deque>
@@ -16,6 +17,7 @@
 
 #include "server/daemon/builds.h"
 #include "server/daemon/launch_counts.h"
+#include "server/daemon/relinkers.h"
 
 namespace omos::daemon {
 
@@ -36,6 +38,8 @@ class ImageProvider {
   std::function<void(const cache::Entry&)> on_published = [](const cache::Entry&) {};
 
   Builds& builds() { return builds_; }
+  Relinkers& relinkers() { return relinkers_; }
+  const Relinkers& relinkers() const { return relinkers_; }
   LaunchCounts& launch_counts() { return launch_counts_; }
   const BuildCounts& counts() const { return counts_; }
   const char* huge_page_source() const { return opener_.huge_page_source(); }
@@ -66,6 +70,7 @@ class ImageProvider {
 
   void need_build(const ImageQueryPtr& query);
   std::optional<cache::RecordedRefusal> why_not_build(const ImageQuery& query);
+  void catch_up(const LaunchSettings& launch);
   void order_upgrade(const LaunchSettings& launch);
   void on_build_end(Build& build, BuildEnd& end);
   bool is_worth_repeating(const Build& build, const BuildEnd& end);
@@ -81,6 +86,7 @@ class ImageProvider {
   std::function<bool()> may_build_;
   cache::RegionOpener opener_;
   Builds builds_;
+  Relinkers relinkers_;
   BuildCounts counts_;
   LaunchCounts launch_counts_{cache_manager_};
   std::deque<ImageQueryPtr> prompt_queries_;  // that wait for a full check, oldest first

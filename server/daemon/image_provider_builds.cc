@@ -18,7 +18,8 @@ constexpr size_t max_remembered = 4096;
 
 // Whether the same inputs would surely be refused again. An error without a fallback stops the
 // program, and may stem from a file that the build never got to note, so it is always tried again.
-bool is_cacheable(const cache::RecordedRefusal& refusal) {
+bool is_cacheable(const cache::Entry& entry, const cache::RecordedRefusal& refusal) {
+  if (entry.is_relinkable && refusal.reason == Reason::sanitizer) return true;
   const Reason transient[] = {Reason::build_failed, Reason::cache_unusable, Reason::busy,
                               Reason::no_ptrace, Reason::no_folder};
   return !refusal.fallback_executable.empty() &&
@@ -94,6 +95,13 @@ void ImageProvider::need_build(const ImageQueryPtr& query) {
     query->miss(Reason::stale, query->changed_input + " has changed");
 }
 
+void ImageProvider::catch_up(const LaunchSettings& launch) {
+  const auto on_answer = [this](const ImageQuery& query, const Answer& answer) {
+    if (answer.outcome == launch::Outcome::image) relinkers_.note_image(query.launch);
+  };
+  resolve(std::make_shared<ImageQuery>(ImageQuery{.launch = launch, .on_answer = on_answer}));
+}
+
 void ImageProvider::order_upgrade(const LaunchSettings& launch) {
   const auto failure = recent_failures_.find(key_for(launch));
   if (failure != recent_failures_.end() && Clock::now() < failure->second.until) return;
@@ -163,6 +171,7 @@ void ImageProvider::publish(Build& build, TaskResult& result) {
   if (depends_on_folder_.size() >= max_remembered) depends_on_folder_.clear();
   if (loaded->entry.depends_on_working_folder) depends_on_folder_.insert(key_for(build.launch));
   recent_failures_.erase(key_for(build.launch));
+  relinkers_.note_image(build.launch);
   if (loaded->entry.refusal)
     log("refused {}: {}", build.launch.file, loaded->entry.refusal->message);
   else
@@ -230,7 +239,7 @@ void ImageProvider::on_build_end(Build& build, BuildEnd& end) {
   try {
     if (is_worth_repeating(build, end))
       repeat(build, end);
-    else if (!refusal || is_cacheable(*refusal))
+    else if (!refusal || is_cacheable(end.result.entry, *refusal))
       publish(build, end.result);
     else
       report_failure(build, end);

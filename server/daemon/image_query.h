@@ -24,6 +24,10 @@ struct Answer {
   launch::Outcome outcome = launch::Outcome::refused;
   cache::RecordedRefusal refusal;       // unless the outcome is an image
   std::shared_ptr<LoadedEntry> loaded;  // the image, or a cached refusal
+  // With Outcome::linked_file. The file stays as it is while a copy of the reservation lasts.
+  std::string linked_file;
+  std::shared_ptr<void> reservation;
+  cache::CompilerWarnings compiler_warnings;
 };
 
 struct ImageQuery {
@@ -33,11 +37,15 @@ struct ImageQuery {
   bool in_job = false;               // the program was started under `omosctl run`
   bool checks_inputs = false;  // the client does, so the daemon checks only what the client cannot
   bool orders_builds = true;
-  bool needs_full_image = false;  // a quick one will not do
+  bool needs_full_image = false;     // a quick one will not do
+  bool takes_linked_file = false;    // if the program can have no image
+  bool prefers_linked_file = false;  // also to waiting for one
   // Any check of the inputs that begins after this moment is good enough for this query.
   Clock::time_point arrived = Clock::now();
 
   int builds_awaited = 0;
+  int relinks_awaited = 0;
+  bool can_have_no_image = false;
   int retries = 0;            // after errors from the cache, since it last waited for a build
   std::string changed_input;  // what made the image that it found stale
   std::vector<std::string> warnings;  // of a build that failed

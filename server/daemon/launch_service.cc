@@ -12,6 +12,7 @@
 #include "proto/pseudo_variables.h"
 #include "server/daemon/daemon.h"
 #include "server/daemon/inherited_limits.h"
+#include "server/daemon/launch_notices.h"
 
 namespace omos::daemon {
 namespace {
@@ -64,7 +65,10 @@ Counted record_answer(LaunchRecords& records, const ImageQuery& query, const Ans
     return {&++records.hits, saving_ns};
   }
 
-  if (answer.outcome != launch::Outcome::image)
+  if (answer.outcome == launch::Outcome::linked_file)
+    last = {"miss", now, query.can_have_no_image ? Reason::sanitizer : Reason::stale,
+            "it ran from a linked file", query.changed_input};
+  else if (answer.outcome != launch::Outcome::image)
     last = {answer.outcome == launch::Outcome::miss ? "miss" : "refused", now,
             answer.refusal.reason, answer.refusal.message, query.changed_input};
   else if (query.changed_input.empty())
@@ -247,17 +251,21 @@ class LaunchConnection : public Connection {
                                                 .wants_prompt_answer = !waits,
                                                 .in_job = in_job,
                                                 .checks_inputs = !rechecks});
+    if ((request.flags & launch::is_loader) != 0) serve_loader(*query, request.flags);
     query->on_answer = [this, has_no_room_to_wait, root = request.root, flags = request.flags](
                            const ImageQuery& answered, Answer answer) {
       const auto self = shared_from_this();
       if (answered.in_job && !answer.loaded && makes_way_for(root)) return;
       add_hint(answer.refusal);
+      if (answered.takes_linked_file) send_notices(answer);
       const bool wants_copy =
           answer.outcome == launch::Outcome::image && would_use_copy(*answer.loaded, flags);
       std::optional<CopyForLaunch> copy;
       if (wants_copy) copy = daemon_.copies.take(answer.loaded, answered.builds_awaited != 0);
       if (answer.outcome == launch::Outcome::image)
         send_image(*answer.loaded, copy);
+      else if (answer.outcome == launch::Outcome::linked_file)
+        send_linked_file(answer);
       else if (answer.outcome == launch::Outcome::miss && has_no_room_to_wait)
         dismiss(Reason::busy, "the daemon is at max-connections");
       else
@@ -281,6 +289,32 @@ class LaunchConnection : public Connection {
                     fmt::format("it matches the pattern '{}'", excepting_pattern));
     else
       daemon_.provider.resolve(query);
+  }
+
+  // A sandbox may deny a launch the inputs, which only the launch of an image checks. And a
+  // debugger, which also slides itself, has been told the image's executable.
+  void serve_loader(ImageQuery& query, uint32_t flags) {
+    query.takes_linked_file = true;
+    query.prefers_linked_file = (flags & launch::slides_itself) == 0;
+    query.on_progress = [this, file = query.launch.file](const std::string& stage) {
+      if (!notices_) notices_.emplace(daemon_.loop, watch_);
+      notices_->show_progress(file, stage);
+    };
+  }
+
+  void send_notices(const Answer& answer) {
+    if (notices_) notices_->end_progress();
+    const bool has_new_image = answer.outcome == launch::Outcome::image &&
+                               !std::exchange(answer.loaded->has_shown_warnings, true);
+    const cache::CompilerWarnings& warnings =
+        has_new_image ? answer.loaded->entry.compiler_warnings : answer.compiler_warnings;
+    if (!warnings.empty())
+      LaunchNotices(daemon_.loop, watch_).show_warnings(warnings, daemon_.cache_manager);
+  }
+
+  void send_linked_file(const Answer& answer) {
+    reservation_ = answer.reservation;
+    send_refusal(answer.outcome, {.message = answer.linked_file});
   }
 
   void send_image(const LoadedEntry& loaded, const std::optional<CopyForLaunch>& copy) {
@@ -350,6 +384,8 @@ class LaunchConnection : public Connection {
   Daemon& daemon_;
   bool is_counted_here_ = false;  // and not on an earlier connection; see launch::counted
   Counted counted_;               // by its last answer
+  std::optional<LaunchNotices> notices_;
+  std::shared_ptr<void> reservation_;  // of a linked file; executing that closes the connection
 };
 
 }  // namespace

@@ -82,6 +82,7 @@ int dispatch(char** arguments, const std::vector<std::string>& words) {
   if (words.size() > 1) fail("unexpected argument '{}'; see omosd --help", words[1]);
   if (words[0] == "--foreground") return serve(arguments, true);
   if (words[0] == "--worker") std::_Exit(run_worker());
+  if (words[0] == "--relinker") std::_Exit(run_relinker());
   if (words[0] == "--help" || words[0] == "-h")
     std::fputs(usage, stdout);
   else if (words[0] == "--version")

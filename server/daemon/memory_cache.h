@@ -36,6 +36,7 @@ struct LoadedEntry {
   bool use_unsaved = false;  // the index lacks its latest hit
   bool watched = false;      // by the Watcher
   bool was_launched = false;
+  bool has_shown_warnings = false;
 
   void note_use(int64_t now_ns) {
     entry.used_ns = now_ns;

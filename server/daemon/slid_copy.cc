@@ -83,12 +83,7 @@ void SlidCopy::map_for_writing(int file) {
     fail_errno("cannot map a slid copy");
 }
 
-// The kernel grants a write lease only to a file's one open file. It is dropped at once, since it
-// would hold up whoever opens the file next.
-bool SlidCopy::is_unused() const {
-  return ::fcntl(own_.get(), F_SETLEASE, F_WRLCK) == 0 &&
-         ::fcntl(own_.get(), F_SETLEASE, F_UNLCK) == 0;
-}
+bool SlidCopy::is_unused() const { return is_only_opener(own_.get()); }
 
 void SlidCopy::prepare() {
   uint64_t random = 0;

@@ -12,6 +12,10 @@
 #include "proto/frames.h"
 #include "server/daemon/event_loop.h"
 
+namespace omos::records {
+class BuildTask;
+}
+
 namespace omos::daemon {
 
 constexpr int worker_channel_fd = 3;
@@ -62,7 +66,14 @@ using StartWorker =
 std::unique_ptr<Worker> start_worker_process(EventLoop& loop, const BuildTask& task,
                                              StageCallback on_stage);
 
-// The main function of that process. Returns its exit status.
+std::string encode_task(const BuildTask& task);
+
+// The main functions of that process, and of a relinker's (relinkers.h). They return the exit
+// status.
 int run_worker();
+int run_relinker();
+// How both begin: the task is read, and its limits are applied.
+std::pair<records::BuildTask, cache::Entry> begin_task(FrameReader& reader);
+void report_stage(std::string_view stage);
 
 }  // namespace omos::daemon

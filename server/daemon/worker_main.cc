@@ -90,22 +90,17 @@ void estimate_saving(const BuildResult& result, cache::Entry& entry) {
 }
 
 void build(const records::BuildTask& task, cache::Entry& entry, records::WorkerEvent& outcome) {
-  const auto progress = [](std::string_view stage) {
-    records::WorkerEvent event;
-    event.set_stage(std::string(stage));
-    if (!send_frame(worker_channel_fd, event.SerializeAsString())) std::_Exit(1);
-  };
   const LaunchSettings& launch = entry.launch;
   const int64_t began_ns = cache::await_clock_tick(task.ordered_ns());
   const Input file{InputKind::content, launch.file, stamp_of(launch.file)};
-  BuildRequest request{
-      launch.file,         launch.working_folder, launch.variables, launch.stack_limit,
-      task.state_folder(), task.work_folder(),    progress};
+  BuildRequest request{launch.file,        launch.working_folder, launch.variables,
+                       launch.stack_limit, task.state_folder(),   task.work_folder(),
+                       report_stage};
   request.may_be_quick = task.may_be_quick();
   if (task.low_priority()) request.before_long_work = lower_priority;
   BuildResult result = build_image(request);
 
-  progress("checking inputs");
+  report_stage("checking inputs");
   const auto is_file = [&](const Input& input) {
     return input.kind == file.kind && input.path == file.path;
   };
@@ -131,6 +126,9 @@ void build(const records::BuildTask& task, cache::Entry& entry, records::WorkerE
   entry.dependencies = std::move(recorded.dependencies);
   entry.depends_on_working_folder = result.depends_on_working_folder;
   entry.warnings = std::move(result.warnings);
+  entry.compiler_warnings = std::move(result.compiler_warnings);
+  entry.is_relinkable = result.is_relinkable && recorded.per_process_input.empty() &&
+                        !result.depends_on_working_folder;
   refuse_other_files(launch, recorded.per_process_input, result);
   refuse_noexec_code(result);
   if (!result.image) diagnose_failure(task.work_folder(), task.memory_limit(), result);
@@ -147,25 +145,36 @@ void build(const records::BuildTask& task, cache::Entry& entry, records::WorkerE
 
 }  // namespace
 
-int run_worker() {
+void report_stage(std::string_view stage) {
+  records::WorkerEvent event;
+  event.set_stage(std::string(stage));
+  if (!send_frame(worker_channel_fd, event.SerializeAsString())) std::_Exit(1);
+}
+
+std::pair<records::BuildTask, cache::Entry> begin_task(FrameReader& reader) {
   ::fcntl(worker_channel_fd, F_SETFD, FD_CLOEXEC);
   records::BuildTask task;
-  const std::optional<std::string> frame = FrameReader().read(worker_channel_fd);
+  const std::optional<std::string> frame = reader.read(worker_channel_fd);
   std::optional<cache::Entry> entry;
   if (frame && task.ParseFromString(*frame)) entry = cache::decode_entry(task.entry());
-  if (!entry) fail("--worker is for the daemon's own use");
+  if (!entry) fail("this option is for the daemon's own use");
   confine(task);
+  return {std::move(task), std::move(*entry)};
+}
 
+int run_worker() {
+  FrameReader reader;
+  auto [task, entry] = begin_task(reader);
   records::WorkerEvent outcome;
   try {
-    build(task, *entry, outcome);
+    build(task, entry, outcome);
   } catch (const Error& error) {
     // build_image() returns its failures, so this one is from storing the result.
     outcome.set_error_number(error.number());
-    entry = cache::Entry{entry->launch};
-    entry->refusal = {Reason::cache_unusable, Status::failed, error.what()};
+    entry = cache::Entry{entry.launch};
+    entry.refusal = {Reason::cache_unusable, Status::failed, error.what()};
   }
-  outcome.set_entry(cache::encode_entry(*entry));
+  outcome.set_entry(cache::encode_entry(entry));
   return send_frame(worker_channel_fd, outcome.SerializeAsString()) ? 0 : 1;
 }
 

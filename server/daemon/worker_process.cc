@@ -1,16 +1,10 @@
-// The daemon's side of a worker process: starts it, reads its messages, and ends it.
-#include <fcntl.h>
+// The daemon's side of a build's worker process.
 #include <sched.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 
 #include <algorithm>
-#include <csignal>
 
-#include "base/process.h"
-#include "proto/frames.h"
-#include "proto/records.pb.h"
 #include "server/daemon/worker.h"
+#include "server/daemon/worker_channel.h"
 
 namespace omos::daemon {
 namespace {
@@ -31,6 +25,48 @@ std::vector<cache::Dependency> largest_of(std::vector<cache::Dependency> inputs)
   return inputs;
 }
 
+class WorkerProcess : public Worker {
+ public:
+  WorkerProcess(EventLoop& loop, const BuildTask& task, StageCallback on_stage)
+      : on_stage_(std::move(on_stage)),
+        channel_(loop, "--worker", encode_task(task),
+                 [this](const records::WorkerEvent& event) { handle(event); }) {}
+
+  void kill() override { channel_.kill(); }
+
+  std::optional<WorkerExit> reap() override {
+    const std::optional<int> status = channel_.reap();
+    if (!status) return std::nullopt;
+    exit_.wait_status = *status;
+    return std::move(exit_);
+  }
+
+  Clock::duration time_used() const override {
+    clockid_t clock = 0;
+    timespec used{};
+    if (::clock_getcpuclockid(channel_.pid(), &clock) == 0) ::clock_gettime(clock, &used);
+    return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
+  }
+
+  bool has_low_priority() const override {
+    return ::sched_getscheduler(channel_.pid()) == SCHED_IDLE;
+  }
+
+ private:
+  void handle(const records::WorkerEvent& event) {
+    if (event.entry().empty()) return on_stage_(event.stage());
+    if (std::optional<cache::Entry> entry = cache::decode_entry(event.entry()))
+      exit_.result = {std::move(*entry), event.report(), event.changed_input(),
+                      event.error_number()};
+  }
+
+  StageCallback on_stage_;
+  WorkerChannel channel_;
+  WorkerExit exit_;
+};
+
+}  // namespace
+
 std::string encode_task(const BuildTask& task) {
   cache::Entry entry{task.launch};
   entry.dependencies = largest_of(task.earlier_inputs);
@@ -45,87 +81,6 @@ std::string encode_task(const BuildTask& task) {
   record.set_hurries(task.hurries);
   return record.SerializeAsString();
 }
-
-pid_t spawn_worker(int channel) try {
-  return spawn({"omosd", "--worker"}, {.program = "/proc/self/exe",
-                                       .descriptors = {{worker_channel_fd, channel}},
-                                       .closes_other_descriptors = true,
-                                       .new_session = true});
-} catch (const Error& error) {
-  throw_system_error(error.number(), "cannot start a build worker");
-}
-
-// It leads a session and a process group, which holds all that it starts.
-class WorkerProcess : public Worker {
- public:
-  WorkerProcess(EventLoop& loop, const BuildTask& task, StageCallback on_stage)
-      : on_stage_(std::move(on_stage)) {
-    int ends[2];
-    if (::socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
-      fail_errno("cannot start a build worker");
-    const Fd theirs(ends[1]);
-    channel_.emplace(loop, Fd(ends[0]));
-    ::fcntl(ends[0], F_SETFL, O_NONBLOCK);
-    if (!send_frame(ends[0], encode_task(task))) fail_errno("cannot instruct a build worker");
-    pid_ = spawn_worker(theirs.get());
-    read_events();
-  }
-
-  void kill() override { end_group(); }
-
-  // Until the worker is reaped its number cannot be reused, so the group is surely its own.
-  std::optional<WorkerExit> reap() override {
-    siginfo_t ended{};
-    if (::waitid(P_PID, pid_, &ended, WEXITED | WNOHANG | WNOWAIT) != 0 || ended.si_pid == 0)
-      return std::nullopt;
-    read_events();
-    end_group();
-    ::waitpid(pid_, &exit_.wait_status, 0);
-    return std::move(exit_);
-  }
-
-  Clock::duration time_used() const override {
-    clockid_t clock = 0;
-    timespec used{};
-    if (::clock_getcpuclockid(pid_, &clock) == 0) ::clock_gettime(clock, &used);
-    return std::chrono::seconds(used.tv_sec) + std::chrono::nanoseconds(used.tv_nsec);
-  }
-
-  bool has_low_priority() const override { return ::sched_getscheduler(pid_) == SCHED_IDLE; }
-
- private:
-  void end_group() {
-    ::kill(-pid_, SIGKILL);
-    channel_.reset();
-  }
-
-  void read_events() {
-    if (!channel_) return;
-    try {
-      while (const std::optional<std::string> frame = reader_.read(channel_->fd()))
-        if (records::WorkerEvent event; event.ParseFromString(*frame)) handle(event);
-    } catch (const Error&) {
-      // A message is too long. The worker exits when it finds the channel closed.
-      return channel_.reset();
-    }
-    if (!reader_.ended()) channel_->when_readable([this] { read_events(); });
-  }
-
-  void handle(const records::WorkerEvent& event) {
-    if (event.entry().empty()) return on_stage_(event.stage());
-    if (std::optional<cache::Entry> entry = cache::decode_entry(event.entry()))
-      exit_.result = {std::move(*entry), event.report(), event.changed_input(),
-                      event.error_number()};
-  }
-
-  StageCallback on_stage_;
-  std::optional<Watch> channel_;
-  FrameReader reader_;
-  pid_t pid_ = 0;
-  WorkerExit exit_;
-};
-
-}  // namespace
 
 std::unique_ptr<Worker> start_worker_process(EventLoop& loop, const BuildTask& task,
                                              StageCallback on_stage) {

@@ -4,15 +4,17 @@
 
 #include <algorithm>
 
+#include "server/emit/plugins/reach_table.h"
 #include "server/emit/stored_link.h"
 
 namespace omos::modules {
 namespace {
 
-// These close the sections that crti.o and crtbegin.o open.
-bool ends_the_link(const LinkInput& input) {
-  const std::string name = name_of(input.path);
-  return name == "crtn.o" || name.starts_with("crtend");
+// Its start-up checks that no other library comes before it.
+bool is_sanitizer_runtime(const LinkInput& input) {
+  const std::string name = name_of(input.needed_name);
+  return name.starts_with("libasan.so") || name.starts_with("libtsan.so") ||
+         name.starts_with("liblsan.so");
 }
 
 // Whether ld.so and the linker, left to themselves, would not bind as the module says.
@@ -55,6 +57,11 @@ const Location& place_of(const Node& root) {
 }
 
 }  // namespace
+
+bool ends_the_link(const LinkInput& input) {
+  const std::string name = name_of(input.path);
+  return name == "crtn.o" || name.starts_with("crtend");
+}
 
 Emitter::Emitter(Module module, const Node& root, Evaluator& evaluator)
     : module_(std::move(module)), where_(place_of(root)), evaluator_(evaluator) {
@@ -126,6 +133,7 @@ LinkRequest Emitter::link_request(const Program* program) const {
   }
   std::stable_partition(request.inputs.begin(), request.inputs.end(),
                         [](const LinkInput& input) { return !ends_the_link(input); });
+  std::stable_partition(request.inputs.begin(), request.inputs.end(), is_sanitizer_runtime);
   return request;
 }
 
@@ -162,12 +170,13 @@ std::string Emitter::link_or_explain(const LinkRequest& request, std::string_vie
 
 // A PIE can lie within reach of its libraries; code that is not position-independent needs a fixed
 // address.
-std::string Emitter::link_executable(LinkRequest request, bool may_move) {
+void Emitter::try_executables(LinkRequest request, bool may_move,
+                              const std::function<void(const LinkRequest&)>& link) {
   request.is_static = !has_libraries();
   request.gc_sections = true;
   if (!request.is_static && !bind_to_fixed_libraries(request) && may_move) {
     try {
-      return link_or_explain(request);
+      return link(request);
     } catch (const LayoutError&) {
       request.kind = OutputKind::executable;
     }
@@ -178,7 +187,32 @@ std::string Emitter::link_executable(LinkRequest request, bool may_move) {
     if (wish.text) request.base_address = wish.text->value;
     if (wish.data) request.data_address = wish.data->value;
   }
-  return link_or_explain(request);
+  link(request);
+}
+
+std::string Emitter::link_executable(LinkRequest request, bool may_move) {
+  std::string linked;
+  try_executables(std::move(request), may_move,
+                  [&](const LinkRequest& tried) { linked = link_or_explain(tried); });
+  return linked;
+}
+
+bool Emitter::makes_one_file() const {
+  return module_.executable() == nullptr && has_objects() && views_.edits.empty() &&
+         plugin_reach_of(module_).empty();
+}
+
+void Emitter::link_program(const std::function<void(LinkRequest)>& link) {
+  const Program without_views;
+  try_executables(link_request(&without_views), true, [&](const LinkRequest& request) {
+    try {
+      link(request);
+    } catch (const LayoutError&) {
+      throw;
+    } catch (const Error& error) {
+      fail_in_blueprint_terms(error, false);
+    }
+  });
 }
 
 std::string Emitter::link_for_stock_executable(LinkRequest request) {

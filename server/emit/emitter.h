@@ -20,6 +20,10 @@ class Emitter {
   Emitter& operator=(const Emitter&) = delete;
 
   Program program();
+  // Whether that would be one executable made of objects, and nothing else.
+  bool makes_one_file() const;
+  // For such a program: has `link` make that file. If it throws LayoutError, it is asked again.
+  void link_program(const std::function<void(LinkRequest)>& link);
   // An ordinary file, for which `kind` is pie, shared or relocatable.
   void export_to(const std::string& output, OutputKind kind);
 
@@ -39,6 +43,8 @@ class Emitter {
   std::string link_or_explain(const LinkRequest& request, std::string_view suffix = "linked");
   [[noreturn]] void fail_in_blueprint_terms(const Error& error, bool is_about_layout) const;
   std::string link_executable(LinkRequest request, bool may_move);
+  void try_executables(LinkRequest request, bool may_move,
+                       const std::function<void(const LinkRequest&)>& link);
   std::string link_for_stock_executable(LinkRequest request);
   void check_imports(const std::string& library) const;
 
@@ -61,6 +67,14 @@ class Emitter {
 
 // The program that `module`, the value of `graph`, stands for.
 Program program_of(Module module, const Node& graph, Evaluator& evaluator);
+
+// Whether nothing in the blueprint or the launch's variables calls for an image.
+bool suits_linked_file(const Node& graph, const Evaluation& evaluation);
+// Whether it has no operator that looks at symbols.
+bool only_merges(const Node& graph);
+
+// These close the sections that crti.o and crtbegin.o open.
+bool ends_the_link(const LinkInput& input);
 
 // Copies the parts' switches, plugin passes and constraints. `linked` holds the objects.
 void add_wishes(const Module& module, const std::string& linked, const Evaluator& evaluator,

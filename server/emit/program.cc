@@ -1,6 +1,8 @@
 // Evaluates a blueprint to the files that ld.so loads.
 #include "server/emit/program.h"
 
+#include <unordered_set>
+
 #include "server/emit/emitter.h"
 #include "server/emit/plugins/global_scope.h"
 #include "server/emit/plugins/graph_digest.h"
@@ -11,6 +13,18 @@ namespace omos {
 namespace {
 
 using namespace modules;
+
+bool has_node(const Node& graph, bool (*test)(const Node&)) {
+  std::unordered_set<const Node*> seen;
+  for (std::vector<const Node*> pending{&graph}; !pending.empty();) {
+    const Node& node = *pending.back();
+    pending.pop_back();
+    if (test(node)) return true;
+    for (const NodePtr& operand : node.operands)
+      if (seen.insert(operand.get()).second) pending.push_back(operand.get());
+  }
+  return false;
+}
 
 // One stock file that no operator has looked into. Some libraries, such as libc, can be run.
 bool runs_as_it_is(const Module& module) {
@@ -41,6 +55,27 @@ void name_after(const Part& part, InputLog& inputs, Program& program) {
 
 }  // namespace
 
+// The other operators leave wishes for the image, or files that go with it. And ld.so takes $ORIGIN
+// to be the folder of the file that was executed.
+bool modules::suits_linked_file(const Node& graph, const Evaluation& evaluation) {
+  const auto is_for_images = [](const Node& node) {
+    return node.op == Op::constrain || node.op == Op::specialize || node.op == Op::multiplex ||
+           node.op == Op::pass || node.op == Op::plugins;
+  };
+  const auto has_token = [&](const char* name) {
+    return evaluation.variable(name).find('$') != std::string::npos;
+  };
+  return !has_node(graph, is_for_images) && !has_relative_root(evaluation) &&
+         !has_token("LD_LIBRARY_PATH") && !has_token("LD_PRELOAD") &&
+         evaluation.variable(launch::wrapper_variable).empty();
+}
+
+bool modules::only_merges(const Node& graph) {
+  return !has_node(graph, [](const Node& node) {
+    return node.op > Op::merge && node.op != Op::source && node.op != Op::library;
+  });
+}
+
 Program evaluate_program(const std::string& file, const Evaluation& evaluation) {
   const NodePtr graph = graph_of(file, evaluation);
   Evaluator evaluator(evaluation);
@@ -60,7 +95,9 @@ Program modules::program_of(Module module, const Node& graph, Evaluator& evaluat
     evaluator.store().add_needed(module);
     const Part* stock = module.executable();
     export_interposers_to_plugins(module);
-    program = Emitter(module, graph, evaluator).program();
+    Emitter emitter(module, graph, evaluator);
+    program = emitter.program();
+    program.is_relinkable = emitter.makes_one_file() && suits_linked_file(graph, evaluation);
     program.plugin_reach = plugin_reach_of(module);
     program.identity = real_path(graph.path);
     if (stock != nullptr) name_after(*stock, *evaluation.inputs, program);

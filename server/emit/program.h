@@ -27,6 +27,9 @@ struct PluginPass {
   std::set<std::string> modules;  // those of M, named as in a Specialization
 };
 
+// Each object that has some, by its name in the store, with the compiler's text.
+using CompilerWarnings = std::vector<std::pair<std::string, std::string>>;
+
 struct Program {
   std::string executable;  // a stock file, or one linked into the state folder
   std::string name;        // argv[0]; empty for a linked program, which sees its script
@@ -45,6 +48,8 @@ struct Program {
   std::string graph_digest;
   std::vector<std::string> named_plugins;  // by (plugins ...); absolute
   std::vector<std::string> warnings;
+  CompilerWarnings compiler_warnings;
+  bool is_relinkable = false;  // its one linked file does all that its image would
 };
 
 // Thrown for a multiplex whose programs need an image each, until the request picks one.

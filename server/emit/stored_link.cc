@@ -21,22 +21,6 @@ void add_inputs(cache::DerivedKey& key, const std::vector<LinkInput>& inputs) {
   }
 }
 
-// Holds each field that this folder ever sets. The others have their defaults.
-cache::DerivedKey key_of(const LinkRequest& request, std::string_view suffix) {
-  cache::DerivedKey key("link");
-  key.add(suffix, static_cast<int>(request.kind), request.is_static, request.gc_sections,
-          request.export_all, static_cast<int>(request.symbolic), request.interpreter,
-          request.entry, request.allow_undefined.has_value(),
-          request.allow_undefined.value_or(false), request.copy_relocations, request.soname,
-          request.soname_as_version, request.base_address.value_or(UINT64_MAX),
-          request.data_address.value_or(UINT64_MAX), request.bind_now, request.bounds_visibility);
-  add_inputs(key, request.inputs);
-  for (const InitializerGroup& group : request.initializer_groups) key.add("group", group.name);
-  for (const std::string& name : request.undefined) key.add("undefined", name);
-  for (const auto& [name, value] : request.defined) key.add("defined", name, value);
-  return key;
-}
-
 cache::ReadKind read_kind_of(InputKind kind) {
   if (kind == InputKind::content) return cache::ReadKind::identity;
   return kind == InputKind::presence ? cache::ReadKind::presence : cache::ReadKind::location;
@@ -102,6 +86,22 @@ void PartNames::add_to(cache::DerivedKey& key) const {
     key.add(symbol, binding.reference, binding.names.size());
     for (const Alias& alias : binding.names) key.add(alias.name);
   }
+}
+
+// Holds each field that this folder ever sets. The others have their defaults.
+cache::DerivedKey key_of(const LinkRequest& request, std::string_view suffix) {
+  cache::DerivedKey key("link");
+  key.add(suffix, static_cast<int>(request.kind), request.is_static, request.gc_sections,
+          request.export_all, static_cast<int>(request.symbolic), request.interpreter,
+          request.entry, request.allow_undefined.has_value(),
+          request.allow_undefined.value_or(false), request.copy_relocations, request.soname,
+          request.soname_as_version, request.base_address.value_or(UINT64_MAX),
+          request.data_address.value_or(UINT64_MAX), request.bind_now, request.bounds_visibility);
+  add_inputs(key, request.inputs);
+  for (const InitializerGroup& group : request.initializer_groups) key.add("group", group.name);
+  for (const std::string& name : request.undefined) key.add("undefined", name);
+  for (const auto& [name, value] : request.defined) key.add("defined", name, value);
+  return key;
 }
 
 std::vector<std::string> link_to_file(LinkRequest request, const Evaluation& evaluation) {

@@ -28,6 +28,8 @@ class PartNames : public SymbolRenaming {
   bool exports_private_names_;
 };
 
+// The same for two requests that ask for the same file. Their renamings must be PartNames.
+cache::DerivedKey key_of(const LinkRequest& request, std::string_view suffix);
 // Links to `request.output`, and notes what the linker read. Returns the warnings.
 std::vector<std::string> link_to_file(LinkRequest request, const Evaluation& evaluation);
 // The inputs' renamings must be PartNames. The file's name ends in `suffix`.

@@ -6,7 +6,6 @@ hook_program = bare_program + {
   'install': false,
   'dependencies': [bare_headers, arch_headers, headers['server/passes']],
 }
-embed = files('embed.py')
 
 # The passes that have a folder, whose meson.build defines pass_FOLDER.
 pass_libraries = []

@@ -241,6 +241,8 @@ BuildResult build_image(const BuildRequest& request) {
     } else {
       const Program program = evaluate_program(request.file, evaluation);
       result.warnings = program.warnings;
+      result.compiler_warnings = program.compiler_warnings;
+      result.is_relinkable = program.is_relinkable;
       if (!program.changes_behaviour && !program.name.empty()) {
         result.fallback_executable = program.executable;
         result.fallback_name = program.name;

@@ -87,6 +87,8 @@ struct BuildResult {
   std::vector<Input> inputs;
   bool depends_on_working_folder = false;
   std::vector<std::string> warnings;
+  std::vector<std::pair<std::string, std::string>> compiler_warnings;  // as in Program
+  bool is_relinkable = false;                                          // likewise
 };
 
 // Forks and traces, so the caller must have one thread. Failures are returned.

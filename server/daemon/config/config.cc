@@ -30,9 +30,10 @@ struct Setting {
 // clang-format off
 constexpr Setting settings[] = {
   {"disk-budget",        &Config::disk_budget,        Quantity::size,  0, "most that the cache folder holds"},
-  {"memory-budget",      &Config::memory_budget,      Quantity::size,  0, "most that copies of regions hold in memory"},
+  {"memory-budget",      &Config::memory_budget,      Quantity::size,  0, "most that copies of regions and idle workers hold in memory"},
   {"rerandomize-after",  &Config::rerandomize_after,  Quantity::time,  0, "age at which addresses are drawn again; 0 is never"},
   {"idle-exit",          &Config::idle_exit,          Quantity::time,  0, "time without a request until the daemon exits; 0 is never"},
+  {"relink-idle-exit",   &Config::relink_idle_exit,   Quantity::time,  0, "time without a launch until an edited program's worker exits; 0 is never"},
   {"build-time-limit",   &Config::build_time_limit,   Quantity::time,  1, "longest that one build may take"},
   {"build-memory-limit", &Config::build_memory_limit, Quantity::size,  1, "most memory for each process of a build"},
   {"max-builds",         &Config::max_builds,         Quantity::count, 1, "most builds at once that clients wait for"},

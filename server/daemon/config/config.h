@@ -20,6 +20,7 @@ struct Config {
   uint64_t memory_budget = 512ULL << 20;
   uint64_t rerandomize_after = 14ULL * 86400;  // 0: never
   uint64_t idle_exit = 1800;                   // 0: never
+  uint64_t relink_idle_exit = 600;             // 0: never
   uint64_t build_time_limit = 300;
   uint64_t build_memory_limit = 4ULL << 30;
   uint64_t max_builds = 4;

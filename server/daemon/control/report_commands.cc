@@ -131,6 +131,8 @@ void set_counts(Message& message, cache::Counters counters) {
   message.set_discarded_builds(counters["discarded_builds"]);
   message.set_plugin_hits(counters["plugin_hits"]);
   message.set_plugin_misses(counters["plugin_misses"]);
+  message.set_patches(counters["patches"]);
+  message.set_relinks(counters["relinks"]);
   message.set_evictions(counters["evictions"]);
   for (const std::string& name : std::set<std::string>(reason_names.begin(), reason_names.end())) {
     if (counters[name] == 0) continue;
@@ -187,10 +189,12 @@ control::DaemonStats report_stats(Daemon& daemon) {
   reply.set_plugins(totals.plugin_sets != 0 ? daemon.plugin_sets.count_plugins() : 0);
   reply.set_disk_bytes(store ? store->bytes() : 0);
   reply.set_disk_budget(daemon.config.disk_budget);
-  daemon.copies.trim();
+  daemon.trim_memory();
+  reply.set_relinkers(daemon.provider.relinkers().size());
+  reply.set_relinker_bytes(daemon.provider.relinkers().memory_bytes());
   reply.set_slid_copy_bytes(daemon.copies.memory_bytes());
   reply.set_memory_bytes(daemon.cache_manager.memory_cache().memory_bytes() +
-                         reply.slid_copy_bytes());
+                         reply.slid_copy_bytes() + reply.relinker_bytes());
   reply.set_memory_budget(daemon.config.memory_budget);
   return reply;
 }

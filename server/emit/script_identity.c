@@ -1,0 +1,144 @@
+// Linked into a program that runs from a linked file, so that it finds its blueprint where it would
+// from an image: behind /proc/self/exe, and as AT_EXECFN. Programs look for their data beside that.
+// Opening or executing the link still gives the linked file, which is the running code.
+#define _GNU_SOURCE
+#include <dlfcn.h>
+#include <elf.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stddef.h>
+#include <sys/syscall.h>
+#include <sys/types.h>
+
+// linked_program.cc writes the blueprint's path over this mark.
+__attribute__((visibility("hidden"))) char omos_blueprint_path[PATH_MAX] = "@blueprint@";
+
+// The program may define any function of libc's, so this file uses none but dlsym.
+static size_t length_of(const char* text) {
+  size_t size = 0;
+  while (text[size] != '\0') ++size;
+  return size;
+}
+
+static long read_own_link(char* buffer) {
+  long size = SYS_readlink;
+  __asm__ volatile("syscall"
+                   : "+a"(size)
+                   : "D"("/proc/self/exe"), "S"(buffer), "d"(PATH_MAX)
+                   : "rcx", "r11", "memory");
+  return size;
+}
+
+static char own_path[PATH_MAX];
+static size_t own_size;
+
+// A text that fills its buffer may have been cut. Then the path must say that it was the link.
+static int is_own_path(const char* text, size_t size, const char* link, size_t room) {
+  if (size != own_size) {
+    const char* end = link + length_of(link);
+    if (size != room || size > own_size || end - link < 3 || end[-3] != 'e' || end[-2] != 'x' ||
+        end[-1] != 'e')
+      return 0;
+  }
+  for (size_t at = 0; at < size; ++at)
+    if (text[at] != own_path[at]) return 0;
+  return size != 0;
+}
+
+static size_t copy_blueprint_path(char* buffer, size_t room) {
+  size_t size = 0;
+  for (; size < room && omos_blueprint_path[size] != '\0'; ++size)
+    buffer[size] = omos_blueprint_path[size];
+  return size;
+}
+
+static ssize_t answer_link(const char* link, char* buffer, size_t room, ssize_t size) {
+  return size > 0 && is_own_path(buffer, (size_t)size, link, room)
+             ? (ssize_t)copy_blueprint_path(buffer, room)
+             : size;
+}
+
+static struct {
+  ssize_t (*readlink)(const char*, char*, size_t);
+  ssize_t (*readlinkat)(int, const char*, char*, size_t);
+  ssize_t (*readlink_chk)(const char*, char*, size_t, size_t);
+  ssize_t (*readlinkat_chk)(int, const char*, char*, size_t, size_t);
+  char* (*realpath)(const char*, char*);
+  char* (*realpath_chk)(const char*, char*, size_t);
+} next;
+
+// `buffer` is the caller's, or null if the result was allocated.
+static char* answer_path(char* result, const char* buffer) {
+  if (result == NULL || !is_own_path(result, length_of(result), "", 0)) return result;
+  if (buffer == NULL) {
+    __builtin_free(result);
+    return next.realpath(omos_blueprint_path, NULL);
+  }
+  result[copy_blueprint_path(result, PATH_MAX - 1)] = '\0';
+  return result;
+}
+
+// It comes before every constructor, but a sanitizer's start-up may come first.
+static void look_up(void) {
+  if (next.readlink != NULL) return;
+  const long size = read_own_link(own_path);
+  own_size = size > 0 ? (size_t)size : 0;
+  next.readlinkat = dlsym(RTLD_NEXT, "readlinkat");
+  next.readlink_chk = dlsym(RTLD_NEXT, "__readlink_chk");
+  next.readlinkat_chk = dlsym(RTLD_NEXT, "__readlinkat_chk");
+  next.realpath = dlsym(RTLD_NEXT, "realpath");
+  next.realpath_chk = dlsym(RTLD_NEXT, "__realpath_chk");
+  next.readlink = dlsym(RTLD_NEXT, "readlink");
+}
+
+static void start(int count, char** arguments, char** environment) {
+  (void)count;
+  (void)arguments;
+  look_up();
+  while (*environment != NULL) ++environment;
+  // ld.so may have taken variables out, which leaves further null pointers.
+  while (*environment == NULL) ++environment;
+  for (Elf64_auxv_t* entry = (Elf64_auxv_t*)environment; entry->a_type != AT_NULL; ++entry)
+    if (entry->a_type == AT_EXECFN) entry->a_un.a_val = (Elf64_Addr)omos_blueprint_path;
+}
+__attribute__((used, section(".preinit_array"))) static void (*const start_entry)(int, char**,
+                                                                                  char**) = start;
+
+// These yield to the program's own.
+#define WEAK __attribute__((weak))
+
+WEAK ssize_t readlink(const char* link, char* buffer, size_t room) {
+  look_up();
+  return answer_link(link, buffer, room, next.readlink(link, buffer, room));
+}
+
+WEAK ssize_t readlinkat(int folder, const char* link, char* buffer, size_t room) {
+  look_up();
+  return answer_link(link, buffer, room, next.readlinkat(folder, link, buffer, room));
+}
+
+WEAK ssize_t __readlink_chk(const char* link, char* buffer, size_t room, size_t size) {
+  look_up();
+  return answer_link(link, buffer, room, next.readlink_chk(link, buffer, room, size));
+}
+
+WEAK ssize_t __readlinkat_chk(int folder, const char* link, char* buffer, size_t room,
+                              size_t size) {
+  look_up();
+  return answer_link(link, buffer, room, next.readlinkat_chk(folder, link, buffer, room, size));
+}
+
+WEAK char* realpath(const char* path, char* buffer) {
+  look_up();
+  return answer_path(next.realpath(path, buffer), buffer);
+}
+
+WEAK char* __realpath_chk(const char* path, char* buffer, size_t size) {
+  look_up();
+  return answer_path(next.realpath_chk(path, buffer, size), buffer);
+}
+
+WEAK char* canonicalize_file_name(const char* path) {
+  look_up();
+  return answer_path(next.realpath(path, NULL), NULL);
+}
