@@ -2,14 +2,17 @@
 #include "base/process.h"
 
 #include <fcntl.h>
+#include <poll.h>
 #include <spawn.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 
 #include <algorithm>
 #include <csignal>
 
 #include "base/files.h"
+#include "base/running_process.h"
 
 namespace omos {
 
@@ -84,14 +87,44 @@ std::string CapturedOutput::text() const {
   return text;
 }
 
-Finished run_process(const std::vector<std::string>& command, SpawnOptions options) {
-  const CapturedOutput output;
+RunningProcess::RunningProcess(const std::vector<std::string>& command, SpawnOptions options) {
   // Input comes last, since the output's file is number 0 if this process has no standard input.
-  options.descriptors.insert(options.descriptors.begin(), {{STDOUT_FILENO, output.descriptor()},
-                                                           {STDERR_FILENO, output.descriptor()},
+  options.descriptors.insert(options.descriptors.begin(), {{STDOUT_FILENO, output_.descriptor()},
+                                                           {STDERR_FILENO, output_.descriptor()},
                                                            {STDIN_FILENO, null_device}});
-  const int status = wait_for_exit(spawn(command, options));
-  return {status, output.text()};
+  child_ = spawn(command, options);
+}
+
+RunningProcess::~RunningProcess() {
+  if (finished_) return;
+  TEMP_FAILURE_RETRY(::waitpid(child_, nullptr, 0));
+}
+
+const Finished& RunningProcess::finish() {
+  if (!finished_) finished_ = Finished{wait_for_exit(child_), output_.text()};
+  return *finished_;
+}
+
+std::optional<size_t> RunningProcess::await_any(const std::vector<const RunningProcess*>& processes,
+                                                std::chrono::milliseconds patience) {
+  std::vector<Fd> handles;
+  std::vector<pollfd> watched;
+  for (const RunningProcess* process : processes) {
+    if (process->finished_) return watched.size();
+    handles.emplace_back(static_cast<int>(::syscall(SYS_pidfd_open, process->child_, 0)));
+    if (!handles.back()) return watched.size();
+    watched.push_back({.fd = handles.back().get(), .events = POLLIN});
+  }
+  if (::poll(watched.data(), watched.size(), static_cast<int>(patience.count())) < 0 &&
+      errno != EINTR)
+    fail_errno("cannot wait for a process");
+  for (size_t index = 0; index < watched.size(); ++index)
+    if (watched[index].revents != 0) return index;
+  return std::nullopt;
+}
+
+Finished run_process(const std::vector<std::string>& command, SpawnOptions options) {
+  return RunningProcess(command, std::move(options)).finish();
 }
 
 }  // namespace omos

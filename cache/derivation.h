@@ -7,8 +7,10 @@
 #pragma once
 
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
+#include <unordered_map>
 #include <vector>
 
 #include "cache/derived.h"
@@ -29,30 +31,70 @@ struct Read {
   auto operator<=>(const Read&) const = default;
 };
 
+struct ReadState {
+  std::string fingerprint;  // a digest of the read and of what it found
+  FileStamp stamp;
+  bool stamp_shows_writes = false;       // so that the bytes need not be hashed again
+  uint64_t serial = 0;                   // higher for a state that was first seen later
+  std::vector<std::string> noted_paths;  // in the InputLog
+};
+
+// Lets derivations that share an InputLog look at each file once, as sources that include the same
+// headers do.
+class ReadStates {
+ public:
+  // As it was when it was last looked at. The log shows any change since.
+  const ReadState& known(const Read& read, InputLog& inputs);
+  const ReadState& known(std::string_view kind_and_path, InputLog& inputs);
+  // As it is now.
+  const ReadState& current(const Read& read, InputLog& inputs);
+  uint64_t last_serial() const { return last_serial_; }
+  // Drops the states for which one of these was noted.
+  void forget(const std::vector<std::string>& changed_paths);
+
+ private:
+  struct TextHash : std::hash<std::string_view> {
+    using is_transparent = void;
+  };
+
+  std::unordered_map<std::string, ReadState, TextHash, std::equal_to<>> states_;
+  uint64_t last_serial_ = 0;
+};
+
 struct DerivedResult {
   std::string file;  // in the store
   std::vector<std::string> warnings;
+  std::string companion;  // a second file in the store, if the computation made one
 };
 
 class Derivation {
  public:
   // Each read that is looked at is noted in `inputs`, as if the computation had run.
-  Derivation(DerivedFiles store, DerivedKey key, InputLog& inputs);
+  Derivation(DerivedFiles store, DerivedKey key, InputLog& inputs, ReadStates* shared = nullptr);
 
-  std::optional<DerivedResult> find() const;
+  std::optional<DerivedResult> find();
   // Call just before the computation, with those of its reads that are known already.
   void begin(const std::vector<Read>& known = {});
-  // Returns false, and remembers nothing, if one of the `reads` has changed since begin(). Nor
-  // is a result remembered that rests on an identity which was not yet settled: see freshness.h.
-  bool save(const std::vector<Read>& reads, const DerivedResult& result) const;
+  // Notes the `reads`, and returns whether none of them has changed since begin().
+  bool confirm(const std::vector<Read>& reads);
+  // Returns false, and remembers nothing, if they are not confirmed. Nor is a result remembered
+  // that rests on an identity which was not yet settled: see freshness.h.
+  bool save(const std::vector<Read>& reads, const DerivedResult& result);
+  // What was noted for the result that was last found or saved.
+  std::vector<std::string> noted_paths() const;
 
  private:
-  std::string state_of(const Read& read) const;
+  DerivedKey result_key() const;
 
   DerivedFiles store_;
   DerivedKey key_;
   InputLog& inputs_;
-  std::map<Read, std::string> known_;  // with their states at begin()
+  std::unique_ptr<ReadStates> own_states_;
+  ReadStates& states_;
+  std::string stored_list_;            // of reads, as find() got it
+  std::string list_;                   // of the reads of the last result
+  std::map<Read, std::string> known_;  // with their fingerprints at begin()
+  uint64_t began_serial_ = 0;
   int64_t began_ns_ = 0;
   int64_t first_tick_ns_ = 0;  // of the file systems' coarser clock
 };

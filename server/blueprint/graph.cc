@@ -9,6 +9,7 @@
 
 #include "base/files.h"
 #include "proto/script_line.h"
+#include "server/blueprint/glob.h"
 #include "server/blueprint/node_maker.h"
 
 namespace omos {
@@ -92,7 +93,7 @@ void refuse_source_file(const Node& use) {
 
 class GraphBuilder {
  public:
-  GraphBuilder(const Namespace& names, FileJudge judge, InputLog& inputs)
+  GraphBuilder(const Namespace& names, const FileJudge& judge, InputLog& inputs)
       : names_(names), judge_(judge), inputs_(inputs) {}
 
   NodePtr finish(NodePtr graph) const {
@@ -229,7 +230,47 @@ class GraphBuilder {
     return make(std::move(list));
   }
 
+  // Each name becomes a whole path, so that it means the same file wherever the list is used.
+  NodePtr as_source_files(const NodePtr& value) {
+    if (is_text(*value) && !value->path.empty()) return value;
+    Node files{.op = Op::list, .where = value->where, .inclusion = value->inclusion};
+    if (is_text(*value)) {
+      files.op = Op::string;
+      files.text = files.path = path_from(folder_of(value->inclusion->path), value->text);
+    } else if (value->op != Op::list) {
+      fail_at(value->where, "a source file's name is expected here",
+              "write (source LANG (list FILE...) [FLAGS])");
+    }
+    for (const NodePtr& item : value->operands) files.operands.push_back(as_source_files(item));
+    return make(std::move(files));
+  }
+
+  // The items of the list that a glob, pkg-config or pkg-config-flags stands for.
+  std::vector<NodePtr> items_for(const Node& call) {
+    std::vector<NodePtr> items;
+    for (const std::string& text : call.op == Op::glob ? glob(call) : judge_.ask_pkg_config(call)) {
+      Node item{.op = Op::string, .text = text, .where = call.where, .inclusion = call.inclusion};
+      if (call.op != Op::pkg_config_flags) item.path = text;
+      items.push_back(call.op == Op::pkg_config ? open(std::move(item)) : make(std::move(item)));
+    }
+    return items;
+  }
+
+  std::vector<std::string> glob(const Node& call) {
+    const std::string& pattern = call.text_at(0);
+    const std::string folder = folder_of(call.inclusion->path);
+    std::vector<std::string>& files = globs_[{folder, pattern}];
+    if (files.empty()) files = files_matching(pattern, folder, inputs_);
+    if (files.empty())
+      fail_at(call.where, "no file matches " + string_literal(pattern),
+              pattern.starts_with('/') ? "a glob matches files, and no folders or installed names"
+                                       : "a relative pattern starts in " + folder,
+              Status::not_found);
+    return files;
+  }
+
   std::string find(decltype(&Namespace::find_name) search, const Node& name) const {
+    if (!name.path.empty()) return name.path;
     const std::string folder = folder_of(name.inclusion->path);
     std::string path = (names_.*search)(name.text, folder);
     if (path.empty())
@@ -389,13 +430,20 @@ class GraphBuilder {
       }
       node.op = Op::string;
     }
+    if (node.op == Op::glob || node.op == Op::pkg_config || node.op == Op::pkg_config_flags) {
+      node.operands = items_for(node);
+      node.op = Op::list;
+    }
+    if (node.op == Op::source && node.operands[1]->op == Op::list)
+      node.operands[1] = as_source_files(node.operands[1]);
     return make(std::move(node));
   }
 
   const Namespace& names_;
-  FileJudge judge_;
+  const FileJudge& judge_;
   InputLog& inputs_;
   std::map<std::string, std::optional<std::vector<Form>>> files_;
+  std::map<std::pair<std::string, std::string>, std::vector<std::string>> globs_;
   uint64_t bound_its_ = 0;
   size_t depth_ = 0;
   size_t concatenated_ = 0;
@@ -404,7 +452,7 @@ class GraphBuilder {
 
 }  // namespace
 
-NodePtr build_graph(const std::string& file, const Namespace& names, FileJudge judge,
+NodePtr build_graph(const std::string& file, const Namespace& names, const FileJudge& judge,
                     InputLog& inputs, std::string_view wrapper) {
   const bool is_file = inputs.note(InputKind::content, file).stamp.present();
   const std::string path = is_file ? file : names.find_name(file, "/");
@@ -415,8 +463,8 @@ NodePtr build_graph(const std::string& file, const Namespace& names, FileJudge j
 }
 
 NodePtr build_graph_of_text(const std::string& file, std::string_view text,
-                            std::string_view wrapper, const Namespace& names, FileJudge judge,
-                            InputLog& inputs) {
+                            std::string_view wrapper, const Namespace& names,
+                            const FileJudge& judge, InputLog& inputs) {
   GraphBuilder builder(names, judge, inputs);
   const NodePtr graph = builder.open_text(file, text, {});
   return builder.finish(

@@ -1,6 +1,7 @@
 // The m-graph: a blueprint with its names resolved and its lets and calls expanded.
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
@@ -29,7 +30,7 @@ struct Inclusion {
 struct Node {
   Op op = Op::list;
   std::string text;  // a value, or the name of a file or blueprint as it was spelled
-  std::string path;  // of a file or blueprint
+  std::string path;  // of a file or blueprint, or of a string that is known to name one
   // An integer. For an Op::within and its Op::it: how many other withins bind an `it` there.
   uint64_t number = 0;
   std::vector<NodePtr> operands;
@@ -57,14 +58,16 @@ struct FileJudge {
   std::optional<std::string_view> (*find_blueprint)(Bytes contents);
   // Whether a script's interpreter is the loader, under another name.
   bool (*is_loader)(const std::string& path, InputLog& inputs);
+  // The libraries' paths for an Op::pkg_config, and the flags for an Op::pkg_config_flags.
+  std::function<std::vector<std::string>(const Node& call)> ask_pkg_config;
 };
 
 // `file` is absolute. `wrapper`, unless it is empty, is the text of a blueprint whose $1 that is.
-NodePtr build_graph(const std::string& file, const Namespace& names, FileJudge judge,
+NodePtr build_graph(const std::string& file, const Namespace& names, const FileJudge& judge,
                     InputLog& inputs, std::string_view wrapper = {});
 // For a blueprint that is in no file.
 NodePtr build_graph_of_text(const std::string& file, std::string_view text,
-                            std::string_view wrapper, const Namespace& names, FileJudge judge,
-                            InputLog& inputs);
+                            std::string_view wrapper, const Namespace& names,
+                            const FileJudge& judge, InputLog& inputs);
 
 }  // namespace omos

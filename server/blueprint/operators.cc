@@ -11,6 +11,9 @@ namespace {
 constexpr Operator operators[] = {
     {Op::list, "list", "v*", "(list X...)"},
     {Op::concat, "concat", "t*", "(concat TEXT...)"},
+    {Op::glob, "glob", "t", "(glob PATTERN)"},
+    {Op::pkg_config, "pkg-config", "tt*", "(pkg-config NAME...)"},
+    {Op::pkg_config_flags, "pkg-config-flags", "tt*", "(pkg-config-flags NAME...)"},
     {Op::merge, "merge", "mm*", "(merge M...)"},
     {Op::override, "override", "mm", "(override A B)"},
     {Op::freeze, "freeze", "tm", "(freeze RE M)"},

@@ -13,7 +13,11 @@ enum class Op {
   string,
   integer,
   list,
+  // These become a string or a list while the graph is built.
   concat,
+  glob,
+  pkg_config,
+  pkg_config_flags,
   // Modules.
   file,
   blueprint,

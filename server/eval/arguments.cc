@@ -1,9 +1,10 @@
-// Address constraints, the kinds of specialization, and "verified".
+// Sources, address constraints, the kinds of specialization, and "verified".
 #include "server/eval/arguments.h"
 
 #include <algorithm>
 
 #include "base/digest.h"
+#include "base/files.h"
 #include "base/text.h"
 #include "proto/passes.h"
 
@@ -36,6 +37,35 @@ std::vector<const Node*> items_of(const Node& value) {
   for (const NodePtr& operand : value.operands)
     for (const Node* item : items_of(*operand)) items.push_back(item);
   return items;
+}
+
+std::vector<Compilation> compilations_of(const Node& source) {
+  constexpr std::string_view usage = "write (source LANG TEXT [FLAGS])";
+  Compilation common{.language = source.text_at(0),
+                     .folder = folder_of(source.inclusion->path),
+                     .where = source.where};
+  if (source.operands.size() == 3 && source.operands[2]->op == Op::string) {
+    common.flags = split(source.text_at(2), " \t\n");
+  } else if (source.operands.size() == 3) {
+    for (const Node* flag : items_of(*source.operands[2])) {
+      if (flag->op > Op::integer) fail_at(flag->where, "flags are strings", usage);
+      common.flags.push_back(flag->text);
+    }
+  }
+  const Node& text = *source.operands[1];
+  if (text.op == Op::string) {
+    common.text = text.text;
+    return {common};
+  }
+  if (text.op != Op::word && text.op != Op::list)
+    fail_at(text.where, "a string, a file's bare name or a list of files is expected here", usage);
+  std::vector<Compilation> compilations;
+  for (const Node* file : items_of(text)) {
+    Compilation& compilation = compilations.emplace_back(common);
+    compilation.path = path_from(folder_of(file->inclusion->path), file->text);
+    if (text.op == Op::list) compilation.where = file->where;
+  }
+  return compilations;
 }
 
 void add_constraints(const Node& spec, Constraints& constraints) {

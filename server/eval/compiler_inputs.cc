@@ -1,5 +1,5 @@
 // The make rules name what was read. A new file takes the place of one of those if it lies earlier
-// on the search path, which -v prints.
+// on the search path, which -Wp,-v prints.
 #include "server/eval/compiler_inputs.h"
 
 #include <re2/re2.h>
@@ -54,23 +54,30 @@ class InputFinder {
  public:
   InputFinder(const Compilation& compilation, const CompilerTrace& trace)
       : folder_(compilation.folder) {
-    read_verbose_output(trace.verbose_output);
+    read_search_path(trace.search_path);
+    read_commands(trace.commands);
     std::vector<std::string> read;
+    std::vector<std::string> missing;
     // GNU as also lists each .file, whether that exists or not.
     for (const std::string& rule : trace.rules)
       for (const std::string& name : read_prerequisites(rule))
-        if (std::string path = path_from(folder_, name); path != trace.source && exists(path))
+        if (std::string path = path_from(folder_, name); !exists(path))
+          missing.push_back(name);
+        else if (path != trace.source)
           read.push_back(std::move(path));
     std::vector<std::string> flag_files;
     add_flag_files(compilation.flags, folder_, flag_files);
 
     scan(join(compilation.flags, "\n"), folder_);
     // The folder of inline text is the cache's, where no header appears.
-    scan(read_file(trace.source), compilation.path.empty() ? folder_ : folder_of(trace.source));
+    if (exists(trace.source))
+      scan(read_file(trace.source), compilation.path.empty() ? folder_ : folder_of(trace.source));
     for (const std::string& path : flag_files) scan(read_file(path), folder_);
     for (const std::string& path : read)
       if (!is_system_header(path)) scan(read_file(path), folder_of(path));
     for (const std::string& path : read) add_rivals(path);
+    if (trace.has_failed)
+      for (const std::string& name : missing) add_places_for(name, includers_of(name));
     inputs.files.insert(read.begin(), read.end());
     inputs.files.insert(flag_files.begin(), flag_files.end());
     inputs.files.erase(trace.source);
@@ -79,13 +86,11 @@ class InputFinder {
   CompilerInputs inputs;
 
  private:
-  void read_verbose_output(const std::string& output) {
+  void read_search_path(const std::string& output) {
     static const RE2 absent(R"re(ignoring nonexistent directory "(.*)")re", RE2::Latin1);
-    static const RE2 command(R"re( (?:"(/[^"]+)"|(/\S+|as)) .*)re", RE2::Latin1);
     std::vector<std::string>* list = nullptr;
     for (const std::string& line : split(output, "\n")) {
       std::string quoted;
-      std::string plain;
       if (line == "#include \"...\" search starts here:")
         list = &quote_folders_;
       else if (line == "#include <...> search starts here:")
@@ -95,10 +100,31 @@ class InputFinder {
       else if (list != nullptr)
         list->push_back(path_from(folder_, line.substr(1)));
       else if (RE2::FullMatch(line, absent, &quoted))
-        absent_folders_.push_back(path_from(folder_, quoted));
-      else if (RE2::FullMatch(line, command, &quoted, &plain))
-        add_program(quoted + plain);
+        inputs.absent_folders.insert(path_from(folder_, quoted));
     }
+  }
+
+  void read_commands(const std::string& output) {
+    static const RE2 command(R"re( (?:"(/[^"]+)"|(/\S+|as)) .*)re", RE2::Latin1);
+    std::string quoted;
+    std::string plain;
+    for (const std::string& line : split(output, "\n"))
+      if (RE2::FullMatch(line, command, &quoted, &plain)) add_program(quoted + plain);
+  }
+
+  // Each place where a header of this name is sought.
+  void add_places_for(const std::string& name, const std::set<std::string>& includers) {
+    for (const std::string& folder : includers) inputs.files.insert(path_from(folder, name));
+    for (const auto* folders : {&quote_folders_, &angle_folders_})
+      for (const std::string& folder : *folders) inputs.files.insert(path_from(folder, name));
+  }
+
+  // The folders of the files that may include this name in quotes.
+  std::set<std::string> includers_of(const std::string& name) const {
+    std::set<std::string> folders = may_quote_anything_;
+    if (const auto users = quoted_from_.find(name); users != quoted_from_.end())
+      folders.insert(users->second.begin(), users->second.end());
+    return folders;
   }
 
   void add_program(const std::string& name) {
@@ -117,11 +143,8 @@ class InputFinder {
     static const RE2 computed(R"(#\s*include\s+\w|(?:^|\s)--?(?:include|imacros))", RE2::Latin1);
     static const RE2 assembled(R"(\.(?:incbin|include)\b)", RE2::Latin1);
     std::string name;
-    for (re2::StringPiece rest(text); RE2::FindAndConsume(&rest, probe, &name);) {
-      inputs.files.insert(path_from(own_folder, name));
-      for (const auto* folders : {&quote_folders_, &angle_folders_, &absent_folders_})
-        for (const std::string& folder : *folders) inputs.files.insert(path_from(folder, name));
-    }
+    for (re2::StringPiece rest(text); RE2::FindAndConsume(&rest, probe, &name);)
+      add_places_for(name, {own_folder});
     for (re2::StringPiece rest(text); RE2::FindAndConsume(&rest, quoted, &name);)
       quoted_from_[name].insert(own_folder);
     const bool is_assembled = RE2::PartialMatch(text, assembled);
@@ -138,25 +161,50 @@ class InputFinder {
       const std::string prefix = path_from(order[home], "");
       if (!header.starts_with(prefix)) continue;
       const std::string name = header.substr(prefix.size());
-      std::set<std::string> earlier = may_quote_anything_;
-      if (const auto users = quoted_from_.find(name); users != quoted_from_.end())
-        earlier.insert(users->second.begin(), users->second.end());
+      std::set<std::string> earlier = includers_of(name);
       const size_t first = earlier.empty() ? std::min(home, quote_folders_.size()) : 0;
       for (size_t at = first; at < home; ++at) earlier.insert(order[at]);
-      earlier.insert(absent_folders_.begin(), absent_folders_.end());
       for (const std::string& folder : earlier) inputs.files.insert(path_from(folder, name));
     }
   }
 
   std::string folder_;
-  std::vector<std::string> quote_folders_;   // searched only for #include "..."
-  std::vector<std::string> angle_folders_;   // searched next, and for #include <...>
-  std::vector<std::string> absent_folders_;  // whose place in the order is not told
+  std::vector<std::string> quote_folders_;  // searched only for #include "..."
+  std::vector<std::string> angle_folders_;  // searched next, and for #include <...>
   std::map<std::string, std::set<std::string>> quoted_from_;  // the includers' folders, by name
   std::set<std::string> may_quote_anything_;  // the folders of includers that do not spell the name
 };
 
 }  // namespace
+
+CompilerOutput separate_output(std::string_view output) {
+  constexpr std::string_view last_line = "End of search list.\n";
+  CompilerOutput parts;
+  bool is_in_list = false;
+  // Warnings about the flags may come before the list, and all others come after it.
+  while (!output.empty() && !parts.search_path.ends_with(last_line)) {
+    const std::string_view line = output.substr(0, std::min(output.find('\n'), output.size()) + 1);
+    output.remove_prefix(line.size());
+    is_in_list |= line == "#include \"...\" search starts here:\n";
+    const bool is_verbose = is_in_list || line.starts_with("ignoring nonexistent directory ") ||
+                            line.starts_with("ignoring duplicate directory ") ||
+                            line.starts_with("  as it is a non-system directory ") ||
+                            line.starts_with("clang -cc1 version ");
+    (is_verbose ? parts.search_path : parts.diagnostics) += line;
+  }
+  parts.diagnostics += output;
+  if (!parts.diagnostics.empty() && !parts.diagnostics.ends_with('\n')) parts.diagnostics += '\n';
+  return parts;
+}
+
+std::vector<cache::Read> CompilerInputs::reads() const {
+  std::vector<cache::Read> all;
+  all.reserve(files.size() + absent_folders.size() + programs.size());
+  for (const std::string& path : files) all.push_back({cache::ReadKind::bytes, path});
+  for (const std::string& path : absent_folders) all.push_back({cache::ReadKind::presence, path});
+  for (const std::string& path : programs) all.push_back({cache::ReadKind::identity, path});
+  return all;
+}
 
 CompilerInputs inputs_of(const Compilation& compilation, const CompilerTrace& trace) {
   return InputFinder(compilation, trace).inputs;

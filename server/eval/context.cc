@@ -5,6 +5,7 @@
 #include "base/text.h"
 #include "proto/launcher.h"
 #include "proto/pseudo_variables.h"
+#include "server/eval/pkg_config.h"
 #include "server/link/link.h"
 
 namespace omos::modules {
@@ -26,6 +27,11 @@ bool is_loader(const std::string& path, InputLog& inputs) {
          read_file(path) == read_file(loader);
 }
 
+FileJudge judge_for(const Evaluation& evaluation) {
+  return {find_blueprint, is_loader,
+          [&evaluation](const Node& call) { return ask_pkg_config(call, evaluation); }};
+}
+
 }  // namespace
 
 Namespace namespace_of(const Evaluation& evaluation) {
@@ -45,14 +51,14 @@ bool has_relative_root(const Evaluation& evaluation) {
 }
 
 NodePtr graph_of(const std::string& file, const Evaluation& evaluation) {
-  return build_graph(file, namespace_of(evaluation), {find_blueprint, is_loader},
-                     *evaluation.inputs, evaluation.variable(launch::wrapper_variable));
+  return build_graph(file, namespace_of(evaluation), judge_for(evaluation), *evaluation.inputs,
+                     evaluation.variable(launch::wrapper_variable));
 }
 
 NodePtr graph_of_text(const std::string& file, std::string_view text, std::string_view wrapper,
                       const Evaluation& evaluation) {
-  return build_graph_of_text(file, text, wrapper, namespace_of(evaluation),
-                             {find_blueprint, is_loader}, *evaluation.inputs);
+  return build_graph_of_text(file, text, wrapper, namespace_of(evaluation), judge_for(evaluation),
+                             *evaluation.inputs);
 }
 
 }  // namespace omos::modules

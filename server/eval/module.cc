@@ -80,7 +80,8 @@ void Part::add_name(const std::string& symbol, const std::string& name) {
 }
 
 std::string Part::label() const {
-  if (origin->op == Op::file || origin->op == Op::library || unit->is_stock()) return unit->path;
+  if (origin->op == Op::file || origin->op == Op::library || !unit->is_object()) return unit->path;
+  if (!unit->listed_source.empty()) return unit->listed_source;
   return fmt::format("({} ...) at {}", operator_name(origin->op), origin->where.describe());
 }
 

@@ -10,6 +10,7 @@
 #include "server/eval/plugin_slots.h"
 #include "server/eval/private_names.h"
 #include "server/eval/records.h"
+#include "server/eval/runtime_libraries.h"
 
 namespace omos::modules {
 namespace {
@@ -60,6 +61,21 @@ bool has_use_for(const Module& module, const Module& offered) {
   return false;
 }
 
+// Whether the node is a "lib-constrained", or a placement around one.
+bool links_a_library(const Node& node) {
+  if (node.op == Op::specialize && node.text_at(0) == "lib-constrained") return true;
+  return (node.op == Op::blueprint || node.op == Op::constrain || node.op == Op::specialize) &&
+         links_a_library(*node.operands.back());
+}
+
+// Not what operators generate, nor the support code of the installed blueprints.
+bool is_users_code(const Node& origin) {
+  static const std::string installed = installation_folder() + "/share/omos/";
+  if (origin.op != Op::source && origin.op != Op::pass) return false;
+  const Node& code = *origin.operands[origin.op == Op::source ? 1 : 0];
+  return !code.inclusion->path.starts_with(installed) && !code.path.starts_with(installed);
+}
+
 }  // namespace
 
 Module NodeEvaluator::evaluate(const Node& node) {
@@ -74,6 +90,7 @@ Module NodeEvaluator::evaluate(const Node& node) {
     renumber_objects(value.module, [this] { return new_private_number(); });
   } else {
     const Assignment making(in_the_making_, &value);
+    const Assignment applying(applying_, &node);
     value.module = apply(node);
     if (cache_.keeps(node)) cache_.add(std::move(key), value);
   }
@@ -81,6 +98,8 @@ Module NodeEvaluator::evaluate(const Node& node) {
     in_the_making_->depends_on_surroundings |= value.depends_on_surroundings;
     in_the_making_->repeats = std::max(in_the_making_->repeats, value.repeats);
   }
+  if (applying_ == nullptr || links_a_library(*applying_))
+    add_runtime_libraries(value.module, store_, *evaluation_.inputs);
   return std::move(value.module);
 }
 
@@ -192,6 +211,7 @@ Module NodeEvaluator::evaluate_to_change(const Node& node) {
 
 Module NodeEvaluator::library_implementation(const Node& node) {
   const Assignment linking(surroundings_.makes_ordinary_file, true);
+  const Assignment<const Node*> outermost(applying_, nullptr);
   return evaluate_whole(node);
 }
 
@@ -213,12 +233,28 @@ Module NodeEvaluator::change_symbols(const Node& node) {
   return module;
 }
 
+Module NodeEvaluator::compiled_all(const std::vector<Compilation>& compilations,
+                                   const Node& origin) {
+  std::vector<CompilerWarning> ignored;
+  const std::vector<CompiledObject> objects = compile_all(
+      compilations, evaluation_, evaluation_.memo != nullptr ? *evaluation_.memo : own_memo_,
+      is_users_code(origin) ? compiler_warnings_ : ignored);
+  Module module;
+  for (const CompiledObject& object : objects) {
+    const std::string& notes = object.coverage_notes;
+    if (!notes.empty() && covered_objects_.emplace(notes, object.path).first->second != object.path)
+      fail_at(origin.where, "two different objects would share " + notes,
+              "compile a source for coverage with one set of flags, and name no other alike");
+    // The object is no input: the store may be emptied without making an image stale.
+    compiled_objects_.push_back(object.path);
+    module.parts.push_back(
+        {.unit = std::make_shared<Unit>(object.kind, object.path, object.path), .origin = &origin});
+  }
+  return module;
+}
+
 Module NodeEvaluator::compiled(const Compilation& compilation, const Node& origin) {
-  // The object is no input: the store may be emptied without making an image stale.
-  const std::string path = compile(compilation, evaluation_);
-  compiled_objects_.push_back(path);
-  const FileKind kind = file_kind(MappedFile(path).bytes());
-  return {{{.unit = std::make_shared<Unit>(kind, path, path), .origin = &origin}}};
+  return compiled_all({compilation}, origin);
 }
 
 Module NodeEvaluator::initializers(const Node& node) {
@@ -230,29 +266,16 @@ Module NodeEvaluator::initializers(const Node& node) {
 }
 
 Module NodeEvaluator::source(const Node& node) {
-  constexpr std::string_view usage = "write (source LANG TEXT [FLAGS])";
-  const Node& text = *node.operands[1];
-  if (text.op != Op::word && text.op != Op::string)
-    fail_at(text.where, "a string or a file's bare name is expected here", usage);
-  Compilation compilation{.language = node.text_at(0),
-                          .text = text.text,
-                          .folder = folder_of(node.inclusion->path),
-                          .where = node.where};
-  if (text.op == Op::word) {
-    compilation.path = path_from(folder_of(text.inclusion->path), text.text);
-    if (!evaluation_.inputs->note(InputKind::content, compilation.path).stamp.present())
-      fail_at(text.where, compilation.path + ": no such file", "for source text, write a string",
-              Status::not_found);
+  const std::vector<Compilation> compilations = compilations_of(node);
+  if (compilations.empty()) return {};
+  Module module = compiled_all(compilations, node);
+  const std::set<std::string> runtime_libraries = runtime_libraries_for(compilations[0].flags);
+  for (size_t i = 0; i < compilations.size(); ++i) {
+    Unit& unit = *module.parts[i].unit;
+    unit.runtime_libraries = runtime_libraries;
+    if (node.operands[1]->op == Op::list) unit.listed_source = compilations[i].path;
   }
-  if (node.operands.size() == 3 && node.operands[2]->op == Op::string) {
-    compilation.flags = split(node.text_at(2), " \t\n");
-  } else if (node.operands.size() == 3) {
-    for (const Node* flag : items_of(*node.operands[2])) {
-      if (flag->op > Op::integer) fail_at(flag->where, "flags are strings", usage);
-      compilation.flags.push_back(flag->text);
-    }
-  }
-  return compiled(compilation, node);
+  return module;
 }
 
 Module NodeEvaluator::compiled_stubs(const std::string& assembly, const Node& stubs) {

@@ -43,6 +43,8 @@ class NodeEvaluator {
   bool verified_a_file() const { return verified_; }
   void warn(const Location& where, std::string_view message);
   const std::vector<std::string>& warnings() const { return warnings_; }
+  // About the user's own sources, whether they were compiled just now or earlier.
+  const std::vector<CompilerWarning>& compiler_warnings() const { return compiler_warnings_; }
 
   // For the operators.
   Module compiled(const Compilation& compilation, const Node& origin);
@@ -67,6 +69,7 @@ class NodeEvaluator {
     size_t serial = 0;
   };
 
+  Module compiled_all(const std::vector<Compilation>& compilations, const Node& origin);
   Module evaluate_to_change(const Node& node);
   Module merge(const Node& node);
   Module override(const Node& node);
@@ -85,12 +88,16 @@ class NodeEvaluator {
   UnitStore store_;
   NodeCache cache_;
   NodeValue* in_the_making_ = nullptr;
+  const Node* applying_ = nullptr;  // whose value that is
   Surroundings surroundings_;
   std::map<uint64_t, BoundIt> its_;  // by Node::number
   size_t it_count_ = 0;
   size_t private_count_ = 0;
   bool verified_ = false;
   std::vector<std::string> compiled_objects_;
+  CompilationMemo own_memo_;                            // unless the evaluation has one
+  std::map<std::string, std::string> covered_objects_;  // by the path of their .gcno
+  std::vector<CompilerWarning> compiler_warnings_;
   std::vector<std::string> warnings_;
   std::set<std::string> warned_;
 };

@@ -46,6 +46,9 @@ class Unit {
   const std::string real_path;
   // The real path of each library that it needs, by DT_NEEDED name; empty if none was found.
   std::map<std::string, std::string> needs;
+  // For an object that `source` compiled.
+  std::string listed_source;                // its file, if that is one of a list
+  std::set<std::string> runtime_libraries;  // that its flags call for, named as for -l
 
   bool is_stock() const { return kind == FileKind::shared_library || kind == FileKind::executable; }
   bool is_object() const { return !is_stock() && kind != FileKind::archive; }

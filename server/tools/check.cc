@@ -4,7 +4,7 @@
 #include "proto/pseudo_variables.h"
 #include "server/emit/emitter.h"
 #include "server/eval/context.h"
-#include "server/tools/reports.h"
+#include "server/tools/reporting_evaluator.h"
 #include "server/tools/script_check.h"
 
 namespace omos::tools {
@@ -14,8 +14,9 @@ using namespace modules;
 namespace {
 
 // A library has nothing to link: what it leaves undefined is for its clients to define.
-std::vector<std::string> check_graph(const NodePtr& graph, const Evaluation& evaluation) try {
-  Evaluator evaluator(evaluation);
+std::vector<std::string> check_graph(const NodePtr& graph, const Evaluation& evaluation,
+                                     const ToolCall& call) try {
+  ReportingEvaluator evaluator(evaluation, call);
   Module module = evaluator.evaluate(*graph);
   if (module.executable() == nullptr) {
     evaluator.store().add_needed(module);
@@ -32,7 +33,8 @@ std::vector<std::string> check_graph(const NodePtr& graph, const Evaluation& eva
   Evaluation choice = evaluation;
   for (const std::string& name : several.names) {
     set_in(choice.variables, launch::program_variable, name);
-    for (std::string& warning : check_graph(graph, choice)) warnings.push_back(std::move(warning));
+    for (std::string& warning : check_graph(graph, choice, call))
+      warnings.push_back(std::move(warning));
   }
   return warnings;
 }
@@ -50,7 +52,7 @@ ToolReport check_blueprints(const ToolCall& call) {
       if (const std::string fault = script_line_fault(graph->path); !fault.empty())
         report.warnings.push_back(
             fmt::format("{}:1:1: this cannot be started as a script: {}", graph->path, fault));
-      for (std::string& warning : check_graph(graph, call.evaluation))
+      for (std::string& warning : check_graph(graph, call.evaluation, call))
         report.warnings.push_back(std::move(warning));
     } catch (const Error& error) {
       entry["ok"] = false;

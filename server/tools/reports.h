@@ -19,6 +19,7 @@ struct ToolCall {
   bool shared = false;
   bool relocatable = false;
   Evaluation evaluation;
+  std::vector<std::string>* compiler_warnings = nullptr;  // shown even if the tool then fails
 
   // The operand as an absolute path.
   std::string file(size_t operand) const {

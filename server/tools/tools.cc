@@ -12,6 +12,7 @@
 #include "base/text.h"
 #include "base/variables.h"
 #include "proto/folders.h"
+#include "server/tools/progress_line.h"
 #include "server/tools/reports.h"
 
 namespace omos {
@@ -86,7 +87,10 @@ ToolReport run(const Tool& tool, ToolCall call) {
   try {
     const ScratchFolder derived;
     InputLog inputs;
+    ProgressLine line;
     call.evaluation = {real_path("."), own_variables(), derived.path(), &inputs};
+    call.evaluation.progress = [&](std::string_view stage) { line.show(stage); };
+    call.evaluation.writes_coverage_notes = tool.name == "export";
     for (const std::string& variable : user_root_variables())
       call.evaluation.variables.push_back(variable);
     return tool.run(call);
@@ -97,8 +101,12 @@ ToolReport run(const Tool& tool, ToolCall call) {
   }
 }
 
-int print(ToolReport report, bool as_json) {
+int print(ToolReport report, const std::vector<std::string>& compiler_warnings, bool as_json) {
   report.json["warnings"] = json_list(report.warnings);
+  for (const std::string& text : compiler_warnings) {
+    report.json["warnings"].append(text);
+    fmt::print(stderr, "{}", text);
+  }
   for (const std::string& warning : report.warnings)
     fmt::print(stderr, "omosctl: warning: {}\n", warning);
   for (const std::string& error : report.errors) fmt::print(stderr, "omosctl: {}\n", error);
@@ -114,9 +122,10 @@ int print(ToolReport report, bool as_json) {
 int run_blueprint_tool(const std::vector<std::string>& args) {
   for (const Tool& tool : all_tools) {
     if (args.empty() || args[0] != tool.name) continue;
-    ToolCall call;
+    std::vector<std::string> compiler_warnings;
+    ToolCall call{.compiler_warnings = &compiler_warnings};
     const ToolAction action = parse(tool, args, call);
-    if (action == ToolAction::run) return print(run(tool, call), call.json);
+    if (action == ToolAction::run) return print(run(tool, call), compiler_warnings, call.json);
     fmt::print(action == ToolAction::help ? stdout : stderr, "usage: omosctl {} [--json]\n{}\n",
                tool.usage, tool.purpose);
     return action == ToolAction::help ? 0 : usage_status;

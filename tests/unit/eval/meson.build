@@ -1,5 +1,6 @@
 eval_tests = executable(
   'eval-tests',
+  'compilation_test.cc',
   'derivation_test.cc',
   'evaluator_test.cc',
   'name_automaton_test.cc',
