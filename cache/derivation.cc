@@ -25,8 +25,9 @@ std::string input_for(std::string path) {
 
 // A time in the future comes from another machine's clock, and says nothing.
 bool was_written_since(int64_t tick_ns, ReadKind kind, const FileStamp& stamp) {
-  return (kind == ReadKind::bytes || kind == ReadKind::identity) && S_ISREG(stamp.mode) &&
-         stamp.changed_ns >= tick_ns && stamp.changed_ns <= wall_clock_ns();
+  const bool counts = kind == ReadKind::bytes ? stamp.has_content()
+                                              : kind == ReadKind::identity && S_ISREG(stamp.mode);
+  return counts && stamp.changed_ns >= tick_ns && stamp.changed_ns <= wall_clock_ns();
 }
 
 std::string text_of(const Read& read) { return static_cast<char>(read.kind) + read.path; }
@@ -43,7 +44,7 @@ std::string look_at_bytes(const std::string& path, InputLog& inputs, ReadState& 
   const int64_t tick_ns = file_clock_ns();
   state.stamp = stamp_of(path);
   state.stamp_shows_writes = !state.stamp.present() || S_ISDIR(state.stamp.mode);
-  if (state.stamp_shows_writes) return "absent";
+  if (state.stamp_shows_writes) return state.stamp.present() ? "folder" : "absent";
   if (state.noted_paths[0] != path) state.noted_paths.push_back(path);
   // Times without a fraction may be rounded down by seconds.
   const bool is_exact = state.stamp.changed_ns % 1'000'000'000 != 0;

@@ -18,7 +18,7 @@
 namespace omos::cache {
 
 enum class ReadKind : char {
-  bytes = 'b',     // a file's content, or that there is no file
+  bytes = 'b',     // a file's content, or that there is a folder or nothing
   identity = 'i',  // which file it is and when it last changed; for those too large to hash
   presence = 'p',  // whether something is there, and of which type
   location = 'l',  // where its links lead

@@ -240,7 +240,8 @@ class CompilerBatch {
               bool is_current) {
     CompiledObject& object = objects[pending.index];
     object = {result.file, file_kind(MappedFile(result.file).bytes()), join(result.warnings, "")};
-    std::vector<std::string> noted = pending.derivation.noted_paths();
+    std::vector<std::string> noted;  // only a memo that outlasts the evaluation is told of changes
+    if (evaluation_.memo != nullptr) noted = pending.derivation.noted_paths();
     if (!result.companion.empty() && evaluation_.writes_coverage_notes) {
       object.coverage_notes = place_coverage_notes(result.companion, pending.compilation);
       noted.push_back(object.coverage_notes);

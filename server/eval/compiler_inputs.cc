@@ -100,7 +100,7 @@ class InputFinder {
       else if (list != nullptr)
         list->push_back(path_from(folder_, line.substr(1)));
       else if (RE2::FullMatch(line, absent, &quoted))
-        inputs.absent_folders.insert(path_from(folder_, quoted));
+        inputs.files.insert(path_from(folder_, quoted));
     }
   }
 
@@ -112,11 +112,25 @@ class InputFinder {
       if (RE2::FullMatch(line, command, &quoted, &plain)) add_program(quoted + plain);
   }
 
+  // Most headers have a name such as bits/types.h, and most folders have no bits/.
+  void add_place(const std::string& folder, const std::string& name) {
+    if (const size_t slash = name.find('/'); slash != 0 && slash != std::string::npos) {
+      const std::string subfolder = path_from(folder, name.substr(0, slash));
+      const auto [known, is_new] = is_missing_.try_emplace(subfolder);
+      if (is_new) known->second = !exists(subfolder);
+      if (known->second) {
+        inputs.files.insert(subfolder);
+        return;
+      }
+    }
+    inputs.files.insert(path_from(folder, name));
+  }
+
   // Each place where a header of this name is sought.
   void add_places_for(const std::string& name, const std::set<std::string>& includers) {
-    for (const std::string& folder : includers) inputs.files.insert(path_from(folder, name));
+    for (const std::string& folder : includers) add_place(folder, name);
     for (const auto* folders : {&quote_folders_, &angle_folders_})
-      for (const std::string& folder : *folders) inputs.files.insert(path_from(folder, name));
+      for (const std::string& folder : *folders) add_place(folder, name);
   }
 
   // The folders of the files that may include this name in quotes.
@@ -164,11 +178,12 @@ class InputFinder {
       std::set<std::string> earlier = includers_of(name);
       const size_t first = earlier.empty() ? std::min(home, quote_folders_.size()) : 0;
       for (size_t at = first; at < home; ++at) earlier.insert(order[at]);
-      for (const std::string& folder : earlier) inputs.files.insert(path_from(folder, name));
+      for (const std::string& folder : earlier) add_place(folder, name);
     }
   }
 
   std::string folder_;
+  std::map<std::string, bool> is_missing_;  // by subfolder of the search path
   std::vector<std::string> quote_folders_;  // searched only for #include "..."
   std::vector<std::string> angle_folders_;  // searched next, and for #include <...>
   std::map<std::string, std::set<std::string>> quoted_from_;  // the includers' folders, by name
@@ -199,9 +214,8 @@ CompilerOutput separate_output(std::string_view output) {
 
 std::vector<cache::Read> CompilerInputs::reads() const {
   std::vector<cache::Read> all;
-  all.reserve(files.size() + absent_folders.size() + programs.size());
+  all.reserve(files.size() + programs.size());
   for (const std::string& path : files) all.push_back({cache::ReadKind::bytes, path});
-  for (const std::string& path : absent_folders) all.push_back({cache::ReadKind::presence, path});
   for (const std::string& path : programs) all.push_back({cache::ReadKind::identity, path});
   return all;
 }

@@ -27,10 +27,11 @@ struct CompilerTrace {
 };
 
 struct CompilerInputs {
-  std::set<std::string> files;           // that were read, or would have been if they were there
-  std::set<std::string> absent_folders;  // of the search path
-  std::set<std::string> programs;        // that the driver ran, such as cc1 and as
-  bool includes_in_assembly = false;     // .incbin or .include may be used
+  // Those that were read, or would have been if they were there. A folder that is missing stands
+  // for all files under it.
+  std::set<std::string> files;
+  std::set<std::string> programs;     // that the driver ran, such as cc1 and as
+  bool includes_in_assembly = false;  // .incbin or .include may be used
 
   std::vector<cache::Read> reads() const;
 };

@@ -69,13 +69,25 @@ class PackageQuery {
     const CapturedOutput errors;
     const Finished finished = run({option}, packages_, errors.descriptor());
     if (finished.status != 0) refuse(errors.text(), finished.status);
-    derivation.save(reads_, {store_.add(finished.output, "flags")});
-    return unquoted_words(finished.output);
+    const std::string output = with_folders_quoted(finished.output);
+    derivation.save(reads_, {store_.add(output, "flags")});
+    return unquoted_words(output);
   }
 
  private:
   static std::string path_of(const Node& name) {
     return path_from(folder_of(name.inclusion->path), name.text);
+  }
+
+  // pkgconf quotes a space of ${pcfiledir} after -I and -L, but not in a path that stands alone.
+  std::string with_folders_quoted(std::string output) const {
+    for (const std::string& folder : own_folders_) {
+      std::string quoted;
+      for (const char c : folder) quoted.append(c == ' ' ? 1 : 0, '\\') += c;
+      for (size_t at = 0; (at = output.find(folder, at)) != std::string::npos; at += quoted.size())
+        output.replace(at, folder.size(), quoted);
+    }
+    return output;
   }
 
   // A file is given as its folder and its package, since pkg-config would split a path at spaces.

@@ -287,6 +287,15 @@ def test_sanitizers_bring_their_libraries(box, flags, libraries):
     assert ("PREINIT_ARRAY" in dynamic) == (libraries not in ([], ["ubsan"]))
 
 
+def test_runtime_libraries_that_cannot_be_had(box):
+    project(box)
+    sources = SOURCES.format('"-fsanitize=address"')
+    static = box.blueprint(f"(merge /lib/crt0.o {sources} /lib/libc-static)")
+    assert "needs the shared C library" in box.ctl("check", static, status=126).stderr
+    mixed = program(box, f'{sources} (source "c" "int other;" "-fsanitize=thread")')
+    assert "cannot be combined" in box.ctl("check", mixed, status=126).stderr
+
+
 def test_a_sanitizer_reports_the_real_source(box):
     value = "#include <stdlib.h>\nint value(void) { char *volatile p = malloc(1); return p[1]; }"
     box.ctl("export", project(box, value, '"-g -fsanitize=address"'), "-o", "exported")
@@ -296,7 +305,7 @@ def test_a_sanitizer_reports_the_real_source(box):
 
 
 @pytest.mark.parametrize(
-    "form", ["{}", '(show "^value$" {})', '(specialize "lib-constrained" {})']
+    "form", ["{}", '(show "^value$" {})', '(specialize "lib-dynamic" {})', '(specialize "lib-constrained" {})']
 )
 def test_openmp(box, form):
     box.write("main.c", MAIN)
@@ -307,6 +316,13 @@ def test_openmp(box, form):
     )
     value = form.format(SOURCES.format('"-fopenmp -pthread"'))
     box.run(program(box, f'(source "c" main.c) {value}'), status=3)
+
+
+def test_coverage_of_one_source_with_two_sets_of_flags_is_refused(box):
+    project(box)
+    again = '(hide "." (source "c" src/value.c "--coverage -O0"))'
+    script = program(box, SOURCES.format('"--coverage"') + again)
+    assert "would share" in box.ctl("export", script, "-o", "exported", status=126).stderr
 
 
 def test_coverage_lies_beside_the_source_and_matches_the_object(box):
