@@ -7,7 +7,9 @@ import pytest
 from harness import quoted, require
 
 MAIN = "int value(void);\nint main(void) { return value(); }\n"
-ANNOUNCE = '#include <stdio.h>\n__attribute__((constructor)) static void f(void) {{ puts("{}"); }}\n'
+ANNOUNCE = (
+    '#include <stdio.h>\n__attribute__((constructor)) static void f(void) {{ puts("{}"); }}\n'
+)
 SOURCES = '(source "c" (glob "src/*.c") {})'
 UNUSED = "int value(void) { int unused; return 1; }\n"
 
@@ -305,7 +307,13 @@ def test_a_sanitizer_reports_the_real_source(box):
 
 
 @pytest.mark.parametrize(
-    "form", ["{}", '(show "^value$" {})', '(specialize "lib-dynamic" {})', '(specialize "lib-constrained" {})']
+    "form",
+    [
+        "{}",
+        '(show "^value$" {})',
+        '(specialize "lib-dynamic" {})',
+        '(specialize "lib-constrained" {})',
+    ],
 )
 def test_openmp(box, form):
     box.write("main.c", MAIN)
