@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "cache/compiler_warning.h"
 #include "cache/freshness.h"
 #include "proto/launch_settings.h"
 #include "proto/reasons.h"
@@ -34,9 +35,6 @@ struct RecordedRefusal {
   std::string fallback_executable;
   std::string fallback_name;
 };
-
-// Each object that has some, by its name in the store, with the compiler's text.
-using CompilerWarnings = std::vector<std::pair<std::string, std::string>>;
 
 // The index stores these numbers.
 enum class EntryKind { image, refusal, plugin_set, plugin_view };

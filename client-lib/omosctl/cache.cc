@@ -49,6 +49,8 @@ int stats_command(const CommandCall& call) {
   add("builds", stats.builds());
   add("failed builds", stats.failed_builds());
   add("discarded builds", stats.discarded_builds());
+  add("patches", stats.patches());
+  add("relinks", stats.relinks());
   add("evictions", stats.evictions());
   add("fallbacks", stats.fallbacks());
   for (const control::NamedCount& reason : stats.fallbacks_by_reason())

@@ -27,7 +27,7 @@ struct Answer {
   // With Outcome::linked_file. The file stays as it is while a copy of the reservation lasts.
   std::string linked_file;
   std::shared_ptr<void> reservation;
-  cache::CompilerWarnings compiler_warnings;
+  CompilerWarnings compiler_warnings;
 };
 
 struct ImageQuery {

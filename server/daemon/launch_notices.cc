@@ -39,7 +39,7 @@ void LaunchNotices::end_progress() {
   if (std::exchange(is_shown_, false)) send(clear_line, launch::only_for_terminal);
 }
 
-void LaunchNotices::show_warnings(const cache::CompilerWarnings& warnings,
+void LaunchNotices::show_warnings(const CompilerWarnings& warnings,
                                   CacheManager& cache_manager) const {
   std::string text;
   for (const auto& [object, warning] : warnings) {

@@ -13,7 +13,7 @@ class LaunchNotices {
   void show_progress(const std::string& file, const std::string& stage);
   void end_progress();
   // Those that no launch has shown yet, even if a build that nobody waited for compiled the file.
-  void show_warnings(const cache::CompilerWarnings& warnings, CacheManager& cache_manager) const;
+  void show_warnings(const CompilerWarnings& warnings, CacheManager& cache_manager) const;
 
  private:
   void send(std::string_view text, uint32_t audience) const;

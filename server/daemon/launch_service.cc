@@ -306,7 +306,7 @@ class LaunchConnection : public Connection {
     if (notices_) notices_->end_progress();
     const bool has_new_image = answer.outcome == launch::Outcome::image &&
                                !std::exchange(answer.loaded->has_shown_warnings, true);
-    const cache::CompilerWarnings& warnings =
+    const CompilerWarnings& warnings =
         has_new_image ? answer.loaded->entry.compiler_warnings : answer.compiler_warnings;
     if (!warnings.empty())
       LaunchNotices(daemon_.loop, watch_).show_warnings(warnings, daemon_.cache_manager);

@@ -10,13 +10,6 @@
 namespace omos::modules {
 namespace {
 
-// Its start-up checks that no other library comes before it.
-bool is_sanitizer_runtime(const LinkInput& input) {
-  const std::string name = name_of(input.needed_name);
-  return name.starts_with("libasan.so") || name.starts_with("libtsan.so") ||
-         name.starts_with("liblsan.so");
-}
-
 // Whether ld.so and the linker, left to themselves, would not bind as the module says.
 bool needs_resolver(const Module& module) {
   std::set<std::string> sonames;
@@ -133,7 +126,6 @@ LinkRequest Emitter::link_request(const Program* program) const {
   }
   std::stable_partition(request.inputs.begin(), request.inputs.end(),
                         [](const LinkInput& input) { return !ends_the_link(input); });
-  std::stable_partition(request.inputs.begin(), request.inputs.end(), is_sanitizer_runtime);
   return request;
 }
 

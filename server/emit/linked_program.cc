@@ -42,10 +42,12 @@ LinkedProgram::LinkedProgram(std::string blueprint, Evaluation evaluation,
       evaluation_(std::move(evaluation)),
       files_(folder, name_of(blueprint_)) {
   evaluation_.inputs = &inputs_;
+  evaluation_.memo = &compilations_;
 }
 
 bool LinkedProgram::note_changes() {
   const std::vector<std::string> changed = inputs_.refresh();
+  needs_evaluation_ |= compilations_.forget(changed);
   for (const std::string& path : changed) {
     const bool is_linked = link_ && link_->has_read(path);
     if (is_linked) pending_.insert(path);
@@ -58,61 +60,69 @@ bool LinkedProgram::note_changes() {
 // What was made from a file that changed meanwhile may hold half of each version. So may an error.
 Relink LinkedProgram::update(bool may_overwrite) {
   may_overwrite_ = may_overwrite;
+  result_ = {};
   note_changes();
   for (int round = 0; round < max_rounds; ++round) {
     const std::set<std::string> read = pending_;
-    const bool evaluates = needs_evaluation_;
+    const uint64_t evaluations = evaluation_count_;
     const auto is_as_noted = [&](const std::string& path) {
       return stamp_of(path) == inputs_.note(InputKind::content, path).stamp;
     };
     try {
-      Relink result = bring_up_to_date();
-      const bool has_read_little =
-          !evaluates && (result.kind == Kind::unchanged || result.kind == Kind::patched);
-      if (!(has_read_little && std::ranges::all_of(read, is_as_noted)) && note_changes()) continue;
-      if (result.kind <= Kind::linked && link_->may_use_origin()) result.kind = Kind::needs_image;
-      result.file = files_.latest();
-      return result;
+      bring_up_to_date();
     } catch (const Error&) {
-      if (!note_changes()) throw;
+      if (note_changes()) continue;
+      throw;
     }
+    const bool is_settled = evaluation_count_ == evaluations && std::ranges::all_of(read, is_as_noted);
+    if (!is_settled && note_changes()) continue;
+    if (result_.kind <= Kind::linked && link_->may_use_origin()) result_.kind = Kind::needs_image;
+    result_.file = files_.latest();
+    return result_;
   }
   throw Error(Status::failed, "the inputs of " + blueprint_ + " keep changing");
 }
 
-Relink LinkedProgram::bring_up_to_date() {
+void LinkedProgram::bring_up_to_date() {
   if (!files_.is_intact() || (link_ && !link_->is_usable())) {
     link_.reset();
     needs_evaluation_ = true;
   }
-  if (Relink result; !needs_evaluation_ && try_patch({}, result)) return result;
+  if (result_.kind > Kind::linked) result_ = {};
+  has_tried_patch_ = false;
+  if (!needs_evaluation_ && try_patch({})) return;
   needs_evaluation_ = true;
-  Relink result = evaluate_and_link();
-  needs_evaluation_ = result.kind > Kind::linked;
-  return result;
+  ++evaluation_count_;
+  evaluate_and_link();
+  needs_evaluation_ = result_.kind > Kind::linked;
 }
 
-Relink LinkedProgram::evaluate_and_link() {
+void LinkedProgram::evaluate_and_link() {
+  const Kind kind = std::exchange(result_.kind, Kind::always_needs_image);
   const NodePtr graph = graph_of(blueprint_, evaluation_);
-  if (!suits_linked_file(*graph, evaluation_)) return {Kind::always_needs_image};
+  if (!suits_linked_file(*graph, evaluation_)) return;
   only_merges_ = only_merges(*graph);
   Evaluator evaluator(evaluation_);
   Module module = evaluator.evaluate(*graph);
   evaluator.store().add_needed(module);
   Emitter emitter(std::move(module), *graph, evaluator);
-  if (!emitter.makes_one_file()) return {Kind::always_needs_image};
-  Relink result;
+  if (!emitter.makes_one_file()) return;
+  result_.kind = kind;
+  result_.compiler_warnings = evaluator.compiler_warnings();
   try {
     emitter.link_program([&](LinkRequest request) {
       if (!request.is_static)
         add_script_identity(request, real_path(blueprint_),
                             cache::DerivedFiles(evaluation_.derived_folder));
-      link(std::move(request), result);
+      std::vector<std::string> paths;
+      paths.reserve(request.inputs.size());
+      for (const LinkInput& input : request.inputs) paths.push_back(input.path);
+      if (!try_patch_for(request)) link_afresh(std::move(request));
+      linked_paths_ = std::move(paths);
     });
   } catch (const LayoutError&) {
-    return {Kind::needs_image};
+    result_.kind = Kind::needs_image;
   }
-  return result;
 }
 
 // Apart from the objects that were compiled for it, and from whether it came out as a PIE.
@@ -133,24 +143,21 @@ bool LinkedProgram::is_same_link(LinkRequest request) const {
   return key_of(request, "").file_name() == key_of(last, "").file_name();
 }
 
-void LinkedProgram::link(LinkRequest request, Relink& result) {
-  std::vector<std::string> paths;
-  paths.reserve(request.inputs.size());
-  for (const LinkInput& input : request.inputs) paths.push_back(input.path);
-  if (!result.cause.empty()) {  // as when it has not linked as a PIE
-  } else if (!link_) {
-    result.cause = "there was no link to patch";
-  } else if (!link_->is_usable() || !is_same_link(request)) {
-    result.cause = "its modules have changed";
-  } else {
-    std::map<std::string, std::string> recompiled;
-    for (size_t at = 0; at < paths.size(); ++at)
-      if (paths[at] != linked_paths_[at]) recompiled[link_->request().inputs[at].path] = paths[at];
-    if (try_patch(recompiled, result)) {
-      linked_paths_ = std::move(paths);
-      return;
-    }
+bool LinkedProgram::try_patch_for(const LinkRequest& request) {
+  if (has_tried_patch_) return false;
+  if (!link_ || !is_same_link(request)) {
+    result_.cause = link_ ? "its modules have changed" : "there was no link to patch";
+    return false;
   }
+  std::map<std::string, std::string> recompiled;
+  for (size_t at = 0; at < request.inputs.size(); ++at)
+    if (const std::string& path = request.inputs[at].path; path != linked_paths_[at])
+      recompiled[link_->request().inputs[at].path] = path;
+  return try_patch(recompiled);
+}
+
+void LinkedProgram::link_afresh(LinkRequest request) {
+  if (evaluation_.progress) evaluation_.progress("linking");
   request.output = files_.next_path();
   request.log = &inputs_;
   request.derived_folder = [this] { return evaluation_.derived_folder; };
@@ -160,10 +167,9 @@ void LinkedProgram::link(LinkRequest request, Relink& result) {
   copied_bytes_ = 0;
   replaced_link_ = std::exchange(link_, std::make_unique<PatchableLink>(std::move(request)));
   files_.set_latest(link_->request().output);
-  linked_paths_ = std::move(paths);
   pending_.clear();
   is_link_new_ = true;
-  result.kind = Kind::linked;
+  result_.kind = Kind::linked;
 }
 
 // A patch needs the object as it was, so an input that is overwritten while it is only mapped
@@ -178,7 +184,8 @@ bool LinkedProgram::is_worth_copying(const std::string& path, uint64_t size) {
 }
 
 // `paths` says where some of the link's inputs are to be found now.
-bool LinkedProgram::try_patch(const std::map<std::string, std::string>& paths, Relink& result) {
+bool LinkedProgram::try_patch(const std::map<std::string, std::string>& paths) {
+  has_tried_patch_ = true;
   std::vector<MappedFile> files;
   std::vector<ChangedInput> changes;
   try {
@@ -187,7 +194,7 @@ bool LinkedProgram::try_patch(const std::map<std::string, std::string>& paths, R
     for (const auto& [path, now] : paths)
       changes.push_back({path, files.emplace_back(now).bytes()});
   } catch (const Error& error) {
-    result.cause = error.what();
+    result_.cause = error.what();
     return false;
   }
   if (changes.empty()) return true;
@@ -199,13 +206,13 @@ bool LinkedProgram::try_patch(const std::map<std::string, std::string>& paths, R
       return overwrites ? open_file(target, O_WRONLY) : files_.copy_latest_to(target);
     });
   } catch (const CannotPatch& refusal) {
-    result.cause = refusal.what();
+    result_.cause = refusal.what();
     return false;
   }
   pending_.clear();
   if (target.empty()) return true;
   files_.set_latest(target);
-  result.kind = Kind::patched;
+  result_.kind = std::max(result_.kind, Kind::patched);
   return true;
 }
 

@@ -7,6 +7,7 @@
 
 #include "server/emit/linked_files.h"
 #include "server/emit/program.h"
+#include "server/eval/compilation_memo.h"
 #include "server/link/patchable_link.h"
 
 namespace omos {
@@ -38,18 +39,21 @@ class LinkedProgram {
 
  private:
   bool note_changes();
-  Relink bring_up_to_date();
-  Relink evaluate_and_link();
-  void link(LinkRequest request, Relink& result);
+  void bring_up_to_date();
+  void evaluate_and_link();
+  bool try_patch_for(const LinkRequest& request);
+  void link_afresh(LinkRequest request);
   bool is_same_link(LinkRequest request) const;
-  bool try_patch(const std::map<std::string, std::string>& paths, Relink& result);
+  bool try_patch(const std::map<std::string, std::string>& paths);
   bool is_worth_copying(const std::string& path, uint64_t size);
 
   std::string blueprint_;
   InputLog inputs_;
+  CompilationMemo compilations_;
   Evaluation evaluation_;
   LinkedFiles files_;
   bool may_overwrite_ = false;
+  Relink result_;  // of the update under way
 
   std::unique_ptr<PatchableLink> link_;
   std::unique_ptr<PatchableLink> replaced_link_;  // until tidy(), since freeing it takes time
@@ -59,6 +63,8 @@ class LinkedProgram {
   uint64_t copied_bytes_ = 0;
 
   bool needs_evaluation_ = true;
+  uint64_t evaluation_count_ = 0;
+  bool has_tried_patch_ = false;  // for the changes that are known
   bool only_merges_ = false;       // so its evaluation does not look into objects
   std::set<std::string> pending_;  // inputs of the link that have changed since it read them
   std::set<std::string> edited_;   // all that ever have

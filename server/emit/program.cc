@@ -107,6 +107,7 @@ Program modules::program_of(Module module, const Node& graph, Evaluator& evaluat
                                !program.plugin_reach.empty();
   program.named_plugins = evaluator.named_plugins;
   program.warnings = evaluator.warnings();
+  program.compiler_warnings = evaluator.compiler_warnings();
   return program;
 }
 

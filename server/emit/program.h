@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "base/error.h"
+#include "cache/compiler_warning.h"
 #include "server/eval/evaluation.h"
 #include "server/place/constraints.h"
 
@@ -26,9 +27,6 @@ struct PluginPass {
   std::vector<std::string> arguments;
   std::set<std::string> modules;  // those of M, named as in a Specialization
 };
-
-// Each object that has some, by its name in the store, with the compiler's text.
-using CompilerWarnings = std::vector<std::pair<std::string, std::string>>;
 
 struct Program {
   std::string executable;  // a stock file, or one linked into the state folder

@@ -49,6 +49,7 @@ LinkRun run_linker(LinkRequest request, const Evaluation& evaluation, int runs_l
         changed = input.path;
     }
   };
+  if (evaluation.progress) evaluation.progress("linking");
   try {
     run.warnings = link(request).warnings;
   } catch (const Error&) {

@@ -21,13 +21,16 @@ struct CompiledObject {
 
 class CompilationMemo {
  public:
-  // Drops each compilation for which one of these paths was noted in the InputLog.
-  void forget(const std::vector<std::string>& changed_paths) {
+  // Drops each compilation for which one of these paths was noted in the InputLog. Returns whether
+  // there was one.
+  bool forget(const std::vector<std::string>& changed_paths) {
+    const size_t count = entries_.size();
     states_.forget(changed_paths);
     for (const size_t hash : hashes_of(changed_paths))
       std::erase_if(entries_, [&](const auto& entry) {
         return std::ranges::binary_search(entry.second.noted, hash);
       });
+    return entries_.size() != count;
   }
 
   // Null if the compilation is not known, or its object has left the store.

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "cache/compiler_warning.h"
 #include "server/blueprint/reader.h"
 #include "server/eval/compilation_memo.h"
 #include "server/eval/evaluation.h"
@@ -17,11 +18,6 @@ struct Compilation {
   std::vector<std::string> flags;
   std::string folder = "/";  // where the compiler runs, and #include "..." looks
   Location where;
-};
-
-struct CompilerWarning {
-  std::string object;  // its file name in the store
-  std::string text;    // the compiler's own, ending in a newline
 };
 
 // One object for each, made on all processors. After a failure no further compiler is started, and

@@ -227,7 +227,8 @@ BuildResult build_image(const BuildRequest& request) {
   try {
     request.progress("evaluating");
     make_folders(derived_folder);
-    const Evaluation evaluation{request.working_folder, request.variables, derived_folder, &inputs};
+    const Evaluation evaluation{request.working_folder, request.variables, derived_folder, &inputs,
+                                request.progress};
     if (const std::string set = evaluation.variable(launch::plugin_set_variable); !set.empty()) {
       files.emplace(std::map<std::string, std::string>(), request.working_folder, inputs);
       result.image = build_plugin_set(set, request, *files, inputs);

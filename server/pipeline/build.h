@@ -10,6 +10,7 @@
 #include "base/address.h"
 #include "base/error.h"
 #include "base/inputs.h"
+#include "cache/compiler_warning.h"
 #include "proto/reasons.h"
 
 namespace omos {
@@ -87,8 +88,8 @@ struct BuildResult {
   std::vector<Input> inputs;
   bool depends_on_working_folder = false;
   std::vector<std::string> warnings;
-  std::vector<std::pair<std::string, std::string>> compiler_warnings;  // as in Program
-  bool is_relinkable = false;                                          // likewise
+  CompilerWarnings compiler_warnings;
+  bool is_relinkable = false;  // as in Program
 };
 
 // Forks and traces, so the caller must have one thread. Failures are returned.

@@ -14,7 +14,7 @@ class ReportingEvaluator : public modules::Evaluator {
   ReportingEvaluator(const Evaluation& evaluation, const ToolCall& call)
       : Evaluator(evaluation), shown_(*call.compiler_warnings) {}
   ~ReportingEvaluator() override {
-    for (const modules::CompilerWarning& warning : compiler_warnings())
+    for (const CompilerWarning& warning : compiler_warnings())
       if (std::ranges::find(shown_, warning.text) == shown_.end()) shown_.push_back(warning.text);
   }
 

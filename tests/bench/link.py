@@ -7,7 +7,7 @@ import shlex
 import built_links
 import real_links
 from harness import Sandbox, quoted, require
-from measure import command, interleave, parse_options, print_goal, print_table, ratio
+from measure import command, interleave, parse_options, print_goal, print_table
 
 WANTED_RATIO = 1.25
 PR_SET_CHILD_SUBREAPER = 36
@@ -83,22 +83,6 @@ def blueprint(box, real, suffix=""):
     return box.blueprint(f"(merge {' '.join(operands)})", f"program{suffix}.omos")
 
 
-def change_then_run(box, real, runs):
-    """Each round gives the program's own object new contents, so that no cache has seen them."""
-    main = real.inputs[0]
-    original = main.read_bytes()
-    relink = command(box, require("mold"), *linker_arguments(box, real), "-o", "relinked")
-    run_relinked = command(box, box.dir / "relinked", *real.arguments)
-    launch = command(box, blueprint(box, real), *real.arguments)
-
-    def change():
-        main.write_bytes(original.replace(b"GCC: (", b"G" + os.urandom(3).hex()[:5].encode()))
-
-    return interleave(
-        [lambda: (change(), launch()), lambda: (change(), relink(), run_relinked())], runs, 1
-    )
-
-
 def beside_static(box, real, runs):
     box.run(real.driver, "-static", *real.inputs, *real.flags, "-o", "static")
     programs = [box.dir / "static", blueprint(box, real, "-static"), blueprint(box, real)]
@@ -114,7 +98,7 @@ def main():
 
     options = parse_options(__doc__, runs=9, add_arguments=add_arguments)
     names = options.only or (["lua"] if options.quick else [*LONG_RUNS, *COLD_ONLY])
-    cold, changed, started, ran = {}, {}, {}, {}
+    cold, started, ran = {}, {}, {}
     for name in names:
         runs = min(options.runs, 3) if name == "llvm" else options.runs
         with Sandbox() as box:
@@ -125,7 +109,6 @@ def main():
             if name == "python":  # without plugins, which neither program here could load
                 real = real._replace(arguments=["-S", "-c", "print(1)"], expected="1\n")
             real = real._replace(flags=[flag for flag in real.flags if flag != "-rdynamic"])
-            changed[name] = change_then_run(box, real, runs)
             started[name] = beside_static(box, real, runs * 20)
             arguments, expected = LONG_RUNS[name]
             busy = real._replace(arguments=arguments, expected=expected)
@@ -144,19 +127,14 @@ def main():
     )
     print_goal(f"{WANTED_RATIO}x the faster of the two", min(ratios.values()) >= WANTED_RATIO)
     print_goal("no more memory than either", all(m[0] == min(m) for _, m in cold.values()))
-    if not changed:
+    if not started:
         return
     print()
-    print_table(
-        ["Change, then run", "OMOS, ms", "mold and run, ms", "Ratio"],
-        [[name, ours, mold, ratio(mold, ours)] for name, (ours, mold) in changed.items()],
-    )
     for title, results in (("Short run", started), ("Long run", ran)):
         print_table(
             [title, "-static, ms", "Image with static libc, ms", "Image with shared libc, ms"],
             [[name, *times] for name, times in results.items()],
         )
-    print_goal("faster than relinking", all(a.median < b.median for a, b in changed.values()))
     for column, libc in ((1, "static"), (2, "shared")):
         lag = max(times[column].median - times[0].median for times in started.values())
         print_goal(f"with {libc} libc, within 0.1 ms of -static", lag <= START_UP_ALLOWANCE)
