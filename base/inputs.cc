@@ -18,7 +18,7 @@
 namespace omos {
 namespace {
 
-FileStamp stamp_at(int folder, const char* path, int flags) {
+FileStamp stamp_with_flags(int folder, const char* path, int flags) {
   struct statx status;
   if (::statx(folder, path, flags | AT_STATX_FORCE_SYNC, STATX_BASIC_STATS, &status) != 0) {
     // Where the kernel lacks statx, glibc stands in for it, but knows no such flag.
@@ -61,7 +61,11 @@ Fd open_without_waiting(const std::string& path) {
 
 }  // namespace
 
-FileStamp stamp_of(const std::string& path) { return stamp_at(AT_FDCWD, path.c_str(), 0); }
+FileStamp stamp_of(const std::string& path) { return stamp_at(AT_FDCWD, path); }
+
+FileStamp stamp_at(int folder, const std::string& name) {
+  return stamp_with_flags(folder, name.c_str(), 0);
+}
 
 FileTraits traits_of(const std::string& path) {
   FileTraits traits{.is_executable = ::access(path.c_str(), X_OK) == 0,
@@ -70,7 +74,7 @@ FileTraits traits_of(const std::string& path) {
   traits.is_readable = static_cast<bool>(file);
   traits.needs_open = true;
   if (!file) return traits;
-  const FileStamp stamp = stamp_at(file.get(), "", AT_EMPTY_PATH);
+  const FileStamp stamp = stamp_with_flags(file.get(), "", AT_EMPTY_PATH);
   const FileSystem system = file_system_of(file.get());
   traits.needs_open = system == FileSystem::fuse || system == FileSystem::network ||
                       !is_the_same_for_everybody(file.get(), stamp.mode);
@@ -100,71 +104,28 @@ std::string content_digest(const std::string& path, const FileStamp& stamp) try 
   return "";
 }
 
-// Starting the write-back of a file that was just written would hold up the edit cycle, so a log
-// that is refreshed hashes it instead, until it is old enough. It also hashes folders, which change
-// their stamp whenever an editor saves a file.
-Input InputLog::look_at(InputKind kind, const std::string& path) const {
-  Input input{kind, path, stamp_of(path)};
-  if (kind == InputKind::location && input.stamp.present()) input.real_path = real_path(path);
-  if (kind == InputKind::content && input.stamp.has_content() && folder_of(path) != own_folder_) {
-    input.traits = traits_of(path);
-    if (input.traits.hides_writes ||
-        (is_too_new_ != nullptr && (S_ISDIR(input.stamp.mode) || is_too_new_(input.stamp))))
-      input.digest = content_digest(path, input.stamp);
-    else if (S_ISREG(input.stamp.mode))
-      make_next_write_show(path);
-    input.is_too_new = is_too_new_ != nullptr && !input.digest.empty();
-  }
-  return input;
+void InputLog::guard_content(Input& input) {
+  if (input.traits.hides_writes)
+    input.digest = content_digest(input.path, input.stamp);
+  else if (S_ISREG(input.stamp.mode))
+    make_next_write_show(input.path);
+}
+
+void InputLog::look_at(Input& input) {
+  input = {input.kind, input.path, stamp_of(input.path)};
+  if (input.kind == InputKind::location && input.stamp.present())
+    input.real_path = real_path(input.path);
+  if (input.kind != InputKind::content || !input.stamp.has_content() ||
+      folder_of(input.path) == own_folder_)
+    return;
+  input.traits = traits_of(input.path);
+  guard_content(input);
 }
 
 const Input& InputLog::note(InputKind kind, const std::string& path) {
-  if (const auto known = inputs_.find({path, kind}); known != inputs_.end()) return known->second;
-  return inputs_[{path, kind}] = look_at(kind, path);
-}
-
-bool InputLog::has_same_content(Input& input, const FileStamp& stamp) const {
-  const bool is_folder = S_ISDIR(stamp.mode);
-  if (stamp != input.stamp && !(is_folder && stamp.mode == input.stamp.mode)) return false;
-  const FileTraits& traits = input.traits;
-  if ((traits.needs_open || traits.mount != 0) &&
-      (traits_of(input.path) != traits || stamp_of(input.path) != stamp))
-    return false;
-  if (stamp == input.stamp && !input.is_too_new && !traits.hides_writes) return true;
-  input.stamp = stamp;
-  input.is_too_new = is_too_new_(stamp);
-  if (!input.is_too_new && !is_folder && !traits.hides_writes) make_next_write_show(input.path);
-  return content_digest(input.path, stamp) == input.digest;
-}
-
-std::vector<std::string> InputLog::refresh() {
-  std::map<std::string, std::string> real_folders;
-  // Resolving a path takes a system call for each of its parts, and many share their folder. A file
-  // that is moved, and reached through a new link, gets another ctime.
-  const auto has_same_location = [&](Input& input, const FileStamp& stamp) {
-    if (!stamp.present()) return !input.stamp.present();
-    if (std::exchange(input.stamp, stamp) == stamp) {
-      const auto [folder, is_new] = real_folders.try_emplace(folder_of(input.path));
-      if (is_new) folder->second = real_path(folder->first);
-      if (path_from(folder->second, name_of(input.path)) == input.real_path) return true;
-    }
-    return real_path(input.path) == input.real_path;
-  };
-  std::vector<std::string> changed;
-  std::string_view stamped;
-  FileStamp stamp;
-  for (auto& [key, input] : inputs_) {
-    const std::string& path = key.first;
-    if (!own_folder_.empty() && path.starts_with(own_folder_)) continue;
-    if (std::exchange(stamped, path) != path) stamp = stamp_of(path);
-    if (input.kind == InputKind::presence  ? (stamp.mode & S_IFMT) == (input.stamp.mode & S_IFMT)
-        : input.kind == InputKind::content ? has_same_content(input, stamp)
-                                           : has_same_location(input, stamp))
-      continue;
-    input = look_at(input.kind, path);
-    if (changed.empty() || changed.back() != path) changed.push_back(path);
-  }
-  return changed;
+  const auto [place, is_new] = inputs_.try_emplace({path, kind});
+  if (is_new) look_at(place->second = {kind, path});
+  return place->second;
 }
 
 std::vector<Input> InputLog::all() const {

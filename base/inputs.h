@@ -26,6 +26,7 @@ struct FileStamp {
 
 // Does not take NFS's or FUSE's word for what they have cached.
 FileStamp stamp_of(const std::string& path);
+FileStamp stamp_at(int folder, const std::string& name);
 
 // What it takes, beyond the stamp, to tell that a file or folder is the same.
 struct FileTraits {
@@ -60,10 +61,9 @@ struct Input {
   InputKind kind = InputKind::content;
   std::string path;  // absolute
   FileStamp stamp;
-  std::string real_path;    // for InputKind::location
-  FileTraits traits;        // for InputKind::content
-  std::string digest;       // if the stamp will not do: of the content before the build read it
-  bool is_too_new = false;  // so InputLog::refresh compares the digest
+  std::string real_path;  // for InputKind::location
+  FileTraits traits;      // for InputKind::content
+  std::string digest;     // if it `hides_writes`: of the content before the build read it
 };
 
 // Of a file's bytes or a folder's names; empty for anything else, and for what cannot be read.
@@ -72,23 +72,19 @@ std::string content_digest(const std::string& path, const FileStamp& stamp);
 class InputLog {
  public:
   // Files under `own_folder` are named by content and never change, so they are only stamped.
-  // `is_too_new` is for a log that will be refreshed: whether a write might leave this stamp as it
-  // is.
-  explicit InputLog(std::string own_folder = "", bool (*is_too_new)(const FileStamp&) = nullptr)
-      : own_folder_(std::move(own_folder)), is_too_new_(is_too_new) {}
+  explicit InputLog(std::string own_folder = "") : own_folder_(std::move(own_folder)) {}
+  virtual ~InputLog() = default;
 
   // Call before looking at the path, so that a change during the build shows in its stamp.
   const Input& note(InputKind kind, const std::string& path);
   std::vector<Input> all() const;
-  // Notes each input afresh that has changed, and returns their paths.
-  std::vector<std::string> refresh();
 
- private:
-  Input look_at(InputKind kind, const std::string& path) const;
-  bool has_same_content(Input& input, const FileStamp& stamp) const;
+ protected:
+  void look_at(Input& input);  // fills in all but its kind and path
+  // Sees to it that a later change of a file or folder shows, in its stamp or against its digest.
+  virtual void guard_content(Input& input);
 
   std::string own_folder_;
-  bool (*is_too_new_)(const FileStamp&);
   std::map<std::pair<std::string, InputKind>, Input> inputs_;
 };
 

@@ -9,6 +9,7 @@ sources = files(
   'link_walker.cc',
   'regions.cc',
   'store.cc',
+  'watched_inputs.cc',
 )
 xxhash_header = dependency('libxxhash').partial_dependency(compile_args: true)
 # The part that needs no database, for the linker.
@@ -19,6 +20,6 @@ cache_files = declare_dependency(
 )
 uses = [cache_files, sqlite]
 cache = declare_dependency(
-  link_with: static_library('cache', sources, dependencies: uses),
+  link_with: static_library('cache', sources, dependencies: [uses, xxhash_header]),
   dependencies: uses,
 )

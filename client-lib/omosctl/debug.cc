@@ -72,6 +72,13 @@ int debug_command(const CommandCall& call) {
   }
 
   const LoaderCall launch = launch_of(call);
+  // It has no image. The loader executes an ordinary file, and gdb follows that.
+  if (request_build(launch.file).refusal().reason() == "sanitizer") {
+    const std::vector<std::string> loader = launch.loader_command();
+    command.emplace_back("--args");
+    command.insert(command.end(), loader.begin(), loader.end());
+    replace_process(gdb, command);
+  }
   const std::string shell = variable("SHELL");
   command.insert(command.end(),
                  {"-iex", "set exec-wrapper " + exec_wrapper_for(launch), "-iex",

@@ -32,7 +32,9 @@ void carry_out(const records::RelinkOrder& order, LinkedProgram& program,
   answer.set_kind(recorded_kind(relink.kind));
   answer.set_file(relink.file);
   answer.set_message(answer.kind() == records::Relink::LEAVES ? "it needs an image" : relink.cause);
-  for (const auto& [object, text] : relink.compiler_warnings) {
+  if (!relink.compiler_warnings) return;
+  answer.set_has_evaluated(true);
+  for (const auto& [object, text] : *relink.compiler_warnings) {
     records::CompilerWarning& warning = *answer.add_compiler_warnings();
     warning.set_object(object);
     warning.set_text(text);

@@ -32,12 +32,9 @@ Answer answer_of(const records::Relink& relink, const std::shared_ptr<void>& res
   if (relink.kind() == records::Relink::FAILED)
     return {launch::Outcome::refused,
             {Reason::unsupported, static_cast<Status>(relink.status()), relink.message()}};
-  Answer answer{.outcome = launch::Outcome::linked_file,
-                .linked_file = relink.file(),
-                .reservation = reservation};
-  for (const records::CompilerWarning& warning : relink.compiler_warnings())
-    answer.compiler_warnings.emplace_back(warning.object(), warning.text());
-  return answer;
+  return {.outcome = launch::Outcome::linked_file,
+          .linked_file = relink.file(),
+          .reservation = reservation};
 }
 
 }  // namespace
@@ -57,6 +54,8 @@ struct Relinkers::Relinker {
   Clock::time_point used = Clock::now();
   bool is_ahead = true;
   bool has_ended = false;
+  bool has_run_latest = false;
+  CompilerWarnings warnings;  // that wait for a launch
 };
 
 Relinkers::Relinkers(EventLoop& loop, const Config& config, CacheManager& cache_manager,
@@ -92,6 +91,11 @@ Relinkers::Position Relinkers::start(const LaunchSettings& launch) {
       [this, relinker] { end(relinker, "its worker has ended"); });
   relinkers_.splice(relinkers_.begin(), fresh);
   return relinker;
+}
+
+bool Relinkers::work_ahead(const LaunchSettings& launch) {
+  return std::ranges::count(relinkers_, key_for(launch), &Relinker::key) != 0 &&
+         serve(std::make_shared<ImageQuery>(ImageQuery{.launch = launch}));
 }
 
 bool Relinkers::serve(const ImageQueryPtr& query) {
@@ -138,17 +142,24 @@ void Relinkers::handle(Position relinker, const records::WorkerEvent& event) {
       std::chrono::duration<double, std::milli>(Clock::now() - relinker->used).count();
   relinker->used = Clock::now();
   const std::vector<ImageQueryPtr> queries = std::exchange(relinker->ordered, {});
+  if (relink.kind() != Relink::UNCHANGED) relinker->has_run_latest = false;
+  if (relink.has_evaluated()) relinker->warnings.clear();
+  for (const records::CompilerWarning& warning : relink.compiler_warnings())
+    relinker->warnings.emplace_back(warning.object(), warning.text());
+  bool is_second_run = false;
   if (relink.kind() == Relink::NEEDS_IMAGE || relink.kind() == Relink::LEAVES) {
     if (relink.kind() == Relink::LEAVES) end(relinker, relink.message());
     for (const ImageQueryPtr& query : queries) query->relinks_awaited = max_tries;
     for (const ImageQueryPtr& query : queries) hooks_.resolve(query);
-  } else {
-    const Answer answer = answer_of(relink, relinker->reservation);
+  } else if (std::ranges::any_of(queries, &ImageQuery::open)) {
+    Answer answer = answer_of(relink, relinker->reservation);
+    answer.compiler_warnings = std::exchange(relinker->warnings, {});
     for (const ImageQueryPtr& query : queries) query->answer(answer);
+    is_second_run = std::exchange(relinker->has_run_latest, true);
   }
   send_order(relinker);
 
-  if (relink.kind() == Relink::UNCHANGED) hooks_.on_unchanged(relinker->launch);
+  if (is_second_run) hooks_.on_edits_ended(relinker->launch);
   if (relink.kind() == Relink::PATCHED) {
     ++counts_.patches;
     log("patched {} in {:.1f} ms", file, milliseconds);
@@ -193,8 +204,10 @@ void Relinkers::trim() {
     const Position relinker = next++;
     const Clock::duration age = Clock::now() - relinker->used;
     if (!relinker->is_busy()) {
-      if (config_.relink_idle_exit != 0 && age > std::chrono::seconds(config_.relink_idle_exit))
-        end(relinker, "it is idle");
+      if (config_.relink_idle_exit == 0 || age <= std::chrono::seconds(config_.relink_idle_exit))
+        continue;
+      end(relinker, "it is idle");
+      if (config_.rebuild_on_change != 0) hooks_.on_edits_ended(relinker->launch);
     } else if (age > std::chrono::seconds(config_.build_time_limit)) {
       for (const ImageQueryPtr& query : relinker->ordered)
         query->refuse(Reason::build_failed,

@@ -26,7 +26,7 @@ class Relinkers {
  public:
   struct Hooks {
     std::function<void(const ImageQueryPtr&)> resolve;  // takes back a query that it cannot answer
-    std::function<void(const LaunchSettings&)> on_unchanged;  // a file has been run a second time
+    std::function<void(const LaunchSettings&)> on_edits_ended;  // so an image would pay
   };
   Relinkers(EventLoop& loop, const Config& config, CacheManager& cache_manager, Hooks hooks);
   ~Relinkers();
@@ -34,6 +34,9 @@ class Relinkers {
   // Whether a relinker has been asked since the last image was built.
   bool is_ahead(const LaunchSettings& launch) const;
   void note_image(const LaunchSettings& launch);
+  // For an input that has changed: the next launch should find the work done. False unless the
+  // program has a relinker.
+  bool work_ahead(const LaunchSettings& launch);
   // False if the query has had its tries, or no worker is to be had.
   bool serve(const ImageQueryPtr& query);
 

@@ -96,7 +96,7 @@ void Watcher::refresh() {
       outdated.push_back(entry.launch);
   }
   for (LaunchSettings& launch : outdated)
-    provider_.resolve(std::make_shared<ImageQuery>(
+    if (!provider_.relinkers().work_ahead(launch)) provider_.resolve(std::make_shared<ImageQuery>(
         ImageQuery{.launch = std::move(launch), .on_answer = [](const auto&, const auto&) {}}));
 }
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "cache/freshness.h"
 #include "server/emit/emitter.h"
 #include "server/emit/stored_link.h"
 #include "server/eval/context.h"
@@ -37,8 +36,7 @@ void add_script_identity(LinkRequest& request, const std::string& blueprint,
 LinkedProgram::LinkedProgram(std::string blueprint, Evaluation evaluation,
                              const std::string& folder)
     : blueprint_(std::move(blueprint)),
-      inputs_(evaluation.derived_folder,
-              [](const FileStamp& stamp) { return !cache::is_settled(stamp, wall_clock_ns()); }),
+      inputs_(evaluation.derived_folder),
       evaluation_(std::move(evaluation)),
       files_(folder, name_of(blueprint_)) {
   evaluation_.inputs = &inputs_;

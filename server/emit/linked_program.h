@@ -5,6 +5,7 @@
 
 #include <set>
 
+#include "cache/watched_inputs.h"
 #include "server/emit/linked_files.h"
 #include "server/emit/program.h"
 #include "server/eval/compilation_memo.h"
@@ -23,7 +24,7 @@ struct Relink {
   Kind kind = Kind::unchanged;
   std::string file;
   std::string cause;  // why it was not patched; reads well after "since"
-  CompilerWarnings compiler_warnings;
+  std::optional<CompilerWarnings> compiler_warnings;  // unless they are as before
 };
 
 class LinkedProgram {
@@ -48,7 +49,7 @@ class LinkedProgram {
   bool is_worth_copying(const std::string& path, uint64_t size);
 
   std::string blueprint_;
-  InputLog inputs_;
+  cache::WatchedInputs inputs_;
   CompilationMemo compilations_;
   Evaluation evaluation_;
   LinkedFiles files_;

@@ -20,26 +20,22 @@ static size_t length_of(const char* text) {
   return size;
 }
 
-static long read_own_link(char* buffer) {
-  long size = SYS_readlink;
+// Returns 0 for an error, and leaves errno alone.
+static size_t read_link(int folder, const char* link, char text[PATH_MAX]) {
+  long size = SYS_readlinkat;
+  register long room __asm__("r10") = PATH_MAX;
   __asm__ volatile("syscall"
                    : "+a"(size)
-                   : "D"("/proc/self/exe"), "S"(buffer), "d"(PATH_MAX)
+                   : "D"((long)folder), "S"(link), "d"(text), "r"(room)
                    : "rcx", "r11", "memory");
-  return size;
+  return size > 0 ? (size_t)size : 0;
 }
 
 static char own_path[PATH_MAX];
 static size_t own_size;
 
-// A text that fills its buffer may have been cut. Then the path must say that it was the link.
-static int is_own_path(const char* text, size_t size, const char* link, size_t room) {
-  if (size != own_size) {
-    const char* end = link + length_of(link);
-    if (size != room || size > own_size || end - link < 3 || end[-3] != 'e' || end[-2] != 'x' ||
-        end[-1] != 'e')
-      return 0;
-  }
+static int is_own_path(const char* text, size_t size) {
+  if (size != own_size) return 0;
   for (size_t at = 0; at < size; ++at)
     if (text[at] != own_path[at]) return 0;
   return size != 0;
@@ -52,10 +48,16 @@ static size_t copy_blueprint_path(char* buffer, size_t room) {
   return size;
 }
 
-static ssize_t answer_link(const char* link, char* buffer, size_t room, ssize_t size) {
-  return size > 0 && is_own_path(buffer, (size_t)size, link, room)
-             ? (ssize_t)copy_blueprint_path(buffer, room)
-             : size;
+__attribute__((noinline)) static int leads_to_own_path(int folder, const char* link) {
+  char text[PATH_MAX];
+  return is_own_path(text, read_link(folder, link, text));
+}
+
+// Any other link costs no system call, and no room on the stack.
+static int is_own_link(int folder, const char* link, size_t room) {
+  const char* end = link + length_of(link);
+  return room != 0 && end - link >= 3 && end[-3] == 'e' && end[-2] == 'x' && end[-1] == 'e' &&
+         leads_to_own_path(folder, link);
 }
 
 static struct {
@@ -69,7 +71,7 @@ static struct {
 
 // `buffer` is the caller's, or null if the result was allocated.
 static char* answer_path(char* result, const char* buffer) {
-  if (result == NULL || !is_own_path(result, length_of(result), "", 0)) return result;
+  if (result == NULL || !is_own_path(result, length_of(result))) return result;
   if (buffer == NULL) {
     __builtin_free(result);
     return next.realpath(omos_blueprint_path, NULL);
@@ -81,8 +83,7 @@ static char* answer_path(char* result, const char* buffer) {
 // It comes before every constructor, but a sanitizer's start-up may come first.
 static void look_up(void) {
   if (next.readlink != NULL) return;
-  const long size = read_own_link(own_path);
-  own_size = size > 0 ? (size_t)size : 0;
+  own_size = read_link(AT_FDCWD, "/proc/self/exe", own_path);
   next.readlinkat = dlsym(RTLD_NEXT, "readlinkat");
   next.readlink_chk = dlsym(RTLD_NEXT, "__readlink_chk");
   next.readlinkat_chk = dlsym(RTLD_NEXT, "__readlinkat_chk");
@@ -109,23 +110,27 @@ __attribute__((used, section(".preinit_array"))) static void (*const start_entry
 
 WEAK ssize_t readlink(const char* link, char* buffer, size_t room) {
   look_up();
-  return answer_link(link, buffer, room, next.readlink(link, buffer, room));
+  return is_own_link(AT_FDCWD, link, room) ? (ssize_t)copy_blueprint_path(buffer, room)
+                                           : next.readlink(link, buffer, room);
 }
 
 WEAK ssize_t readlinkat(int folder, const char* link, char* buffer, size_t room) {
   look_up();
-  return answer_link(link, buffer, room, next.readlinkat(folder, link, buffer, room));
+  return is_own_link(folder, link, room) ? (ssize_t)copy_blueprint_path(buffer, room)
+                                         : next.readlinkat(folder, link, buffer, room);
 }
 
 WEAK ssize_t __readlink_chk(const char* link, char* buffer, size_t room, size_t size) {
   look_up();
-  return answer_link(link, buffer, room, next.readlink_chk(link, buffer, room, size));
+  return room <= size && is_own_link(AT_FDCWD, link, room) ? (ssize_t)copy_blueprint_path(buffer, room)
+ : next.readlink_chk(link, buffer, room, size);
 }
 
 WEAK ssize_t __readlinkat_chk(int folder, const char* link, char* buffer, size_t room,
                               size_t size) {
   look_up();
-  return answer_link(link, buffer, room, next.readlinkat_chk(folder, link, buffer, room, size));
+  return room <= size && is_own_link(folder, link, room) ? (ssize_t)copy_blueprint_path(buffer, room)
+ : next.readlinkat_chk(folder, link, buffer, room, size);
 }
 
 WEAK char* realpath(const char* path, char* buffer) {

@@ -134,7 +134,6 @@ def race(box: Sandbox, real: Program, edit: Edit, runs: int, holds_file: bool = 
     ways += [link_and_run(built_links.wild(), "wild"), link_and_run(require("mold"), "mold")]
     times, version = after_edits(edit_and_hold if holds_file else edit, ways, runs)
     last = box.run(script, *real.arguments, env={"SHOW_VERSION": 1})
-    print(box.log_tail(14))  # DEBUG
     assert last.stderr == f"version {version}\n" and real.expected in last.stdout
     return times
 

@@ -78,6 +78,5 @@ def test_behaves_as_a_fresh_link_by_gnu_ld(box, flags):
         launched = box.launch("app", *program.names).stdout
         assert launched == project.by_gnu_ld(), f"after edit {number}: {edits}"
     stats = box.ctl_json("stats")
-    print(box.log_tail(1000))
     # Or the edits would test little but the linker.
     assert stats["patches"] > EDITS / 3 and stats["relinks"] > EDITS / 20

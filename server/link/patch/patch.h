@@ -21,7 +21,9 @@ struct Replacement {
   uint32_t number;  // in Linker::objects
   ObjectFile* old;
   ObjectFile* fresh;
-  std::unique_ptr<ObjectFile> owner;  // of `fresh`, until the link takes it
+  // Of `fresh`, and once it has taken its place, of `old`.
+  std::unique_ptr<ObjectFile> owner;
+  std::vector<uint8_t> contents;
   std::vector<InputSection*> namesakes;
 };
 

@@ -16,14 +16,23 @@ namespace omos {
 namespace linker {
 namespace {
 
-// Names and strings point into each version of an object, so all stay until the next link.
-constexpr uint64_t max_bytes_of_patches = 64 << 20;
+// The records of each version of an object stay until the next link.
+constexpr uint64_t max_bytes_of_records = 128 << 20;
+
+uint64_t bytes_of_records(const ObjectFile& file) {
+  return file.sections.size() * (sizeof(InputSection) + sizeof(InputFrame) + sizeof(SectionGroup)) +
+         file.symbols.size() * 3 * sizeof(uint64_t);
+}
 
 bool spells_origin(const ObjectFile& file) {
   return std::ranges::any_of(file.sections, [](const InputSection& section) {
-    if (!section.allocated() || section.has(SHF_EXECINSTR) || section.data == nullptr) return false;
+    if (!section.alive || !section.allocated() || section.has(SHF_EXECINSTR) || section.data == nullptr)
+      return false;
     const std::string_view text = text_of({section.data, section.size});
-    return text.find("$ORIGIN") != text.npos || text.find("${ORIGIN}") != text.npos;
+    for (size_t at = 0; (at = text.find('$', at)) != text.npos;)
+      if (const std::string_view rest = text.substr(++at); rest.starts_with("ORIGIN") || rest.starts_with("{ORIGIN}"))
+        return true;
+    return false;
   });
 }
 
@@ -63,8 +72,8 @@ class Patcher {
     for (Replacement& replacement : replacements) {
       placement_.place(replacement, *buffer);
       mentions_.add(replacement);
-      retired_.push_back(
-          std::exchange(linker_.objects[replacement.number], std::move(replacement.owner)));
+      std::swap(linker_.objects[replacement.number], replacement.owner);
+      std::swap(contents_[replacement.number], replacement.contents);
     }
     write_symbols(replacements, journal, *buffer);
     for (const Replacement& replacement : replacements) write_object(replacement, *buffer);
@@ -85,10 +94,12 @@ class Patcher {
     std::vector<Replacement> replacements;
     for (const auto& [number, contents] : changed_objects_.find(inputs)) {
       ObjectFile& old = *linker_.objects[number];
-      if ((bytes_of_patches_ += contents.size()) > max_bytes_of_patches)
-        cannot_patch("the patches have come to {} MiB", max_bytes_of_patches >> 20);
+      if (bytes_of_records_ > max_bytes_of_records)
+        cannot_patch("its patches take {} MiB of memory", bytes_of_records_ >> 20);
       if (file_kind(contents) != FileKind::object) cannot_patch("{} is no object", old.name);
-      auto fresh = read_object(linker_, open_elf(linker_.arena.copy_of(contents), old.name));
+      std::vector<uint8_t> copy(contents.begin(), contents.end());
+      auto fresh = read_object(linker_, open_elf(copy, old.name));
+      bytes_of_records_ += bytes_of_records(*fresh);
       fresh->take_origin(old);
       fresh->turn = old.turn;
       require_plain(old);
@@ -96,7 +107,7 @@ class Patcher {
       if (fresh->stack != old.stack || fresh->properties != old.properties)
         cannot_patch("{} asks for another stack or processor", old.name);
       has_spelled_origin |= spells_origin(*fresh);
-      replacements.push_back({number, &old, fresh.get(), std::move(fresh)});
+      replacements.push_back({number, &old, fresh.get(), std::move(fresh), std::move(copy)});
     }
     std::ranges::sort(replacements, {}, [](const Replacement& one) { return one.old->turn; });
     return replacements;
@@ -186,8 +197,8 @@ class Patcher {
   Placement placement_{linker_};
   Descriptions descriptions_{linker_};
   Tables tables_{linker_};
-  std::vector<std::unique_ptr<ObjectFile>> retired_;  // the GOT may still name their symbols
-  uint64_t bytes_of_patches_ = 0;
+  std::map<uint32_t, std::vector<uint8_t>> contents_;  // of the objects that patches have brought
+  uint64_t bytes_of_records_ = 0;
   uint64_t patch_count_ = 0;
 };
 

@@ -150,10 +150,12 @@ void Placement::merge(InputSection& section, PatchBuffer& buffer) {
   MergedPieces& pieces = *section.pieces;
   pieces.pool = pool.start;
   for (size_t number = 0; number < pieces.count(); ++number) {
-    const auto [known, is_new] = pool.offsets.try_emplace(pieces.piece(number));
-    if (is_new) {
-      known->second = take_room(*section.output, known->first.size(), section.alignment());
-      buffer.write(*section.output, known->second, known->first);
+    const std::string_view piece = pieces.piece(number);
+    auto known = pool.offsets.find(piece);
+    if (known == pool.offsets.end()) {
+      const uint32_t offset = take_room(*section.output, piece.size(), section.alignment());
+      known = pool.offsets.emplace(linker_.keep(std::string(piece)), offset).first;
+      buffer.write(*section.output, offset, piece);
     }
     pieces.offsets[number].output = known->second;
   }

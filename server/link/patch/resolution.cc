@@ -72,11 +72,18 @@ class ReplacementResolver {
   }
 
  private:
+  // A record outlives the object that first named it.
+  Symbol& record_of(std::string_view name) {
+    Symbol& symbol = linker_.symbols.record(name);
+    if (symbol.name_data == name.data()) symbol.name_data = linker_.keep(std::string(name)).data();
+    return symbol;
+  }
+
   void enter_names(ObjectFile& file) {
     for (size_t index = file.first_global; index < file.symbols.size(); ++index) {
       const std::string_view name = file.strings.at(file.elf_symbols[index].st_name);
       if (VersionedName(name).has_suffix) cannot_patch("{} has the version in {}", file.name, name);
-      file.symbols[index] = &linker_.symbols.intern(name);
+      file.symbols[index] = &linker_.symbols.enter(record_of(name));
     }
   }
 
@@ -92,7 +99,7 @@ class ReplacementResolver {
         if (!group.loaded) cannot_patch("{} has groups of debug information", file.name);
         if (group.is_comdat())
           choose_group(file, group,
-                       journal_.save(linker_.symbols.record(signature_of(file, group))));
+                       journal_.save(record_of(signature_of(file, group))));
       }
     }
   }
