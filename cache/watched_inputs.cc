@@ -28,7 +28,9 @@ std::string quick_digest(const std::string& path, const FileStamp& stamp) {
   return fmt::format("{:x}-{:x}", hash.high64, hash.low64);
 }
 
-std::string real_path_if_any(const std::string& path) try { return real_path(path); } catch (const Error&) {
+std::string real_path_if_any(const std::string& path) try {
+  return real_path(path);
+} catch (const Error&) {
   return "";
 }
 
@@ -73,15 +75,16 @@ bool WatchedInputs::has_same_content(Input& input, const FileStamp& stamp) {
   return quick_digest(input.path, stamp) == input.digest;
 }
 
-// Returns whether it has changed. A file that is moved, and reached through a new link, gets another
-// ctime. So one that is no link stays where it is as long as its folder does.
+// Returns whether it has changed. A file that is moved, and reached through a new link, gets
+// another ctime. So one that is no link stays where it is as long as its folder does.
 bool WatchedInputs::refresh(Path& path, const Folder& folder) {
   bool has_changed = false;
   path.goes_by_stamp = true;
   for (Input* input : path.inputs) {
     bool holds = (path.stamp.mode & S_IFMT) == (input->stamp.mode & S_IFMT);
     if (input->kind == InputKind::content) holds = has_same_content(*input, path.stamp);
-    if (input->kind == InputKind::location) holds = real_path_if_any(input->path) == input->real_path;
+    if (input->kind == InputKind::location)
+      holds = real_path_if_any(input->path) == input->real_path;
     if (!holds) {
       too_new_.erase(input);
       look_at(*input);
@@ -98,7 +101,8 @@ bool WatchedInputs::refresh(Path& path, const Folder& folder) {
 
 std::vector<std::string> WatchedInputs::refresh() {
   // The store's own files never change, and each compilation adds one. '0' comes after '/'.
-  inputs_.erase(inputs_.lower_bound({own_folder_ + "/", {}}), inputs_.lower_bound({own_folder_ + "0", {}}));
+  inputs_.erase(inputs_.lower_bound({own_folder_ + "/", {}}),
+                inputs_.lower_bound({own_folder_ + "0", {}}));
   if (listed_count_ != inputs_.size()) list_paths();
   std::vector<std::string> changed;
   for (auto& [folder_path, folder] : folders_) {

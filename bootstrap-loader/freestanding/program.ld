@@ -11,12 +11,15 @@ PHDRS {
 SECTIONS {
   . = SIZEOF_HEADERS;
   .text : { *(.text .text.*) *(.rodata .rodata.*) } :text
+  .dynsym : { *(.dynsym) }
+  .dynstr : { *(.dynstr) }
+  .gnu.hash : { *(.gnu.hash) }
   .rela.dyn : { *(.rela.*) }
   .dynamic : { *(.dynamic) } :text :dynamic
   .data : { *(.data .data.*) } :text
   . = ALIGN(4096);
   .bss : { *(.bss .bss.*) } :zeros
-  /DISCARD/ : { *(.eh_frame .note.* .comment .dynsym .dynstr .gnu.hash) }
+  /DISCARD/ : { *(.eh_frame .note.* .comment) }
 }
 
 ASSERT(SIZEOF(.rela.dyn) == 0, "nothing would apply relocations: avoid tables of pointers")

@@ -56,7 +56,11 @@ int run_relinker() {
   const LaunchSettings& launch = entry.launch;
   const std::string derived_folder = cache::DerivedFiles::folder_in(task.state_folder());
   make_folders(derived_folder);
-  LinkedProgram program(launch.file, {.working_folder = launch.working_folder, .variables = launch.variables, .derived_folder = derived_folder, .progress = report_stage},
+  LinkedProgram program(launch.file,
+                        {.working_folder = launch.working_folder,
+                         .variables = launch.variables,
+                         .derived_folder = derived_folder,
+                         .progress = report_stage},
                         task.work_folder());
   while (const std::optional<std::string> frame = reader.read(worker_channel_fd)) {
     records::RelinkOrder order;

@@ -168,6 +168,11 @@ void Relinkers::handle(Position relinker, const records::WorkerEvent& event) {
     log("linked {} in {:.1f} ms, since {}", file, milliseconds, relink.message());
     enforce_memory_budget();
   }
+  try {
+    if (relink.has_evaluated()) cache_manager_.enforce_budgets();  // it may have compiled
+  } catch (const Error& error) {
+    cache_manager_.recover(error);
+  }
 }
 
 void Relinkers::end(Position relinker, std::string_view why) {

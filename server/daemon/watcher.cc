@@ -96,8 +96,9 @@ void Watcher::refresh() {
       outdated.push_back(entry.launch);
   }
   for (LaunchSettings& launch : outdated)
-    if (!provider_.relinkers().work_ahead(launch)) provider_.resolve(std::make_shared<ImageQuery>(
-        ImageQuery{.launch = std::move(launch), .on_answer = [](const auto&, const auto&) {}}));
+    if (!provider_.relinkers().work_ahead(launch))
+      provider_.resolve(std::make_shared<ImageQuery>(
+          ImageQuery{.launch = std::move(launch), .on_answer = [](const auto&, const auto&) {}}));
 }
 
 }  // namespace omos::daemon

@@ -72,7 +72,8 @@ Relink LinkedProgram::update(bool may_overwrite) {
       if (note_changes()) continue;
       throw;
     }
-    const bool is_settled = evaluation_count_ == evaluations && std::ranges::all_of(read, is_as_noted);
+    const bool is_settled =
+        evaluation_count_ == evaluations && std::ranges::all_of(read, is_as_noted);
     if (!is_settled && note_changes()) continue;
     if (result_.kind <= Kind::linked && link_->may_use_origin()) result_.kind = Kind::needs_image;
     result_.file = files_.latest();

@@ -65,7 +65,7 @@ class LinkedProgram {
 
   bool needs_evaluation_ = true;
   uint64_t evaluation_count_ = 0;
-  bool has_tried_patch_ = false;  // for the changes that are known
+  bool has_tried_patch_ = false;   // for the changes that are known
   bool only_merges_ = false;       // so its evaluation does not look into objects
   std::set<std::string> pending_;  // inputs of the link that have changed since it read them
   std::set<std::string> edited_;   // all that ever have

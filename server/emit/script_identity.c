@@ -122,15 +122,17 @@ WEAK ssize_t readlinkat(int folder, const char* link, char* buffer, size_t room)
 
 WEAK ssize_t __readlink_chk(const char* link, char* buffer, size_t room, size_t size) {
   look_up();
-  return room <= size && is_own_link(AT_FDCWD, link, room) ? (ssize_t)copy_blueprint_path(buffer, room)
- : next.readlink_chk(link, buffer, room, size);
+  return room <= size && is_own_link(AT_FDCWD, link, room)
+             ? (ssize_t)copy_blueprint_path(buffer, room)
+             : next.readlink_chk(link, buffer, room, size);
 }
 
 WEAK ssize_t __readlinkat_chk(int folder, const char* link, char* buffer, size_t room,
                               size_t size) {
   look_up();
-  return room <= size && is_own_link(folder, link, room) ? (ssize_t)copy_blueprint_path(buffer, room)
- : next.readlinkat_chk(folder, link, buffer, room, size);
+  return room <= size && is_own_link(folder, link, room)
+             ? (ssize_t)copy_blueprint_path(buffer, room)
+             : next.readlinkat_chk(folder, link, buffer, room, size);
 }
 
 WEAK char* realpath(const char* path, char* buffer) {

@@ -36,7 +36,9 @@ def edited_text(version: int, extra: str = "") -> str:
     return EDITED % {"version": version, "statements": statements + extra}
 
 
-def with_versions(box: Sandbox, original: Path, count: int, extra: Callable[[int], str]) -> list[bytes]:
+def with_versions(
+    box: Sandbox, original: Path, count: int, extra: Callable[[int], str]
+) -> list[bytes]:
     """The object with each version of the edited function in it."""
     versions = []
     for version in range(count):
@@ -46,7 +48,9 @@ def with_versions(box: Sandbox, original: Path, count: int, extra: Callable[[int
     return versions
 
 
-def object_edit(box: Sandbox, file: Path, count: int, extra: Callable[[int], str] = lambda _: "") -> Edit:
+def object_edit(
+    box: Sandbox, file: Path, count: int, extra: Callable[[int], str] = lambda _: ""
+) -> Edit:
     versions = with_versions(box, file, count, extra)
 
     def edit(version: int) -> None:
@@ -76,7 +80,9 @@ def sqlite_with_lua(box: Sandbox) -> Program:
     both = "int sqlite_main(int, char **), lua_main(int, char **);"
     both += "int main(int n, char **v) { return sqlite_main(n, v) || lua_main(n, v + 1); }"
     inputs = [box.compile(both, "both.o"), *sqlite.inputs, *lua.inputs]
-    return Program("gcc", inputs, ["-lm"], sqlite.arguments + lua.arguments, sqlite.expected + lua.expected)
+    return Program(
+        "gcc", inputs, ["-lm"], sqlite.arguments + lua.arguments, sqlite.expected + lua.expected
+    )
 
 
 def generated(box: Sandbox, objects: int) -> Program:
@@ -87,14 +93,18 @@ def generated(box: Sandbox, objects: int) -> Program:
             name, callee = f"f{number}_{function}", f"f{(number + 1) % objects}_{function}"
             lines.append(f".globl {name}; .type {name}, @function; {name}: .cfi_startproc")
             lines.append(f"sub $1, %edi; jg {callee}; .fill 100, 1, 0x90; ret; .cfi_endproc")
-        box.write(f"part{number}.s", "\n".join([*lines, '.section .note.GNU-stack, "", @progbits\n']))
+        box.write(
+            f"part{number}.s", "\n".join([*lines, '.section .note.GNU-stack, "", @progbits\n'])
+        )
         box.run("as", f"part{number}.s", "-o", f"part{number}.o")
     main = box.compile("void f0_0(int); int main(void) { f0_0(5); }", "main.o")
     parts = [box.dir / f"part{number}.o" for number in range(objects)]
     return Program("gcc", [*parts, main], ["-rdynamic"], [], "")
 
 
-def after_edits(edit: Edit, ways: list[Callable[[], object]], runs: int) -> tuple[list[Sample], int]:
+def after_edits(
+    edit: Edit, ways: list[Callable[[], object]], runs: int
+) -> tuple[list[Sample], int]:
     """Every run meets a version that no cache has seen. Also returns the next one."""
     versions: Iterator[int] = itertools.count()
 
@@ -113,7 +123,9 @@ def version_count(runs: int) -> int:
     return 3 * (runs + WARM_UPS) + 1
 
 
-def race(box: Sandbox, real: Program, edit: Edit, runs: int, holds_file: bool = False) -> list[Sample]:
+def race(
+    box: Sandbox, real: Program, edit: Edit, runs: int, holds_file: bool = False
+) -> list[Sample]:
     """The blueprint, wild and mold."""
     script = blueprint(box, real._replace(flags=[f for f in real.flags if f != "-rdynamic"]))
     box.run(script, *real.arguments)  # the daemon starts, and there is an image
@@ -143,7 +155,9 @@ def real_program(name: str, runs: int) -> list[Sample]:
         base = name.split(",")[0].split()[0]
         source = built_links if base == "gmock" else real_links
         real = sqlite_with_lua(box) if base == "sqlite+lua" else getattr(source, base)(box)
-        real = real._replace(inputs=[Path(shutil.copy(real.inputs[0], box.dir / "own.o")), *real.inputs[1:]])
+        real = real._replace(
+            inputs=[Path(shutil.copy(real.inputs[0], box.dir / "own.o")), *real.inputs[1:]]
+        )
         if base == "python":
             real = real._replace(arguments=["-S", "-c", "print(1)"], expected="1\n")
         count = version_count(runs)
@@ -171,14 +185,18 @@ def source_project(files: int, runs: int) -> list[Sample]:
     with Sandbox() as box:
         names = [f"part{number}" for number in range(files - 1)]
         box.write("src/project.h", "".join(f"int {name}(const char *);\n" for name in names))
-        head = '#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n#include "project.h"\n'
+        head = (
+            '#include <stdio.h>\n#include <stdlib.h>\n#include <string.h>\n#include "project.h"\n'
+        )
         for name in names:
-            body = "char text[64]; snprintf(text, sizeof text, \"%s1\", word); return atoi(text);"
+            body = 'char text[64]; snprintf(text, sizeof text, "%s1", word); return atoi(text);'
             box.write(f"src/{name}.c", f"{head}int {name}(const char *word) {{ {body} }}\n")
         calls = " + ".join(f'{name}("")' for name in names)
         box.write("src/main.c", f'{head}int main(void) {{ printf("%d\\n", {calls}); }}\n')
         original = (box.dir / "src/part0.c").read_text()
-        script = box.blueprint('(merge /lib/crt0.o (source "c" (glob "src/*.c") "-g -Wall") /lib/libc)')
+        script = box.blueprint(
+            '(merge /lib/crt0.o (source "c" (glob "src/*.c") "-g -Wall") /lib/libc)'
+        )
         box.run(script)
         box.write("linker/ld", built_links.wild().read_bytes(), 0o755)
         ways = [command(box, script)]

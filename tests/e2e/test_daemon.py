@@ -261,7 +261,7 @@ def test_the_time_limit_names_the_stage_and_lets_no_changed_program_fall_back(bo
     box.write("hang.c", '#include "endless.h"\n')
     script = box.blueprint(f'(merge {TRUE} (source "c" hang.c))')
     complaint = box.run(script, env=LENIENT, status=125).stderr
-    assert "build-time-limit, 1 s, and was stopped while evaluating" in complaint
+    assert "build-time-limit, 1 s, and was stopped while compiling hang.c" in complaint
 
 
 def test_a_crash_names_its_stage_and_costs_only_its_request(box):
@@ -269,7 +269,7 @@ def test_a_crash_names_its_stage_and_costs_only_its_request(box):
     with rig.endless_build(box, env=LENIENT) as (waiter, _):
         (worker,) = rig.worker_pids(pid)
         os.kill(worker, signal.SIGABRT)
-        assert "the build worker ended: Aborted, while evaluating" in waiter.communicate()[1]
+        assert "the build worker ended: Aborted, while compiling hang.c" in waiter.communicate()[1]
         assert waiter.returncode == 125
     box.launch(TRUE)
     stats = box.ctl_json("stats")

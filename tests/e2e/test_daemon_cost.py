@@ -27,12 +27,15 @@ def large_program(box, number):
     return box.blueprint('(merge /lib/crt0.o (source "c" large.c) /lib/libc)')
 
 
-def test_the_disk_budget_holds_while_a_build_runs(box):
+@pytest.mark.parametrize("is_edited", [False, True])
+def test_the_disk_budget_holds_while_a_build_runs(box, is_edited):
     budget = 24 << 20
     start_daemon(box, disk_budget=budget)
     with rig.endless_build(box):
         for number in range(12):
-            box.run(large_program(box, number), status=number)
+            script = large_program(box, number)
+            box.run(script if is_edited else script.rename(f"{script}{number}"), status=number)
+            box.ctl("stats")  # a relinked program does not wait for the trimming
             files = [*box.cache.glob("regions/*"), *box.cache.glob("state/derived/*.*")]
             assert sum(file.stat().st_size for file in files) <= budget
 

@@ -7,7 +7,7 @@ import struct
 import threading
 
 import pytest
-from daemon_rig import FELL_BACK, IMAGE, LAUNCH, MAGIC, MISS, REFUSED, VERSION, WAIT
+from daemon_rig import FELL_BACK, IMAGE, IS_LOADER, LAUNCH, MAGIC, MISS, REFUSED, VERSION, WAIT
 from harness import NOBODY, quoted, require, skip
 
 LAX = {"OMOS_STRICT": None}
@@ -224,7 +224,7 @@ def test_request_holds_only_keyed_variables(alone, region):
     with ScriptedDaemon(alone.socket, image(region, 42)) as daemon:
         alone.launch("./x", status=42, env=variables | {"OMOS_STRICT": "1"})
     strings = [f"{alone.dir}/x", str(alone.dir), "LD_LIBRARY_PATH=/a", "MALLOC_ARENA_MAX=1"]
-    assert daemon.requests == [(LAUNCH, WAIT, strings)]
+    assert daemon.requests == [(LAUNCH, IS_LOADER | WAIT, strings)]
 
 
 def test_asks_again_when_a_variable_is_set_against_the_image(alone, region):
@@ -237,7 +237,10 @@ def test_asks_again_when_a_variable_is_set_against_the_image(alone, region):
 def test_a_miss_falls_back_or_waits(alone, region):
     with ScriptedDaemon(alone.socket, reply(MISS), image(region, 42)) as daemon:
         alone.run(alone.blueprint(CHANGES_BEHAVIOUR), status=42)
-        assert [request[:2] for request in daemon.requests] == [(LAUNCH, 0), (LAUNCH, WAIT)]
+        assert [request[:2] for request in daemon.requests] == [
+            (LAUNCH, IS_LOADER),
+            (LAUNCH, IS_LOADER | WAIT),
+        ]
         daemon.answers.append(reply(MISS))
         alone.launch("/bin/false", status=1)
 

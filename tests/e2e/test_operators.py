@@ -255,9 +255,11 @@ def test_the_next_launch_sees_each_edit_and_recompiles_only_that(user_box):
     def objects():
         return {(path, path.stat().st_ino) for path in box.cache.glob("state/derived/*.o")}
 
-    before = objects()
     box.write("inc/n.h", "#define N 2")
     assert box.run(blueprint).stdout == "12"
+    before = objects()
+    box.write("inc/n.h", "#define N 4")
+    assert box.run(blueprint).stdout == "14"
     assert len(objects() - before) == 1
     box.write("n.h", "#define N 3")
     assert box.run(blueprint).stdout == "13"

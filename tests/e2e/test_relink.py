@@ -29,7 +29,16 @@ def returning(number):
 class Edited:
     """A blueprint of main.o and value.o, whose worker has made its first link."""
 
-    def __init__(self, box, source=None, *flags, main=MAIN, modules="value.o /lib/libc", lang="c", around="%s"):
+    def __init__(
+        self,
+        box,
+        source=None,
+        *flags,
+        main=MAIN,
+        modules="value.o /lib/libc",
+        lang="c",
+        around="%s",
+    ):
         self.box, self.flags, self.lang = box, ("-O1", "-fPIC", *flags), lang
         box.compile(main, "main.o", *self.flags)
         self.script = box.blueprint(around % f"(merge /lib/crt0.o main.o {modules})", "app")
@@ -114,7 +123,9 @@ def test_references_follow_symbols_that_move(box):
     int main(void) { printf("%d %d %d %d %d\n", value(), pointer(), *entry, first, second); }
     """
     old = f"__thread int first = 1; __thread int second = 2; int table[2] = {{0, 3}}; {long_sum(2)}"
-    new = f"__thread int second = 5; __thread int first = 4; int table[99] = {{0, 6}}; {long_sum(99)}"
+    new = (
+        f"__thread int second = 5; __thread int first = 4; int table[99] = {{0, 6}}; {long_sum(99)}"
+    )
     program = Edited(box, old, "-fno-toplevel-reorder", main=main)
     assert program.edit(new) == "4851 4851 6 4 5\n"
 
@@ -338,7 +349,7 @@ def test_what_only_an_image_can_do_gets_one(box, around):
 
 def test_operators_apply_to_the_edited_object(box):
     box.compile(returning(100), "other.o", "-fPIC")
-    program = Edited(box, modules='(override value.o other.o) /lib/libc')
+    program = Edited(box, modules="(override value.o other.o) /lib/libc")
     for source in (returning(1), "int none;", returning(2)):
         program.write(source)
         assert program.run() == "100\n"
@@ -376,24 +387,43 @@ def test_debuggers_show_the_right_lines(box, flags):
     debug = [box.omosctl, "debug", "--batch", *(f"--ex={command}" for command in commands)]
     for words in ([*gdb, program.file()], [*debug, program.script]):
         result = box.run(*words)
-        assert re.search(r"#0 +inner30 \(given=30\) at \S*value.o.c:33\n#1 .* value .*:35\n#2 .* main ", result.stdout)
+        assert re.search(
+            r"#0 +inner30 \(given=30\) at \S*value.o.c:33\n#1 .* value .*:35\n#2 .* main ",
+            result.stdout,
+        )
         assert set(re.findall(r"inner\d+", result.stdout)) == {"inner30"}
         assert "dwarf" not in result.stderr.lower()
     symbols = box.run("nm", program.file()).stdout
     (address,) = re.findall(r"(\w+) t inner", symbols)
-    assert re.search(r"inner30\n\S*value.o.c:31\n", box.run("addr2line", "-fe", program.file(), address).stdout)
+    assert re.search(
+        r"inner30\n\S*value.o.c:31\n", box.run("addr2line", "-fe", program.file(), address).stdout
+    )
     assert box.run("readelf", "-a", "--debug-dump=info,frames,aranges", program.file()).stderr == ""
 
 
 def test_perf_names_the_new_functions(box):
-    if box.run(require("perf"), "record", "--no-buildid-cache", "-o", "probe", "true", status=None).returncode != 0:
+    if (
+        box.run(
+            require("perf"), "record", "--no-buildid-cache", "-o", "probe", "true", status=None
+        ).returncode
+        != 0
+    ):
         skip("perf may not record here")
     spin = "__attribute__((noipa)) static void %s(void) { for (volatile int n = 0; n < 1e8; ++n); }"
     program = Edited(box)
     for name in ("spin_first", "spin_before", "spin_after"):
         patches = program.counts()[0]
         program.write(f"{spin % name} int value(void) {{ {name}(); return 1; }}")
-        box.run("perf", "record", "--no-buildid-cache", "-e", "cpu-clock", "-o", "samples", program.script)
+        box.run(
+            "perf",
+            "record",
+            "--no-buildid-cache",
+            "-e",
+            "cpu-clock",
+            "-o",
+            "samples",
+            program.script,
+        )
         report = box.run("perf", "report", "--stdio", "-q", "-i", "samples").stdout
         assert report.split("\n")[0].split()[-1] == name
     assert program.counts()[0] == patches + 1
@@ -402,7 +432,8 @@ def test_perf_names_the_new_functions(box):
 def test_exceptions_pass_through_patched_code(box):
     def source(depth):
         chain = "".join(
-            f"__attribute__((noipa)) void f{n + 1}() {{ Counts counts; f{n}(); }}" for n in range(depth)
+            f"__attribute__((noipa)) void f{n + 1}() {{ Counts counts; f{n}(); }}"
+            for n in range(depth)
         )
         return f"""int count; struct Counts {{ ~Counts() {{ ++count; }} }};
         __attribute__((noipa)) void f0() {{ throw 100; }} {chain}
@@ -424,7 +455,9 @@ def source_project(box, value, flags=""):
 
 def test_sources_headers_and_new_files(box):
     box.write("src/number.h", "#define NUMBER 1\n")
-    script = source_project(box, f'#include "number.h"\n__attribute__((weak)) {returning("NUMBER")}')
+    script = source_project(
+        box, f'#include "number.h"\n__attribute__((weak)) {returning("NUMBER")}'
+    )
     for number in (1, 2, 3):
         box.write("src/number.h", f"#define NUMBER {number}\n")
         assert box.run(script).stdout == f"{number}\n"
@@ -460,7 +493,9 @@ def test_warnings_reach_the_user_once(box):
 
 
 def test_a_long_build_shows_progress_only_on_a_terminal(box):
-    slow = box.write("slow", '#!/bin/sh\nwhile [ ! -e go ]; do sleep 0.05; done\nexec "$@"\n', 0o755)
+    slow = box.write(
+        "slow", '#!/bin/sh\nwhile [ ! -e go ]; do sleep 0.05; done\nexec "$@"\n', 0o755
+    )
     script = source_project(box, returning(1), f"-wrapper {slow}")
     for number in (2, 3):  # an image, then a linked file
         box.write("src/value.c", returning(number))

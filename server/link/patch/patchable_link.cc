@@ -26,11 +26,13 @@ uint64_t bytes_of_records(const ObjectFile& file) {
 
 bool spells_origin(const ObjectFile& file) {
   return std::ranges::any_of(file.sections, [](const InputSection& section) {
-    if (!section.alive || !section.allocated() || section.has(SHF_EXECINSTR) || section.data == nullptr)
+    if (!section.alive || !section.allocated() || section.has(SHF_EXECINSTR) ||
+        section.data == nullptr)
       return false;
     const std::string_view text = text_of({section.data, section.size});
     for (size_t at = 0; (at = text.find('$', at)) != text.npos;)
-      if (const std::string_view rest = text.substr(++at); rest.starts_with("ORIGIN") || rest.starts_with("{ORIGIN}"))
+      if (const std::string_view rest = text.substr(++at);
+          rest.starts_with("ORIGIN") || rest.starts_with("{ORIGIN}"))
         return true;
     return false;
   });

@@ -98,8 +98,7 @@ class ReplacementResolver {
       for (SectionGroup& group : file.groups) {
         if (!group.loaded) cannot_patch("{} has groups of debug information", file.name);
         if (group.is_comdat())
-          choose_group(file, group,
-                       journal_.save(record_of(signature_of(file, group))));
+          choose_group(file, group, journal_.save(record_of(signature_of(file, group))));
       }
     }
   }
