@@ -26,7 +26,7 @@ flags=(-Wno-unknown-warning-option -Wno-ignored-optimization-argument
   -Wno-unused-command-line-argument)
 for flag; do
   case $flag in
-    -fno-tree-* | -fno-ipa-* | -fno-toplevel-reorder | -fno-gnu-unique | -fno-reorder-* | -malign-data=* | -Werror) ;;
+    -fno-tree-* | -fno-ipa-* | -fno-move-* | -fno-toplevel-reorder | -fno-gnu-unique | -fno-reorder-* | -malign-data=* | -Werror) ;;
     *) flags+=("$flag") ;;
   esac
 done

@@ -1,11 +1,13 @@
 // The versions of one program's linked file, of which none is changed or deleted while it runs.
 #pragma once
 
+#include <optional>
 #include <string>
 #include <vector>
 
 #include "base/files.h"
 #include "base/inputs.h"
+#include "server/link/patchable_link.h"
 
 namespace omos {
 
@@ -15,26 +17,39 @@ class LinkedFiles {
   LinkedFiles(std::string folder, std::string name)
       : folder_(std::move(folder)), name_(std::move(name)) {}
 
-  const std::string& latest() const { return latest_; }
-  bool is_intact() const { return !latest_.empty() && stamp_of(latest_) == stamp_; }
+  const std::string& latest() const { return latest_.path; }
+  bool is_intact() const { return latest_.is_intact(); }
+
+  // For a whole link. Call note_link() when the file is written and closed.
   std::string next_path();
-  Fd copy_latest_to(const std::string& path) const;  // and opens the copy for writing
-  // Call when the file is written and closed.
-  void set_latest(const std::string& path);
-  // Deletes the earlier versions that no process has open or mapped.
+  void note_link(const std::string& path);
+
+  // Opens a version that equals the latest and does not run, which becomes the latest. Unless
+  // `may_overwrite`, it is a new one. Call note_patch() when it is written and closed.
+  Fd open_for_patch(bool may_overwrite);
+  void note_patch(const std::vector<FileExtent>& written);
+
+  // Deletes the earlier versions that no process has open or mapped, but for one that can catch up.
   void tidy();
 
  private:
+  struct Version {
+    bool is_intact() const { return !path.empty() && stamp_of(path) == stamp; }
+    std::string path;
+    FileStamp stamp;
+    std::optional<std::vector<FileExtent>> lacks;  // where the latest differs, if that is known
+  };
+
+  void set_latest(Version version);
+
   std::string folder_;
   std::string name_;
-  std::string latest_;
-  FileStamp stamp_;
   uint64_t count_ = 0;
-  std::vector<std::string> paths_;
+  Version latest_;
+  std::vector<Version> earlier_;  // the oldest first
 };
 
-// Whether a process runs it or has it open. Where the kernel cannot tell, every file is in use.
-bool is_in_use(const std::string& path);
+// Whether a process runs one or has it open. Where the kernel cannot tell, every file is in use.
 bool holds_file_in_use(const std::string& folder_of_linked_files);
 
 }  // namespace omos

@@ -1,8 +1,6 @@
 // One log holds the inputs of all evaluations and links so far, and says which have changed.
 #include "server/emit/linked_program.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 
 #include "server/emit/emitter.h"
@@ -165,7 +163,7 @@ void LinkedProgram::link_afresh(LinkRequest request) {
   };
   copied_bytes_ = 0;
   replaced_link_ = std::exchange(link_, std::make_unique<PatchableLink>(std::move(request)));
-  files_.set_latest(link_->request().output);
+  files_.note_link(link_->request().output);
   pending_.clear();
   is_link_new_ = true;
   result_.kind = Kind::linked;
@@ -197,20 +195,17 @@ bool LinkedProgram::try_patch(const std::map<std::string, std::string>& paths) {
     return false;
   }
   if (changes.empty()) return true;
-  const bool overwrites = may_overwrite_ && !is_in_use(files_.latest());
-  std::string target;
+  std::vector<FileExtent> written;
   try {
-    link_->patch(changes, files_.latest(), [&] {
-      target = overwrites ? files_.latest() : files_.next_path();
-      return overwrites ? open_file(target, O_WRONLY) : files_.copy_latest_to(target);
-    });
+    written = link_->patch(changes, files_.latest(),
+                           [&] { return files_.open_for_patch(may_overwrite_); });
   } catch (const CannotPatch& refusal) {
     result_.cause = refusal.what();
     return false;
   }
   pending_.clear();
-  if (target.empty()) return true;
-  files_.set_latest(target);
+  if (written.empty()) return true;
+  files_.note_patch(written);
   result_.kind = std::max(result_.kind, Kind::patched);
   return true;
 }

@@ -18,6 +18,11 @@ struct ChangedInput {
   Bytes contents;    // need last only for the call
 };
 
+struct FileExtent {
+  uint64_t start = 0;
+  uint64_t end = 0;
+};
+
 class PatchableLink {
  public:
   // Links an executable without a script, versions or --wrap. Throws as link() does.
@@ -32,10 +37,10 @@ class PatchableLink {
   void prepare();
 
   // Brings the file `output`, which is as this link last left it, up to date. It reads that file,
-  // and then writes to the one that `open_target` gives: the same, or a copy. After CannotPatch,
-  // nothing has been written.
-  void patch(const std::vector<ChangedInput>& changes, const std::string& output,
-             const std::function<Fd()>& open_target);
+  // and then writes to the one that `open_target` gives: the same, or a copy. Returns where it
+  // wrote. After CannotPatch, nothing has been written.
+  std::vector<FileExtent> patch(const std::vector<ChangedInput>& changes, const std::string& output,
+                                const std::function<Fd()>& open_target);
   // False once a patch has been given up half way, or an input that is mapped has changed. Changes
   // that a new link would refuse, such as a call of an undefined function, leave it true.
   bool is_usable() const;

@@ -2,6 +2,7 @@
 
 import ctypes
 import itertools
+import os
 import shutil
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -140,7 +141,8 @@ def race(
 
     def edit_and_hold(version: int) -> None:
         edit(version)
-        held[:] = [file.open("rb") for file in box.cache.glob(f"work/*/*/{script.name}")]
+        files = box.cache.glob(f"work/*/*/{script.name}")
+        held[:] = [file.open("rb") for file in sorted(files, key=os.path.getmtime)[-1:]]
 
     ways = [command(box, script, *real.arguments)]
     ways += [link_and_run(built_links.wild(), "wild"), link_and_run(require("mold"), "mold")]

@@ -1,5 +1,6 @@
 """A program of objects that is being edited runs from a linked file, which a worker patches."""
 
+import itertools
 import os
 import pty
 import re
@@ -243,6 +244,19 @@ def test_running_processes_keep_their_code(box):
         return len(list(box.cache.glob("work/*/*/app")))
 
     wait_until(lambda: files_left() == 1, "the old files to be deleted")
+
+
+def test_two_files_take_turns_under_a_server(box):
+    program = Edited(box)
+    server, files = program.start(), set()
+    for before, terms in itertools.pairwise([1, 300, 5, 700, 40, 41, 2]):
+        program.write(long_sum(terms))
+        successor = program.start()
+        files.add(Path(f"/proc/{successor.pid}/exe").resolve())
+        assert server.communicate("\n")[0] == f"{sum(range(before))}\n"
+        server = successor
+    assert server.communicate("\n")[0] == "1\n"
+    assert len(files) == 2 and program.counts() == (6, 1)
 
 
 def test_many_launches_at_once(box):

@@ -59,9 +59,14 @@ uint64_t PatchBuffer::hash() const {
   return hash_text(hashes);
 }
 
-void PatchBuffer::flush(int fd) const {
-  for (const auto& [offset, block] : blocks_)
+std::vector<FileExtent> PatchBuffer::flush(int fd) const {
+  std::vector<FileExtent> written;
+  for (const auto& [offset, block] : blocks_) {
+    if (block.changes().empty()) continue;
     write_at(fd, offset + block.first, block.changes(), path_);
+    written.push_back({offset + block.first, offset + block.end});
+  }
+  return written;
 }
 
 }  // namespace omos::linker

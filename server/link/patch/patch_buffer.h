@@ -2,6 +2,7 @@
 // that stay as they are cost no write.
 #pragma once
 
+#include "server/link/patchable_link.h"
 #include "server/link/state.h"
 
 namespace omos::linker {
@@ -26,7 +27,7 @@ class PatchBuffer {
   void write_parts(const OutputSection& section, size_t first = 0);
 
   uint64_t hash() const;  // of what differs from the file
-  void flush(int fd) const;
+  std::vector<FileExtent> flush(int fd) const;
 
  private:
   static constexpr uint64_t block_size = 16 << 10;

@@ -255,8 +255,9 @@ bool PatchableLink::is_usable() const {
   return !state_->has_lost_an_input && !(state_->patcher && state_->patcher->is_half_done);
 }
 
-void PatchableLink::patch(const std::vector<ChangedInput>& changes, const std::string& output,
-                          const std::function<Fd()>& open_target) {
+std::vector<FileExtent> PatchableLink::patch(const std::vector<ChangedInput>& changes,
+                                             const std::string& output,
+                                             const std::function<Fd()>& open_target) {
   for (const ChangedInput& change : changes) {
     if (!state_->linker.mappings.at(change.path).file) continue;
     state_->has_lost_an_input = true;
@@ -269,8 +270,10 @@ void PatchableLink::patch(const std::vector<ChangedInput>& changes, const std::s
   } catch (const Error& error) {
     throw CannotPatch(error.what());
   }
-  if (buffer) buffer->flush(open_target().get());
+  std::vector<FileExtent> written;
+  if (buffer) written = buffer->flush(open_target().get());
   state_->patcher->is_half_done = false;
+  return written;
 }
 
 }  // namespace omos

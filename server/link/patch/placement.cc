@@ -9,6 +9,7 @@
 #include "server/link/patch/placement.h"
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "server/link/contents.h"
 #include "server/link/section_names.h"
