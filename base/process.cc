@@ -10,6 +10,7 @@
 
 #include <algorithm>
 #include <csignal>
+#include <fstream>
 
 #include "base/files.h"
 #include "base/running_process.h"
@@ -103,6 +104,14 @@ RunningProcess::~RunningProcess() {
 const Finished& RunningProcess::finish() {
   if (!finished_) finished_ = Finished{wait_for_exit(child_), output_.text()};
   return *finished_;
+}
+
+void RunningProcess::kill() const {
+  if (finished_) return;
+  ::kill(child_, SIGSTOP);  // so that it neither starts nor reaps a child meanwhile
+  std::ifstream children(fmt::format("/proc/{0}/task/{0}/children", child_));
+  for (pid_t pid = 0; children >> pid;) ::kill(pid, SIGKILL);
+  ::kill(child_, SIGKILL);
 }
 
 std::optional<size_t> RunningProcess::await_any(const std::vector<const RunningProcess*>& processes,

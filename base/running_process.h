@@ -18,6 +18,7 @@ class RunningProcess {
   ~RunningProcess();  // waits for it
 
   const Finished& finish();  // waits, the first time
+  void kill() const;         // with its children, such as a compiler's back end
   // The index of one that has ended; nothing if none does within `patience`. Where the kernel
   // cannot watch a process, that one is named at once, and finish() then waits for it.
   static std::optional<size_t> await_any(const std::vector<const RunningProcess*>& processes,

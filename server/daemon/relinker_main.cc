@@ -67,6 +67,7 @@ int run_relinker() {
     records::WorkerEvent event;
     if (!order.ParseFromString(*frame)) return 1;
     carry_out(order, program, *event.mutable_relink());
+    event.mutable_relink()->set_has_coverage_notes(program.has_coverage_notes());
     if (!send_frame(worker_channel_fd, event.SerializeAsString())) return 1;
     program.tidy();
     if (event.relink().kind() > records::Relink::PATCHED) ::malloc_trim(0);

@@ -42,6 +42,16 @@ Answer answer_of(const records::Relink& relink, const std::shared_ptr<void>& res
 struct Relinkers::Relinker {
   bool is_busy() const { return !ordered.empty(); }
   bool is_reserved() const { return reservation.use_count() > 1; }
+  // Its launches were interrupted, perhaps since a mistake keeps the compiler busy.
+  bool is_abandoned() const {
+    bool had_launch = false;
+    for (const auto* queries : {&ordered, &waiting})
+      for (const ImageQueryPtr& query : *queries) {
+        if (query->open()) return false;
+        had_launch |= query->is_launch();
+      }
+    return had_launch;
+  }
 
   LaunchSettings launch;
   std::string key;
@@ -51,7 +61,10 @@ struct Relinkers::Relinker {
   std::shared_ptr<void> reservation = std::make_shared<char>();
   std::vector<ImageQueryPtr> ordered;  // that the order under way is for
   std::vector<ImageQueryPtr> waiting;
-  Clock::time_point used = Clock::now();
+  Clock::time_point used = Clock::now();  // by a launch or an edit
+  Clock::time_point order_sent;
+  // Then it works only for launches, since new notes void the counts of another program.
+  bool has_coverage_notes = false;
   bool is_ahead = true;
   bool has_ended = false;
   bool has_run_latest = false;
@@ -94,13 +107,22 @@ Relinkers::Position Relinkers::start(const LaunchSettings& launch) {
 }
 
 bool Relinkers::work_ahead(const LaunchSettings& launch) {
-  return std::ranges::count(relinkers_, key_for(launch), &Relinker::key) != 0 &&
-         serve(std::make_shared<ImageQuery>(ImageQuery{.launch = launch}));
+  const Position relinker = std::ranges::find(relinkers_, key_for(launch), &Relinker::key);
+  if (relinker == relinkers_.end()) return false;
+  if (relinker->has_coverage_notes || !relinker->waiting.empty()) return true;
+  relinker->is_ahead = true;
+  relinker->waiting.push_back(std::make_shared<ImageQuery>(ImageQuery{.launch = launch}));
+  send_order(relinker);
+  return true;
 }
 
 bool Relinkers::serve(const ImageQueryPtr& query) {
   if (query->relinks_awaited++ >= max_tries) return false;
   Position relinker = std::ranges::find(relinkers_, key_for(query->launch), &Relinker::key);
+  if (relinker != relinkers_.end() && relinker->is_abandoned()) {
+    end(relinker, "its launch was interrupted");
+    relinker = relinkers_.end();
+  }
   if (relinker == relinkers_.end()) {
     if (std::cmp_greater_equal(std::ranges::count_if(relinkers_, &Relinker::is_busy),
                                config_.max_builds) &&
@@ -123,7 +145,7 @@ bool Relinkers::serve(const ImageQueryPtr& query) {
 void Relinkers::send_order(Position relinker) {
   if (relinker->has_ended || relinker->is_busy() || relinker->waiting.empty()) return;
   relinker->ordered = std::exchange(relinker->waiting, {});
-  relinker->used = Clock::now();
+  relinker->order_sent = Clock::now();
   records::RelinkOrder order;
   order.set_is_reserved(relinker->is_reserved());
   if (!relinker->channel->send(order.SerializeAsString())) end(relinker, "its worker has ended");
@@ -139,9 +161,12 @@ void Relinkers::handle(Position relinker, const records::WorkerEvent& event) {
   const Relink& relink = event.relink();
   const std::string& file = relinker->launch.file;
   const double milliseconds =
-      std::chrono::duration<double, std::milli>(Clock::now() - relinker->used).count();
-  relinker->used = Clock::now();
+      std::chrono::duration<double, std::milli>(Clock::now() - relinker->order_sent).count();
   const std::vector<ImageQueryPtr> queries = std::exchange(relinker->ordered, {});
+  if (relink.kind() == Relink::PATCHED || relink.kind() == Relink::LINKED ||
+      std::ranges::any_of(queries, &ImageQuery::is_launch))
+    relinker->used = Clock::now();
+  relinker->has_coverage_notes = relink.has_coverage_notes();
   if (relink.kind() != Relink::UNCHANGED) relinker->has_run_latest = false;
   if (relink.has_evaluated()) relinker->warnings.clear();
   for (const records::CompilerWarning& warning : relink.compiler_warnings())
@@ -159,7 +184,7 @@ void Relinkers::handle(Position relinker, const records::WorkerEvent& event) {
   }
   send_order(relinker);
 
-  if (is_second_run) hooks_.on_edits_ended(relinker->launch);
+  if (is_second_run && !relinker->has_coverage_notes) hooks_.on_edits_ended(relinker->launch);
   if (relink.kind() == Relink::PATCHED) {
     ++counts_.patches;
     log("patched {} in {:.1f} ms", file, milliseconds);
@@ -207,12 +232,14 @@ void Relinkers::enforce_memory_budget() {
 void Relinkers::trim() {
   for (auto next = relinkers_.begin(); next != relinkers_.end();) {
     const Position relinker = next++;
-    const Clock::duration age = Clock::now() - relinker->used;
+    const Clock::duration age =
+        Clock::now() - (relinker->is_busy() ? relinker->order_sent : relinker->used);
     if (!relinker->is_busy()) {
       if (config_.relink_idle_exit == 0 || age <= std::chrono::seconds(config_.relink_idle_exit))
         continue;
       end(relinker, "it is idle");
-      if (config_.rebuild_on_change != 0) hooks_.on_edits_ended(relinker->launch);
+      if (config_.rebuild_on_change != 0 && !relinker->has_coverage_notes)
+        hooks_.on_edits_ended(relinker->launch);
     } else if (age > std::chrono::seconds(config_.build_time_limit)) {
       for (const ImageQueryPtr& query : relinker->ordered)
         query->refuse(Reason::build_failed,

@@ -4,6 +4,7 @@
 #include <sys/inotify.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <array>
 #include <climits>
 #include <cstdlib>
@@ -20,6 +21,13 @@ constexpr int64_t max_disuse_ns = 7 * 86400 * 1'000'000'000LL;
 // Watches count against a limit that the user's other programs share.
 constexpr size_t max_folders = 512;
 constexpr size_t max_paths = 8192;
+
+// Its build would write them, and so void the counts of another program of the same sources.
+bool has_coverage_notes(const cache::Entry& entry) {
+  return std::ranges::any_of(entry.dependencies, [](const cache::Dependency& dependency) {
+    return dependency.path.ends_with(".gcno");
+  });
+}
 
 }  // namespace
 
@@ -88,7 +96,8 @@ void Watcher::refresh() {
   std::vector<LaunchSettings> outdated;
   for (const LoadedEntryPtr& loaded : memory_cache_.entries()) {
     const cache::Entry& entry = loaded->entry;
-    if (entry.kind() != cache::EntryKind::image || entry.used_ns + max_disuse_ns < wall_clock_ns())
+    if (entry.kind() != cache::EntryKind::image ||
+        entry.used_ns + max_disuse_ns < wall_clock_ns() || has_coverage_notes(entry))
       continue;
     for (const cache::Dependency& dependency : entry.dependencies)
       if (dependency.kind == cache::Dependency::Kind::content) watch(dependency.path);

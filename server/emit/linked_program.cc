@@ -29,6 +29,11 @@ void add_script_identity(LinkRequest& request, const std::string& blueprint,
                         {.path = store.add(object, "o")});
 }
 
+// ld.so knows where the file really lies, and script_identity.c needs libc's dlsym.
+bool can_pass_for_its_blueprint(PatchableLink& link) {
+  return !link.may_use_origin() && (link.request().is_static || !link.defines("dlsym"));
+}
+
 }  // namespace
 
 LinkedProgram::LinkedProgram(std::string blueprint, Evaluation evaluation,
@@ -73,7 +78,8 @@ Relink LinkedProgram::update(bool may_overwrite) {
     const bool is_settled =
         evaluation_count_ == evaluations && std::ranges::all_of(read, is_as_noted);
     if (!is_settled && note_changes()) continue;
-    if (result_.kind <= Kind::linked && link_->may_use_origin()) result_.kind = Kind::needs_image;
+    if (result_.kind <= Kind::linked && !can_pass_for_its_blueprint(*link_))
+      result_.kind = Kind::needs_image;
     result_.file = files_.latest();
     return result_;
   }

@@ -37,6 +37,7 @@ class LinkedProgram {
   Relink update(bool may_overwrite);
   // Does what could wait until the result was passed on.
   void tidy();
+  bool has_coverage_notes() const { return compilations_.has_coverage_notes(); }
 
  private:
   bool note_changes();

@@ -34,10 +34,12 @@ static size_t read_link(int folder, const char* link, char text[PATH_MAX]) {
 static char own_path[PATH_MAX];
 static size_t own_size;
 
+// The file is deleted when its daemon exits.
 static int is_own_path(const char* text, size_t size) {
-  if (size != own_size) return 0;
+  static const char deleted[] = " (deleted)";
+  if (size != own_size && size != own_size + sizeof deleted - 1) return 0;
   for (size_t at = 0; at < size; ++at)
-    if (text[at] != own_path[at]) return 0;
+    if (text[at] != (at < own_size ? own_path[at] : deleted[at - own_size])) return 0;
   return size != 0;
 }
 
@@ -55,6 +57,7 @@ __attribute__((noinline)) static int leads_to_own_path(int folder, const char* l
 
 // Any other link costs no system call, and no room on the stack.
 static int is_own_link(int folder, const char* link, size_t room) {
+  if (link == NULL) return 0;
   const char* end = link + length_of(link);
   return room != 0 && end - link >= 3 && end[-3] == 'e' && end[-2] == 'x' && end[-1] == 'e' &&
          leads_to_own_path(folder, link);
@@ -69,15 +72,8 @@ static struct {
   char* (*realpath_chk)(const char*, char*, size_t);
 } next;
 
-// `buffer` is the caller's, or null if the result was allocated.
-static char* answer_path(char* result, const char* buffer) {
-  if (result == NULL || !is_own_path(result, length_of(result))) return result;
-  if (buffer == NULL) {
-    __builtin_free(result);
-    return next.realpath(omos_blueprint_path, NULL);
-  }
-  result[copy_blueprint_path(result, PATH_MAX - 1)] = '\0';
-  return result;
+static const char* path_to_resolve(const char* path) {
+  return is_own_link(AT_FDCWD, path, PATH_MAX) ? omos_blueprint_path : path;
 }
 
 // It comes before every constructor, but a sanitizer's start-up may come first.
@@ -137,15 +133,15 @@ WEAK ssize_t __readlinkat_chk(int folder, const char* link, char* buffer, size_t
 
 WEAK char* realpath(const char* path, char* buffer) {
   look_up();
-  return answer_path(next.realpath(path, buffer), buffer);
+  return next.realpath(path_to_resolve(path), buffer);
 }
 
 WEAK char* __realpath_chk(const char* path, char* buffer, size_t size) {
   look_up();
-  return answer_path(next.realpath_chk(path, buffer, size), buffer);
+  return next.realpath_chk(path_to_resolve(path), buffer, size);
 }
 
 WEAK char* canonicalize_file_name(const char* path) {
   look_up();
-  return answer_path(next.realpath(path, NULL), NULL);
+  return next.realpath(path_to_resolve(path), NULL);
 }

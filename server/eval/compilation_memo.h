@@ -43,6 +43,10 @@ class CompilationMemo {
            const std::vector<std::string>& noted_paths) {
     entries_[key] = {std::move(object), hashes_of(noted_paths)};
   }
+  bool has_coverage_notes() const {
+    return std::ranges::any_of(
+        entries_, [](const auto& entry) { return !entry.second.object.coverage_notes.empty(); });
+  }
   cache::ReadStates& states() { return states_; }
 
  private:

@@ -185,6 +185,18 @@ class CompilerBatch {
     for (const PendingCompilation& pending : running_) processes.push_back(pending.process.get());
     if (const auto index = RunningProcess::await_any(processes, progress_interval))
       ended.splice(ended.end(), running_, std::next(running_.begin(), *index));
+    else
+      give_up_obsolete_runs();
+  }
+
+  // A source that is saved again need not wait for the compilation of its last version.
+  void give_up_obsolete_runs() {
+    for (auto next = running_.begin(); next != running_.end();) {
+      const auto pending = next++;
+      if (pending->runs >= max_runs || pending->derivation.confirm(pending->known_reads)) continue;
+      pending->process->kill();
+      waiting_.splice(waiting_.begin(), running_, pending);
+    }
   }
 
   CompilerInputs inputs_of_run(const PendingCompilation& pending, const CompilerOutput& output) {

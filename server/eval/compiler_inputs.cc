@@ -70,8 +70,10 @@ class InputFinder {
 
     scan(join(compilation.flags, "\n"), folder_);
     // The folder of inline text is the cache's, where no header appears.
-    if (exists(trace.source))
-      scan(read_file(trace.source), compilation.path.empty() ? folder_ : folder_of(trace.source));
+    const std::string source_folder = compilation.path.empty() ? folder_ : folder_of(trace.source);
+    const std::string source = exists(trace.source) ? read_file(trace.source) : "";
+    scan(source, source_folder);
+    add_precompiled_headers(source + "\n" + join(compilation.flags, "\n"), source_folder);
     for (const std::string& path : flag_files) scan(read_file(path), folder_);
     for (const std::string& path : read)
       if (!is_system_header(path)) scan(read_file(path), folder_of(path));
@@ -165,6 +167,27 @@ class InputFinder {
     inputs.includes_in_assembly |= is_assembled;
     if (is_assembled || RE2::PartialMatch(text, computed))
       may_quote_anything_.insert({own_folder, folder_});
+  }
+
+  // Where gcc takes NAME.gch for a header of the source or the flags, its rule names neither.
+  void add_precompiled_headers(const std::string& text, const std::string& own_folder) {
+    static const RE2 included(R"re((?:#\s*include\s*["<]|-include[=\n]?|\n-D\w+=["<])([^">\n]+))re",
+                              RE2::Latin1);
+    std::vector<std::string> folders{own_folder, folder_};
+    folders.insert(folders.end(), quote_folders_.begin(), quote_folders_.end());
+    folders.insert(folders.end(), angle_folders_.begin(), angle_folders_.end());
+    std::string name;
+    for (re2::StringPiece rest(text); RE2::FindAndConsume(&rest, included, &name);) {
+      for (const std::string& folder : folders) {
+        const std::string path = path_from(folder, name + ".gch");
+        if (!exists(path)) continue;
+        inputs.files.insert(path);
+        add_places_for(name, {own_folder, folder_});
+        if (!is_folder(path)) continue;
+        for (const std::string& variant : list_folder(path))
+          inputs.files.insert(path_from(path, variant));
+      }
+    }
   }
 
   // The files that would be read instead of `header`, under each name that leads to it.

@@ -31,6 +31,7 @@ class PatchableLink {
 
   const LinkRequest& request() const;
   bool has_read(const std::string& path) const;
+  bool defines(std::string_view name) const;
   // Whether the program may ask ld.so about its own folder, as by dlopen("$ORIGIN/x.so").
   bool may_use_origin();
   // Makes the indices that the first patch would otherwise make.

@@ -66,6 +66,8 @@ uint64_t plt_address(const Linker& linker, const Symbol& symbol);
 // For a patch. The first scans objects that take the place of others, and makes the GOT and the PLT
 // as large as they then are. It returns false, and reserves nothing, if that is not all they need.
 bool scan_replacements(Linker& linker, std::span<ObjectFile* const> files);
+// Whether its code has addresses built in, so that it cannot be part of a PIE.
+bool needs_fixed_addresses(const ObjectFile& file);
 struct DynamicRelocations {
   std::vector<Elf64_Rela> relative;
   std::vector<Elf64_Rela> symbolic;

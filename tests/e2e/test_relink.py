@@ -4,6 +4,7 @@ import itertools
 import os
 import pty
 import re
+import select
 import signal
 import subprocess
 import threading
@@ -285,6 +286,23 @@ def test_a_worker_leaves(box, setting):
     assert program.edit(returning(5), "linked") == "5\n"
 
 
+def test_edits_of_one_program_do_not_keep_anothers_worker(box):
+    start_daemon(box, relink_idle_exit=4)
+    old = Edited(box)
+    other = box.blueprint('(merge /lib/crt0.o main.o (source "c" other.c) /lib/libc)', "other")
+    for number in range(2):
+        box.write("other.c", returning(number))
+        box.run(other)
+
+    def has_left():
+        box.write("other.c", returning(patches := old.counts()[0] + 2))
+        wait_until(lambda: old.counts()[0] + 2 > patches, "a patch before any launch")
+        return f"no longer relinking {old.script}" in box.log_tail(100)
+
+    wait_until(has_left, "the idle worker to be ended")
+    assert box.ctl_json("stats")["relinkers"] == 1
+
+
 def test_a_worker_counts_as_memory_and_ends_with_its_daemon(box):
     worker = Edited(box).worker()
     stats = box.ctl_json("stats")
@@ -322,6 +340,9 @@ IDENTITY = r"""
 int main(int count, char **arguments) {
   char link[4096] = "", at[4096] = "", cut[9] = "", real[4096], name[16];
   volatile size_t room = sizeof link;
+  char *volatile none = 0;
+  if (count > 1) puts("waiting"), fflush(stdout), getchar();
+  if (readlink(none, link, room) != -1) return 2;
   if (readlink("/proc/self/exe", link, room) < 0 || readlink("/proc/self/exe", cut, 8) != 8 ||
       readlinkat(AT_FDCWD, "/proc/self/exe", at, room) < 0) return 1;
   prctl(PR_GET_NAME, name);
@@ -336,8 +357,26 @@ int main(int count, char **arguments) {
 def test_the_program_sees_what_it_does_from_an_image(box, fortify):
     program = Edited(box, None, f"-D_FORTIFY_SOURCE={fortify}", main=IDENTITY)
     from_file = program.edit(returning(1))
+    process = program.start()
+    box.ctl("stop")
+    assert process.communicate("\n")[0] == from_file
     box.ctl("build", program.script)
     assert program.run() == from_file and f"app {program.script} " in from_file
+
+
+def test_a_program_with_its_own_dlsym(box):
+    program = Edited(box)
+    for number in (1, 2):
+        program.write(f"int dlsym = {number}; {returning('dlsym')}")
+        assert program.run() == f"{number}\n"
+
+
+def test_a_program_is_a_pie_whenever_its_objects_allow(box):
+    program = Edited(box)
+    is_low = "int value(void) { static int here; return (long)&here >> 32 == 0; }"
+    for flag, expected in [("-fno-pic", "1\n"), ("-fPIC", "0\n")] * 2:
+        box.compile(is_low, "value.o", flag)
+        assert program.run() == expected
 
 
 def test_a_program_that_opens_plugins_by_its_origin_gets_an_image(box):
@@ -486,6 +525,40 @@ def test_sources_headers_and_new_files(box):
     assert box.run(script).stdout == "4\n"
 
 
+@pytest.mark.parametrize("mended", ["value.c", "number.h"])
+def test_a_launch_does_not_wait_for_an_obsolete_compilation(box, mended):
+    box.write("src/number.h", "")
+    script = source_project(box, "")
+    for number in (1, 2):
+        box.write("src/value.c", f'#include "number.h"\n{returning(number)}')
+        box.run(script)
+    os.mkfifo(box.dir / "src/endless.h")
+    good = (box.dir / "src" / mended).read_text()
+    box.write(f"src/{mended}", '#include "endless.h"\n')
+    launch = box.start(script)
+    with open(box.dir / "src/endless.h", "wb", buffering=0) as pipe:
+        if mended == "number.h":  # which headers it reads is known only at its end
+            launch.send_signal(signal.SIGINT)
+            launch.communicate()
+        box.write(f"src/{mended}", good)
+        assert box.run(script).stdout == "2\n"
+        watch = select.poll()
+        watch.register(pipe, select.POLLERR)
+        wait_until(lambda: watch.poll(0), "the old compiler to end")
+    assert mended == "number.h" or launch.communicate() == ("2\n", "")
+
+
+@pytest.mark.parametrize("flags", ["", "-include src/number.h"])
+def test_a_precompiled_header(box, flags):
+    script = source_project(box, '#include "number.h"\n' * (not flags) + returning("NUMBER"), flags)
+    for number in range(1, 6):
+        box.write("src/number.h", f"#define NUMBER {number}\n")
+        (box.dir / "src/number.h.gch").unlink(missing_ok=True)
+        if number != 4:
+            box.run("gcc", "-O2", "-fPIC", "-x", "c-header", "src/number.h")
+        assert box.run(script).stdout == f"{number}\n"
+
+
 def test_warnings_reach_the_user_once(box):
     def with_unused(name):
         return f"int value(void) {{ int {name}; return 1; }}"
@@ -560,3 +633,18 @@ def test_coverage_follows_edits(box):
             assert (result.stdout, result.stderr) == (f"{number}\n", "")
         report = box.run(require("gcov"), "-t", "src/value.c").stdout
         assert re.search(rf" 2: +{number + 1}:int value", report)
+
+
+def test_work_in_advance_leaves_coverage_counts_alone(box):
+    box.write("value.c", returning(1))
+    text = '(merge /lib/crt0.o (source "c" (list main.c ../value.c) "--coverage -O0") /lib/libc)'
+    for edit, folder in enumerate("abab"):
+        box.write(f"{folder}/main.c", f"{MAIN} int edit{edit};")
+        box.run(box.blueprint(text, f"{folder}/app"))
+    witness = Edited(box)
+    patches = witness.counts()[0]
+    for number in (1, 2):
+        witness.write(returning(number))
+        wait_until(lambda: witness.counts()[0] >= patches + number, "a patch")  # noqa: B023
+    await_builds(box)
+    assert re.search(r" 1: +1:int value", box.run(require("gcov"), "-t", "value.c").stdout)

@@ -108,6 +108,9 @@ class Patcher {
       require_plain(*fresh);
       if (fresh->stack != old.stack || fresh->properties != old.properties)
         cannot_patch("{} asks for another stack or processor", old.name);
+      if (linker_.request.kind == OutputKind::executable && !linker_.request.is_static &&
+          target::needs_fixed_addresses(old) && !target::needs_fixed_addresses(*fresh))
+        cannot_patch("{} no longer keeps it from being a PIE", old.name);
       has_spelled_origin |= spells_origin(*fresh);
       replacements.push_back({number, &old, fresh.get(), std::move(fresh), std::move(copy)});
     }
@@ -245,6 +248,11 @@ bool PatchableLink::may_use_origin() {
         state_->linker.objects, [](const auto& file) { return linker::spells_origin(*file); });
   return imports("dlinfo") || *state_->spells_origin ||
          (state_->patcher && state_->patcher->has_spelled_origin);
+}
+
+bool PatchableLink::defines(std::string_view name) const {
+  const linker::Symbol* symbol = state_->linker.symbols.find(name);
+  return symbol != nullptr && symbol->defined_here();
 }
 
 void PatchableLink::prepare() {

@@ -104,6 +104,18 @@ bool scan_replacements(Linker& linker, std::span<ObjectFile* const> files) {
   return true;
 }
 
+bool needs_fixed_addresses(const ObjectFile& file) {
+  for (const InputSection& section : file.sections) {
+    if (!section.allocated()) continue;
+    for (const Elf64_Rela relocation : section.relocations)
+      if (const auto type = ELF64_R_TYPE(relocation.r_info);
+          type == R_X86_64_32 || type == R_X86_64_32S ||
+          (type == R_X86_64_64 && !section.writable()))
+        return true;
+  }
+  return false;
+}
+
 // The sizes of the GOT, the PLT and the dynamic relocations must be known before addresses are.
 // This reads every relocation of loaded code and data, reserves the entries that it will need, and
 // reports those that cannot be resolved.
