@@ -153,8 +153,9 @@ void Relinkers::send_order(Position relinker) {
 
 void Relinkers::handle(Position relinker, const records::WorkerEvent& event) {
   if (!event.has_relink()) {
-    for (const ImageQueryPtr& query : relinker->ordered)
-      if (query->open() && query->on_progress) query->on_progress(event.stage());
+    for (const auto* queries : {&relinker->ordered, &relinker->waiting})
+      for (const ImageQueryPtr& query : *queries)
+        if (query->open() && query->on_progress) query->on_progress(event.stage());
     return;
   }
   using records::Relink;

@@ -31,8 +31,24 @@ void lower_priority() {
   std::ignore = ::write(group.get(), "19", 2);
 }
 
+// A worker leads a process group, which holds its compilers.
+[[noreturn]] void end_process_group() {
+  ::kill(-::getpid(), SIGKILL);
+  std::_Exit(1);
+}
+
+// SIGCONT reaches a worker that is stopped, too. A forked child inherits the handler.
+void end_with_daemon() {
+  static const pid_t daemon = ::getppid();
+  static const pid_t worker = ::getpid();
+  std::signal(SIGCONT, [](int) {
+    if (::getpid() == worker && ::getppid() != daemon) end_process_group();
+  });
+  ::prctl(PR_SET_PDEATHSIG, SIGCONT);
+}
+
 void confine(const records::BuildTask& task) {
-  ::prctl(PR_SET_PDEATHSIG, SIGKILL);
+  end_with_daemon();
   ::prctl(PR_SET_NAME, "omosd-worker");
   if (task.low_priority() && !task.hurries()) lower_priority();
   const rlimit no_core{0, 0};
@@ -148,7 +164,7 @@ void build(const records::BuildTask& task, cache::Entry& entry, records::WorkerE
 void report_stage(std::string_view stage) {
   records::WorkerEvent event;
   event.set_stage(std::string(stage));
-  if (!send_frame(worker_channel_fd, event.SerializeAsString())) std::_Exit(1);
+  if (!send_frame(worker_channel_fd, event.SerializeAsString())) end_process_group();
 }
 
 std::pair<records::BuildTask, cache::Entry> begin_task(FrameReader& reader) {

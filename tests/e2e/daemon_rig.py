@@ -4,6 +4,7 @@ whose library can be replaced by any of many versions of equal size."""
 import contextlib
 import fcntl
 import os
+import select
 import resource
 import shutil
 import socket
@@ -127,6 +128,12 @@ def endless_build(box, **options):
 
     with open(wait_until(open_for_writing, "the compiler"), "wb") as writer:
         yield waiter, writer
+
+
+def has_no_reader(pipe):
+    watch = select.poll()
+    watch.register(pipe, select.POLLERR)
+    return bool(watch.poll(0))
 
 
 def cached_files(box):

@@ -11,6 +11,7 @@ import sys
 from pathlib import Path
 
 import daemon_rig as rig
+import pytest
 from daemon_rig import LENIENT, ask, request, start_daemon, stuck_builds
 from harness import NOBODY, Sandbox, is_running, skip, wait_until
 
@@ -262,6 +263,20 @@ def test_the_time_limit_names_the_stage_and_lets_no_changed_program_fall_back(bo
     script = box.blueprint(f'(merge {TRUE} (source "c" hang.c))')
     complaint = box.run(script, env=LENIENT, status=125).stderr
     assert "build-time-limit, 1 s, and was stopped while compiling hang.c" in complaint
+
+
+@pytest.mark.parametrize("is_stopped", [False, True])
+def test_a_killed_daemon_leaves_no_compiler(box, is_stopped):
+    pid = start_daemon(box)
+    with rig.endless_build(box) as (waiter, pipe):
+        (worker,) = rig.worker_pids(pid)
+        os.kill(waiter.pid, signal.SIGSTOP)  # or it would start another daemon
+        if is_stopped:
+            os.kill(worker, signal.SIGSTOP)
+        os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: rig.has_no_reader(pipe), "the compiler to end")
+        waiter.kill()
+        waiter.communicate()
 
 
 def test_a_crash_names_its_stage_and_costs_only_its_request(box):

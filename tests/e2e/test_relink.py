@@ -4,14 +4,13 @@ import itertools
 import os
 import pty
 import re
-import select
 import signal
 import subprocess
 import threading
 from pathlib import Path
 
 import pytest
-from daemon_rig import await_builds, delete_cache, start_daemon
+from daemon_rig import await_builds, delete_cache, has_no_reader, start_daemon
 from harness import is_running, require, skip, wait_until
 
 MAIN = r"""
@@ -542,9 +541,7 @@ def test_a_launch_does_not_wait_for_an_obsolete_compilation(box, mended):
             launch.communicate()
         box.write(f"src/{mended}", good)
         assert box.run(script).stdout == "2\n"
-        watch = select.poll()
-        watch.register(pipe, select.POLLERR)
-        wait_until(lambda: watch.poll(0), "the old compiler to end")
+        wait_until(lambda: has_no_reader(pipe), "the old compiler to end")
     assert mended == "number.h" or launch.communicate() == ("2\n", "")
 
 
