@@ -217,10 +217,12 @@ BuildEnd Builds::describe_failure(int status, const std::string& stage) const {
         Reason::build_failed,
         fmt::format("the build worker exited with status {} while {}", WEXITSTATUS(status), stage));
   const int signal = WTERMSIG(status);
+  // SIGBUS comes of a mapped input that is cut short, as ar does to rewrite it.
+  const bool may_not_recur = signal == SIGKILL || signal == SIGTERM || signal == SIGBUS;
   return failed_build(
       Reason::build_failed,
       fmt::format("the build worker ended: {}, while {}", ::strsignal(signal), stage),
-      signal == SIGKILL || signal == SIGTERM ? BuildEnd::Kind::killed : BuildEnd::Kind::failure);
+      may_not_recur ? BuildEnd::Kind::killed : BuildEnd::Kind::failure);
 }
 
 void Builds::reap() {

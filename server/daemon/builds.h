@@ -28,7 +28,7 @@ inline std::string key_for(const LaunchSettings& launch) {
 struct BuildEnd {
   enum class Kind {
     result,   // the worker sent an image or a refusal
-    killed,   // by SIGKILL or SIGTERM, which come from outside and need not come again
+    killed,   // by a signal whose cause may lie outside, and need not come again
     failure,  // it crashed, exited, met a limit or could not start, and would do so again
   };
 

@@ -279,6 +279,16 @@ def test_a_killed_daemon_leaves_no_compiler(box, is_stopped):
         waiter.communicate()
 
 
+def test_a_build_that_faults_as_on_a_truncated_input_is_repeated(box):
+    box.env["ASAN_OPTIONS"] = box.env.get("ASAN_OPTIONS", "") + ":handle_sigbus=0"
+    pid = start_daemon(box)
+    with rig.endless_build(box) as (waiter, _):
+        (worker,) = rig.worker_pids(pid)
+        box.write("ended.h", "int unused;").rename(box.dir / "endless.h")
+        os.kill(worker, signal.SIGBUS)
+        assert waiter.communicate() == ("", "") and waiter.returncode == 0
+
+
 def test_a_crash_names_its_stage_and_costs_only_its_request(box):
     pid = start_daemon(box)
     with rig.endless_build(box, env=LENIENT) as (waiter, _):

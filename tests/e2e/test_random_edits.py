@@ -4,6 +4,7 @@ OMOS_TEST_SEED chooses other edits."""
 import os
 
 import pytest
+from daemon_rig import await_builds
 from edited_program import EditedProgram
 from harness import quoted, require
 
@@ -77,6 +78,7 @@ def test_behaves_as_a_fresh_link_by_gnu_ld(box, flags):
         project.update()
         launched = box.launch("app", *program.names).stdout
         assert launched == project.by_gnu_ld(), f"after edit {number}: {edits}"
+        await_builds(box)  # or ar would pull the archive from under an image's worker
     stats = box.ctl_json("stats")
     # Or the edits would test little but the linker.
     assert stats["patches"] > EDITS / 3 and stats["relinks"] > EDITS / 20

@@ -604,17 +604,19 @@ OVERFLOW = "#include <stdlib.h>\nint value(void) { char *volatile p = malloc(1);
 
 def test_a_sanitized_program_runs_from_a_linked_file(box):
     script = source_project(box, returning(1), "-g -fsanitize=address,undefined")
+    to_stderr = {"ASAN_OPTIONS": None, "UBSAN_OPTIONS": None}
     for _ in range(3):
         assert box.run(script).stdout == "1\n"
     for blank_lines in (0, 3, 5):
         box.write("src/value.c", "\n" * blank_lines + OVERFLOW % 1)
-        report = box.run(script, status=1).stderr
+        report = box.run(script, status=1, env=to_stderr).stderr
         assert re.search(rf"#0 .* in value {box.dir}/src/value.c:{blank_lines + 2}\n", report)
         assert f"in main {box.dir}/src/main.c:6" in report
     assert box.ctl_json("stats")["patches"] > 0
     box.write("src/value.c", "volatile int n = 1 << 30;\nint value(void) { return n * 4 + 1; }")
     box.ctl("stop")
-    sandboxed = box.run(require("setpriv"), "--no-new-privs", script)
+    start_daemon(box)
+    sandboxed = box.run(require("setpriv"), "--no-new-privs", script, env=to_stderr)
     assert "value.c:2:28: runtime error: signed integer overflow" in sandboxed.stderr
     require("gdb")
     shown = box.ctl("debug", "--batch", "--ex=break value", "--ex=run", script).stdout
