@@ -3,6 +3,7 @@
 #include "server/emit/emitter.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 
 #include "server/emit/plugins/reach_table.h"
 #include "server/emit/stored_link.h"
@@ -132,12 +133,7 @@ LinkRequest Emitter::link_request(const Program* program) const {
 // The linker's messages are a line with the cause, and may go on with a remedy.
 void Emitter::fail_in_blueprint_terms(const Error& error, bool is_about_layout) const {
   std::string message = with_public_names(error.what());
-  for (const Part& part : module_.parts) {
-    const std::string label = part.label();
-    const std::string& path = part.unit->path;
-    for (size_t at = 0; (at = message.find(path, at)) != std::string::npos; at += label.size())
-      message.replace(at, path.size(), label);
-  }
+  for (const Part& part : module_.parts) boost::replace_all(message, part.unit->path, part.label());
   const size_t line_end = std::min(message.find('\n'), message.size());
   const std::string cause = message.substr(0, line_end);
   const std::string remedy =

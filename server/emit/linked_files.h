@@ -1,4 +1,4 @@
-// The versions of one program's linked file, of which none is changed or deleted while it runs.
+// The versions of one program's linked file, of which none is changed while it runs.
 #pragma once
 
 #include <optional>

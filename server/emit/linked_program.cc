@@ -65,18 +65,17 @@ Relink LinkedProgram::update(bool may_overwrite) {
   note_changes();
   for (int round = 0; round < max_rounds; ++round) {
     const std::set<std::string> read = pending_;
-    const uint64_t evaluations = evaluation_count_;
     const auto is_as_noted = [&](const std::string& path) {
       return stamp_of(path) == inputs_.note(InputKind::content, path).stamp;
     };
+    bool has_evaluated = false;
     try {
-      bring_up_to_date();
+      has_evaluated = bring_up_to_date();
     } catch (const Error&) {
       if (note_changes()) continue;
       throw;
     }
-    const bool is_settled =
-        evaluation_count_ == evaluations && std::ranges::all_of(read, is_as_noted);
+    const bool is_settled = !has_evaluated && std::ranges::all_of(read, is_as_noted);
     if (!is_settled && note_changes()) continue;
     if (result_.kind <= Kind::linked && !can_pass_for_its_blueprint(*link_))
       result_.kind = Kind::needs_image;
@@ -86,18 +85,19 @@ Relink LinkedProgram::update(bool may_overwrite) {
   throw Error(Status::failed, "the inputs of " + blueprint_ + " keep changing");
 }
 
-void LinkedProgram::bring_up_to_date() {
+// Returns whether that took an evaluation.
+bool LinkedProgram::bring_up_to_date() {
   if (!files_.is_intact() || (link_ && !link_->is_usable())) {
     link_.reset();
     needs_evaluation_ = true;
   }
   if (result_.kind > Kind::linked) result_ = {};
   has_tried_patch_ = false;
-  if (!needs_evaluation_ && try_patch({})) return;
+  if (!needs_evaluation_ && try_patch({})) return false;
   needs_evaluation_ = true;
-  ++evaluation_count_;
   evaluate_and_link();
   needs_evaluation_ = result_.kind > Kind::linked;
+  return true;
 }
 
 void LinkedProgram::evaluate_and_link() {

@@ -41,7 +41,7 @@ class LinkedProgram {
 
  private:
   bool note_changes();
-  void bring_up_to_date();
+  bool bring_up_to_date();
   void evaluate_and_link();
   bool try_patch_for(const LinkRequest& request);
   void link_afresh(LinkRequest request);
@@ -60,12 +60,11 @@ class LinkedProgram {
   std::unique_ptr<PatchableLink> link_;
   std::unique_ptr<PatchableLink> replaced_link_;  // until tidy(), since freeing it takes time
   bool is_link_new_ = false;
-  std::vector<std::string>
-      linked_paths_;  // of the request's inputs; a compiled one's keeps changing
+  // Of the last request's inputs. A compiled one gets another with each edit.
+  std::vector<std::string> linked_paths_;
   uint64_t copied_bytes_ = 0;
 
   bool needs_evaluation_ = true;
-  uint64_t evaluation_count_ = 0;
   bool has_tried_patch_ = false;   // for the changes that are known
   bool only_merges_ = false;       // so its evaluation does not look into objects
   std::set<std::string> pending_;  // inputs of the link that have changed since it read them

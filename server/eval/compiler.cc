@@ -3,6 +3,7 @@
 // look-ups and saves are on the calling thread.
 #include "server/eval/compiler.h"
 
+#include <boost/algorithm/string/replace.hpp>
 #include <list>
 #include <map>
 
@@ -47,10 +48,8 @@ std::string source_file(const Compilation& compilation, const cache::DerivedFile
 std::string with_text_named(std::string diagnostics, const Compilation& compilation,
                             const cache::DerivedFiles& store) {
   if (!compilation.path.empty() || !compilation.where.source) return diagnostics;
-  const std::string file = source_file(compilation, store);
-  const std::string name = fmt::format("<text at {}>", compilation.where.describe());
-  for (size_t at = 0; (at = diagnostics.find(file, at)) != std::string::npos; at += name.size())
-    diagnostics.replace(at, file.size(), name);
+  boost::replace_all(diagnostics, source_file(compilation, store),
+                     fmt::format("<text at {}>", compilation.where.describe()));
   return diagnostics;
 }
 
@@ -97,6 +96,7 @@ class CompilerBatch {
 
   void compile_the_rest() {
     if (waiting_.empty()) return;
+    make_folders(store_.folder());
     scratch_.emplace(store_.folder());
     const size_t total = waiting_.size();
     const size_t processors = usable_processors();
@@ -141,7 +141,6 @@ class CompilerBatch {
     if (const auto stored = pending.derivation.find())
       return accept(pending, *stored, /*is_current=*/true);
     pending.source = source_file(compilation, store_);
-    make_folders(store_.folder());
     waiting_.push_back(std::move(pending));
   }
 

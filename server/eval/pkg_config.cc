@@ -3,6 +3,7 @@
 #include "server/eval/pkg_config.h"
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 
 #include "base/files.h"
 #include "base/text.h"
@@ -81,12 +82,8 @@ class PackageQuery {
 
   // pkgconf quotes a space of ${pcfiledir} after -I and -L, but not in a path that stands alone.
   std::string with_folders_quoted(std::string output) const {
-    for (const std::string& folder : own_folders_) {
-      std::string quoted;
-      for (const char c : folder) quoted.append(c == ' ' ? 1 : 0, '\\') += c;
-      for (size_t at = 0; (at = output.find(folder, at)) != std::string::npos; at += quoted.size())
-        output.replace(at, folder.size(), quoted);
-    }
+    for (const std::string& folder : own_folders_)
+      boost::replace_all(output, folder, boost::replace_all_copy(folder, " ", "\\ "));
     return output;
   }
 

@@ -5,6 +5,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 
 #include "server/elf/elf_file.h"
 #include "server/image/layout.h"
@@ -214,8 +215,7 @@ class StepWriter {
                     : changed_words(*state.image, *names_, page, before, after);
       });
     // A linked program lies in the scratch folder, whose name is random.
-    for (size_t at = 0; (at = text.find(scratch_, at)) != std::string::npos;)
-      text.replace(at, scratch_.size(), "$SCRATCH");
+    boost::replace_all(text, scratch_, "$SCRATCH");
     paths.push_back(fmt::format("{}/{:02}-{}.txt", folder_, paths.size(), step));
     replace_file(paths.back(), text, 0644);
   }

@@ -4,6 +4,7 @@
 #include <sys/stat.h>
 
 #include <algorithm>
+#include <boost/algorithm/string/replace.hpp>
 #include <cctype>
 #include <optional>
 
@@ -168,8 +169,7 @@ void read_config_file(Config& config) {
   if (content.find('\0') != std::string::npos)
     fail("{}: not UTF-8 text; save it as UTF-8", config.file);
   constexpr std::string_view no_break_space = "\xc2\xa0";
-  for (size_t at = 0; (at = content.find(no_break_space, at)) != std::string::npos;)
-    content.replace(at, no_break_space.size(), "  ");
+  boost::replace_all(content, no_break_space, "  ");
   std::string_view rest = without_byte_order_mark(content);
   for (int number = 1; !rest.empty(); ++number) {
     const size_t end = std::min(rest.find_first_of("\r\n"), rest.size());

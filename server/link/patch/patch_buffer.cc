@@ -43,12 +43,11 @@ void PatchBuffer::write_section(const Linker& linker, const InputSection& sectio
   write(*section.output, section.offset, text_of(bytes));
 }
 
-void PatchBuffer::write_parts(const OutputSection& section, size_t first) {
-  if (first == section.parts.size()) return;
-  const uint64_t start = section.parts[first].offset;
+void PatchBuffer::write_parts(const OutputSection& section) {
+  if (section.parts.empty()) return;
+  const uint64_t start = section.parts[0].offset;
   std::vector<uint8_t> bytes(section.size - start);
-  for (const OutputPart& part : std::span(section.parts).subspan(first))
-    part.fill(bytes.data() + (part.offset - start));
+  for (const OutputPart& part : section.parts) part.fill(bytes.data() + (part.offset - start));
   write(section, start, text_of(bytes));
 }
 

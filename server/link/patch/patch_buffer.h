@@ -23,8 +23,8 @@ class PatchBuffer {
   }
 
   void write_section(const Linker& linker, const InputSection& section);
-  // Those from `first` on. The last part of a table that has grown fills all of it.
-  void write_parts(const OutputSection& section, size_t first = 0);
+  // The last part of a table that has grown fills all of it.
+  void write_parts(const OutputSection& section);
 
   uint64_t hash() const;  // of what differs from the file
   std::vector<FileExtent> flush(int fd) const;
