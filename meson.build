@@ -7,7 +7,12 @@ project(
   default_options: ['cpp_std=c++20', 'warning_level=2', 'werror=true', 'optimization=2', 'debug=false'],
 )
 
-add_project_arguments('-Wno-missing-field-initializers', language: 'cpp')
+# Most of a file's compile time goes to the templates that its neighbours use too, so the larger
+# targets compile several files as one. Libraries of which omosctl or ld takes only a part do not.
+in_batches = ['unity=on', 'unity_size=12']
+
+# GCC takes the files of a batch for headers, and would warn of their unnamed namespaces.
+add_project_arguments('-Wno-missing-field-initializers', '-Wno-subobject-linkage', language: 'cpp')
 version_args = ['-DOMOS_VERSION="@0@"'.format(meson.project_version())]
 program_link_args = get_option('linker_folder') == '' ? [] : ['-B' + get_option('linker_folder')]
 

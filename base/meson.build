@@ -1,4 +1,3 @@
-base_pch = meson.current_source_dir() / 'precompiled.h'
 sources = files(
   'digest.cc',
   'error.cc',

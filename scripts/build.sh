@@ -15,7 +15,6 @@ jobs=${DEV_JOBS:-$(nproc)}
 
 # Meson uses ccache where it finds it. These let checkouts in different places share its hits.
 export CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
-export CCACHE_SLOPPINESS=pch_defines,time_macros # else it skips files with a precompiled header
 
 configure() {
   if [[ ${DEV_SELF_LINK:-} == 1 ]]; then

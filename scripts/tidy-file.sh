@@ -6,15 +6,16 @@ source "$(dirname "$0")/common.sh"
 file=$1
 passes=${XDG_CACHE_HOME:-${HOME:-$build}/.cache}/omos-dev/tidy
 
-compile=$(jq -r --arg file "/$file" 'first(.[] | select(.file | ltrimstr("../..") == $file)).command' \
+# A file that is compiled in a batch is checked alone with that batch's flags, so that it fails here
+# if it lacks an #include.
+units=$(cd "$build" && grep -rlF --include='*-unity*.cpp' "../$file>" -- *) || units=../../$file
+compile=$(jq -r --arg units "$units" 'first(.[] | select(.file | IN($units | splits("\n")))).command' \
   "$build/compile_commands.json")
 # A file that the build does not compile, such as one that a blueprint includes, gets plain flags.
 if [[ -z $compile ]]; then
   compile="cc -I../.. -D_GNU_SOURCE"
   [[ $file == *.c ]] || compile="c++ -I../.. -std=c++20"
 fi
-# Without the precompiled header, a file that lacks an #include fails here.
-compile=${compile/ -fpch-preprocess -include precompiled.h/}
 eval "set -- ${compile%% -MD *}" # the database quotes its commands for the shell
 [[ $1 != *ccache ]] || shift
 compiler=$1

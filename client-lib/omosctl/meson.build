@@ -26,10 +26,9 @@ omosctl = executable(
     'wrap.cc',
     'wrapper.cc',
   ),
-  cpp_pch: base_pch,
   # Its start costs little but page faults, so it is kept small, and has no relocations.
   cpp_args: [version_args, '-ffunction-sections'],
-  override_options: ['optimization=s'],
+  override_options: in_batches + ['optimization=s'],
   dependencies: [headers['client-lib/omosctl'], boost, client_jobs, daemon_config, cli11],
   link_args: [program_link_args, links_statically ? static_link_args : []],
   install: true,

@@ -36,6 +36,6 @@ arch_host = declare_dependency(
   dependencies: [arch_headers, base],
 )
 server_arch = declare_dependency(
-  link_with: static_library('arch', arch_sources, dependencies: [headers['server/arch'], base, capstone]),
+  link_with: static_library('arch', arch_sources, override_options: in_batches, dependencies: [headers['server/arch'], base, capstone]),
   dependencies: arch_host,
 )

@@ -13,6 +13,6 @@ sources = files(
 )
 uses = [headers['server/capture'], server_arch, server_image]
 server_capture = declare_dependency(
-  link_with: static_library('capture', sources, dependencies: uses),
+  link_with: static_library('capture', sources, override_options: in_batches, dependencies: uses),
   dependencies: uses,
 )

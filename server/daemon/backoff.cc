@@ -15,7 +15,7 @@ constexpr size_t unused_step_of_all = 32;
 constexpr auto unused_memory = 1h;
 constexpr auto first_pause = 1min;
 constexpr size_t max_doublings = 10;
-constexpr size_t max_remembered = 4096;
+constexpr size_t max_histories = 4096;
 
 }  // namespace
 
@@ -37,7 +37,7 @@ std::optional<cache::RecordedRefusal> Backoff::why_not_build(const BuildCandidat
           "its image was evicted for room, and is not built again so soon; "
           "raise disk-budget or free some disk, or pin the program"};
 
-  if (launches_.size() >= max_remembered) launches_.clear();
+  if (launches_.size() >= max_histories) launches_.clear();
   Launches& launches = launches_[candidate.key];
   // configure runs many different programs that are all called conftest.
   if (launches.stamp != candidate.stamp) launches = {candidate.stamp};
@@ -65,7 +65,7 @@ void Backoff::note_use(const std::vector<std::string>& keys) {
 }
 
 void Backoff::note_eviction(const std::string& id, Clock::time_point now) {
-  if (evictions_.size() >= max_remembered) evictions_.clear();
+  if (evictions_.size() >= max_histories) evictions_.clear();
   Eviction& eviction = evictions_[id];
   eviction.until = now + first_pause * (1 << std::min<size_t>(eviction.count++, max_doublings));
 }

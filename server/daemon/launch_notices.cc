@@ -8,7 +8,7 @@
 namespace omos::daemon {
 namespace {
 
-constexpr auto quiet_time = std::chrono::milliseconds(500);
+constexpr auto notice_quiet_time = std::chrono::milliseconds(500);
 constexpr std::string_view clear_line = "\r\x1b[K";
 constexpr size_t max_line_size = 79;
 // The answer must still fit into the socket's buffer.
@@ -27,7 +27,7 @@ void LaunchNotices::show_progress(const std::string& file, const std::string& st
   line_ = fmt::format("omos: {:.30}: {}", omos::name_of(file), stage).substr(0, max_line_size);
   std::ranges::replace_if(line_, [](unsigned char byte) { return byte < ' '; }, '?');
   if (timer_.pending() && !is_first) return;
-  timer_.start(is_first ? quiet_time : quiet_time / 10, [this] {
+  timer_.start(is_first ? notice_quiet_time : notice_quiet_time / 10, [this] {
     if (line_.empty()) return;
     is_shown_ = true;
     send(std::string(clear_line) + line_, launch::only_for_terminal);

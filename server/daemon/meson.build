@@ -31,7 +31,7 @@ sources = files(
 ) + control_sources
 uses = [headers['server/daemon'], boost, cache, daemon_config, server_pipeline, threads]
 server_daemon = declare_dependency(
-  link_with: static_library('daemon', sources, cpp_pch: base_pch, cpp_args: version_args + ['-fopenmp-simd'], dependencies: uses),
+  link_with: static_library('daemon', sources, override_options: in_batches, cpp_args: version_args + ['-fopenmp-simd'], dependencies: uses),
   dependencies: uses,
 )
 

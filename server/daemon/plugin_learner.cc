@@ -13,8 +13,8 @@ namespace {
 using namespace std::chrono_literals;
 using launch::ScopeMember;
 
-constexpr auto quiet_time = 300ms;
-constexpr auto max_delay = 3s;
+constexpr auto report_quiet_time = 300ms;
+constexpr auto max_order_delay = 3s;
 // A file this new may be a build's, which the next build replaces.
 constexpr int64_t youth_ns = 3600 * 1'000'000'000LL;
 constexpr uint64_t large_opening = 32 << 20;  // of its new files
@@ -93,7 +93,8 @@ void PluginLearner::learn(const PluginHost& host, uint64_t opened, std::string_v
   sighting.is_due = true;
   ++sighting.count;
   if (!quiet_.pending()) first_due_ = Clock::now();
-  if (Clock::now() < first_due_ + max_delay) quiet_.start(quiet_time, [this] { order_now(); });
+  if (Clock::now() < first_due_ + max_order_delay)
+    quiet_.start(report_quiet_time, [this] { order_now(); });
 }
 
 void PluginLearner::order_now() {

@@ -15,8 +15,8 @@ namespace {
 using namespace std::chrono_literals;
 
 // An upgrade changes many files. Rebuilding waits for a pause, but not for ever.
-constexpr auto quiet_time = 2s;
-constexpr auto max_delay = 60s;
+constexpr auto change_quiet_time = 2s;
+constexpr auto max_refresh_delay = 60s;
 constexpr int64_t max_disuse_ns = 7 * 86400 * 1'000'000'000LL;
 // Watches count against a limit that the user's other programs share.
 constexpr size_t max_folders = 512;
@@ -62,7 +62,7 @@ void Watcher::watch_new_entries() {
     // It may have changed before the watch began.
     any = any || !check_quickly(loaded->entry.dependencies).fresh();
   }
-  if (any && !quiet_.pending()) quiet_.start(quiet_time, [this] { refresh(); });
+  if (any && !quiet_.pending()) quiet_.start(change_quiet_time, [this] { refresh(); });
 }
 
 void Watcher::read_events() {
@@ -80,7 +80,8 @@ void Watcher::read_events() {
   }
   if (!relevant) return;
   if (!quiet_.pending()) first_event_ = Clock::now();
-  if (Clock::now() < first_event_ + max_delay) quiet_.start(quiet_time, [this] { refresh(); });
+  if (Clock::now() < first_event_ + max_refresh_delay)
+    quiet_.start(change_quiet_time, [this] { refresh(); });
 }
 
 // Links may lead elsewhere now, and folders may be new ones.

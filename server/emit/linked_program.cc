@@ -15,7 +15,6 @@ namespace omos {
 namespace {
 
 using namespace modules;
-using Kind = Relink::Kind;
 
 constexpr int max_rounds = 40;  // while inputs keep changing
 constexpr uint64_t max_copied_bytes = 64 << 20;
@@ -77,8 +76,8 @@ Relink LinkedProgram::update(bool may_overwrite) {
     }
     const bool is_settled = !has_evaluated && std::ranges::all_of(read, is_as_noted);
     if (!is_settled && note_changes()) continue;
-    if (result_.kind <= Kind::linked && !can_pass_for_its_blueprint(*link_))
-      result_.kind = Kind::needs_image;
+    if (result_.kind <= Relink::Kind::linked && !can_pass_for_its_blueprint(*link_))
+      result_.kind = Relink::Kind::needs_image;
     result_.file = files_.latest();
     return result_;
   }
@@ -91,17 +90,17 @@ bool LinkedProgram::bring_up_to_date() {
     link_.reset();
     needs_evaluation_ = true;
   }
-  if (result_.kind > Kind::linked) result_ = {};
+  if (result_.kind > Relink::Kind::linked) result_ = {};
   has_tried_patch_ = false;
   if (!needs_evaluation_ && try_patch({})) return false;
   needs_evaluation_ = true;
   evaluate_and_link();
-  needs_evaluation_ = result_.kind > Kind::linked;
+  needs_evaluation_ = result_.kind > Relink::Kind::linked;
   return true;
 }
 
 void LinkedProgram::evaluate_and_link() {
-  const Kind kind = std::exchange(result_.kind, Kind::always_needs_image);
+  const Relink::Kind kind = std::exchange(result_.kind, Relink::Kind::always_needs_image);
   const NodePtr graph = graph_of(blueprint_, evaluation_);
   if (!suits_linked_file(*graph, evaluation_)) return;
   only_merges_ = only_merges(*graph);
@@ -124,7 +123,7 @@ void LinkedProgram::evaluate_and_link() {
       linked_paths_ = std::move(paths);
     });
   } catch (const LayoutError&) {
-    result_.kind = Kind::needs_image;
+    result_.kind = Relink::Kind::needs_image;
   }
 }
 
@@ -172,7 +171,7 @@ void LinkedProgram::link_afresh(LinkRequest request) {
   files_.note_link(link_->request().output);
   pending_.clear();
   is_link_new_ = true;
-  result_.kind = Kind::linked;
+  result_.kind = Relink::Kind::linked;
 }
 
 // A patch needs the object as it was, so an input that is overwritten while it is only mapped
@@ -212,7 +211,7 @@ bool LinkedProgram::try_patch(const std::map<std::string, std::string>& paths) {
   pending_.clear();
   if (written.empty()) return true;
   files_.note_patch(written);
-  result_.kind = std::max(result_.kind, Kind::patched);
+  result_.kind = std::max(result_.kind, Relink::Kind::patched);
   return true;
 }
 

@@ -31,6 +31,6 @@ sources = files(
 ) + plugin_sources + view_sources + [script_identity_bytes]
 uses = [headers['server/emit'], server_eval]
 server_emit = declare_dependency(
-  link_with: static_library('emit', sources, cpp_pch: base_pch, dependencies: [uses, boost]),
+  link_with: static_library('emit', sources, override_options: in_batches, dependencies: [uses, boost]),
   dependencies: uses,
 )

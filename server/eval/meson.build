@@ -22,6 +22,6 @@ sources = files(
 )
 uses = [headers['server/eval'], cache, server_arch, server_blueprint, server_link, server_place]
 server_eval = declare_dependency(
-  link_with: static_library('eval', sources, cpp_pch: base_pch, dependencies: [uses, boost, re2]),
+  link_with: static_library('eval', sources, override_options: in_batches, dependencies: [uses, boost, re2]),
   dependencies: uses,
 )

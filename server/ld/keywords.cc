@@ -26,10 +26,10 @@ constexpr auto dynamic_flags = std::to_array<std::pair<std::string_view, uint64_
 });
 
 // GNU ld's keywords that ask for what is done anyway, or only tune ld.so's effort; and its others.
-constexpr std::string_view already_so =
+constexpr std::string_view keywords_already_so =
     "combreloc nocombreloc nocommon nounique nounique-symbol noextern-protected-data "
     "noindirect-extern-access";
-constexpr std::string_view unsupported =
+constexpr std::string_view unsupported_keywords =
     "call-nop common indirect-extern-access lam-report lam-u48 lam-u48-report lam-u57 "
     "lam-u57-report noreloc-overflow report-relative-reloc unique unique-symbol";
 
@@ -92,9 +92,9 @@ void apply_keyword(Parser& parser, Arg word) {
   } else if (word == "ibt" || word == "ibtplt") {
     request.tracked_plt = true;
     request.branch_tracking |= word == "ibt";
-  } else if (is_among(unsupported, word.substr(0, word.find('=')))) {
+  } else if (is_among(unsupported_keywords, word.substr(0, word.find('=')))) {
     fail("it is not supported");
-  } else if (!is_among(already_so, word)) {
+  } else if (!is_among(keywords_already_so, word)) {
     parser.command.complaints.push_back(fmt::format("-z {} ignored", word));
   }
 }

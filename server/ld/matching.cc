@@ -7,7 +7,7 @@ namespace omos::ld {
 namespace {
 
 // GNU ld's other long options. They must be known, or -unique would be read as -u nique.
-constexpr std::string_view unsupported =
+constexpr std::string_view unsupported_options =
     "accept-unknown-input-arch architecture assert ctf-share-types ctf-variables "
     "default-imported-symver disable-multiple-abs-defs embedded-relocs "
     "enable-non-contiguous-regions enable-non-contiguous-regions-warnings error-handling-script "
@@ -32,7 +32,8 @@ void for_each_word(std::string_view words, const Visit& visit) {
 OptionMatcher::OptionMatcher() {
   for (const LdOption& option : options())
     for_each_word(option.names, [&](std::string_view name) { names_.emplace_back(name, &option); });
-  for_each_word(unsupported, [&](std::string_view name) { names_.emplace_back(name, nullptr); });
+  for_each_word(unsupported_options,
+                [&](std::string_view name) { names_.emplace_back(name, nullptr); });
   std::ranges::sort(names_);
 }
 

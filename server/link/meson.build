@@ -81,6 +81,6 @@ sources = files(
 ) + target_sources
 uses = [headers['server/link'], cache_files, elf_formats, threads]
 server_link = declare_dependency(
-  link_with: static_library('link', sources, cpp_pch: 'pch/precompiled.h', dependencies: [uses, boost, codecs]),
+  link_with: static_library('link', sources, override_options: in_batches, dependencies: [uses, boost, codecs]),
   dependencies: uses,
 )

@@ -27,6 +27,6 @@ sources = files(
   'skip_empty.cc',
 )
 server_passes = declare_dependency(
-  link_with: static_library('passes', sources, dependencies: pass_libraries),
+  link_with: static_library('passes', sources, override_options: in_batches, dependencies: pass_libraries),
   dependencies: pass_libraries,
 )

@@ -8,8 +8,6 @@
 namespace omos {
 namespace {
 
-constexpr int read_write = PROT_READ | PROT_WRITE;
-
 Layout map_module(const ImageModule& module, const Capture& capture) {
   Layout layout;
   const auto map = [&](Range range, int protection) {

@@ -3,11 +3,15 @@
 // two steps here.
 #pragma once
 
+#include <sys/mman.h>
+
 #include "server/capture/capture.h"
 #include "server/emit/program.h"
 #include "server/image/layout.h"
 
 namespace omos {
+
+constexpr int read_write = PROT_READ | PROT_WRITE;
 
 // A mapping for each segment of each whole module, with the protection that ld.so left it with.
 Layout map_segments(const Capture& capture);

@@ -20,6 +20,6 @@ sources = files(
 )
 uses = [headers['server/pipeline'], server_passes]
 server_pipeline = declare_dependency(
-  link_with: static_library('pipeline', sources, cpp_pch: base_pch, dependencies: [uses, boost]),
+  link_with: static_library('pipeline', sources, override_options: in_batches, dependencies: [uses, boost]),
   dependencies: uses,
 )

@@ -6,11 +6,10 @@
 #include "proto/slide.h"
 #include "server/capture/module_file.h"
 #include "server/passes/plan.h"
+#include "server/pipeline/layout.h"
 
 namespace omos {
 namespace {
-
-constexpr int read_write = PROT_READ | PROT_WRITE;
 
 Range one_page(Address start) { return {start, start + page_size}; }
 

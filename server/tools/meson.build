@@ -10,6 +10,6 @@ sources = files(
 )
 uses = [headers['server/tools'], server_pipeline]
 server_tools = declare_dependency(
-  link_with: static_library('tools', sources, dependencies: uses),
+  link_with: static_library('tools', sources, override_options: in_batches, dependencies: uses),
   dependencies: uses,
 )

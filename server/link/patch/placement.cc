@@ -87,8 +87,8 @@ bool can_hold(const OutputSection& output, const InputSection& section) {
          (output.type != SHT_NOBITS || section.data == nullptr);
 }
 
-OutputSection* output_for(const Linker& linker, const InputSection& section,
-                          const InputSection* namesake) {
+OutputSection* patched_output_of(const Linker& linker, const InputSection& section,
+                                 const InputSection* namesake) {
   if (has_fixed_place(section))
     return namesake != nullptr && namesake->alive && can_stand_in(section, *namesake)
                ? namesake->output
@@ -115,7 +115,7 @@ void choose_sections(Linker& linker, std::span<Replacement> replacements) {
     for (InputSection& section : replacement.fresh->sections) {
       const InputSection* namesake = replacement.namesake(section);
       if (section.name() == ".comment") section.alive = false;
-      if (section.alive) section.output = output_for(linker, section, namesake);
+      if (section.alive) section.output = patched_output_of(linker, section, namesake);
       const bool is_lost = namesake != nullptr && namesake->alive && has_fixed_place(*namesake) &&
                            !(section.alive && has_fixed_place(section));
       if (is_lost || (section.alive && section.output == nullptr))

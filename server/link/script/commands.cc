@@ -8,7 +8,7 @@
 namespace omos::linker {
 namespace {
 
-constexpr int depth_limit = 16;
+constexpr int max_script_depth = 16;
 constexpr size_t max_named_files = 100'000;
 
 class ScriptExpander {
@@ -33,7 +33,7 @@ class ScriptExpander {
  private:
   template <typename Read>
   void nested(const ScriptReader& reader, const Read& read) {
-    if (++depth_ > depth_limit)
+    if (++depth_ > max_script_depth)
       reader.complain("scripts name each other in a cycle, or nest too deeply");
     if (++named_count_ > max_named_files)
       reader.complain("scripts name more than 100,000 files; name each of them once");

@@ -8,7 +8,7 @@
 namespace omos::linker {
 namespace {
 
-constexpr size_t depth_limit = 200;
+constexpr size_t max_expression_depth = 200;
 
 int precedence_of(std::string_view token) {
   constexpr auto levels = std::to_array<std::array<std::string_view, 4>>({{"||"},
@@ -82,7 +82,8 @@ std::optional<uint64_t> number_in(std::string_view text) {
 
 void add_operand(Expression& operation, Expression operand) {
   operation.depth = std::max(operation.depth, operand.depth + 1);
-  if (operation.depth > depth_limit * 5) operand.place.complain("the expression is too long");
+  if (operation.depth > max_expression_depth * 5)
+    operand.place.complain("the expression is too long");
   operation.operands.push_back(std::move(operand));
 }
 
@@ -102,7 +103,7 @@ class ExpressionParser {
   }
 
   Expression primary(size_t depth) {
-    if (depth > depth_limit) reader_.complain("the expression is nested too deeply");
+    if (depth > max_expression_depth) reader_.complain("the expression is nested too deeply");
     const std::string_view token = reader_.peek();
     if (reader_.accept("(")) {
       Expression inner = conditional(depth + 1);

@@ -26,14 +26,14 @@ bool file_matches(const std::string& glob, const ObjectFile* file, bool archives
          (colon == 0 ? !is_member : is_member && glob_matches(glob.substr(0, colon), path));
 }
 
-bool is_excluded(const std::vector<std::string>& globs, const ObjectFile* file) {
+bool is_excluded_file(const std::vector<std::string>& globs, const ObjectFile* file) {
   return std::ranges::any_of(
       globs, [&](const std::string& glob) { return file_matches(glob, file, true); });
 }
 
 bool takes_from(const Linker& linker, const InputRule& rule, const ObjectFile* file) {
   return applies(linker, *rule.output) && file_matches(rule.file, file) &&
-         !is_excluded(rule.excluded_files, file);
+         !is_excluded_file(rule.excluded_files, file);
 }
 
 // A script among the inputs comes after the default layout, which has chosen by then.
@@ -92,7 +92,7 @@ const InputRule::Pattern* matching_pattern(const InputRule& rule, const ObjectFi
   if ((flags & rule.with_flags) != rule.with_flags || (flags & rule.without_flags) != 0)
     return nullptr;
   for (const InputRule::Pattern& pattern : rule.patterns)
-    if (glob_matches(pattern.glob, name) && !is_excluded(pattern.excluded_files, file))
+    if (glob_matches(pattern.glob, name) && !is_excluded_file(pattern.excluded_files, file))
       return &pattern;
   return nullptr;
 }

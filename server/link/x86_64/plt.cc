@@ -12,7 +12,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr uint64_t word = 8;
 constexpr uint64_t plt_entry_size = 16;
 // .got.plt opens with the address of .dynamic, and two words for ld.so's lazy binder.
 constexpr uint64_t reserved_words = 3;

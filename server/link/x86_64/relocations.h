@@ -8,8 +8,10 @@
 
 namespace omos::linker::target {
 
+constexpr uint64_t word = 8;
+
 inline uint64_t got_address(const Linker& linker, uint32_t slot) {
-  return linker.made.got->address + uint64_t{slot} * 8;
+  return linker.made.got->address + slot * word;
 }
 
 void make_plt(Linker& linker);  // with .got.plt and their relocations

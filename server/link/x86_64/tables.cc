@@ -7,8 +7,6 @@
 namespace omos::linker::target {
 namespace {
 
-constexpr uint64_t word = 8;
-
 struct GotWord {
   uint32_t type = R_X86_64_NONE;  // of its dynamic relocation
   const Symbol* symbol = nullptr;

@@ -23,6 +23,6 @@ hooks_file = custom_target(
 sources = [files('dlopen.cc', 'hook_sites.cc', 'host.cc', 'idle_routines.cc', 'prelink.cc', 'undo_table.cc'), hooks_file]
 uses = [pass_uses, pass_bind]
 pass_dlopen = declare_dependency(
-  link_with: static_library('dlopen', sources, cpp_pch: base_pch, dependencies: uses),
+  link_with: static_library('dlopen', sources, override_options: in_batches, dependencies: uses),
   dependencies: uses,
 )

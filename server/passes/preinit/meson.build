@@ -11,6 +11,6 @@ sources = files(
 )
 uses = [pass_uses]
 pass_preinit = declare_dependency(
-  link_with: static_library('preinit', sources, dependencies: uses),
+  link_with: static_library('preinit', sources, override_options: in_batches, dependencies: uses),
   dependencies: uses,
 )

@@ -12,6 +12,6 @@ sources = files(
 )
 uses = [pass_uses]
 pass_split = declare_dependency(
-  link_with: static_library('split', sources, dependencies: uses),
+  link_with: static_library('split', sources, override_options: in_batches, dependencies: uses),
   dependencies: uses,
 )
