@@ -104,6 +104,7 @@ struct Timer::State {
   asio::basic_waitable_timer<Clock, WaitTraits, Executor> timer;
   uint64_t starts = 0;
   bool pending = false;
+  Clock::time_point awaits_pause_since;
 
   explicit State(asio::io_context& context) : timer(context) {}
 };
@@ -123,6 +124,11 @@ void Timer::start(Clock::duration delay, Action action) {
     state->pending = false;
     action();
   });
+}
+
+void Timer::await_pause(Clock::duration pause, Clock::duration limit, Action action) {
+  if (!pending()) state_->awaits_pause_since = Clock::now();
+  if (Clock::now() < state_->awaits_pause_since + limit) start(pause, std::move(action));
 }
 
 struct Watch::State {

@@ -45,6 +45,8 @@ class Timer {
  public:
   explicit Timer(EventLoop& loop);
   void start(Clock::duration delay, Action action);
+  // The action runs once these calls pause. Calls stop putting it off `limit` after the first.
+  void await_pause(Clock::duration pause, Clock::duration limit, Action action);
   bool pending() const;
 
  private:

@@ -92,9 +92,7 @@ void PluginLearner::learn(const PluginHost& host, uint64_t opened, std::string_v
   sighting.reason = "it has only just been seen";
   sighting.is_due = true;
   ++sighting.count;
-  if (!quiet_.pending()) first_due_ = Clock::now();
-  if (Clock::now() < first_due_ + max_order_delay)
-    quiet_.start(report_quiet_time, [this] { order_now(); });
+  quiet_.await_pause(report_quiet_time, max_order_delay, [this] { order_now(); });
 }
 
 void PluginLearner::order_now() {

@@ -71,7 +71,6 @@ class PluginLearner {
   ImageProvider& provider_;
   PluginSets& sets_;
   Timer quiet_;
-  Clock::time_point first_due_;
   std::map<PluginHost, Host> hosts_;
   uint64_t misses_ = 0;
 };

@@ -78,10 +78,7 @@ void Watcher::read_events() {
                 (folder != names_.end() && (event.len == 0 || folder->second.contains(name)));
     at += sizeof event + event.len;
   }
-  if (!relevant) return;
-  if (!quiet_.pending()) first_event_ = Clock::now();
-  if (Clock::now() < first_event_ + max_refresh_delay)
-    quiet_.start(change_quiet_time, [this] { refresh(); });
+  if (relevant) quiet_.await_pause(change_quiet_time, max_refresh_delay, [this] { refresh(); });
 }
 
 // Links may lead elsewhere now, and folders may be new ones.

@@ -27,7 +27,6 @@ class Watcher {
   ImageProvider& provider_;
   Watch inotify_;
   Timer quiet_;
-  Clock::time_point first_event_;
   // Folders are watched, since an upgrade renames a new file over the old.
   std::unordered_map<int, std::unordered_set<std::string>> names_;
   std::unordered_set<std::string> paths_;
