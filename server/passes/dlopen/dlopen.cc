@@ -145,6 +145,11 @@ class HookInstaller {
       tables.reach = writer.add_bytes<uint64_t>(reach, reach.size() / 8);
     }
     tables.undo = writer.add(add_undo_tables(writer));
+    std::vector<uint64_t> identities;
+    identities.reserve(stage_.capture.identities.size());
+    for (const IdentityWords& words : stage_.capture.identities)
+      identities.push_back(words.address.value);
+    tables.identities = writer.add(identities);
     return std::move(writer).finish(tables);
   }
 

@@ -28,6 +28,7 @@ struct Tables {
   launch::Slice<char> daemon;
   launch::Slice<uint64_t> reach;  // of proto/plugin_reach.h, or empty
   launch::Slice<ImageUndo> undo;
+  launch::Slice<uint64_t> identities;  // as ImageUndo::identity, of every library
 };
 
 struct State;
@@ -36,7 +37,7 @@ struct State;
 struct Variables {
   const char** environment;  // if operators reach plugins: a fixup, and then the start hook's copy
   State* state;              // made when ld.so first opens a file
-  int64_t started_ns;        // by the clock that stamps files; 0 without the start hook
+  int64_t started_ns;        // no earlier than any file's stamp then; 0 without the start hook
   // The sandbox in which the program started, and in which the daemon could be reached.
   uint32_t filters;
   uint32_t has_no_new_privileges;

@@ -7,6 +7,7 @@ hooks_program = executable(
     'runtime/daemon_calls.cc',
     'runtime/hooks.cc',
     'runtime/mapping.cc',
+    'runtime/reused_inodes.cc',
     'runtime/state.cc',
     'runtime/undo.cc',
     'runtime/views.cc',

@@ -19,7 +19,7 @@ using Frame = arch::HookFrame<Hook>;
 
 void note_start() {
   timespec now = {};
-  sys(SYS_clock_gettime, CLOCK_REALTIME_COARSE, &now);
+  sys(SYS_clock_gettime, CLOCK_REALTIME, &now);
   variables().started_ns = nanoseconds(now);
   if (variables().environment) keep_daemon_variables();
   variables().has_no_new_privileges = sys(SYS_prctl, PR_GET_NO_NEW_PRIVS) != 0;

@@ -5,6 +5,7 @@
 #include <sys/mman.h>
 
 #include "server/passes/dlopen/runtime/daemon_calls.h"
+#include "server/passes/dlopen/runtime/reused_inodes.h"
 
 namespace omos::dlopen_hooks {
 namespace {
@@ -102,7 +103,7 @@ void note_status(long descriptor, struct stat& status) {
                       .id = id_of(is_view ? original : status),
                       .awaits_mapping = true,
                       .view = is_view ? state->disguise.view : ViewName{}};
-  if (!is_view) return;
+  if (!is_view) return release_reused_inode(descriptor, status);
   // By these ld.so knows a library that it has loaded already.
   status.st_dev = original.st_dev;
   status.st_ino = original.st_ino;

@@ -8,6 +8,7 @@
 #include "bootstrap-loader/freestanding/dynamic_tables.h"
 #include "proto/plugin_reach.h"
 #include "server/passes/dlopen/runtime/daemon_calls.h"
+#include "server/passes/dlopen/runtime/reused_inodes.h"
 
 namespace omos::dlopen_hooks {
 namespace {
@@ -149,6 +150,7 @@ long open_library(const char* path) {
       const File file(path);
       if (!file) return file.number();
       status = status_of(file.number());
+      release_reused_inode(file.number(), status);  // ld.so may see only a view's descriptor
       if (const long view = open_loaded_view(*state, status); view >= 0) return view;
       if (S_ISREG(status.st_mode) && may_be_changed(file.number(), status, path))
         absolute = absolute_path(path, file.number(), buffer);
